@@ -1,0 +1,40 @@
+"""clorch runs PyTorch programs on JAX. Each module imported with `*` lists its exports in `__all__`."""
+
+from clorch import autograd, kernel_cache, utils
+from clorch._core import pickling as _pickling
+from clorch._core.missing import missing_names as _missing_names
+from clorch._core.printing import *
+from clorch._execution import *
+from clorch._launcher import *
+from clorch._ops import operators as _operators
+from clorch._ops.arithmetic import *
+from clorch._ops.bitwise import *
+from clorch._ops.comparison import *
+from clorch._ops.construction import *
+from clorch._ops.copies import *
+from clorch._ops.elementary import *
+from clorch._ops.extrema import *
+from clorch._ops.factories import *
+from clorch._ops.gathering import *
+from clorch._ops.indexing import *
+from clorch._ops.inspection import *
+from clorch._ops.joining import *
+from clorch._ops.products import *
+from clorch._ops.reductions import *
+from clorch._ops.reshaping import *
+from clorch._ops.sampling import *
+from clorch._ops.slicing import *
+from clorch._ops.statistics import *
+from clorch._types import *
+from clorch.autograd._tensor_methods import detach, detach_
+from clorch.autograd.grad_mode import *
+from clorch.random import *
+
+# isort: split
+# These packages are written on top of the names above.
+from clorch import amp, cuda, nn, optim, random, serialization
+from clorch.amp.autocast_mode import *
+from clorch.serialization import *
+from clorch.utils import data as _data
+
+__getattr__ = _missing_names(__name__)

@@ -1,0 +1,170 @@
+"""Carries out a plan on tensors: runs or records its kernel, and puts a node on the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
+from clorch._core.modes import modes
+from clorch._core.plan import Derivative, Plan
+from clorch._core.pullback import Recipe
+from clorch._core.tensor import Tensor, value_of, wrap
+from clorch._runtime import policy, segment
+from clorch._runtime.devices import CPU, META
+from clorch._runtime.value import Value
+
+
+def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
+    """`operands` are tensors and numbers, in the order of the kernel's inputs."""
+    values = []
+    tracked, computed = False, True
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            storage = operand._storage
+            if operand._layout is storage.layout and storage.shared is None:
+                value = storage.value
+            else:
+                value = storage.read(operand._layout, operand._offset)
+            if operand._base is not None:
+                refresh_view(operand)
+            if operand._requires_grad:
+                tracked = True
+            if value.data is None:
+                computed = False
+            values.append(value)
+        else:
+            values.append(operand)
+    derivative = plan.derivative if tracked and modes.grad else None
+    postponed = plan.check is not None and not _check_now(plan, values)
+    if computed and derivative is None and not postponed and _runs_at_once(plan):
+        results = segment.compute(plan.kernel, values)
+    else:
+        results = segment.record(plan.kernel, values)
+        if postponed and plan.check is not None:
+            segment.guard(results[0], plan.check[0], [values[index] for index in plan.check[1]])
+    outputs = list(map(wrap, results, plan.layouts))
+    if derivative is not None:
+        _put_on_tape(plan, derivative, operands, values, results, outputs)
+    return outputs
+
+
+def _runs_at_once(plan: Plan) -> bool:
+    if plan.runs_at_once or (segment.this_thread.eager and plan.kernel.device is CPU):
+        return policy.executor != "hot"
+    return False
+
+
+def _check_now(plan: Plan, values: Sequence[Any]) -> bool:
+    """Check the data if it is on the host. Return whether the check is done with."""
+    assert plan.check is not None
+    check, reads = plan.check
+    operands = [values[index] for index in reads]
+    if plan.kernel.device is META:
+        return True
+    if any(type(each) is Value and (each.data is None or each.spec.device is not CPU) for each in operands):
+        return False
+    segment.run_check(check, operands)
+    return True
+
+
+def _put_on_tape(
+    plan: Plan,
+    derivative: Derivative,
+    operands: Sequence[Any],
+    values: Sequence[Any],
+    results: Sequence[Value],
+    outputs: Sequence[Tensor],
+) -> None:
+    edges = [edge_of(operand) if isinstance(operand, Tensor) else None for operand in operands]
+    for index in derivative.constants:
+        edges[index] = None
+    needs = tuple([edge is not None for edge in edges])
+    recipe = plan.recipes.get(needs)
+    if recipe is None:
+        if not any(needs):
+            return
+        recipe = plan.recipes[needs] = Recipe(plan, derivative, needs)
+    node = named(KernelNode, derivative.node)(edges)
+    node.recipe, node.output_count = recipe, len(outputs)
+    node.held = [values[index] for index in recipe.held_operands]
+    if recipe.holds_results:
+        node.held += results
+    saved = [operands[index] for index in recipe.checked_operands]
+    if recipe.checks_results:
+        saved += outputs
+    node.versions = [_version_of(tensor) for tensor in saved if isinstance(tensor, Tensor)]
+    for index in plan.differentiable:
+        output = outputs[index]
+        output._node, output._output_index, output._requires_grad = node, index, True
+
+
+def _version_of(tensor: Tensor) -> tuple[list[int], int, Any]:
+    counter = tensor._counter
+    if counter is None:
+        raise RuntimeError(
+            "Inference tensors cannot be saved for backward. Use a clone() of the tensor, made outside inference mode"
+        )
+    return counter, counter[0], tensor._layout.spec
+
+
+def overwritten_error(spec: Any, found: int, expected: int, node: Node) -> RuntimeError:
+    return RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace operation: "
+        f"[{spec.dtype} {list(spec.shape)}], which {node.name()} saved, is at version {found}; "
+        f"expected version {expected} instead."
+    )
+
+
+def released_error() -> RuntimeError:
+    return RuntimeError(
+        "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
+        "been freed). The first pass frees them, unless it is given retain_graph=True."
+    )
+
+
+class KernelNode(Node):
+    """It holds values, which no write can change. Versions are checked only to raise where PyTorch does."""
+
+    recipe: Recipe
+    held: list[Any] | None
+    versions: list[tuple[list[int], int, Any]]
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        if self.held is None:
+            raise released_error()
+        for counter, expected, spec in self.versions:
+            if counter[0] != expected:
+                raise overwritten_error(spec, counter[0], expected, self)
+        present = [grad for grad in grads if grad is not None]
+        plan = self.recipe.plan(wanted, tuple([grad is not None for grad in grads]), modes.grad)
+        if modes.grad:
+            found = iter(apply(plan, present + self._held_as_tensors(self.held)))
+        else:
+            found = map(wrap, segment.record(plan.kernel, [*map(value_of, present), *self.held]), plan.layouts)
+        # A 0-d CPU tensor may have taken part in an op on another device.
+        return [
+            None if not is_wanted else next(found) if spec.device is plan.kernel.device else next(found).to(spec.device)
+            for is_wanted, spec in zip(wanted, self.recipe.kernel.inputs, strict=True)
+        ]
+
+    def _held_as_tensors(self, held: Sequence[Any]) -> list[Any]:
+        edges: list[Edge | None] = [self.edges[index] for index in self.recipe.held_operands]
+        edges += [(self, index) if index < self.output_count else None for index in range(len(held) - len(edges))]
+        tensors = [wrap(value) if type(value) is Value else value for value in held]
+        for tensor, edge in zip(tensors, edges, strict=True):
+            if edge is not None and (tensor.is_floating_point() or tensor.is_complex()):
+                attach(tensor, *edge)
+        return tensors
+
+    def release(self) -> None:
+        if self.versions or any(type(value) is Value for value in self.held or ()):
+            self.held = None
+
+    def written_to(self, target: Tensor, result: Tensor) -> None:
+        # PyTorch keeps a copy of what an in-place op overwrites, and its result lives on in the target.
+        self.versions = [
+            _version_of(target) if saved[0] is result._counter else saved
+            for saved in self.versions
+            if saved[0] is not target._counter
+        ]

@@ -1,0 +1,235 @@
+"""The two ways to define an op, `@op` and `@composite`, and the forms that both derive."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from clorch._core import planner
+from clorch._core.apply import apply
+from clorch._core.graph import edge_of
+from clorch._core.modes import modes
+from clorch._core.mutation import assign, resize
+from clorch._core.plan import Plan
+from clorch._core.promotion import can_cast
+from clorch._core.signature import Role, Signature, as_number, frozen, with_pytorch_keywords
+from clorch._core.tensor import Tensor
+from clorch._runtime import dtypes
+from clorch._runtime.layout import layout_of
+
+Function = Callable[..., Any]
+_F = TypeVar("_F", bound=Function)
+
+_MOST_PLANS_PER_OP = 4096
+_STATIC = Role.STATIC
+
+
+class Form(enum.Flag):
+    """What exists besides the function: `Tensor.name`, `Tensor.name_`, and the `out=` argument."""
+
+    FUNCTION = 0
+    METHOD = enum.auto()
+    INPLACE = enum.auto()
+    OUT = enum.auto()
+    ALL = METHOD | INPLACE | OUT
+
+
+def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any) -> Callable[[Function], Function]:
+    """Define an op from a pure function of arrays. `declared` are the fields of `planner.Traits`."""
+    traits = planner.Traits(**declared)
+
+    def define(body: Function) -> Function:
+        op_name = name or body.__name__.lstrip("_")
+        signature = Signature(body, op_name)
+        plans: dict[Any, Plan] = {}
+
+        @functools.wraps(body)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if "out" in kwargs and Form.OUT in forms:
+                return _into(kwargs.pop("out"), call, args, kwargs)
+            arguments = signature.bind(args, kwargs)
+            if modes.autocast is not None:
+                arguments = modes.autocast(op_name, arguments)
+            key, operands = _describe(signature, arguments)
+            plan = plans.get(key)
+            if plan is None:
+                plan = plans[key] = planner.build(body, signature, traits, arguments)
+                if len(plans) > _MOST_PLANS_PER_OP:
+                    plans.pop(next(iter(plans)), None)
+            results = apply(plan, operands)
+            return results[0] if plan.pack is None else plan.pack(results)
+
+        return _publish(call, op_name, forms)
+
+    return define
+
+
+def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callable[[_F], Function]:
+    """Define an op from a function of tensors: a view, a choice between overloads, or a few other ops."""
+
+    def define(body: Function) -> Function:
+        op_name = name or body.__name__.lstrip("_")
+        parameters = inspect.signature(body).parameters
+        accepted, first = frozenset(parameters), next(iter(parameters.values()))
+        needs_tensor = first.annotation == "Tensor" and first.kind is not first.VAR_POSITIONAL
+
+        @functools.wraps(body)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if kwargs:
+                if "out" in kwargs and Form.OUT in forms:
+                    return _into(kwargs.pop("out"), call, args, kwargs)
+                kwargs = with_pytorch_keywords(kwargs, accepted)
+            if needs_tensor and args and not isinstance(args[0], Tensor):
+                raise TypeError(f"{op_name}(): argument '{first.name}' must be Tensor, not {type(args[0]).__name__}")
+            if modes.autocast is not None:
+                args = modes.autocast(op_name, args)
+            return body(*args, **kwargs)
+
+        return _publish(call, op_name, forms)
+
+    return define
+
+
+def method(function: _F) -> _F:
+    """Add a plain function to Tensor under its own name."""
+    setattr(Tensor, function.__name__, function)
+    return function
+
+
+def tensor_property(setter: Function | None = None, deleter: Function | None = None) -> Callable[[_F], _F]:
+    """Add a property to Tensor, named as its getter is."""
+
+    def define(getter: _F) -> _F:
+        setattr(Tensor, getter.__name__, property(getter, setter, deleter))
+        return getter
+
+    return define
+
+
+def alias(function: Function, name: str) -> Function:
+    """Give an op's methods a second name."""
+    for suffix in ("", "_"):
+        if function.__name__ + suffix in vars(Tensor):
+            setattr(Tensor, name + suffix, vars(Tensor)[function.__name__ + suffix])
+    return function
+
+
+def in_place(function: Function) -> Function:
+    """The form of an op that writes its result to its first argument."""
+
+    @functools.wraps(function)
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(input, Tensor):
+            raise TypeError(f"{call.__name__}(): argument 'input' must be Tensor, not {type(input).__name__}")
+        previous, modes.autocast = modes.autocast, None
+        try:
+            result = function(input, *args, **kwargs)
+        finally:
+            modes.autocast = previous
+        return assign(input, _fitted(result, input))
+
+    call.__name__ = call.__qualname__ = function.__name__ + "_"
+    return call
+
+
+def _publish(call: Function, name: str, forms: Form) -> Function:
+    call.__name__ = name
+    if Form.METHOD in forms:
+        method(call)
+    if Form.INPLACE in forms:
+        method(in_place(call))
+    return call
+
+
+def _describe(signature: Signature, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
+    """What decides the plan, and the arguments that are inputs of its kernel."""
+    key: list[Any] = [dtypes.default]
+    operands: list[Any] = []
+    for role, default, argument in zip(signature.roles, signature.defaults, arguments, strict=False):
+        if argument is default:
+            key.append(...)
+        elif role is _STATIC:
+            static = argument if type(argument) is int else frozen(argument)
+            key.append((type(static), static))  # Otherwise 1, 1.0 and True would share a plan.
+        elif isinstance(argument, Tensor):
+            key.append(argument._layout)
+            operands.append(argument)
+        elif isinstance(argument, tuple | list):
+            key.append(tuple([_describe_operand(item, operands) for item in argument]))
+        else:
+            key.append(_describe_operand(argument, operands))
+    return tuple(key), operands
+
+
+def _describe_operand(argument: Any, operands: list[Any]) -> Any:
+    if isinstance(argument, Tensor):
+        operands.append(argument)
+        return argument._layout
+    if argument is None:
+        return None
+    number = argument if type(argument) is float else as_number(argument)
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        raise OverflowError(f"int too big to convert: {number}")
+    operands.append(number)
+    return type(number)
+
+
+def _fitted(result: Tensor, target: Tensor) -> Tensor:
+    if result._layout.spec is target._layout.spec:
+        return result
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
+        )
+    if result.device is not target.device:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but found {target.device} and {result.device}"
+        )
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+    converted: Tensor = result.to(target.dtype)
+    return converted
+
+
+def _into(out: Any, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if out is None:
+        return call(*args, **kwargs)
+    previous, modes.autocast = modes.autocast, None
+    try:
+        returned = call(*args, **kwargs)
+    finally:
+        modes.autocast = previous
+    several = not isinstance(returned, Tensor)
+    results, targets = (returned, out) if several else ([returned], [out])
+    if (
+        not isinstance(targets, tuple | list)
+        or len(targets) != len(results)
+        or not all(isinstance(t, Tensor) for t in targets)
+    ):
+        raise TypeError(
+            f"{call.__name__}(): argument 'out' must be {f'{len(results)} Tensors' if several else 'Tensor'}"
+        )
+    if modes.grad and any(edge_of(tensor) for tensor in (*results, *targets)):
+        raise RuntimeError(
+            f"{call.__name__}(): functions with out=... arguments don't support automatic differentiation, "
+            "but one of the arguments requires grad."
+        )
+    for result, target in zip(results, targets, strict=True):
+        if not can_cast(result.dtype, target.dtype):
+            raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+    for result, target in zip(results, targets, strict=True):
+        if result.shape != target.shape:
+            if target.numel():
+                message = (
+                    f"An output with one or more elements was resized from {list(target.shape)} to {list(result.shape)}"
+                )
+                warnings.warn(message, UserWarning, stacklevel=3)
+            resize(target, result.shape)
+            if result._layout.dense:
+                target._layout = layout_of(target._layout.spec, result._layout.strides)
+        assign(target, _fitted(result, target))
+    return type(returned)(targets) if several else out

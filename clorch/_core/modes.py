@@ -1,0 +1,18 @@
+"""Per-thread switches that every op call consults."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+class _Modes(threading.local):
+    def __init__(self) -> None:
+        self.grad = True
+        self.inference = False
+        # While autocast is on: maps an op's name and arguments to the arguments that it should run with.
+        self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...]] | None = None
+
+
+modes = _Modes()

@@ -1,0 +1,80 @@
+"""The one function that writes to a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core import formats
+from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
+from clorch._core.modes import modes
+from clorch._core.tensor import Tensor, value_of
+
+
+def assign(target: Tensor, source: Tensor) -> Tensor:
+    """Store `source`, a fresh result with the shape, dtype and device of `target`, and give `target` its history."""
+    edge = edge_of(source) if modes.grad and source._requires_grad else None
+    require_writable(target, edge is not None)
+    target._storage.write(target._layout, target._offset, value_of(source))
+    if target._counter is not None:
+        target._counter[0] += 1
+    if edge is not None and is_differentiable(target.dtype):
+        edge[0].written_to(target, source)
+        adopt_history(target, edge)
+    return target
+
+
+def adopt_history(target: Tensor, edge: Edge) -> None:
+    base = target._base
+    if base is None:
+        attach(target, *edge)
+    else:
+        attach(base, CopySlices((edge_of(base), edge), Placement.of(base, target)))
+        refresh_view(target)
+
+
+def require_writable(target: Tensor, tracked: bool) -> None:
+    if target._counter is None and not modes.inference:
+        raise RuntimeError(
+            "Inplace update to inference tensor outside InferenceMode is not allowed. Write to a clone() of it instead"
+        )
+    if not target._layout.dense and target._layout.is_expanded:
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory location. "
+            "Please clone() the tensor before performing the operation."
+        )
+    if not modes.grad or not (tracked or target._requires_grad):
+        return
+    base = target._base
+    if base is not None and target._unwritable_because is not None:
+        raise RuntimeError(
+            f"A view is being modified in place with grad mode enabled, but {target._unwritable_because}"
+        )
+    if base is not None and base._requires_grad and base._node is None:
+        raise RuntimeError("a view of a leaf Variable that requires grad is being used in an in-place operation.")
+    if target._requires_grad and target._node is None:
+        raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+
+
+def resize(target: Tensor, shape: Sequence[int], format: formats.memory_format = formats.contiguous_format) -> None:
+    """Give `target` a new shape over the same storage, which grows if it must."""
+    layout = formats.in_format(target._layout.restrided(shape, [0] * len(shape)).spec, format)
+    if layout.spec.size:
+        target._storage.grow((target._offset + layout.spec.size) * layout.dtype.itemsize)
+    target._layout = layout
+
+
+class CopySlices(Node):
+    """The history of a base after a write through a view: the window comes from the write, the rest from before."""
+
+    def __init__(self, edges: Sequence[Edge | None], placement: Placement) -> None:
+        super().__init__(edges)
+        self.placement = placement
+
+    def pull_back(self, grads: Any, wanted: tuple[bool, ...]) -> Grads:
+        rest, window = self.placement.buffers(grads[0])
+        rest.copy_(grads[0])
+        written = window.clone()
+        if wanted[0]:
+            window.zero_()
+        return rest, written

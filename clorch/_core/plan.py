@@ -1,0 +1,59 @@
+"""A plan: everything about an op call that does not depend on the data, worked out once for each kind of call."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clorch._core.graph import is_differentiable
+from clorch._runtime.devices import CPU
+from clorch._runtime.kernel import Kernel
+from clorch._runtime.layout import Layout
+from clorch._runtime.storage import SMALL_ELEMENTS
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A hand-written gradient for the operands at `targets`.
+
+    `function(grads, operands, results)` returns one array for each. Only the operands at `reads` are passed to it, and
+    the results only if `reads_results`.
+    """
+
+    targets: Sequence[int]
+    function: Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Sequence[Any]]
+    reads: frozenset[int]
+    reads_results: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Derivative:
+    """How to differentiate a kernel. Operands that no rule covers go through `jax.vjp`."""
+
+    node: str
+    rules: Sequence[Rule] = ()
+    # Operands that never get a gradient.
+    constants: frozenset[int] = frozenset()
+    # Operands that the kernel is linear in, whose values `jax.vjp` therefore does not need.
+    linear_in: frozenset[int] = frozenset()
+    # What PyTorch saves, and so must not be overwritten: operands, and whether the results. None means what we hold.
+    saves: tuple[frozenset[int], bool] | None = None
+
+
+class Plan:
+    """The kernel's first outputs become tensors with `layouts`. Any others are residuals, kept for a gradient rule."""
+
+    def __init__(self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None) -> None:
+        self.kernel, self.layouts = kernel, layouts
+        self.differentiable = [index for index, layout in enumerate(layouts) if is_differentiable(layout.dtype)]
+        self.derivative = derivative if self.differentiable else None
+        # Index arithmetic stays on the host whatever its size, so that a bad index can be reported at the call.
+        integral = not any(is_differentiable(spec.dtype) for spec in (*kernel.inputs, *kernel.outputs) if spec.ndim)
+        small = kernel.elements <= 2 * SMALL_ELEMENTS
+        self.runs_at_once = kernel.device is CPU and (small or (integral and kernel.outputs[0].ndim > 0))
+        # A check of the data, and the operands that it reads.
+        self.check: tuple[Callable[..., None], Sequence[int]] | None = None
+        # Turns the list of tensors into what the op returns. None stands for the only tensor.
+        self.pack: Callable[[list[Any]], Any] | None = None
+        self.recipes: dict[tuple[bool, ...], Any] = {}

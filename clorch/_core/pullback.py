@@ -1,0 +1,108 @@
+"""What a kernel's node keeps, and the kernel that turns its outputs' gradients into its operands'."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from clorch._core.graph import is_differentiable
+from clorch._core.plan import Derivative, Plan, Rule
+from clorch._runtime.arrays import cast, xp
+from clorch._runtime.kernel import Kernel
+from clorch._runtime.layout import Spec, layout_of, spec_of
+
+
+class Recipe:
+    """The backward half of a plan, for the operands that `needs` marks."""
+
+    def __init__(self, plan: Plan, derivative: Derivative, needs: Sequence[bool]) -> None:
+        self.kernel, self.derivative, self.visible = plan.kernel, derivative, len(plan.layouts)
+        self.has_residuals = self.visible < len(self.kernel.outputs)
+        rules, uncovered = self._split(needs, derivative.rules)
+        held = set().union(*(rule.reads for rule in rules))
+        if uncovered or self.has_residuals:
+            held |= set(range(len(needs))) - derivative.linear_in
+        self.held_operands = sorted(held)
+        self.holds_results = any(rule.reads_results for rule in rules)
+        checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
+        self.checked_operands = sorted(checked)
+        self._plans: dict[Any, Plan] = {}
+
+    @staticmethod
+    def _split(wanted: Sequence[bool], rules: Sequence[Rule]) -> tuple[list[Rule], list[int]]:
+        """The rules that give a wanted gradient, and the wanted operands that they leave to `jax.vjp`."""
+        used = [rule for rule in rules if any(wanted[target] for target in rule.targets)]
+        covered = {target for rule in used for target in rule.targets}
+        return used, [index for index, is_wanted in enumerate(wanted) if is_wanted and index not in covered]
+
+    def plan(self, wanted: tuple[bool, ...], present: tuple[bool, ...], differentiated_again: bool) -> Plan:
+        """Its operands are the gradients that are present, the held operands, then the results if they are held."""
+        # Residuals are outside the graph, so a rule that reads them would lose their part in higher derivatives.
+        use_rules = not (differentiated_again and self.has_residuals)
+        key = (wanted, present, use_rules)
+        if key not in self._plans:
+            self._plans[key] = self._build(wanted, present, self.derivative.rules if use_rules else ())
+        return self._plans[key]
+
+    def _build(self, wanted: tuple[bool, ...], present: tuple[bool, ...], all_rules: Sequence[Rule]) -> Plan:
+        forward, held, visible = self.kernel, self.held_operands, self.visible
+        rules, uncovered = self._split(wanted, all_rules)
+        targets = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+
+        def pull_back(*arrays: Any) -> list[Any]:
+            remaining = iter(arrays)
+            # JAX's complex gradient is the conjugate of PyTorch's.
+            grads = [
+                _conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
+                for is_present, spec in zip(present, forward.outputs[:visible], strict=True)
+            ]
+            operands = [next(remaining) if index in held else None for index in range(len(forward.inputs))]
+            results = list(remaining)
+            found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
+            for rule in rules:
+                found.update(zip(rule.targets, rule.function(grads, operands, results), strict=True))
+            return [_conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
+
+        inputs = [spec for spec, is_present in zip(forward.outputs, present, strict=False) if is_present]
+        inputs += [forward.inputs[index] for index in held]
+        inputs += forward.outputs if self.holds_results else ()
+        outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
+        kernel = Kernel(pull_back, inputs, forward.device, portable=forward.portable and not uncovered, outputs=outputs)
+        name = self.derivative.node.removesuffix("0") + "Backward0"
+        return Plan(kernel, [layout_of(spec) for spec in outputs], Derivative(name, saves=(frozenset(), False)))
+
+
+def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads: Sequence[Any]) -> Sequence[Any]:
+    primals = [
+        _zeros(spec) if operand is None else operand for operand, spec in zip(operands, forward.inputs, strict=True)
+    ]
+    with_grad = [index for index, grad in enumerate(grads) if grad is not None]
+
+    def function(*varied: Any) -> list[Any]:
+        replaced = dict(zip(targets, varied, strict=True))
+        results = forward.function(*[replaced.get(index, primal) for index, primal in enumerate(primals)])
+        return [cast(results[index], forward.outputs[index].dtype) for index in with_grad]
+
+    _, pull_back = jax.vjp(function, *[primals[index] for index in targets])
+    found: Sequence[Any] = pull_back([grads[index] for index in with_grad])
+    return found
+
+
+def _fit(grad: Any, spec: Spec) -> Any:
+    """Undo the broadcasting and the promotion of an operand."""
+    if grad.shape != spec.shape:
+        grad = xp.broadcast_to(grad, xp.broadcast_shapes(grad.shape, spec.shape))
+        lead = grad.ndim - spec.ndim
+        axes = (*range(lead), *(lead + dim for dim, size in enumerate(spec.shape) if size != grad.shape[lead + dim]))
+        grad = grad.sum(axes).reshape(spec.shape)
+    return cast(grad, spec.dtype)
+
+
+def _zeros(spec: Spec) -> Any:
+    return xp.zeros(spec.shape, spec.dtype._numpy)
+
+
+def _conjugate(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else array

@@ -1,0 +1,218 @@
+"""The Tensor class: a window onto a storage. Ops add their methods to it as they are defined."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from clorch._core import formats
+from clorch._core.checks import wrap_dim
+from clorch._core.modes import modes
+from clorch._core.size import Size
+from clorch._runtime import devices, dtypes
+from clorch._runtime.layout import Layout, layout_of
+from clorch._runtime.storage import Storage
+from clorch._runtime.value import Value
+
+if TYPE_CHECKING:
+    from clorch._core.graph import Node
+
+
+class Tensor:
+    """A multi-dimensional array, with PyTorch's interface."""
+
+    __module__ = "clorch"
+    __array_priority__ = 1000
+
+    _storage: Storage
+    _layout: Layout
+    # The version counter, shared with views. A tensor made in inference mode has none.
+    _counter: list[int] | None
+    _offset = 0
+
+    _requires_grad = False
+    _node: Node | None = None
+    _output_index = 0
+    _grad: Tensor | None = None
+    _accumulator: weakref.ref[Node] | None = None
+    _backward_hooks: dict[int, Callable[..., Any]] | None = None
+    _post_accumulate_grad_hooks: dict[int, Callable[..., Any]] | None = None
+    _retains_grad = False
+
+    # For a view: the tensor it descends from, the version at which `_node` was right, and why it may not be written.
+    _base: Tensor | None = None
+    _node_version = 0
+    _unwritable_because: str | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        from clorch._ops.construction import legacy_tensor
+
+        tensor = legacy_tensor(None, *args, **kwargs)
+        tensor.__class__ = cls
+        return tensor
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self._layout.shape[0]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"'{type(self).__name__}' object has no attribute '{name}'. "
+            "If PyTorch has it, clorch does not provide it yet"
+        )
+
+    @property
+    def shape(self) -> Size:
+        return tuple.__new__(Size, self._layout.shape)
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return self._layout.device
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.spec.ndim
+
+    @property
+    def layout(self) -> formats.layout:
+        return formats.strided
+
+    @property
+    def itemsize(self) -> int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.spec.nbytes
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._layout.device.type == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._layout.device.type == "cuda"
+
+    @property
+    def is_meta(self) -> bool:
+        return self._layout.device.type == "meta"
+
+    is_sparse = is_sparse_csr = is_quantized = is_nested = is_mkldnn = is_mps = is_xpu = is_xla = False
+
+    @property
+    def _version(self) -> int:
+        if self._counter is None:
+            raise RuntimeError("Inference tensors do not track version counter.")
+        return self._counter[0]
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self._layout.shape[self._existing_dim(dim)]
+
+    def stride(self, dim: int | None = None) -> Any:
+        return self._layout.strides if dim is None else self._layout.strides[self._existing_dim(dim)]
+
+    def _existing_dim(self, dim: int) -> int:
+        if not self._layout.shape:
+            raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
+        return wrap_dim(dim, len(self._layout.shape))
+
+    def storage_offset(self) -> int:
+        return self._offset
+
+    def dim(self) -> int:
+        return self._layout.spec.ndim
+
+    def numel(self) -> int:
+        return self._layout.spec.size
+
+    ndimension, nelement = dim, numel
+
+    def element_size(self) -> int:
+        return self._layout.dtype.itemsize
+
+    def get_device(self) -> int:
+        index = self._layout.device.index
+        return -1 if index is None else index
+
+    def is_contiguous(self, memory_format: formats.memory_format = formats.contiguous_format) -> bool:
+        return formats.is_in_format(self._layout, memory_format)
+
+    def is_floating_point(self) -> bool:
+        return self._layout.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self._layout.dtype.is_complex
+
+    def is_signed(self) -> bool:
+        return self._layout.dtype.is_signed
+
+    def is_inference(self) -> bool:
+        return self._counter is None
+
+    def _is_view(self) -> bool:
+        return self._base is not None
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+        def __iter__(self) -> Iterator[Tensor]: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __bool__(self) -> bool: ...
+        def __int__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __index__(self) -> int: ...
+        def _unary(self) -> Tensor: ...
+        def _binary(self, other: Any) -> Any: ...
+
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __rand__ = __ror__ = __rxor__ = _binary
+        __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
+
+
+_allocate = object.__new__
+
+
+def wrap(value: Value, layout: Layout | None = None) -> Tensor:
+    """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
+    tensor = _allocate(Tensor)
+    tensor._layout = layout = layout or layout_of(value.spec)
+    tensor._storage = Storage(value, layout)
+    tensor._counter = None if modes.inference else [0]
+    return tensor
+
+
+def over(storage: Storage, layout: Layout, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
+    """A new tensor over an existing storage. Autograd does not know that the two are related."""
+    tensor = _allocate(cls)
+    tensor._layout, tensor._storage = layout, storage
+    tensor._counter = None if modes.inference else [0]
+    tensor._offset = offset
+    return tensor
+
+
+def detached(tensor: Tensor, cls: type[Tensor] = Tensor) -> Tensor:
+    """The same window and version counter, outside the graph."""
+    twin = over(tensor._storage, tensor._layout, tensor._offset, cls)
+    twin._counter = tensor._counter
+    return twin
+
+
+def value_of(tensor: Tensor) -> Value:
+    return tensor._storage.read(tensor._layout, tensor._offset)
+
+
+def on_host(tensor: Tensor) -> Any:
+    """The elements as a NumPy array, computed now. Use it at once, and do not write to it."""
+    return tensor._storage.peek(tensor._layout, tensor._offset)

@@ -1,0 +1,255 @@
+"""Elementwise arithmetic on two operands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clorch._ops.toolkit import (
+    ALL,
+    BOOLEAN,
+    COMPLEX,
+    FUNCTION,
+    Array,
+    Operand,
+    Promote,
+    Scalar,
+    Tensor,
+    alias,
+    composite,
+    dtypes,
+    pointwise,
+    xp,
+)
+
+__all__ = [
+    "add",
+    "addcdiv",
+    "addcmul",
+    "div",
+    "divide",
+    "floor_divide",
+    "fmod",
+    "lerp",
+    "mul",
+    "multiply",
+    "pow",
+    "remainder",
+    "rsub",
+    "sub",
+    "subtract",
+    "true_divide",
+]
+
+
+def scaled(array: Array, factor: Scalar) -> Array:
+    """`array * factor`, where a `Scalar` left at its default of 1 costs nothing."""
+    return array if type(factor) is int and factor == 1 else array * factor
+
+
+@pointwise(
+    promote=Promote.COMMON, gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}
+)
+def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
+    return input + scaled(other, alpha)
+
+
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
+)
+def _sub(input: Operand, other: Operand, alpha: Scalar = 1) -> Array:
+    return input - scaled(other, alpha)
+
+
+def _is_boolean(operand: Any) -> bool:
+    return operand._layout.dtype is dtypes.bool if isinstance(operand, Tensor) else isinstance(operand, bool)
+
+
+@composite(ALL)
+def sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
+    if _is_boolean(input) or _is_boolean(other):
+        raise RuntimeError(
+            "Subtraction, the `-` operator, with a bool tensor is not supported. Use `~` or `^` instead."
+        )
+    return _sub(input, other, alpha)
+
+
+@composite()
+def rsub(input: Tensor, other: Any, *, alpha: Any = 1) -> Any:
+    return sub(other, input, alpha=alpha)
+
+
+@pointwise(
+    promote=Promote.COMMON,
+    gradient={"input": lambda grad, other: grad * other, "other": lambda grad, input: grad * input},
+)
+def mul(input: Operand, other: Operand) -> Array:
+    return input * other
+
+
+@pointwise(
+    promote=Promote.FLOAT,
+    gradient={
+        "input": lambda grad, other: grad / other,
+        "other": lambda grad, input, other: -grad * (input / other / other),
+    },
+    node="DivBackward0",
+)
+def true_divide(input: Operand, other: Operand) -> Array:
+    return input / other
+
+
+def _require_nonzero_divisor(other: Array) -> None:
+    if other.dtype.kind in "iu" and not other.all():
+        raise RuntimeError("ZeroDivisionError: integer division or remainder by zero")
+
+
+def _zero(grad: Array) -> Array:
+    return xp.zeros_like(grad)
+
+
+_DIVISION: dict[str, Any] = {
+    "promote": Promote.COMMON,
+    "refuses": (BOOLEAN, COMPLEX),
+    "check": _require_nonzero_divisor,
+}
+
+
+@pointwise(**_DIVISION, gradient={"input": _zero, "other": _zero})
+def floor_divide(input: Operand, other: Operand) -> Array:
+    if input.dtype.kind in "iu":
+        return input // other
+    return xp.where(other == 0, input / other, input // other)
+
+
+def _truncated_quotient(input: Array, other: Array) -> Array:
+    if input.dtype.kind in "iu":
+        return (input - xp.fmod(input, other)) // other
+    return xp.trunc(input / other)
+
+
+@pointwise(forms=FUNCTION, **_DIVISION, gradient={"input": _zero, "other": _zero}, node="DivBackward1")
+def _trunc_divide(input: Operand, other: Operand) -> Array:
+    return _truncated_quotient(input, other)
+
+
+@composite(ALL)
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode is None:
+        return true_divide(input, other)
+    if rounding_mode not in ("trunc", "floor"):
+        raise RuntimeError(
+            f"div expected rounding_mode to be one of None, 'trunc', or 'floor' but found '{rounding_mode}'"
+        )
+    return (_trunc_divide if rounding_mode == "trunc" else floor_divide)(input, other)
+
+
+@pointwise(
+    **_DIVISION, gradient={"input": lambda grad: grad, "other": lambda grad, input, other: -grad * (input // other)}
+)
+def remainder(input: Operand, other: Operand) -> Array:
+    return xp.remainder(input, other)
+
+
+@pointwise(
+    **_DIVISION,
+    gradient={
+        "input": lambda grad: grad,
+        "other": lambda grad, input, other: -grad * _truncated_quotient(input, other),
+    },
+)
+def fmod(input: Operand, other: Operand) -> Array:
+    return xp.fmod(input, other)
+
+
+def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
+    return xp.where(exponent == 0, 0, grad * exponent * _power(input, xp.where(exponent == 0, 1, exponent) - 1))
+
+
+def _exponent_gradient(grad: Array, input: Array, exponent: Array, result: Array) -> Array:
+    vanishes = (input == 0) & (exponent.real >= 0) & (exponent.imag == 0)
+    return xp.where(vanishes, 0, grad * result * xp.log(xp.where(vanishes, 1, input)))
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind not in "iu":
+        return xp.power(base, exponent)
+    # To a negative power, only 1 and -1 give an integer other than 0.
+    magnitude = xp.power(base, xp.where(exponent < 0, exponent % 2, exponent))
+    return xp.where((exponent < 0) & (xp.abs(base) != 1), 0, magnitude)
+
+
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    refuses=(BOOLEAN,),
+    gradient={"input": _base_gradient, "exponent": _exponent_gradient},
+    node="PowBackward1",
+)
+def _general_pow(input: Operand, exponent: Operand) -> Array:
+    return _power(input, exponent)
+
+
+# These exponents are common, and have forms that are far cheaper than the general one.
+_SIMPLE_POWERS: dict[float, Any] = {
+    0: lambda x: xp.ones_like(x),
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: lambda x: xp.sqrt(x),
+    -0.5: lambda x: 1 / xp.sqrt(x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+def _simple_pow_gradient(grad: Array, input: Array, power: float) -> Array:
+    if power == 0:
+        return xp.zeros_like(grad)
+    return grad * (power * (_SIMPLE_POWERS[power - 1](input) if power - 1 in _SIMPLE_POWERS else input ** (power - 1)))
+
+
+@pointwise(forms=FUNCTION, promote=Promote.COMMON, gradient=_simple_pow_gradient, node="PowBackward0")
+def _simple_pow(input: Array, exponent: Operand, power: float) -> Array:
+    """`exponent` is `power` again, there to take part in promotion."""
+    return _SIMPLE_POWERS[power](input)
+
+
+@composite(ALL)
+def pow(input: Any, exponent: Any) -> Any:
+    if isinstance(input, Tensor) and isinstance(exponent, int | float):
+        if isinstance(exponent, int) and exponent < 0 and input.dtype._category < dtypes.FLOATING:
+            raise RuntimeError("Integers to negative integer powers are not allowed.")
+        if exponent in _SIMPLE_POWERS:
+            return _simple_pow(input, exponent, exponent)
+    return _general_pow(input, exponent)
+
+
+@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN,), saves=("tensor1", "tensor2"))
+def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+    return input + scaled(tensor1, value) * tensor2
+
+
+@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN, dtypes.INTEGRAL), saves=("tensor1", "tensor2"))
+def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+    return input + scaled(tensor1, value) / tensor2
+
+
+@pointwise(
+    promote=Promote.COMMON,
+    refuses=(BOOLEAN, dtypes.INTEGRAL),
+    gradient={
+        "input": lambda grad, weight: grad * (1 - weight),
+        "end": lambda grad, weight: grad * weight,
+        "weight": lambda grad, input, end: grad * (end - input),
+    },
+)
+def lerp(input: Array, end: Array, weight: Operand) -> Array:
+    # Starting from the nearer end makes both ends exact.
+    return xp.where(xp.abs(weight) < 0.5, input + weight * (end - input), end - (end - input) * (1 - weight))
+
+
+subtract = alias(sub, "subtract")
+multiply = alias(mul, "multiply")
+divide = alias(div, "divide")

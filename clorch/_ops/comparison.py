@@ -1,0 +1,211 @@
+"""Comparisons, and the elementwise choices that rest on them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from clorch._core.tensor import on_host
+from clorch._ops.factories import require_representable
+from clorch._ops.toolkit import (
+    ALL,
+    COMPLEX,
+    FUNCTION,
+    INPLACE,
+    METHOD,
+    OUT,
+    Array,
+    Operand,
+    Promote,
+    Raw,
+    Tensor,
+    alias,
+    cast,
+    composite,
+    dtypes,
+    formats,
+    in_place,
+    pointwise,
+    xp,
+)
+
+__all__ = [
+    "clamp",
+    "clamp_",
+    "clamp_max",
+    "clamp_max_",
+    "clamp_min",
+    "clamp_min_",
+    "clip",
+    "clip_",
+    "eq",
+    "equal",
+    "ge",
+    "greater",
+    "greater_equal",
+    "gt",
+    "le",
+    "less",
+    "less_equal",
+    "lt",
+    "masked_fill",
+    "maximum",
+    "minimum",
+    "ne",
+    "not_equal",
+    "where",
+]
+
+_equality = functools.partial(pointwise, promote=Promote.EXACT)
+_ordering = functools.partial(pointwise, promote=Promote.EXACT, refuses=(COMPLEX,))
+
+
+@_equality()
+def eq(input: Array, other: Operand) -> Array:
+    return input == other
+
+
+@_equality()
+def ne(input: Array, other: Operand) -> Array:
+    return input != other
+
+
+@_ordering()
+def lt(input: Array, other: Operand) -> Array:
+    return input < other
+
+
+@_ordering()
+def le(input: Array, other: Operand) -> Array:
+    return input <= other
+
+
+@_ordering()
+def gt(input: Array, other: Operand) -> Array:
+    return input > other
+
+
+@_ordering()
+def ge(input: Array, other: Operand) -> Array:
+    return input >= other
+
+
+@composite(METHOD)
+def equal(input: Tensor, other: Tensor) -> bool:
+    if not isinstance(other, Tensor):
+        raise TypeError(f"equal(): argument 'other' must be Tensor, not {type(other).__name__}")
+    return input.shape == other.shape and bool(np.all(on_host(eq(input, other))))
+
+
+def _winner_gradient(grad: Array, loses: Array, ties: Array) -> Array:
+    return xp.where(loses, 0, xp.where(ties, grad / 2, grad))
+
+
+@_ordering(
+    forms=METHOD | OUT,
+    gradient={
+        "input": lambda grad, input, other: _winner_gradient(grad, input < other, input == other),
+        "other": lambda grad, input, other: _winner_gradient(grad, input > other, input == other),
+    },
+)
+def maximum(input: Array, other: Array) -> Array:
+    return xp.maximum(input, other)
+
+
+@_ordering(
+    forms=METHOD | OUT,
+    gradient={
+        "input": lambda grad, input, other: _winner_gradient(grad, input > other, input == other),
+        "other": lambda grad, input, other: _winner_gradient(grad, input < other, input == other),
+    },
+)
+def minimum(input: Array, other: Array) -> Array:
+    return xp.minimum(input, other)
+
+
+def _clamp_gradient(grad: Array, input: Array, min: Array | None, max: Array | None) -> Array:
+    inside = (True if min is None else input >= min) & (True if max is None else input <= max)
+    return xp.where(inside, grad, 0)
+
+
+def _floor_gradient(grad: Array, input: Array, min: Array, max: Array | None) -> Array:
+    return xp.where((input < min) & (True if max is None else min < max), grad, 0)
+
+
+def _ceiling_gradient(grad: Array, input: Array, min: Array | None, max: Array) -> Array:
+    return xp.where((input > max) | (False if min is None else max < min), grad, 0)
+
+
+@_ordering(gradient={"input": _clamp_gradient, "min": _floor_gradient, "max": _ceiling_gradient}, node="ClampBackward1")
+def clamp(input: Array, min: Operand | None = None, max: Operand | None = None) -> Array:
+    if min is None and max is None:
+        raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
+    raised = input if min is None else xp.maximum(input, min)
+    return raised if max is None else xp.minimum(raised, max)
+
+
+@composite(ALL)
+def clamp_min(input: Tensor, min: Any) -> Any:
+    return clamp(input, min)
+
+
+@composite(ALL)
+def clamp_max(input: Tensor, max: Any) -> Any:
+    return clamp(input, None, max)
+
+
+@_equality(
+    forms=FUNCTION,
+    gradient={
+        "input": lambda grad, condition: xp.where(condition, grad, 0),
+        "other": lambda grad, condition: xp.where(condition, 0, grad),
+    },
+)
+def _where(condition: Raw, input: Operand, other: Operand) -> Array:
+    if condition.dtype not in (np.bool_, np.uint8):
+        raise RuntimeError(
+            f"where expected condition to be a boolean tensor, but got a tensor with {dtypes.of(condition)}"
+        )
+    return xp.where(condition, input, other)
+
+
+@composite(OUT)
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return _where(condition, input, other)
+
+
+@composite(METHOD, name="where")
+def _where_method(self: Tensor, condition: Tensor, other: Any) -> Any:
+    return _where(condition, self, other)
+
+
+@pointwise(
+    forms=FUNCTION,
+    gradient={"input": lambda grad, mask: xp.where(mask, 0, grad), "value": lambda grad, mask: xp.where(mask, grad, 0)},
+    strides=formats.contiguous,
+)
+def _masked_fill(input: Array, mask: Raw, value: Raw) -> Array:
+    if mask.dtype != np.bool_:
+        raise RuntimeError(f"masked_fill only supports boolean masks, but got mask with dtype {dtypes.of(mask)}")
+    if value.ndim:
+        raise RuntimeError(
+            f"masked_fill only supports a 0-dimensional value tensor, but got {value.ndim} dimension(s)."
+        )
+    return xp.where(mask, cast(value, input.dtype), input)
+
+
+@composite(METHOD | INPLACE)
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
+    return _masked_fill(input, mask, value if isinstance(value, Tensor) else require_representable(value, input.dtype))
+
+
+not_equal = alias(ne, "not_equal")
+less, less_equal = alias(lt, "less"), alias(le, "less_equal")
+greater, greater_equal = alias(gt, "greater"), alias(ge, "greater_equal")
+clip = alias(clamp, "clip")
+clamp_, clamp_min_, clamp_max_ = map(in_place, (clamp, clamp_min, clamp_max))
+clip_ = clamp_

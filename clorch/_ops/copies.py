@@ -1,0 +1,184 @@
+"""Copies, fills, and changes of dtype, device and memory format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clorch._core.graph import Closure, attach, edge_of, is_differentiable, named
+from clorch._core.modes import modes
+from clorch._core.mutation import assign
+from clorch._core.tensor import value_of, wrap
+from clorch._ops.factories import require_representable
+from clorch._ops.toolkit import METHOD, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
+from clorch._runtime import devices
+from clorch._runtime.devices import CPU, DeviceLike
+from clorch._runtime.layout import Layout
+from clorch._runtime.value import Value
+
+__all__ = ["clone", "fill", "fill_", "zero_"]
+
+
+def _rewrapped(input: Tensor, value: Value, layout: Layout, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:
+    """A copy of `input` that needs no kernel, since values never change."""
+    result = wrap(value, layout)
+    edge = edge_of(input) if modes.grad else None
+    if edge is not None:
+        attach(result, named(Closure, node)(edge, backward))
+    return result
+
+
+def _unchanged(grad: Tensor) -> Tensor:
+    return grad
+
+
+@composite(METHOD)
+def clone(input: Tensor, *, memory_format: formats.memory_format | None = None) -> Tensor:
+    layout = formats.in_format(input._layout.spec, memory_format, input._layout)
+    return _rewrapped(input, value_of(input), layout, "CloneBackward0", _unchanged)
+
+
+@method
+def contiguous(self: Tensor, memory_format: formats.memory_format = formats.contiguous_format) -> Tensor:
+    if formats.is_in_format(self._layout, memory_format):
+        return self
+    if memory_format is formats.preserve_format:
+        raise RuntimeError("preserve memory format is unsupported by the contiguous operator")
+    copy: Tensor = clone(self, memory_format=memory_format)
+    return copy
+
+
+@op(portable=True, strides=formats.like_input, gradient=lambda grad: grad, node="ToCopyBackward0")
+def _converted(input: Raw, dtype: dtypes.dtype) -> Any:
+    return cast(input, dtype)
+
+
+def _moved(input: Tensor, device: devices.device) -> Tensor:
+    value, origin = value_of(input).moved_to(device), input.device
+    layout = formats.in_format(value.spec, None, input._layout)
+    return _rewrapped(input, value, layout, "ToCopyBackward0", lambda grad: _moved(grad, origin))
+
+
+def parse_to(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Tensor.to` and `Module.to`, by name."""
+    names = ["device", "dtype", "non_blocking", "copy"]
+    if args and isinstance(args[0], Tensor):
+        args = (args[0].device, args[0].dtype, *args[1:])
+    elif args and isinstance(args[0], dtypes.dtype | type):
+        names.remove("device")
+    given = dict(zip(names, args, strict=False))
+    if len(args) > len(names) or given.keys() & kwargs.keys() or kwargs.keys() - {*names, "device", "memory_format"}:
+        raise TypeError("to() takes a device, a dtype, both, or a tensor, then non_blocking, copy and memory_format")
+    return given | kwargs
+
+
+@method
+def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    given = parse_to(args, kwargs)
+    dtype, device, format = given.get("dtype"), given.get("device"), given.get("memory_format")
+    place = self.device if device is None else devices.resolve(device)
+    dtype = self.dtype if dtype is None else dtypes.resolve(dtype)
+    result: Tensor = self if dtype is self.dtype else _converted(self, dtype)
+    if place is not result.device:
+        result = _moved(result, place)
+    reformats = format not in (None, formats.preserve_format) and not formats.is_in_format(result._layout, format)
+    if reformats or (given.get("copy") and result is self):
+        layout = formats.in_format(result._layout.spec, format, result._layout)
+        result = _rewrapped(result, value_of(result), layout, "ToCopyBackward0", _unchanged)
+    return result
+
+
+def _add_conversion(name: str, dtype: dtypes.dtype) -> None:
+    def convert(self: Tensor, memory_format: formats.memory_format | None = None) -> Tensor:
+        if memory_format is not None:
+            return to(self, dtype, memory_format=memory_format)
+        return self if self._layout.dtype is dtype else _converted(self, dtype)
+
+    convert.__name__ = convert.__qualname__ = name
+    method(convert)
+
+
+for _name, _dtype in {
+    "bool": dtypes.bool,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+}.items():
+    _add_conversion(_name, _dtype)
+
+
+@method
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return to(self, other)
+
+
+@method
+def cpu(self: Tensor, memory_format: formats.memory_format | None = None) -> Tensor:
+    return to(self, CPU, memory_format=memory_format)
+
+
+@method
+def cuda(
+    self: Tensor,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    memory_format: formats.memory_format | None = None,
+) -> Tensor:
+    if device is None:
+        device = self.device if self.is_cuda else "cuda"
+    if devices.device(device).type != "cuda":
+        raise RuntimeError(f"Invalid device, must be cuda device: {device}")
+    return to(self, device, memory_format=memory_format)
+
+
+@op(
+    portable=True,
+    gradient={"old": lambda grad: xp.zeros_like(grad), "new": lambda grad: grad},
+    node="CopyBackwards",
+)
+def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
+    return xp.broadcast_to(cast(new, dtype), shape)
+
+
+def _overwrite(target: Tensor, new: Any) -> Tensor:
+    # What is overwritten gets a gradient of zero, which only matters if it has a history.
+    old = target if modes.grad and is_differentiable(target.dtype) and edge_of(target) else None
+    if old is None and isinstance(new, Tensor) and new._layout.spec is target._layout.spec and not new.requires_grad:
+        return assign(target, new)
+    return assign(target, _overwritten(old, new, target._layout.shape, target.dtype, target.device))
+
+
+@method
+def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    if not isinstance(src, Tensor):
+        return _overwrite(self, src)
+    if src._layout.shape != self._layout.shape:
+        checks.require_broadcastable_to(src.shape, self.shape)
+    return _overwrite(self, src if src.device is self.device else _moved(src, self.device))
+
+
+@method
+def fill_(input: Tensor, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        return _overwrite(input, require_representable(value, input.dtype))
+    if value.ndim:
+        raise RuntimeError(f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim} dimensions.")
+    return copy_(input, value)
+
+
+@composite()
+def fill(input: Tensor, value: Any) -> Tensor:
+    return fill_(clone(input), value)
+
+
+@method
+def zero_(input: Tensor) -> Tensor:
+    return _overwrite(input, 0)

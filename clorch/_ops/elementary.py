@@ -1,0 +1,97 @@
+"""Elementwise functions of one tensor: powers, exponentials and signs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clorch._ops.toolkit import ALL, BOOLEAN, Array, Promote, Tensor, alias, composite, in_place, pointwise, xp
+from clorch._runtime import arrays
+
+__all__ = [
+    "abs",
+    "abs_",
+    "absolute",
+    "exp",
+    "exp_",
+    "log",
+    "log_",
+    "neg",
+    "neg_",
+    "negative",
+    "reciprocal",
+    "reciprocal_",
+    "rsqrt",
+    "rsqrt_",
+    "sigmoid",
+    "sigmoid_",
+    "sqrt",
+    "sqrt_",
+    "square",
+    "square_",
+    "tanh",
+    "tanh_",
+]
+
+
+@pointwise(promote=Promote.EXACT, refuses=(BOOLEAN,), gradient=lambda grad: -grad)
+def neg(input: Array) -> Array:
+    return -input
+
+
+def _abs_gradient(grad: Array, input: Array) -> Array:
+    if input.dtype.kind != "c":
+        return grad * xp.sign(input)
+    nonzero = xp.where(input == 0, 1, input)
+    return xp.where(input == 0, 0, grad * nonzero.conj() / xp.abs(nonzero))
+
+
+@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN,), gradient=_abs_gradient)
+def abs(input: Array) -> Array:
+    return xp.abs(input)
+
+
+@composite(ALL)
+def square(input: Tensor) -> Any:
+    return input.pow(2)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad / (2 * result))
+def sqrt(input: Array) -> Array:
+    return xp.sqrt(input)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: -0.5 * grad * result**3)
+def rsqrt(input: Array) -> Array:
+    return arrays.rsqrt(input)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: -grad * (result * result))
+def reciprocal(input: Array) -> Array:
+    return 1 / input
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * result)
+def exp(input: Array) -> Array:
+    return xp.exp(input)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, input: grad / input)
+def log(input: Array) -> Array:
+    return xp.log(input)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result * result))
+def tanh(input: Array) -> Array:
+    return xp.tanh(input)
+
+
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result) * result)
+def sigmoid(input: Array) -> Array:
+    return arrays.logistic(input)
+
+
+absolute = alias(abs, "absolute")
+negative = alias(neg, "negative")
+abs_, exp_, log_, neg_, reciprocal_, rsqrt_, sigmoid_, sqrt_, square_, tanh_ = map(
+    in_place, (abs, exp, log, neg, reciprocal, rsqrt, sigmoid, sqrt, square, tanh)
+)

@@ -1,0 +1,116 @@
+"""The largest and smallest elements, and where they are."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from clorch._ops.comparison import maximum, minimum
+from clorch._ops.reductions import restore_dims
+from clorch._ops.toolkit import (
+    BOOLEAN,
+    COMPLEX,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Tensor,
+    checks,
+    composite,
+    named_result,
+    op,
+    xp,
+)
+from clorch._runtime.layout import Spec
+
+__all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
+
+_ordering = functools.partial(op, promote=Promote.COMMON, portable=True, refuses=(COMPLEX,))
+
+
+def nonempty_axes(input: Array, dim: Any, name: str) -> tuple[int, ...]:
+    """The axes of a reduction that has no identity."""
+    axes = checks.reduced_axes(dim, input.ndim)
+    if input.size == 0 and dim in (None, ()):
+        raise RuntimeError(f"{name}(): Expected reduction dim to be specified for input.numel() == 0.")
+    for axis in axes:
+        if input.shape[axis] == 0:
+            raise IndexError(f"{name}(): Expected reduction dim {axis} to have non-zero size.")
+    return axes
+
+
+def shared_gradient(grad: Array, input: Array, result: Array, dim: Any) -> Array:
+    """Elements that tie for the result share its gradient evenly."""
+    result = restore_dims(result, input, dim)
+    chosen = ((input == result) | (xp.isnan(input) & xp.isnan(result))).astype(grad.dtype)
+    return restore_dims(grad, input, dim) / chosen.sum(checks.reduced_axes(dim, input.ndim), keepdims=True) * chosen
+
+
+@_ordering(METHOD | OUT, gradient=shared_gradient)
+def amax(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
+    return input.max(nonempty_axes(input, dim, "amax"), keepdims=keepdim)
+
+
+@_ordering(METHOD | OUT, gradient=shared_gradient)
+def amin(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
+    return input.min(nonempty_axes(input, dim, "amin"), keepdims=keepdim)
+
+
+def _position(find: str, input: Array, dim: int | None, keepdim: bool) -> Array:
+    if dim is None and input.size == 0:
+        raise IndexError(f"{find}(): Expected reduction dim to be specified for input.numel() == 0.")
+    axes = nonempty_axes(input, None if dim is None else checks.integer(dim, "dim"), find)
+    return getattr(xp, find)(input, axes[0] if dim is not None and axes else None, keepdims=keepdim).astype(np.int64)
+
+
+@_ordering(METHOD | OUT, refuses=(BOOLEAN, COMPLEX))
+def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    return _position("argmax", input, dim, keepdim)
+
+
+@_ordering(METHOD | OUT, refuses=(BOOLEAN, COMPLEX))
+def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    return _position("argmin", input, dim, keepdim)
+
+
+def picked_gradient(grad: Array, result: Array, input_spec: Spec, dim: int) -> Array:
+    """For an op that returns one value along `dim` and its index: that element gets the whole gradient."""
+    if not input_spec.ndim:
+        return grad[0]
+    axis = checks.wrap_dim(dim, input_spec.ndim)
+    positions = xp.arange(input_spec.shape[axis]).reshape(-1, *[1] * (input_spec.ndim - axis - 1))
+    return xp.where(positions == restore_dims(result[1], input_spec, dim), restore_dims(grad[0], input_spec, dim), 0)
+
+
+def _picked(find: str, input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
+    index = _position(find, input, dim, True)
+    if not input.ndim:
+        return input, index
+    values = xp.take_along_axis(input, index, dim)
+    return (values, index) if keepdim else (values.squeeze(dim), index.squeeze(dim))
+
+
+@_ordering(gradient=picked_gradient, saves=(), returns=named_result("max", "values indices"))
+def _max(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
+    return _picked("argmax", input, dim, keepdim)
+
+
+@_ordering(gradient=picked_gradient, saves=(), returns=named_result("min", "values indices"))
+def _min(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
+    return _picked("argmin", input, dim, keepdim)
+
+
+@composite(METHOD | OUT)
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
+    return amax(input, (), keepdim) if dim is None else _max(input, dim, keepdim)
+
+
+@composite(METHOD | OUT)
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
+    return amin(input, (), keepdim) if dim is None else _min(input, dim, keepdim)

@@ -1,0 +1,257 @@
+"""`tensor[key]` and `tensor[key] = value`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clorch._core.tensor import on_host, wrap
+from clorch._core.views import make_view, through_zeros
+from clorch._ops.construction import tensor
+from clorch._ops.factories import require_representable
+from clorch._ops.toolkit import (
+    INPLACE,
+    METHOD,
+    Array,
+    Raw,
+    Tensor,
+    add_at,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    in_place,
+    method,
+    op,
+    set_at,
+    xp,
+)
+from clorch._runtime.devices import CPU
+from clorch._runtime.layout import Spec
+from clorch._runtime.value import from_host
+
+__all__ = ["index_put", "index_put_"]
+
+_MASKS = (dtypes.bool, dtypes.uint8)
+
+
+def _items(key: Any) -> list[Any]:
+    """The key's entries, each an int, a slice, None, `...` or a tensor."""
+    if isinstance(key, list) and len(key) < 32 and any(_makes_list_a_tuple(item) for item in key):
+        key = tuple(key)
+    return [item if type(item) in (int, slice) else _item(item) for item in (key if isinstance(key, tuple) else (key,))]
+
+
+def _makes_list_a_tuple(item: Any) -> bool:
+    return item is None or item is ... or isinstance(item, slice | list | tuple | Tensor | np.ndarray)
+
+
+def _item(item: Any) -> Any:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+        item = tensor(item, device=CPU)
+        if item.numel() == 0 and item.is_floating_point():
+            item = item.long()
+    if not isinstance(item, Tensor):
+        try:
+            return operator.index(item)
+        except TypeError:
+            raise IndexError(
+                "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices "
+                f"(got {type(item).__name__})"
+            ) from None
+    if item.dtype._category > dtypes.INTEGRAL:
+        raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
+    return int(item) if item.ndim == 0 and item.dtype not in _MASKS else item
+
+
+def _dims_taken(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return item.ndim if item.dtype in _MASKS else 1
+    return int(item is not None and item is not ...)
+
+
+def _basic(input: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor | None]]:
+    """The view that the ints, slices and Nones select, and for each of its leading dimensions an index or None."""
+    old_shape, old_strides = input._layout.shape, input._layout.strides
+    unnamed = len(old_shape) - sum(map(_dims_taken, items))
+    if unnamed < 0:
+        hint = "" if old_shape else ". Use `tensor.item()` to convert a 0-dim tensor to a number"
+        raise IndexError(f"too many indices for tensor of dimension {len(old_shape)}{hint}")
+    shape: list[int] = []
+    strides: list[int] = []
+    indices: list[Tensor | None] = []
+    offset, dim, indexed, node = input._offset, 0, 0, "AliasBackward0"
+    for item in items:
+        if type(item) is int:
+            size = old_shape[dim]
+            if not -size <= item < size:
+                raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
+            offset += item % size * old_strides[dim]
+            dim, node = dim + 1, "SelectBackward0"
+        elif type(item) is slice:
+            if item.step is not None and item.step <= 0:
+                raise ValueError("step must be greater than zero")
+            start, stop, step = item.indices(old_shape[dim])
+            offset += start * old_strides[dim]
+            shape.append(len(range(start, stop, step)))
+            strides.append(step * old_strides[dim])
+            dim, node = dim + 1, "SliceBackward0"
+        else:
+            if isinstance(item, Tensor):
+                indices += [None] * (len(shape) - indexed) + [item if item.ndim else item.unsqueeze(0)]
+                indexed = len(shape) + max(_dims_taken(item), 1)
+            count = unnamed if item is ... else _dims_taken(item)
+            if item is ...:
+                unnamed = 0
+            elif count == 0:
+                shape.append(1)
+                strides.append(old_shape[dim] * old_strides[dim] if dim < len(old_shape) else 1)
+                node = "UnsqueezeBackward0"
+            shape += old_shape[dim : dim + count]
+            strides += old_strides[dim : dim + count]
+            dim += count
+    layout = input._layout.restrided((*shape, *old_shape[dim:]), (*strides, *old_strides[dim:]))
+    if indices and layout is input._layout:
+        return input, indices
+    backward = through_zeros(input, lambda whole: _basic(whole, items)[0])
+    return make_view(input, layout, offset, node, backward), indices
+
+
+def _by_dimension(input: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """The indices on the input's device, with each mask turned into one index for each of its dimensions."""
+    expanded: list[Tensor | None] = []
+    for index in indices:
+        if index is not None and index.dtype in _MASKS:
+            _require_mask_fits(index, input, len(expanded))
+            expanded += [wrap(from_host(np.array(found, np.int64))) for found in np.nonzero(on_host(index))]
+        elif index is not None and index.dtype not in (dtypes.int64, dtypes.int32):
+            raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {index.dtype}")
+        else:
+            expanded.append(index)
+    if len(expanded) > input.ndim:
+        raise IndexError(f"too many indices for tensor of dimension {input.ndim} (got {len(expanded)})")
+    return [index.to(input.device) if index is not None and index.device is CPU else index for index in expanded]
+
+
+def _require_mask_fits(mask: Tensor, input: Tensor, dim: int) -> None:
+    if mask.shape != input.shape[dim : dim + mask.ndim]:
+        raise IndexError(
+            f"The shape of the mask {list(mask.shape)} does not match the shape of the indexed tensor "
+            f"{list(input.shape)} at index {dim}"
+        )
+
+
+def require_in_range(index: Array, size: int, dim: int, *, lowest: int, error: type[Exception] = IndexError) -> None:
+    """For the `check` of an op that takes indices."""
+    if index.size and not (lowest <= index.min() and index.max() < size):
+        bad = index[(index < lowest) | (index >= size)][0]
+        raise error(f"index {bad} is out of bounds for dimension {dim} with size {size}")
+
+
+def _check_indices(input_spec: Spec, indices: Sequence[Array | None]) -> None:
+    for dim, (index, size) in enumerate(zip(indices, input_spec.shape, strict=False)):
+        if index is not None:
+            require_in_range(index, size, dim, lowest=-size)
+
+
+def _key(shape: Sequence[int], indices: Sequence[Array | None]) -> tuple[Any, ...]:
+    shapes = [index.shape for index in indices if index is not None]
+    try:
+        selected = checks.broadcast(*shapes)
+    except RuntimeError:
+        listed = ", ".join(str(list(each)) for each in shapes)
+        raise IndexError(
+            f"shape mismatch: indexing tensors could not be broadcast together with shapes {listed}"
+        ) from None
+    if 0 not in selected and any(index is not None and size == 0 for index, size in zip(indices, shape, strict=False)):
+        raise IndexError("index is out of bounds for dimension with size 0")
+    # The remainder wraps negative indices, and keeps bad ones harmless until the check reports them.
+    return tuple(slice(None) if index is None else index % size for index, size in zip(indices, shape, strict=False))
+
+
+def _index_gradient(grad: Array, input_spec: Spec, indices: Sequence[Array | None]) -> Array:
+    return add_at(xp.zeros(input_spec.shape, grad.dtype), _key(input_spec.shape, indices), grad)
+
+
+@op(portable=True, gradient=_index_gradient, check=_check_indices)
+def _index(input: Array, indices: Sequence[Raw | None]) -> Array:
+    return input[_key(input.shape, indices)]
+
+
+def _kept_gradient(grad: Array, indices: Sequence[Array | None], accumulate: bool) -> Array:
+    return grad if accumulate else set_at(grad, _key(grad.shape, indices), 0)
+
+
+@op(
+    portable=True,
+    gradient={"input": _kept_gradient, "values": lambda grad, indices: grad[_key(grad.shape, indices)]},
+    check=_check_indices,
+    strides=formats.like_input,
+)
+def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accumulate: bool) -> Array:
+    key = _key(input.shape, indices)
+    selected = xp.broadcast_to(False, input.shape)[key].shape
+    if values.ndim > len(selected) or any(
+        s not in (1, n) for s, n in zip(values.shape[::-1], selected[::-1], strict=False)
+    ):
+        raise RuntimeError(
+            f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to indexing result of "
+            f"shape {list(selected)}"
+        )
+    if accumulate and input.dtype == bool:
+        return add_at(input.astype(np.int32), key, values.astype(np.int32)) > 0
+    return (add_at if accumulate else set_at)(input, key, values)
+
+
+@composite(METHOD | INPLACE)
+def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+    if values.dtype is not input.dtype:
+        raise RuntimeError(
+            f"Index put requires the source and destination dtypes match, got {input.dtype} for the destination "
+            f"and {values.dtype} for the source."
+        )
+    return _index_put(input, _by_dimension(input, indices), values, accumulate)
+
+
+index_put_ = in_place(index_put)
+
+
+@method
+def __getitem__(self: Tensor, key: Any) -> Any:
+    view, indices = _basic(self, _items(key))
+    return _index(view, _by_dimension(view, indices)) if indices else view
+
+
+@method
+def __setitem__(self: Tensor, key: Any, value: Any) -> None:
+    view, indices = _basic(self, _items(key))
+    if not isinstance(value, Tensor):
+        if not isinstance(value, int | float | complex | np.generic):
+            raise TypeError(f"can't assign a {type(value).__name__} to a tensor. Convert it with torch.tensor")
+        value = require_representable(value, self.dtype)
+        if not indices:
+            view.fill_(value)
+            return
+        value = tensor(value, dtype=self.dtype, device=CPU)
+    while value.ndim > (view.ndim if not indices else 0) and value.shape[0] == 1:
+        value = value[0]
+    if not indices:
+        view.copy_(value)
+    elif value.ndim == 0 and (mask := _only_mask(view, indices)) is not None:
+        view.masked_fill_(mask, value)  # Its shape does not depend on the data, so nothing need be read.
+    else:
+        view.index_put_(indices, value.to(self.dtype) if value.ndim == 0 else value)
+
+
+def _only_mask(input: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    """If the indices are one mask: that mask, shaped to broadcast against `input`."""
+    mask, dim = indices[-1], len(indices) - 1
+    if mask is None or mask.dtype is not dtypes.bool or any(index is not None for index in indices[:-1]):
+        return None
+    _require_mask_fits(mask, input, dim)
+    return mask.to(input.device).reshape(*mask.shape, *[1] * (input.ndim - dim - mask.ndim))

@@ -1,0 +1,80 @@
+"""Ops that put tensors, or copies of one, side by side."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._runtime.layout import Layout, Spec, layout_of
+
+__all__ = ["cat", "concat", "concatenate", "flip", "stack"]
+
+
+def _joined_dim(tensors: Sequence[Any], dim: int) -> tuple[int, list[bool]]:
+    """The dimension to join along, and which tensors take part: one of shape (0,) is always skipped."""
+    taken = [tensor.shape != (0,) for tensor in tensors]
+    if not any(taken):
+        return 0, [True] * len(tensors)
+    return checks.wrap_dim(dim, tensors[taken.index(True)].ndim), taken
+
+
+def _cat_gradient(grad: Array, tensors_spec: Sequence[Spec], dim: int) -> list[Array]:
+    dim, taken = _joined_dim(tensors_spec, dim)
+    lengths = [spec.shape[dim] if is_taken else 0 for spec, is_taken in zip(tensors_spec, taken, strict=True)]
+    pieces = xp.split(grad, list(itertools.accumulate(lengths[:-1])), dim)
+    return [piece.reshape(spec.shape) for piece, spec in zip(pieces, tensors_spec, strict=True)]
+
+
+def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
+    if all(map(formats.looks_channels_last, operands)):
+        return formats.channels_last_if_any(result, operands)
+    return layout_of(result)
+
+
+@op(OUT, promote=Promote.EXACT, portable=True, gradient=_cat_gradient, strides=_channels_last_if_all)
+def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
+    if not tensors:
+        raise ValueError("torch.cat(): expected a non-empty list of Tensors")
+    for position, tensor in enumerate(tensors):
+        if not tensor.ndim:
+            raise RuntimeError(f"zero-dimensional tensor (at position {position}) cannot be concatenated")
+    dim, taken = _joined_dim(tensors, dim)
+    joined = list(itertools.compress(tensors, taken))
+    first = joined[0].shape
+    for tensor in joined:
+        if tensor.ndim != len(first):
+            raise RuntimeError(f"Tensors must have same number of dimensions: got {len(first)} and {tensor.ndim}")
+        if tensor.shape[:dim] != first[:dim] or tensor.shape[dim + 1 :] != first[dim + 1 :]:
+            raise RuntimeError(
+                f"Sizes of tensors must match except in dimension {dim}, but got {list(first)} and {list(tensor.shape)}"
+            )
+    return xp.concatenate(joined, dim)
+
+
+concat = concatenate = cat
+
+
+@op(OUT, promote=Promote.EXACT, portable=True, gradient=lambda grad, dim: xp.unstack(grad, axis=dim))
+def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
+    if not tensors:
+        raise RuntimeError("stack expects a non-empty TensorList")
+    for position, tensor in enumerate(tensors):
+        if tensor.shape != tensors[0].shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(tensors[0].shape)} at entry 0 "
+                f"and {list(tensor.shape)} at entry {position}"
+            )
+    return xp.stack(tensors, checks.wrap_dim(dim, tensors[0].ndim + 1))
+
+
+@op(portable=True, strides=formats.like_input, gradient=lambda grad, dims: xp.flip(grad, dims), node="FlipBackward0")
+def _flipped(input: Array, dims: tuple[int, ...]) -> Array:
+    return xp.flip(input, dims)
+
+
+@composite(METHOD)
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Any:
+    named = checks.wrap_dims(checks.sizes(axes or (dims,), "dims"), input.ndim)
+    return _flipped(input, named if input.ndim else ())

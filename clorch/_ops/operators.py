@@ -1,0 +1,86 @@
+"""Python's operators on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from clorch._ops import arithmetic, bitwise, comparison, elementary, products
+from clorch._ops.construction import tensor
+from clorch._ops.toolkit import Tensor, dtypes, in_place, method
+
+_OPERAND_TYPES = (Tensor, float, int, complex, np.number, np.bool_)
+
+
+def _add_operator(name: str, function: Callable[..., Any], *, reflected: bool = False) -> None:
+    def operator(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, _OPERAND_TYPES):
+            if not isinstance(other, np.ndarray):
+                return NotImplemented
+            other = tensor(other, device="cpu")
+        return function(other, self) if reflected else function(self, other)
+
+    operator.__name__ = operator.__qualname__ = f"__{name}__"
+    method(operator)
+
+
+for _name, _function in {
+    "add": arithmetic.add,
+    "sub": arithmetic.sub,
+    "mul": arithmetic.mul,
+    "truediv": arithmetic.true_divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "pow": arithmetic.pow,
+    "matmul": products.matmul,
+    "and": bitwise.bitwise_and,
+    "or": bitwise.bitwise_or,
+    "xor": bitwise.bitwise_xor,
+    "lshift": bitwise.bitwise_left_shift,
+    "rshift": bitwise.bitwise_right_shift,
+}.items():
+    _add_operator(_name, _function)
+    _add_operator("r" + _name, _function, reflected=True)
+    if _name != "matmul":
+        _add_operator("i" + _name, in_place(_function))
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _add_operator(_name, getattr(comparison, _name))
+
+
+@method
+def __neg__(self: Tensor) -> Any:
+    return elementary.neg(self)
+
+
+@method
+def __pos__(self: Tensor) -> Tensor:
+    if self.dtype is dtypes.bool:
+        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
+    return self
+
+
+@method
+def __abs__(self: Tensor) -> Any:
+    return elementary.abs(self)
+
+
+@method
+def __invert__(self: Tensor) -> Any:
+    if self.dtype._category > dtypes.INTEGRAL:
+        raise TypeError("~ (operator.invert) is only implemented on integer and Boolean-type tensors")
+    return bitwise.bitwise_not(self)
+
+
+@method
+def __contains__(self: Tensor, element: Any) -> bool:
+    if not isinstance(element, _OPERAND_TYPES):
+        raise RuntimeError(f"Tensor.__contains__ only supports Tensor or scalar, but you passed in a {type(element)}.")
+    return bool((self == element).any())
+
+
+@method
+def __reversed__(self: Tensor) -> Any:
+    return self.flip(0) if self.ndim else self

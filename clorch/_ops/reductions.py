@@ -1,0 +1,114 @@
+"""Sums, means and other totals over dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._ops.toolkit import (
+    ALL,
+    BOOLEAN,
+    INTEGRAL,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Tensor,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    method,
+    op,
+    xp,
+)
+from clorch._runtime.layout import Spec
+
+__all__ = ["all", "any", "cumsum", "mean", "sum"]
+
+
+def restore_dims(reduced: Array, input: Array | Spec, dim: Any) -> Array:
+    """A reduction's result, or its gradient, shaped to broadcast against the input."""
+    axes = checks.reduced_axes(dim, input.ndim)
+    return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(input.shape)])
+
+
+def reduced_count(input: Array | Spec, dim: Any) -> int:
+    return math.prod(input.shape[axis] for axis in checks.reduced_axes(dim, input.ndim))
+
+
+def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *arguments: Any) -> Any:
+    """Apply a reduction that takes `dtype=`: the input is converted first, and the result has that dtype."""
+    return reduction(input, *arguments) if dtype is None else reduction(input.to(dtype), *arguments).to(dtype)
+
+
+@op(promote=Promote.LONG, portable=True, gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim))
+def _sum(input: Array, dim: Any, keepdim: bool) -> Array:
+    return input.sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
+
+
+@composite(METHOD | OUT)
+def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
+    return accumulated(_sum, input, dtype, dim, keepdim)
+
+
+@method
+def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Any:
+    shape = checks.sizes(sizes or (size,))
+    lead = self.ndim - len(shape)
+    if lead < 0 or [size for size, full in zip(shape, self.shape[lead:], strict=True) if size not in (1, full)]:
+        raise RuntimeError(f"size {list(shape)} is not expandable to size {list(self.shape)}.")
+    dims = [dim for dim in range(self.ndim) if dim < lead or shape[dim - lead] != self.shape[dim]]
+    return _sum(self, dims, True).view(shape) if dims else self
+
+
+def _mean_gradient(grad: Array, input_spec: Spec, dim: Any) -> Array:
+    return restore_dims(grad, input_spec, dim) / reduced_count(input_spec, dim)
+
+
+@op(promote=Promote.COMMON, portable=True, refuses=(BOOLEAN, INTEGRAL), gradient=_mean_gradient)
+def _mean(input: Array, dim: Any, keepdim: bool) -> Array:
+    return input.sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim) / reduced_count(input, dim)
+
+
+@composite(METHOD | OUT)
+def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
+    if dtypes.resolve(dtype or input.dtype)._category <= INTEGRAL:
+        raise RuntimeError(
+            f"mean(): could not infer output dtype. It must be floating point or complex, not {dtype or input.dtype}"
+        )
+    return accumulated(_mean, input, dtype, dim, keepdim)
+
+
+def _cumsum_gradient(grad: Array, dim: int) -> Array:
+    return xp.flip(xp.flip(grad, dim).cumsum(dim), dim) if grad.ndim else grad
+
+
+@op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient)
+def _cumsum(input: Array, dim: int) -> Array:
+    axis = checks.wrap_dim(dim, input.ndim)
+    return input.cumsum(axis) if input.ndim else input
+
+
+@composite(ALL)
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Any:
+    return accumulated(_cumsum, input, dtype, dim)
+
+
+def _truth_axes(input: Array, dim: Any) -> tuple[int, ...]:
+    return () if dim == () else checks.reduced_axes(dim, input.ndim)
+
+
+def _truth_dtype(input: Array) -> dtypes.dtype:
+    return dtypes.uint8 if dtypes.of(input) is dtypes.uint8 else dtypes.bool
+
+
+@op(METHOD | OUT, portable=True)
+def all(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
+    return cast((input != 0).all(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
+
+
+@op(METHOD | OUT, portable=True)
+def any(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
+    return cast((input != 0).any(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))

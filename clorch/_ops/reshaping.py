@@ -1,0 +1,333 @@
+"""Views that rearrange every element: reshaping, transposing and expanding."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core.graph import Placement, edge_of
+from clorch._core.modes import modes
+from clorch._core.mutation import require_writable
+from clorch._core.views import make_view
+from clorch._ops.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
+from clorch._runtime.layout import Layout, Shape, layout_of, packed_strides, spec_of
+
+__all__ = [
+    "as_strided",
+    "broadcast_to",
+    "flatten",
+    "moveaxis",
+    "movedim",
+    "permute",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "swapdims",
+    "t",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+]
+
+remembered = functools.lru_cache(1 << 12)
+
+
+def _inferred(shape: Shape, count: int) -> Shape:
+    """`shape` with its -1 worked out."""
+    if any(size < -1 for size in shape):
+        raise RuntimeError(f"invalid shape dimension {min(shape)} in {list(shape)}")
+    if shape.count(-1) > 1:
+        raise RuntimeError("only one dimension can be inferred")
+    known = math.prod(size for size in shape if size != -1)
+    if -1 in shape and known == 0 and count == 0:
+        raise RuntimeError(f"cannot reshape tensor of 0 elements into shape {list(shape)}: the size -1 is ambiguous")
+    if (known == 0 or count % known) if -1 in shape else known != count:
+        raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {count}")
+    return tuple(count // known if size == -1 else size for size in shape)
+
+
+@remembered
+def _reshaped(layout: Layout, requested: Shape) -> Layout | None:
+    """The layout of a view with a new shape, or None if the strides allow none."""
+    shape = _inferred(requested, layout.spec.size)
+    if layout.spec.size == 0 or not layout.shape:
+        return layout if shape == layout.shape else layout.restrided(shape, packed_strides(shape))
+    # Split the old dimensions into runs that are contiguous among themselves. New dimensions must fill each exactly.
+    runs: list[list[int]] = []
+    for size, step in zip(reversed(layout.shape), reversed(layout.strides), strict=True):
+        if runs and (size == 1 or step == runs[-1][0] * runs[-1][1]):
+            runs[-1][0] *= size
+        else:
+            runs.append([size, step])
+    strides: list[int] = []
+    remaining = list(shape)
+    for size, step in runs:
+        filled = 1
+        while remaining and (filled < size or remaining[-1] == 1):
+            strides.append(filled * step)
+            filled *= remaining.pop()
+        if filled != size:
+            return None
+    return layout.restrided(shape, strides[::-1])
+
+
+def _as_reshape(input: Tensor, layout: Layout, node: str) -> Tensor:
+    shape = input._layout.shape
+    return make_view(input, layout, input._offset, node, lambda grad: _reshape(grad, shape))
+
+
+def _reshape(input: Tensor, shape: Shape) -> Tensor:
+    layout = _reshaped(input._layout, shape)
+    if layout is not None:
+        return _as_reshape(input, layout, "ViewBackward0")
+    copy = input.clone(memory_format=formats.contiguous_format)
+    result = _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
+    result._base = result._unwritable_because = None  # Nothing else can see the copy.
+    if not modes.grad:
+        result._requires_grad = False
+    return result
+
+
+@composite(METHOD)
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    return _reshape(input, checks.sizes(sizes or (shape,), "shape"))
+
+
+@method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return _reshape(self, other._layout.shape)
+
+
+@method
+def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
+    if dtype is not None or (sizes and isinstance(sizes[0], dtypes.dtype)):
+        return _reinterpreted(self, dtype or sizes[0])
+    layout = _reshaped(self._layout, checks.sizes(sizes or (size,)))
+    if layout is None:
+        raise RuntimeError(
+            "view size is not compatible with input tensor's size and stride (at least one dimension spans across two "
+            "contiguous subspaces). Use .reshape(...) instead."
+        )
+    return _as_reshape(self, layout, "ViewBackward0")
+
+
+@method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return view(self, other._layout.shape)
+
+
+def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
+    old, new = input.itemsize, dtype.itemsize
+    shape, strides, offset = input._layout.shape, input._layout.strides, input._offset
+    if old != new:
+        counts = (*shape[-1:], *strides[:-1], offset)
+        if not shape or strides[-1] != 1 or any(count * old % new for count in counts):
+            raise RuntimeError(
+                f"cannot view {input.dtype} as {dtype}: the last dimension must have stride 1, and its size, the other "
+                f"strides and the offset must each span whole {dtype} elements"
+            )
+        shape = (*shape[:-1], shape[-1] * old // new)
+        strides, offset = (*(step * old // new for step in strides[:-1]), 1), offset * old // new
+    result = input.detach()
+    result._layout, result._offset = layout_of(spec_of(shape, dtype, input.device), strides), offset
+    reinterpreted: Tensor = result
+    return reinterpreted
+
+
+@composite(METHOD)
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape = input._layout.shape
+    start, end = checks.wrap_dim(start_dim, len(shape)), checks.wrap_dim(end_dim, len(shape))
+    if start > end:
+        raise RuntimeError("flatten() has invalid args: start_dim cannot come after end_dim")
+    if start == end and shape:
+        return input
+    return _reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@composite(METHOD)
+def ravel(input: Tensor) -> Tensor:
+    return view(input.contiguous(), -1)
+
+
+@composite(METHOD)
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    shape = input._layout.shape
+    if not sizes:
+        raise RuntimeError("unflatten: sizes must be non-empty")
+    parts = _inferred(checks.sizes((sizes,)), input.size(dim))
+    dim = checks.wrap_dim(dim, len(shape))
+    return view(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
+
+
+@remembered
+def _with_dims(layout: Layout, dims: Shape) -> Layout:
+    return layout.restrided([layout.shape[dim] for dim in dims], [layout.strides[dim] for dim in dims])
+
+
+@composite(METHOD)
+def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Tensor:
+    layout = input._layout
+    named = (
+        range(input.ndim) if not dims and dim is None else checks.wrap_dims(checks.sizes(dims or (dim,)), input.ndim)
+    )
+    kept = tuple(index for index, size in enumerate(layout.shape) if size != 1 or index not in named)
+    return _as_reshape(
+        input, _with_dims(layout, kept), "SqueezeBackward1" if dims or dim is not None else "SqueezeBackward0"
+    )
+
+
+@remembered
+def with_new_dim(layout: Layout, dim: int) -> Layout:
+    shape, strides = layout.shape, layout.strides
+    step = shape[dim] * strides[dim] if dim < len(shape) else 1
+    return layout.restrided((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], step, *strides[dim:]))
+
+
+@composite(METHOD)
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    return _as_reshape(input, with_new_dim(input._layout, checks.wrap_dim(dim, input.ndim + 1)), "UnsqueezeBackward0")
+
+
+def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
+    def backward(grad: Tensor) -> Tensor:
+        return _permute(grad, tuple(sorted(range(len(dims)), key=dims.__getitem__)), node)
+
+    return make_view(input, _with_dims(input._layout, dims), input._offset, node, backward)
+
+
+@composite(METHOD)
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    given = checks.sizes(order or (dims,), "dims")
+    if len(given) != input.ndim:
+        raise RuntimeError(f"permute: the tensor has {input.ndim} dimensions, but the ordering has {len(given)}")
+    return _permute(input, checks.wrap_dims(given, input.ndim), "PermuteBackward0")
+
+
+@composite(METHOD)
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    dims = list(range(input._layout.spec.ndim))
+    first, second = checks.wrap_dim(dim0, len(dims)), checks.wrap_dim(dim1, len(dims))
+    if dims:
+        dims[first], dims[second] = second, first
+    return _permute(input, tuple(dims), "TransposeBackward0")
+
+
+@composite(METHOD)
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    swapped: Tensor = transpose(input, axis0, axis1)
+    return swapped
+
+
+@composite(METHOD)
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
+    return _permute(input, tuple(reversed(range(input.ndim))), "TBackward0")
+
+
+@composite(METHOD)
+def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+    sources, destinations = checks.wrap_dims(source, input.ndim), checks.wrap_dims(destination, input.ndim)
+    if len(sources) != len(destinations):
+        raise RuntimeError(f"movedim: source {source} and destination {destination} must have the same number of dims")
+    placed = dict(zip(destinations, sources, strict=True))
+    others = (dim for dim in range(input.ndim) if dim not in sources)
+    order = tuple(placed[dim] if dim in placed else next(others) for dim in range(input.ndim))
+    return _permute(input, order, "PermuteBackward0")
+
+
+@tensor_property()
+def T(self: Tensor) -> Tensor:
+    return _permute(self, tuple(reversed(range(self.ndim))), "PermuteBackward0")
+
+
+@tensor_property()
+def mT(self: Tensor) -> Any:
+    if self.ndim == 1:
+        raise RuntimeError("tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor.")
+    return transpose(self, -2 if self.ndim else 0, -1)
+
+
+@remembered
+def _expanded(layout: Layout, sizes: Shape) -> Layout:
+    lead = len(sizes) - layout.spec.ndim
+    if lead < 0:
+        raise RuntimeError(
+            f"expand: the number of sizes provided ({len(sizes)}) must be greater or equal to the number of "
+            f"dimensions in the tensor ({layout.spec.ndim})"
+        )
+    shape, strides = list(sizes), [0] * len(sizes)
+    for dim in reversed(range(len(sizes))):
+        if dim >= lead:
+            size, step = layout.shape[dim - lead], layout.strides[dim - lead]
+        else:
+            size, step = 1, shape[dim + 1] * strides[dim + 1] if layout.shape else 0
+        if sizes[dim] == size or (sizes[dim] == -1 and dim >= lead):
+            shape[dim], strides[dim] = size, step
+        elif size != 1 or sizes[dim] < 0:
+            raise RuntimeError(
+                f"The expanded size of the tensor ({sizes[dim]}) must match the existing size ({size}) at "
+                f"non-singleton dimension {dim}.  Target sizes: {list(sizes)}.  Tensor sizes: {list(layout.shape)}"
+            )
+    return layout.restrided(shape, strides)
+
+
+@method
+def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implicit: bool = False) -> Tensor:
+    shape, layout = self._layout.shape, _expanded(self._layout, checks.sizes(sizes or (size,)))
+    return make_view(self, layout, self._offset, "ExpandBackward0", lambda grad: grad.sum_to_size(shape))
+
+
+@method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return expand(self, other._layout.shape)
+
+
+@composite(METHOD)
+def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    return expand(input, *sizes, size=size)
+
+
+@composite(METHOD)
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    shape, strides = checks.new_shape((size,)), checks.sizes((stride,), "stride")
+    offset = input._offset if storage_offset is None else checks.integer(storage_offset, "storage_offset")
+    if len(shape) != len(strides):
+        raise RuntimeError("mismatch in length of strides and shape")
+    if offset < 0 or any(step < 0 for step in strides):
+        raise RuntimeError(f"as_strided: strides {list(strides)} and offset {offset} must not be negative")
+    layout, available = input._layout.restrided(shape, strides), input._storage.layout.spec.nbytes
+    if layout.span and (offset + layout.span) * input.itemsize > available:
+        raise RuntimeError(
+            f"setStorage: sizes {list(shape)}, strides {list(strides)} and storage offset {offset} are out of bounds "
+            f"for storage of size {available}"
+        )
+    placement = Placement(input._layout, input._offset, layout, offset)
+    return make_view(input, layout, offset, "AsStridedBackward0", placement.scatter)
+
+
+def _add_in_place_form(function: Any) -> None:
+    """The form of a view op that changes the tensor's own window."""
+
+    def restride(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if modes.grad and edge_of(self):
+            require_writable(self, True)
+        changed = function(self, *args, **kwargs)
+        self._layout, self._offset = changed._layout, changed._offset
+        if changed._node is not None:
+            self._node, self._output_index = changed._node, 0
+        return self
+
+    restride.__name__ = restride.__qualname__ = function.__name__ + "_"
+    method(restride)
+
+
+for _function in (squeeze, unsqueeze, transpose, swapaxes, t, as_strided):
+    _add_in_place_form(_function)
+
+swapdims = alias(transpose, "swapdims")
+moveaxis = alias(movedim, "moveaxis")

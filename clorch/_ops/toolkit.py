@@ -1,0 +1,55 @@
+"""What op definitions are written with."""
+
+from __future__ import annotations
+
+import functools
+
+from clorch._core import checks, formats
+from clorch._core.define import Form, alias, composite, in_place, method, op, tensor_property
+from clorch._core.promotion import Promote
+from clorch._core.results import named_result
+from clorch._core.signature import Array, Operand, Raw, Scalar
+from clorch._core.tensor import Tensor
+from clorch._runtime import dtypes
+from clorch._runtime.arrays import add_at, cast, constant, on_numpy, set_at, xp
+from clorch._runtime.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGRAL
+
+__all__ = [
+    "ALL",
+    "BOOLEAN",
+    "COMPLEX",
+    "FLOATING",
+    "FUNCTION",
+    "INPLACE",
+    "INTEGRAL",
+    "METHOD",
+    "OUT",
+    "Array",
+    "Operand",
+    "Promote",
+    "Raw",
+    "Scalar",
+    "Tensor",
+    "add_at",
+    "alias",
+    "cast",
+    "checks",
+    "composite",
+    "constant",
+    "dtypes",
+    "formats",
+    "in_place",
+    "method",
+    "named_result",
+    "on_numpy",
+    "op",
+    "pointwise",
+    "set_at",
+    "tensor_property",
+    "xp",
+]
+
+FUNCTION, METHOD, INPLACE, OUT, ALL = Form.FUNCTION, Form.METHOD, Form.INPLACE, Form.OUT, Form.ALL
+
+pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
+"""An elementwise op written on `xp`, with every form."""

@@ -1,0 +1,107 @@
+"""`xp`, the array library that a kernel is running on, and the helpers whose two forms differ."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clorch._runtime import dtypes
+
+
+class _ActiveLibrary(threading.local):
+    library: Any = jnp
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.library, name)
+
+
+xp = _ActiveLibrary()
+
+
+def on_numpy() -> bool:
+    return xp.library is np
+
+
+@np.errstate(all="ignore")
+def with_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
+    previous, xp.library = xp.library, np
+    try:
+        return function(*arguments)
+    finally:
+        xp.library = previous
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """JAX as kernels expect it, whatever other code in the process has configured."""
+    previous, xp.library = xp.library, jnp
+    try:
+        with (
+            jax.enable_x64(True),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+            jax.default_matmul_precision("highest"),
+        ):
+            yield
+    finally:
+        xp.library = previous
+
+
+def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
+    """Convert as PyTorch does: a complex number drops its imaginary part, and a float wraps into a small integer."""
+    target = dtype._numpy if isinstance(dtype, dtypes.dtype) else dtype
+    source = array.dtype
+    if source == target:
+        return array
+    if target.kind == "b":
+        return array != 0
+    if source.kind == "c" and target.kind != "c":
+        array = array.real
+    if target.kind in "iu" and target.itemsize < 4 and source.kind not in "iub":
+        array = array.astype(np.int64)
+    return array.astype(target)
+
+
+def add_at(array: Any, index: Any, updates: Any) -> Any:
+    """A copy of `array` with `updates` added at `index`. Repeated indices accumulate."""
+    if not on_numpy():
+        return jnp.asarray(array).at[index].add(updates)
+    result = np.array(array)
+    np.add.at(result, index, updates)
+    return result
+
+
+def set_at(array: Any, index: Any, updates: Any) -> Any:
+    """A copy of `array` with `updates` stored at `index`."""
+    if not on_numpy():
+        return jnp.asarray(array).at[index].set(updates)
+    result = np.array(array)
+    result[index] = updates
+    return result
+
+
+def erf(array: Any) -> Any:
+    if not on_numpy():
+        return jax.lax.erf(array)
+    import scipy.special
+
+    return scipy.special.erf(array)
+
+
+def rsqrt(array: Any) -> Any:
+    return 1 / np.sqrt(array) if on_numpy() else jax.lax.rsqrt(array)
+
+
+def logistic(array: Any) -> Any:
+    return 1 / (1 + np.exp(-array)) if on_numpy() else jax.lax.logistic(array)
+
+
+def constant(array: Any) -> Any:
+    """`array`, hidden from differentiation."""
+    return array if on_numpy() else jax.lax.stop_gradient(array)

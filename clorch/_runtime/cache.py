@@ -1,0 +1,43 @@
+"""The executables kept in memory, and the counters behind `clorch.kernel_cache.stats()`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import OrderedDict
+from typing import Any
+
+_MOST_PROGRAMS = 2048
+_MOST_BYTES = 1 << 30
+
+
+@dataclasses.dataclass
+class _Counters:
+    hits: int = 0
+    misses: int = 0
+    compile_seconds: float = 0.0
+    bytes: int = 0
+
+
+counters = _Counters()
+executables: OrderedDict[Any, Any] = OrderedDict()
+
+
+def recall(program: Any) -> Any:
+    executable = executables.get(program)
+    if executable is not None:
+        executables.move_to_end(executable.program)
+        counters.hits += 1
+    return executable
+
+
+def remember(program: Any, executable: Any) -> None:
+    executables[program] = executable
+    counters.bytes += executable.nbytes
+    while len(executables) > 1 and (len(executables) > _MOST_PROGRAMS or counters.bytes > _MOST_BYTES):
+        counters.bytes -= executables.popitem(last=False)[1].nbytes
+
+
+def clear() -> None:
+    global counters
+    executables.clear()
+    counters = _Counters()

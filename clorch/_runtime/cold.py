@@ -1,0 +1,45 @@
+"""The cold executor: one kernel at a time, on NumPy where it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from clorch._runtime import hot, tuning
+from clorch._runtime.arrays import with_numpy
+from clorch._runtime.kernel import Kernel
+from clorch._runtime.program import Program, evaluate, single
+
+# From this size on, glibc would map and unmap each temporary.
+_LARGE_KERNEL_ELEMENTS = 1 << 16
+
+
+def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    results: list[Any] = with_numpy(evaluate, program, inputs, scalars, _apply)
+    return results
+
+
+def run_kernel(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
+    results: Sequence[Any] = with_numpy(_apply, kernel, operands)
+    return results
+
+
+def run_check(check: Callable[..., None], operands: list[Any]) -> None:
+    with_numpy(check, *map(np.asarray, operands))
+
+
+def _apply(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
+    function = kernel.numpy_form
+    if function is None:
+        return hot.run(single(kernel), [_for_xla(*pair) for pair in zip(operands, kernel.inputs, strict=True)], ())
+    if kernel.elements > _LARGE_KERNEL_ELEMENTS:
+        tuning.keep_freed_memory()
+    arrays = [np.asarray(operand, spec.dtype._numpy) for operand, spec in zip(operands, kernel.inputs, strict=True)]
+    results = function(*arrays)
+    return [np.asarray(result, spec.dtype._numpy) for result, spec in zip(results, kernel.outputs, strict=True)]
+
+
+def _for_xla(operand: Any, spec: Any) -> Any:
+    return operand if hasattr(operand, "shape") else np.asarray(operand, spec.dtype._numpy)

@@ -1,0 +1,83 @@
+"""Compiles a lowered program with options chosen for it, or loads it from the disk cache."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+
+from clorch._runtime import cache, disk
+
+
+def compile(lowered: Any, device: Any) -> tuple[Any, int]:
+    """The executable, and its size in bytes."""
+    from jax.experimental import serialize_executable
+
+    text = lowered.as_text()
+    options = _options(text, device)
+    key = hashlib.sha256(repr((text, options, _target(device))).encode()).hexdigest()
+    stored = disk.read(key)
+    if stored is not None:
+        try:
+            compiled = serialize_executable.deserialize_and_load(
+                stored, lowered.in_tree, lowered.out_tree, backend=device.client, execution_devices=[device]
+            )
+        except Exception:  # Whatever is wrong with a stored program, compiling it again is the cure.
+            disk.discard(key)
+        else:
+            cache.counters.hits += 1
+            return compiled, len(stored)
+    start = time.perf_counter()
+    compiled = lowered.compile(compiler_options=options)
+    cache.counters.misses += 1
+    cache.counters.compile_seconds += time.perf_counter() - start
+    try:
+        stored = serialize_executable.serialize(compiled)[0]
+    except (ValueError, NotImplementedError, RuntimeError):  # Some programs and backends cannot be stored.
+        return compiled, len(text)
+    disk.write(key, stored)
+    return compiled, len(stored)
+
+
+def _options(text: str, device: Any) -> dict[str, Any]:
+    # Excess precision would skip the rounding of half types between ops, which PyTorch always does.
+    wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
+    if device.platform != "cpu":
+        wanted["xla_gpu_enable_triton_gemm"] = False  # It multiplies compile time, and the step is no faster.
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in wanted.items() if name not in flags and _accepts(device, name, value)}
+
+
+@functools.cache
+def _accepts(device: Any, name: str, value: Any) -> bool:
+    """Options come and go between JAX versions."""
+    argument = jax.ShapeDtypeStruct((), "float32", sharding=jax.sharding.SingleDeviceSharding(device))
+    try:
+        jax.jit(lambda x: x).lower(argument).compile(compiler_options={name: value})
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+@functools.cache
+def _target(device: Any) -> tuple[str, ...]:
+    """Everything besides the program that its machine code depends on."""
+    versions = (jax.__version__, jaxlib.__version__, device.client.platform_version)
+    return (*versions, device.device_kind, str(device.id), os.environ.get("XLA_FLAGS", ""), _processor())
+
+
+def _processor() -> str:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return f"{platform.node()} {platform.machine()} {platform.processor()}"
+    features = sorted({line for line in lines if line.startswith(("flags", "Features", "model name"))})
+    # XLA splits work by the number of cores, which fixes the order of sums.
+    return f"{features} {len(os.sched_getaffinity(0))}"

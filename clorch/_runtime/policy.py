@@ -1,0 +1,107 @@
+"""Which executor runs a program. The choice depends on the programs seen so far, never on a clock or the disk."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+from collections import OrderedDict
+
+from clorch._runtime import tuning
+from clorch._runtime.program import Program
+
+EXECUTORS = ("auto", "cold", "hot")
+
+# A rough cost model, in microseconds.
+_COLD_STEP = 6
+_ELEMENTS_PER_MICROSECOND = 1000
+_LAUNCH = 60
+_COMPILE_PROGRAM = 50_000
+_COMPILE_STEP = 5_000
+
+_LONGEST_PERIOD = 8
+_MOST_HISTORIES = 4096
+
+
+class Cut(enum.Enum):
+    """Why a segment ends."""
+
+    READ = enum.auto()
+    STEP = enum.auto()
+    BOUND = enum.auto()
+
+
+@dataclasses.dataclass(slots=True)
+class _History:
+    saving: float
+    price: float
+    sightings: int = 0
+    last_seen: int = 0
+    period: int = 0
+    regular_returns: int = 0
+    hot: bool = False
+
+
+def checked_executor(name: str) -> str:
+    if name not in EXECUTORS:
+        raise ValueError(f"The executor must be one of {', '.join(EXECUTORS)}, not {name!r}")
+    return name
+
+
+executor = checked_executor(os.environ.get("CLORCH_EXECUTOR") or "auto")
+deterministic = False
+
+_histories: OrderedDict[int, _History] = OrderedDict()
+_clock = 0
+
+
+def is_hot(program: Program, cut: Cut) -> bool:
+    """Count one more sighting of `program`, and say whether to run it compiled."""
+    if not tuning.backend_is_usable():
+        return False
+    if executor != "auto":
+        return executor == "hot"
+    if deterministic:  # Kernel by kernel, results do not depend on where segments were cut.
+        return False
+    history = _history_of(program)
+    if history.saving <= 0 and cut is not Cut.STEP:
+        return False
+    _count(history)
+    # A loop shows itself by returning at a fixed period. A bound cuts it unrolled, which is dear to compile.
+    steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
+    paid_for = (history.sightings - 1) * history.saving >= history.price
+    on_accelerator = program.steps[0][0].device.type != "cpu"  # There the cold executor compiles too.
+    history.hot = history.hot or steady or paid_for or (on_accelerator and history.sightings > 1)
+    return history.hot
+
+
+def _history_of(program: Program) -> _History:
+    key = hash(program)
+    history = _histories.get(key)
+    if history is None:
+        steps, elements = len(program.steps), sum(step[0].elements for step in program.steps)
+        # A lone kernel has nothing to fuse with.
+        work = elements / _ELEMENTS_PER_MICROSECOND if steps > 1 else 0
+        history = _histories[key] = _History(
+            steps * _COLD_STEP + work - _LAUNCH, _COMPILE_PROGRAM + steps * _COMPILE_STEP
+        )
+        if len(_histories) > _MOST_HISTORIES:
+            _histories.popitem(last=False)
+    _histories.move_to_end(key)
+    return history
+
+
+def _count(history: _History) -> None:
+    global _clock
+    _clock += 1
+    period = _clock - history.last_seen
+    if history.sightings == 0 or period > _LONGEST_PERIOD:
+        history.regular_returns = 0
+    else:
+        history.regular_returns = history.regular_returns + 1 if period == history.period else 1
+    history.sightings += 1
+    history.last_seen, history.period = _clock, period
+
+
+def forget() -> None:
+    _histories.clear()

@@ -1,0 +1,265 @@
+"""The pending segment: kernels that were called and have not run yet. Each thread has one for each device."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from clorch._runtime import cold, hot, policy
+from clorch._runtime.callsite import user_line
+from clorch._runtime.devices import META, device
+from clorch._runtime.kernel import Kernel
+from clorch._runtime.policy import Cut
+from clorch._runtime.program import Program, Step, dependents
+from clorch._runtime.value import Absent, Value, reference_counts, without_data
+
+# These bounds keep memory flat in a loop that never reads a value.
+_MOST_STEPS = 8192
+_MOST_STRANDED_BYTES = 64 << 20
+
+_lock = threading.RLock()
+_unfinished: dict[Segment, None] = {}
+
+
+class _ThisThread(threading.local):
+    eager = False
+
+    def __init__(self) -> None:
+        self.segments: dict[int, Segment] = {}
+        self.guarded: Segment | None = None
+
+
+this_thread = _ThisThread()
+
+
+class _Guard(NamedTuple):
+    """A check that waits for its data. It protects the step at `position`."""
+
+    check: Callable[..., None]
+    operands: Sequence[Any]
+    position: int
+    line: str
+
+
+class Segment:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.inputs: dict[Value, int] = {}
+        self.scalars: list[Any] = []
+        self.results: list[Value] = []
+        self.guards: list[_Guard] = []
+        # What each storage held before the writes that follow a guard: (guards so far, its state).
+        self.overwritten: weakref.WeakKeyDictionary[Any, list[tuple[int, Any]]] | None = None
+        self.input_bytes = 0
+        self.next_audit = _MOST_STRANDED_BYTES
+        self.backward_passes = 0
+        self.sealed = False
+
+    def admit(self, value: Value) -> int:
+        value.array()
+        self.input_bytes += value.spec.nbytes
+        return self.inputs.setdefault(value, ~len(self.inputs))
+
+    def is_full(self) -> bool:
+        if len(self.steps) >= _MOST_STEPS:
+            return True
+        self.next_audit = self.input_bytes + _MOST_STRANDED_BYTES
+        pairs = zip(reference_counts(self.inputs), self.inputs, strict=True)
+        replaced = {value.replaces for value in self.results}
+        stranded = sum(value.spec.nbytes for count, value in pairs if not count and self.inputs[value] not in replaced)
+        return stranded > _MOST_STRANDED_BYTES
+
+    def run(self, cut: Cut = Cut.READ) -> None:
+        """Compute every result that is still referred to. If this is interrupted, it can be called again."""
+        with _lock:
+            self.sealed = True
+            if self not in _unfinished:
+                return
+            program = self._program()
+            inputs = [value.data for value in self.inputs]
+            if not program.outputs:
+                self._finish(program, [])
+            elif policy.is_hot(program, cut):
+                executable = hot.prepare(program)
+                if self in _unfinished:  # A signal handler may have read a value during the compilation.
+                    self._run_donating(executable, inputs)
+            else:
+                self._finish(program, cold.run(program, inputs, self.scalars))
+
+    def _program(self) -> Program:
+        outputs = [slot for slot, count in enumerate(reference_counts(self.results)) if count]
+        references = reference_counts(self.inputs)
+        specs = tuple([value.spec for value in self.inputs])
+        heirs = {}
+        for slot in outputs:
+            replaced = self.results[slot].replaces
+            if replaced is not None and not references[~replaced] and specs[~replaced] is self.results[slot].spec:
+                heirs[~replaced] = slot
+        others = sorted(set(outputs).difference(heirs.values()))
+        return Program(tuple(self.steps), specs, (*heirs.values(), *others), tuple(heirs))
+
+    def _run_donating(self, executable: hot.Executable, inputs: list[Any]) -> None:
+        arrays: list[Any] = []
+        try:
+            executable.launch(inputs, self.scalars, arrays)
+        finally:
+            if arrays:  # Even when interrupted: the donated inputs are gone, so there is no running again.
+                self._finish(executable.program, arrays[0])
+
+    def _finish(self, program: Program, arrays: Sequence[Any]) -> None:
+        for slot, array in zip(program.outputs, arrays, strict=True):
+            self.results[slot].data = array
+        try:
+            self._check_guards()
+        finally:
+            for value in self.results:
+                if value.source is self:
+                    value.source = value.replaces = None
+            _unfinished.pop(self, None)
+            self.results, self.inputs, self.guards, self.overwritten = [], {}, [], None
+
+    def _check_guards(self) -> None:
+        for passed, guard in enumerate(self.guards):
+            try:
+                run_check(guard.check, guard.operands)
+            except Exception as error:
+                message = f"{error}\nThe call that caused this error was made earlier, at\n{guard.line}"
+                self._undo_from(passed, message)
+                raise type(error)(message) from None
+
+    def _undo_from(self, failed: int, message: str) -> None:
+        """Leave things as an exception at the guarded call would have: later writes undone, its results unusable."""
+        lost = Absent(RuntimeError, f"This tensor has no value, because computing it failed: {message}")
+        for guard in self.guards[failed:]:
+            if guard is self.guards[failed] or not _passes(guard):
+                for slot in dependents(self.steps, guard.position):
+                    self.results[slot].data, self.results[slot].source = None, lost
+        for storage, states in (self.overwritten or {}).items():
+            earlier = [state for guards, state in states if guards > failed]
+            if earlier:
+                storage.restore(earlier[0])
+
+    def note_write(self, storage: Any, state: Any) -> None:
+        if self.overwritten is None:
+            self.overwritten = weakref.WeakKeyDictionary()
+        states = self.overwritten.setdefault(storage, [])
+        if not states or states[-1][0] != len(self.guards):
+            states.append((len(self.guards), state))
+
+
+def run_check(check: Callable[..., None], operands: Sequence[Any]) -> None:
+    cold.run_check(check, [operand.numpy() if type(operand) is Value else operand for operand in operands])
+
+
+def _passes(guard: _Guard) -> bool:
+    try:
+        run_check(guard.check, guard.operands)
+    except Exception:
+        return False
+    return True
+
+
+def _open(place: device) -> Segment:
+    segment = this_thread.segments.get(id(place))
+    if segment is not None and not segment.sealed:
+        if len(segment.steps) < _MOST_STEPS and segment.input_bytes < segment.next_audit:
+            return segment
+        if not segment.is_full():
+            return segment
+        segment.run(Cut.BOUND)
+    segment = this_thread.segments[id(place)] = Segment()
+    _unfinished[segment] = None
+    return segment
+
+
+def record(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
+    """Append a call of `kernel` on values and Python numbers, and return its pending results."""
+    if kernel.device is META:
+        return [without_data(spec) for spec in kernel.outputs]
+    with _lock:
+        segment = _open(kernel.device)
+        step: list[Any] = [kernel]
+        scalars = []
+        for operand in operands:
+            if type(operand) is not Value:
+                step.append(None)
+                scalars.append(operand)
+            elif operand.source is segment:
+                step.append(operand.slot)
+            else:
+                step.append(segment.inputs.get(operand) or segment.admit(operand))
+        first = len(segment.results)
+        results = [Value(spec, None, segment, slot) for slot, spec in enumerate(kernel.outputs, first)]
+        entry = (tuple(step),)
+        # Python delivers signals at calls and loops. With none between these lines, Ctrl-C cannot split them.
+        segment.results += results
+        segment.scalars += scalars
+        segment.steps += entry
+    return results
+
+
+def compute(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
+    """Run `kernel` now."""
+    arrays = cold.run_kernel(kernel, [operand.array() if type(operand) is Value else operand for operand in operands])
+    return [Value(spec, array) for spec, array in zip(kernel.outputs, arrays, strict=True)]
+
+
+def guard(result: Value, check: Callable[..., None], operands: Sequence[Any]) -> None:
+    """Have `check` examine `operands` when the step just recorded, which gives `result`, has run."""
+    segment = result.source
+    segment.guards.append(_Guard(check, operands, len(segment.steps) - 1, user_line()))
+    this_thread.guarded = segment
+
+
+def flush(cut: Cut = Cut.READ) -> None:
+    """Launch this thread's pending work."""
+    for segment in list(this_thread.segments.values()):
+        segment.run(cut)
+
+
+def end_backward_pass() -> None:
+    """A second backward pass in one segment means a loop with no other cut, which must not unroll."""
+    for segment in list(this_thread.segments.values()):
+        segment.backward_passes += 1
+        if segment.backward_passes > 1:
+            segment.run(Cut.STEP)
+
+
+def synchronize() -> None:
+    """Finish the pending work of every thread, and raise any error that it holds."""
+    for segment in list(_unfinished):
+        segment.run()
+    hot.wait()
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Run CPU ops on computed data at once, so that per-sample work stays out of the training step's program."""
+    previous, this_thread.eager = this_thread.eager, True
+    try:
+        yield
+    finally:
+        this_thread.eager = previous
+
+
+@atexit.register
+def raise_pending_errors() -> None:
+    for segment in list(_unfinished):
+        if segment.guards:
+            segment.run()
+    hot.wait()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child cannot wait for XLA's threads. What is only recorded, it can run cold.
+    os.register_at_fork(before=hot.wait, after_in_child=_renew_lock)

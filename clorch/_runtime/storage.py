@@ -1,0 +1,171 @@
+"""A storage: the mutable cell that a tensor and its views share."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from clorch._runtime import dtypes, policy, segment, windows
+from clorch._runtime.devices import CPU, META
+from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.value import Value, without_data
+
+# Up to this many elements, NumPy finishes an op about as fast as it could be recorded and launched.
+SMALL_ELEMENTS = 1 << 15
+# From this size on, copying a storage to change a part of it costs more than cutting the segment.
+_HUGE_BYTES = 16 << 20
+
+
+class Storage:
+    """Holds `value`, whose elements lie in memory as the dense `layout` says.
+
+    While NumPy code can reach the memory, `shared` is that memory as a flat array and `value` is not used.
+    """
+
+    __slots__ = ("__weakref__", "layout", "shared", "value")
+
+    def __init__(self, value: Value, layout: Layout) -> None:
+        self.value, self.layout = value, layout
+        self.shared: Any = None
+
+    @classmethod
+    def sharing(cls, flat: np.ndarray[Any, Any]) -> Storage:
+        layout = layout_of(spec_of(flat.shape, dtypes.of(flat), CPU))
+        storage = cls(without_data(layout.spec), layout)
+        storage.shared = flat
+        return storage
+
+    def read(self, window: Layout, offset: int) -> Value:
+        """The window's present contents, which later writes leave alone."""
+        if self.shared is not None and self._is_still_shared():
+            return Value(window.spec, windows.host_window(self.shared, window, offset).copy())
+        if window is self.layout:
+            return self.value
+        if window.device is META:
+            return without_data(window.spec)
+        if window.spec.size == 0:
+            empty = np.empty(window.shape, window.dtype._numpy)
+            return Value(window.spec, empty)
+        if self._is_on_host() and policy.executor != "hot":
+            if window.spec.nbytes < self.layout.spec.nbytes:
+                # A copy, so that a batch does not drag the whole data set into a program or pin its memory.
+                return Value(window.spec, self.peek(window, offset).copy())
+            if window.spec.size <= SMALL_ELEMENTS or not window.dtype.is_floating_point or segment.this_thread.eager:
+                return Value(window.spec, self.peek(window, offset))
+        return segment.record(windows.reader(self.layout, window, offset), (self.value, offset))[0]
+
+    def peek(self, window: Layout, offset: int) -> np.ndarray[Any, Any]:
+        """The window on the host, computed now. It may alias the storage, so use it at once and do not write to it."""
+        if self.shared is not None:
+            return windows.host_window(self.shared, window, offset)
+        if window is self.layout:
+            return self.value.numpy()
+        if window.device is not CPU:
+            return self.read(window, offset).numpy()
+        return windows.host_window(self._flat(), window, offset)
+
+    def write(self, window: Layout, offset: int, value: Value) -> None:
+        if window.spec.size == 0 or window.device is META:
+            return
+        if self.shared is not None and self._is_still_shared():
+            self._write_shared(window, offset, value)
+            return
+        guarded = segment.this_thread.guarded
+        if guarded is not None and guarded.guards:
+            guarded.note_write(self, (self.value, self.layout))
+        if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
+            self._replace(value, window)
+        elif self._is_on_host() and policy.executor != "hot" and (value.data is not None or self._is_huge()):
+            update = value.numpy()
+            windows.host_window(self._own_flat(), window, offset)[...] = update
+        else:
+            kernel = windows.writer(self.layout, window, offset)
+            self._replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
+
+    def _write_shared(self, window: Layout, offset: int, value: Value) -> None:
+        update = value.numpy()
+        guarded = segment.this_thread.guarded
+        if guarded is not None and guarded.guards:  # NumPy code sees this write at once, so it cannot be undone.
+            guarded.run()
+        if not self.shared.flags.writeable:
+            raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
+        windows.host_window(self.shared, window, offset)[...] = update
+
+    def _replace(self, value: Value, layout: Layout) -> None:
+        old, source = self.value, value.source
+        if type(source) is segment.Segment and value.replaces is None:
+            value.replaces = old.replaces if old.source is source else source.inputs.get(old)
+        self.value, self.layout = value, layout
+
+    def restore(self, state: tuple[Value, Layout]) -> None:
+        self.value, self.layout = state
+        if self.shared is not None:
+            self.shared[...] = windows.reinterpret(self._flat(), dtypes.of(self.shared))
+
+    def share(self) -> np.ndarray[Any, Any]:
+        """The memory as a flat, writable array. Writes go both ways for as long as a view of it is alive."""
+        if self.shared is None:
+            self.shared = self._own_flat()
+            self.value = without_data(self.layout.spec)
+        shared: np.ndarray[Any, Any] = self.shared
+        return shared
+
+    def grow(self, nbytes: int) -> None:
+        """Make room for `nbytes`, keeping the contents."""
+        if nbytes <= self.layout.spec.nbytes:
+            return
+        if self.shared is not None and self._is_still_shared():
+            raise RuntimeError("Trying to resize storage that is not resizable: NumPy shares its memory")
+        old, dtype, device = self.layout, self.layout.dtype, self.layout.device
+        layout = layout_of(spec_of((-(-nbytes // dtype.itemsize),), dtype, device))
+        flat = np.zeros(layout.shape if device is not META else 0, dtype._numpy)
+        if device is not META:
+            flat[: old.spec.size] = windows.flatten(self.value.numpy(), old)
+        self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
+
+    def _is_on_host(self) -> bool:
+        return self.value.data is not None and self.layout.device is CPU
+
+    def _is_huge(self) -> bool:
+        return self.layout.spec.nbytes >= _HUGE_BYTES
+
+    def _is_still_shared(self) -> bool:
+        if not _is_sole_view(self.shared):
+            return True
+        self.value, self.shared = Value(self.layout.spec, windows.unflatten(self.shared, self.layout)), None
+        return False
+
+    def _flat(self) -> np.ndarray[Any, Any]:
+        array = self.value.numpy()
+        in_memory_order = array if self.layout.contiguous else array.transpose(self.layout.order)
+        if not in_memory_order.flags.c_contiguous:  # Rearrange it once, not at every read.
+            in_memory_order = in_memory_order.copy()
+            self.value.data = windows.unflatten(in_memory_order, self.layout)
+        return in_memory_order.reshape(-1)
+
+    def _own_flat(self) -> np.ndarray[Any, Any]:
+        """The contents as a flat array that nothing else can see, so that it may be changed in place."""
+        if sys.getrefcount(self.value) > _ONE_HOLDER or not self._holds_private_memory():
+            self.value = Value(self.layout.spec, windows.unflatten(self._flat().copy(), self.layout))
+        return self._flat()
+
+    def _holds_private_memory(self) -> bool:
+        value = self.value
+        if type(value.data) is not np.ndarray or sys.getrefcount(value.data) > _ONE_HOLDER:
+            return False
+        return bool(value.data.flags.writeable and (value.data.flags.owndata or _is_sole_view(value.data)))
+
+
+def _is_sole_view(array: np.ndarray[Any, Any]) -> bool:
+    """Whether `array` is the only way to reach the memory that it views."""
+    return type(array.base) is np.ndarray and array.base.flags.owndata and sys.getrefcount(array.base) == _ONE_HOLDER
+
+
+def _count_one_holder() -> int:
+    view = np.empty(1)[:]
+    return sys.getrefcount(view.base)
+
+
+_ONE_HOLDER = _count_one_holder()

@@ -1,0 +1,74 @@
+"""A value: an immutable array that may not have been computed yet."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from clorch._runtime import devices, dtypes
+from clorch._runtime.layout import Spec, spec_of
+
+
+class Value:
+    """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
+
+    __slots__ = ("data", "replaces", "slot", "source", "spec")
+
+    def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int = 0) -> None:
+        self.spec, self.data, self.source, self.slot = spec, data, source, slot
+        # For a pending value written over a computed one: that one's place among the segment's inputs.
+        self.replaces: int | None = None
+
+    def array(self) -> Any:
+        source = self.source
+        while self.data is None:
+            source.run()
+            source = self.source
+        return self.data
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The data on the host. It may be shared with other values, so never write to it."""
+        return np.asarray(self.array())
+
+    def moved_to(self, device: devices.device) -> Value:
+        spec = spec_of(self.spec.shape, self.spec.dtype, device)
+        if device is devices.META:
+            return without_data(spec)
+        if device is devices.CPU:
+            return Value(spec, self.numpy())
+        with jax.enable_x64(True):
+            return Value(spec, jax.device_put(self.array(), devices.jax_device(device), may_alias=False))
+
+
+class Absent:
+    """The source of a value that can never be computed."""
+
+    def __init__(self, error: type[Exception], message: str) -> None:
+        self.error, self.message = error, message
+
+    def run(self) -> None:
+        raise self.error(self.message)
+
+
+_META = Absent(NotImplementedError, "Cannot copy out of meta tensor; no data!")
+
+
+def without_data(spec: Spec) -> Value:
+    return Value(spec, None, _META)
+
+
+def from_host(array: np.ndarray[Any, Any]) -> Value:
+    """A CPU value that takes over `array`, which nobody may write to afterwards."""
+    return Value(spec_of(array.shape, dtypes.of(array), devices.CPU), array)
+
+
+def reference_counts(objects: Iterable[Any]) -> list[int]:
+    """How many references each object has, besides that of the one container that `objects` iterates over."""
+    return [count - _OWN_REFERENCES for count in map(sys.getrefcount, objects)]
+
+
+_OWN_REFERENCES = next(map(sys.getrefcount, [object()]))

@@ -1,0 +1,139 @@
+"""`backward` and `grad`: the two ways into the backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core import engine
+from clorch._core.graph import AccumulateGrad, Edge, accumulate, edge_of
+from clorch._core.tensor import Tensor
+from clorch._ops.joining import stack
+from clorch.autograd.grad_mode import set_grad_enabled
+
+Tensors = Tensor | Sequence[Tensor]
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, Tensor) else list(given)
+
+
+def _roots(outputs: Tensors, given: Any) -> list[tuple[Edge, Tensor]]:
+    tensors = _listed(outputs)
+    grads = [None] * len(tensors) if given is None else _listed(given)
+    if len(grads) != len(tensors):
+        raise RuntimeError(f"got {len(tensors)} tensors and {len(grads)} gradients")
+    roots = []
+    for position, (tensor, grad) in enumerate(zip(tensors, grads, strict=True)):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"element {position} of tensors must be Tensor, not {type(tensor).__name__}")
+        edge = edge_of(tensor)
+        if edge is None:
+            raise RuntimeError(f"element {position} of tensors does not require grad and does not have a grad_fn")
+        roots.append((edge, _seed(tensor, grad, position)))
+    return roots
+
+
+def _seed(output: Tensor, grad: Any, position: int) -> Any:
+    if grad is None:
+        if output.numel() != 1:
+            raise RuntimeError("grad can be implicitly created only for scalar outputs")
+        if output.is_complex():
+            raise RuntimeError(f"grad can be implicitly created only for real scalar outputs but got {output.dtype}")
+        return output.new_ones(output._layout.shape)
+    if not isinstance(grad, Tensor):
+        raise TypeError(f"gradients can be either Tensors or None, but got {type(grad).__name__}")
+    if grad.shape != output.shape:
+        raise RuntimeError(
+            f"Mismatch in shape: grad_output[{position}] has a shape of {grad.shape} and output[{position}] has a "
+            f"shape of {output.shape}."
+        )
+    if grad.is_complex() != output.is_complex() or (grad.device is not output.device and grad.ndim):
+        raise RuntimeError(
+            f"grad_output[{position}] is {grad.dtype} on {grad.device}, but output[{position}] is {output.dtype} "
+            f"on {output.device}."
+        )
+    return grad.to(output)
+
+
+def _targets(inputs: Sequence[Tensor]) -> list[Edge]:
+    if not inputs:
+        raise RuntimeError("`inputs` cannot be empty")
+    targets = []
+    for tensor in inputs:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"all inputs have to be Tensors, but got {type(tensor).__name__}")
+        edge = edge_of(tensor)
+        if edge is None:
+            raise RuntimeError("One of the differentiated Tensors does not require grad")
+        targets.append(edge)
+    return targets
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    grad_variables: Any = None,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of the leaves, or of `inputs` alone."""
+    if grad_tensors is not None and grad_variables is not None:
+        raise RuntimeError("`grad_tensors` and `grad_variables` (deprecated) were both passed. Use `grad_tensors`")
+    roots = _roots(tensors, grad_variables if grad_tensors is None else grad_tensors)
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    if inputs is None:
+        engine.run(roots, retain_graph=retain_graph, create_graph=create_graph)
+        return
+    chosen = _listed(inputs)
+    targets = dict(zip(_targets(chosen), chosen, strict=True))
+    found = engine.run(roots, retain_graph=retain_graph, create_graph=create_graph, targets=list(targets))
+    with set_grad_enabled(create_graph):
+        for edge, gradient in found.items():
+            if isinstance(edge[0], AccumulateGrad):
+                edge[0].pull_back([gradient], ())
+            elif not targets[edge]._retains_grad:
+                accumulate(targets[edge], gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    if materialize_grads and allow_unused is False:
+        raise ValueError("Expected allow_unused to be True or not passed when materialize_grads=True, but got False.")
+    if not only_inputs:
+        raise NotImplementedError("only_inputs=False is not supported. Use torch.autograd.backward to fill `.grad`")
+    chosen = _listed(inputs)
+    targets = _targets(chosen)
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    seeds = [grad_outputs]
+    if is_grads_batched:
+        seeds = list(zip(*_listed(grad_outputs), strict=True))
+    passes = []
+    for position, seed in enumerate(seeds, 1):
+        keep = retain_graph or position < len(seeds)
+        passes.append(engine.run(_roots(outputs, seed), retain_graph=keep, create_graph=create_graph, targets=targets))
+    results: list[Any] = []
+    for position, (tensor, target) in enumerate(zip(chosen, targets, strict=True)):
+        if target in passes[0]:
+            results.append(stack([found[target] for found in passes]) if is_grads_batched else passes[0][target])
+        elif materialize_grads:
+            results.append(tensor.new_zeros(tensor.shape, requires_grad=create_graph))
+        elif allow_unused:
+            results.append(None)
+        else:
+            raise RuntimeError(
+                f"The differentiated Tensor at index {position} appears to not have been used in the graph. "
+                "Set allow_unused=True if this is the desired behavior."
+            )
+    return tuple(results)

@@ -1,0 +1,149 @@
+"""The part of Tensor's interface that concerns autograd."""
+
+from __future__ import annotations
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.define import Form, composite, method, tensor_property
+from clorch._core.graph import Node, is_differentiable, refresh_view
+from clorch._core.tensor import Tensor, detached, over
+from clorch.autograd import _backward
+from clorch.utils.hooks import RemovableHandle
+
+
+@method
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad must be a bool, not {type(requires_grad).__name__}")
+    if self.grad_fn is not None:
+        if not requires_grad:
+            raise RuntimeError("you can only change requires_grad flags of leaf variables. Use detach() instead.")
+    elif requires_grad and not is_differentiable(self.dtype):
+        raise RuntimeError(f"only Tensors of floating point and complex dtype can require gradients, not {self.dtype}")
+    self._requires_grad = requires_grad
+    return self
+
+
+@tensor_property(setter=requires_grad_)
+def requires_grad(self: Tensor) -> bool:
+    if self._base is not None:
+        refresh_view(self)
+    return self._requires_grad
+
+
+@tensor_property()
+def grad_fn(self: Tensor) -> Node | None:
+    refresh_view(self)
+    return self._node
+
+
+@tensor_property()
+def is_leaf(self: Tensor) -> bool:
+    return self.grad_fn is None
+
+
+@tensor_property()
+def output_nr(self: Tensor) -> int:
+    return self._output_index
+
+
+def _set_grad(self: Tensor, grad: Any) -> None:
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"assigned grad expected to be a Tensor or None but got grad of type {type(grad).__name__}")
+        if grad is self:
+            raise RuntimeError("can't assign Variable as its own grad")
+        if grad._layout.spec is not self._layout.spec:
+            raise RuntimeError(
+                f"attempting to assign a gradient of {grad.dtype} {list(grad.shape)} on {grad.device} to a tensor of "
+                f"{self.dtype} {list(self.shape)} on {self.device}"
+            )
+    self._grad = grad
+
+
+@tensor_property(setter=_set_grad, deleter=lambda self: _set_grad(self, None))
+def grad(self: Tensor) -> Tensor | None:
+    return self._grad
+
+
+def _set_data(self: Tensor, data: Any) -> None:
+    if not isinstance(data, Tensor):
+        raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+    if self._requires_grad and not is_differentiable(data.dtype):
+        raise RuntimeError("data set to a tensor that requires gradients must be floating point or complex dtype")
+    if data._storage is not self._storage:
+        self._base = self._unwritable_because = None
+    self._storage, self._layout, self._offset = data._storage, data._layout, data._offset
+
+
+@tensor_property(setter=_set_data)
+def data(self: Tensor) -> Tensor:
+    return over(self._storage, self._layout, self._offset)
+
+
+@composite(Form.METHOD)
+def detach(input: Tensor) -> Tensor:
+    return detached(input)
+
+
+@method
+def detach_(input: Tensor) -> Tensor:
+    if input._base is not None:
+        raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+    input._node, input._output_index, input._requires_grad = None, 0, False
+    return input
+
+
+@method
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    _backward.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+@method
+def retain_grad(self: Tensor) -> None:
+    if not self.requires_grad:
+        raise RuntimeError("can't retain_grad on Tensor that has requires_grad=False")
+    node = self._node
+    if node is not None:
+        self._retains_grad = True
+        node.retained = {**(node.retained or {}), self._output_index: weakref.ref(self)}
+
+
+@tensor_property()
+def retains_grad(self: Tensor) -> bool:
+    return self._retains_grad
+
+
+def _added(hooks: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
+
+
+@method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+    if not self.requires_grad:
+        raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
+    node = self._node
+    if node is None:
+        self._backward_hooks = self._backward_hooks or OrderedDict()
+        return _added(self._backward_hooks, hook)
+    node.tensor_hooks = node.tensor_hooks or {}
+    return _added(node.tensor_hooks.setdefault(self._output_index, OrderedDict()), hook)
+
+
+@method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    if not self.requires_grad or not self.is_leaf:
+        raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
+    self._post_accumulate_grad_hooks = self._post_accumulate_grad_hooks or OrderedDict()
+    return _added(self._post_accumulate_grad_hooks, hook)

@@ -1,0 +1,111 @@
+"""Turning the tape on and off."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any
+
+from clorch._core.modes import modes
+
+__all__ = [
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
+
+
+def is_grad_enabled() -> bool:
+    return modes.grad
+
+
+def is_inference_mode_enabled() -> bool:
+    return modes.inference
+
+
+class _Mode:
+    """A context manager that also decorates functions and generators, with or without being called first."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+
+    def _apply(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> None:
+        self._previous = modes.grad, modes.inference
+        self._apply()
+
+    def __exit__(self, *exception: object) -> None:
+        modes.grad, modes.inference = self._previous
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with copy.copy(self):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            return (yield from self._resumed_in_mode(function(*args, **kwargs)))
+
+        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+
+    def _resumed_in_mode(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        resume: Callable[[Any], Any] = generator.send
+        received: Any = None
+        while True:
+            try:
+                with copy.copy(self):
+                    item = resume(received)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, received = generator.send, (yield item)
+            except BaseException as error:
+                resume, received = generator.throw, error
+
+
+class no_grad(_Mode):
+    def _apply(self) -> None:
+        modes.grad = False
+
+
+class enable_grad(_Mode):
+    def _apply(self) -> None:
+        modes.grad = not modes.inference
+
+
+class set_grad_enabled(_Mode):
+    """Takes effect when it is made, so it also works as a plain call."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled(): argument 'mode' must be bool, not {type(mode).__name__}")
+        self.mode, self._decorates = mode, False
+        super().__enter__()
+
+    def _apply(self) -> None:
+        modes.grad = self.mode and not modes.inference
+
+    def __enter__(self) -> None:
+        if self._decorates:
+            super().__enter__()
+        else:
+            self._apply()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        self._decorates = True
+        return super().__call__(function)
+
+
+class inference_mode(_Mode):
+    def __init__(self, mode: bool = True) -> None:
+        self.mode = mode
+
+    def _apply(self) -> None:
+        modes.grad, modes.inference = not self.mode, self.mode
