@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Makes `import torch` resolve to clorch."""
+
+from clorch._launcher.aliases import install
+
+__all__ = ["install"]

@@ -1,0 +1,112 @@
+"""Counting, choosing and describing GPUs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clorch._core.tensor import Tensor
+from clorch._runtime import devices, segment
+from clorch._runtime.devices import DeviceLike
+
+__all__ = [
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_device_capability",
+    "get_device_name",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_tf32_supported",
+    "set_device",
+    "synchronize",
+]
+
+
+def index_of(given: DeviceLike | None) -> int:
+    """The index of a GPU that exists. None means the current one."""
+    if given is not None and devices.device(given).type != "cuda":
+        raise ValueError(f"Expected a cuda device, but got: {given}")
+    return devices.resolve("cuda" if given is None else given).index or 0
+
+
+def gpu(given: DeviceLike | None) -> Any:
+    index = index_of(given)
+    return devices.gpus()[index]
+
+
+def _selects_nothing(given: DeviceLike | None) -> bool:
+    return given is None or (isinstance(given, int) and given < 0)
+
+
+def is_available() -> bool:
+    return bool(devices.gpus())
+
+
+def device_count() -> int:
+    return len(devices.gpus())
+
+
+def init() -> None:
+    """Start the GPU backend, or raise if there is no GPU."""
+    index_of(None)
+
+
+def current_device() -> int:
+    return index_of(None)
+
+
+def set_device(device: DeviceLike) -> None:
+    """Choose the GPU that "cuda" means in this thread. A negative index changes nothing."""
+    if device is None or (isinstance(device, str | devices.device) and devices.device(device).index is None):
+        raise ValueError(f"Expected a torch.device with a specified index or an integer, but got: {device}")
+    if not _selects_nothing(device):
+        devices.selection.cuda_index = index_of(device)
+
+
+class device:
+    """Within the block, "cuda" means this GPU. None or a negative index changes nothing."""
+
+    def __init__(self, device: DeviceLike | None) -> None:
+        self.idx = -1 if _selects_nothing(device) else index_of(device)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = devices.selection.cuda_index
+        set_device(self.idx)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.idx >= 0:
+            devices.selection.cuda_index = self.prev_idx
+
+
+class device_of(device):
+    """Within the block, "cuda" means the GPU that holds `obj`, if one does."""
+
+    def __init__(self, obj: Tensor) -> None:
+        super().__init__(obj.get_device())
+
+
+def get_device_name(device: DeviceLike | None = None) -> str:
+    return str(gpu(device).device_kind)
+
+
+def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
+    major, minor = gpu(device).compute_capability.split(".")
+    return int(major), int(minor)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """XLA emulates bfloat16 on GPUs older than Ampere."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+def is_tf32_supported() -> bool:
+    return is_available() and get_device_capability() >= (8, 0)
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Finish all pending work, and raise any error that it holds."""
+    index_of(device)
+    segment.synchronize()
