@@ -24,6 +24,7 @@ from clorch._ops.reductions import *
 from clorch._ops.reshaping import *
 from clorch._ops.sampling import *
 from clorch._ops.slicing import *
+from clorch._ops.softmax import *
 from clorch._ops.statistics import *
 from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
@@ -34,6 +35,7 @@ from clorch.random import *
 # These packages are written on top of the names above.
 from clorch import amp, cuda, nn, optim, random, serialization
 from clorch.amp.autocast_mode import *
+from clorch.nn.functional import conv1d, conv2d, conv3d, relu, relu_
 from clorch.serialization import *
 from clorch.utils import data as _data
 

@@ -167,9 +167,7 @@ class _Call:
         specs = [slot.spec for slot in self.slots]
         found = list(dict.fromkeys(spec.device for spec in specs if spec.ndim or spec.device is not devices.CPU))
         if len(found) > 1:
-            raise RuntimeError(
-                f"Expected all tensors to be on the same device, but found {found[0]} and {found[1]}"
-            )
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found[0]} and {found[1]}")
         return self.statics.get("device") or (found[0] if found else devices.CPU)
 
     def _dtypes(self) -> tuple[dtypes.dtype | None, dtypes.dtype | None]:

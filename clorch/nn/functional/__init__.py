@@ -1,1 +1,17 @@
-__all__: list[str] = []
+"""The functions behind the layers. Each module imported with `*` lists its exports in `__all__`."""
+
+from clorch._core.missing import missing_names as _missing_names
+from clorch.nn.functional._activation import *
+from clorch.nn.functional._attention import *
+from clorch.nn.functional._classification import *
+from clorch.nn.functional._convolution import *
+from clorch.nn.functional._dropout import *
+from clorch.nn.functional._embedding import *
+from clorch.nn.functional._linear import *
+from clorch.nn.functional._normalization import *
+from clorch.nn.functional._padding import *
+from clorch.nn.functional._pooling import *
+from clorch.nn.functional._regression import *
+from clorch.nn.functional._softmax import *
+
+__getattr__ = _missing_names(__name__)

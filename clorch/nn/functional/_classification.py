@@ -1,0 +1,253 @@
+"""Losses on class labels and class probabilities."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._ops.softmax import log_softmax
+from clorch._ops.toolkit import (
+    FUNCTION,
+    Array,
+    Promote,
+    Raw,
+    Scalar,
+    Tensor,
+    checks,
+    composite,
+    dtypes,
+    op,
+    pointwise,
+    xp,
+)
+from clorch._runtime.arrays import logistic
+from clorch._runtime.layout import Spec
+from clorch.nn.functional._reduction import chosen_reduction, reduced
+
+__all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "nll_loss"]
+
+
+def _class_dim(input: Array | Spec | Tensor) -> int:
+    return min(input.ndim - 1, 1)
+
+
+def _along_classes(vector: Any, input: Array | Spec | Tensor) -> Any:
+    return vector.reshape((-1,) + (1,) * (input.ndim - 2))
+
+
+def _check_labels(input_spec: Spec, target: Array, ignore_index: int) -> None:
+    bad = ((target < 0) | (target >= input_spec.shape[_class_dim(input_spec)])) & (target != np.int64(ignore_index))
+    if bad.any():
+        raise IndexError(f"Target {target[bad][0]} is out of bounds.")
+
+
+def _labels_and_weights(
+    input: Array | Spec, target: Array, weight: Array | None, ignore_index: int, dtype: Any
+) -> tuple[Array, Array, Array]:
+    """Labels that are safe to index with, which of them count, and their weights."""
+    dim = _class_dim(input)
+    target = xp.expand_dims(target.astype(np.int64), dim)
+    labels, counts = xp.clip(target, 0, input.shape[dim] - 1), target != ignore_index
+    return labels, counts, counts.astype(dtype) if weight is None else xp.where(counts, weight[labels], 0)
+
+
+def _nll_gradient(
+    grad: Array,
+    input_spec: Spec,
+    target: Array,
+    weight: Array | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: Any,
+) -> Array:
+    dim, classes = _class_dim(input_spec), input_spec.shape[_class_dim(input_spec)]
+    labels, counts, weights = _labels_and_weights(input_spec, target, weight, ignore_index, grad.dtype)
+    grad = xp.expand_dims(grad, dim) if reduction == "none" else grad / weights.sum() if reduction == "mean" else grad
+    share = xp.where(labels == _along_classes(xp.arange(classes), input_spec), weights, 0)
+    if smoothing is not None:
+        share = (1 - smoothing) * share + smoothing / classes * (
+            1 if weight is None else _along_classes(weight, input_spec)
+        )
+    return xp.where(counts, -grad * share, 0)
+
+
+@op(promote=Promote.MATCH, portable=True, gradient={"input": _nll_gradient, "weight": None}, check=_check_labels)
+def _nll_loss(
+    input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None
+) -> Array:
+    _require_label_shapes(input, target, weight)
+    dim = _class_dim(input)
+    labels, counts, weights = _labels_and_weights(input, target, weight, ignore_index, input.dtype)
+    losses = xp.take_along_axis(input, labels, dim) * weights
+    if smoothing is not None:
+        spread = (input if weight is None else input * _along_classes(weight, input)).sum(dim, keepdims=True)
+        losses = (1 - smoothing) * losses + smoothing / input.shape[dim] * spread
+    losses = xp.where(counts, -losses, 0).squeeze(dim)
+    return losses if reduction == "none" else losses.sum() / weights.sum() if reduction == "mean" else losses.sum()
+
+
+def _require_label_shapes(input: Array, target: Array, weight: Array | None) -> None:
+    if input.ndim == 0:
+        raise ValueError("Expected 1 or more dimensions (got 0)")
+    if target.dtype not in (np.int64, np.uint8):
+        raise RuntimeError(f"expected class labels of dtype torch.int64, but found {dtypes.of(target)}")
+    dim = _class_dim(input)
+    if dim and input.shape[:1] != target.shape[:1]:
+        raise ValueError(
+            f"Expected input batch_size ({input.shape[0]}) to match target batch_size ({(*target.shape, 0)[0]})."
+        )
+    expected = input.shape[:dim] + input.shape[dim + 1 :]
+    if target.shape != expected:
+        raise RuntimeError(f"Expected target size {list(expected)}, got {list(target.shape)}")
+    _require_class_weights(weight, input.shape[dim])
+
+
+def _require_class_weights(weight: Any, classes: int) -> None:
+    if weight is not None and weight.shape != (classes,):
+        raise RuntimeError(
+            f"weight tensor should be defined either for all {classes} classes or no classes but got weight tensor "
+            f"of shape: {list(weight.shape)}"
+        )
+
+
+def _on_labels(input: Tensor, target: Tensor, weight: Tensor | None, *options: Any) -> Any:
+    if weight is not None and weight.requires_grad and input.requires_grad:
+        raise RuntimeError("The loss is not differentiable with respect to argument 'weight'. Detach it")
+    if input.ndim == 1 and target.ndim == 1:
+        if len(target) != 1:
+            raise ValueError(f"For 1D input, 1D target must have size 1, but got target size: {len(target)}")
+        target = target[0]
+    return _nll_loss(input, target, weight, *options)
+
+
+@composite()
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Any:
+    return _on_labels(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction), None)
+
+
+@composite()
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if not isinstance(target, Tensor):
+        raise TypeError(f"cross_entropy(): argument 'target' must be Tensor, not {type(target).__name__}")
+    if label_smoothing > 1:
+        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}")
+    dim, smoothing = 1 if input.ndim != 1 else 0, label_smoothing if label_smoothing > 0 else None
+    log_probabilities = log_softmax(input, dim)
+    if input._layout.shape != target._layout.shape:
+        return _on_labels(log_probabilities, target, weight, ignore_index, reduction, smoothing)
+    if not target.is_floating_point():
+        raise RuntimeError(f"Expected floating point type for target with class probabilities, got {target.dtype}")
+    if ignore_index >= 0:
+        raise RuntimeError("ignore_index is not supported for floating point target")
+    _require_class_weights(weight, input.size(dim))
+    if smoothing is not None:
+        target = target * (1 - smoothing) + smoothing / input.size(dim)
+    terms = log_probabilities * target
+    return reduced(-(terms if weight is None else terms * _along_classes(weight, input)).sum(dim), reduction)
+
+
+def _check_probabilities(input: Array, target: Array) -> None:
+    for name, values in (("input", input), ("target", target)):
+        if not ((values >= 0) & (values <= 1)).all():
+            raise RuntimeError(f"all elements of {name} should be between 0 and 1")
+
+
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.MATCH,
+    gradient={
+        "input": lambda grad, input, target: grad * (input - target) / xp.maximum(input * (1 - input), 1e-12),
+        "target": lambda grad, input: grad * (xp.log1p(-input) - xp.log(input)),
+    },
+    check=_check_probabilities,
+    node="BinaryCrossEntropyBackward0",
+)
+def _bernoulli_loss(input: Array, target: Array) -> Array:
+    return (target - 1) * xp.maximum(xp.log1p(-input), -100) - target * xp.maximum(xp.log(input), -100)
+
+
+def _require_same_size(input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ValueError(f"Target size ({target.shape}) must be the same as input size ({input.shape})")
+
+
+def _weighted(losses: Tensor, weight: Tensor | None) -> Any:
+    if weight is None:
+        return losses
+    checks.require_broadcastable_to(weight.shape, losses.shape)
+    return (losses * weight).to(losses.dtype)
+
+
+@composite()
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Any:
+    _require_same_size(input, target)
+    return reduced(_weighted(_bernoulli_loss(input, target), weight), chosen_reduction(size_average, reduce, reduction))
+
+
+def _positive_weight(target: Array, pos_weight: Array | None) -> Array:
+    return 1 if pos_weight is None else (pos_weight - 1) * target + 1
+
+
+def _negative_log_sigmoid(input: Array) -> Array:
+    return xp.logaddexp(-input, 0)
+
+
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    gradient={
+        "input": lambda grad, input, target, pos_weight: (
+            grad
+            * (
+                _positive_weight(target, pos_weight) * logistic(input)
+                - (target if pos_weight is None else pos_weight * target)
+            )
+        ),
+    },
+    node="BinaryCrossEntropyWithLogitsBackward0",
+)
+def _logistic_loss(input: Array, target: Array, pos_weight: Array | None) -> Array:
+    return (1 - target) * input + _positive_weight(target, pos_weight) * _negative_log_sigmoid(input)
+
+
+@composite()
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Any:
+    _require_same_size(input, target)
+    if not target.is_floating_point():
+        raise RuntimeError(f"result type {input.dtype} can't be cast to the target's type {target.dtype}. Use .float()")
+    losses = _logistic_loss(input, target, pos_weight).to(target.dtype)
+    return reduced(_weighted(losses, weight), chosen_reduction(size_average, reduce, reduction))

@@ -1,0 +1,70 @@
+"""Looking rows up in a table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._core.mutation import assign
+from clorch._ops.indexing import require_in_range
+from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, composite, dtypes, op, set_at, xp
+from clorch._runtime.layout import Spec
+
+__all__ = ["embedding"]
+
+
+def _check_rows(input: Array, weight_spec: Spec) -> None:
+    require_in_range(input, weight_spec.shape[0], 0, lowest=0)
+
+
+def _rows(input: Array, weight: Array | Spec) -> Array:
+    if input.dtype not in (np.int64, np.int32):
+        raise RuntimeError(
+            f"Expected tensor for argument 'indices' to be torch.int64 or torch.int32, not {dtypes.of(input)}"
+        )
+    return xp.clip(input, 0, weight.shape[0] - 1)
+
+
+def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: int | None, by_frequency: bool) -> Array:
+    rows = _rows(input, weight_spec)
+    if padding_idx is not None:
+        grad = xp.where((rows == padding_idx)[..., None], 0, grad)
+    if by_frequency:
+        grad = grad / add_at(xp.zeros(weight_spec.shape[0], grad.dtype), rows, 1)[rows][..., None]
+    return add_at(xp.zeros(weight_spec.shape, grad.dtype), rows, grad)
+
+
+@op(portable=True, gradient={"weight": _table_gradient}, check=_check_rows)
+def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency: bool) -> Array:
+    return weight[_rows(input, weight)]
+
+
+@op(promote=Promote.MATCH, portable=True, check=_check_rows, differentiable=False)
+def _embedding_renorm(input: Raw, weight: Array, max_norm: float, norm_type: float) -> Array:
+    rows = _rows(input, weight).reshape(-1)
+    norms = xp.linalg.norm(weight[rows], norm_type, axis=1, keepdims=True)
+    return set_at(weight, rows, weight[rows] * xp.where(norms > max_norm, max_norm / (norms + 1e-7), 1))
+
+
+@composite()
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Any:
+    if weight.ndim != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but its shape is {list(weight.shape)}")
+    if sparse:
+        raise NotImplementedError("clorch has no sparse gradients. Use sparse=False")
+    if padding_idx is not None:
+        if not -len(weight) <= padding_idx < len(weight):
+            raise AssertionError(f"Padding_idx must be within num_embeddings, but {padding_idx} is not")
+        padding_idx %= len(weight)
+    if max_norm is not None:
+        assign(weight.detach(), _embedding_renorm(input, weight, max_norm, norm_type))
+    return _embedding(input, weight, padding_idx, scale_grad_by_freq)

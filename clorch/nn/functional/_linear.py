@@ -1,0 +1,38 @@
+"""The affine map."""
+
+from __future__ import annotations
+
+from clorch._ops.products import as_rows, product
+from clorch._ops.toolkit import Array, Promote, checks, op
+from clorch._runtime.layout import Spec
+
+__all__ = ["linear"]
+
+
+def _input_gradient(grad: Array, weight: Array) -> Array:
+    return product(grad, weight) if weight.ndim == 2 else grad[..., None] * weight
+
+
+def _weight_gradient(grad: Array, input: Array, weight_spec: Spec) -> Array:
+    return (as_rows(grad).T if weight_spec.ndim == 2 else grad.reshape(-1)) @ as_rows(input)
+
+
+@op(
+    promote=Promote.MATMUL,
+    portable=True,
+    gradient={"input": _input_gradient, "weight": _weight_gradient, "bias": lambda grad: grad},
+    node="AddmmBackward0",
+)
+def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
+    if input.ndim < 1 or weight.ndim not in (1, 2):
+        raise RuntimeError(
+            f"linear needs an input of 1D or more and a 1D or 2D weight, not {input.ndim}D and {weight.ndim}D"
+        )
+    if input.shape[-1] != weight.shape[-1]:
+        shapes = ("x".join(map(str, shape)) for shape in (as_rows(input).shape, weight.shape[::-1]))
+        raise RuntimeError("mat1 and mat2 shapes cannot be multiplied ({} and {})".format(*shapes))
+    result = product(input, weight.T)
+    if bias is None:
+        return result
+    checks.require_broadcastable_to(bias.shape, result.shape)
+    return result + bias

@@ -1,0 +1,208 @@
+"""Batch, layer and group normalization."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core.mutation import assign
+from clorch._ops.toolkit import (
+    BOOLEAN,
+    COMPLEX,
+    INTEGRAL,
+    Array,
+    Promote,
+    Scalar,
+    Tensor,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    op,
+    xp,
+)
+from clorch._runtime.arrays import rsqrt
+
+__all__ = ["batch_norm", "group_norm", "layer_norm"]
+
+_TRAITS: dict[str, Any] = {
+    "promote": Promote.COMMON,
+    "portable": True,
+    "refuses": (BOOLEAN, INTEGRAL, COMPLEX),
+    "saves": ("input", "weight"),
+}
+
+
+def _mean(array: Array, axes: tuple[int, ...]) -> Array:
+    return array.sum(axes, keepdims=True) / math.prod(array.shape[axis] for axis in axes)
+
+
+def _moments(input: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    mean = _mean(input, axes)
+    return mean, _mean(xp.square(input - mean), axes)
+
+
+def _affine(array: Array, weight: Array | None, bias: Array | None) -> Array:
+    scaled = array if weight is None else array * weight
+    return scaled if bias is None else scaled + bias
+
+
+def _with_dtype_of(input: Tensor, result: Tensor, *parameters: Tensor | None) -> Any:
+    """A half input may have float32 parameters, and keeps its dtype. No other mixture is allowed."""
+    for parameter in parameters:
+        if parameter is not None and parameter.dtype not in (input.dtype, dtypes.widened(input.dtype)):
+            raise RuntimeError(f"mixed dtype: an input of {input.dtype} cannot have a parameter of {parameter.dtype}")
+    return result if result.dtype is input.dtype else result.to(input.dtype)
+
+
+def _layer_norm_gradients(
+    grad: Array, residuals: Sequence[Array], input: Array, weight: Array | None, shape: Sequence[int]
+) -> tuple[Array, Array, Array]:
+    (mean, scale), axes = residuals, tuple(range(input.ndim - len(shape), input.ndim))
+    standard, inner = (input - mean) * scale, _affine(grad, weight, None)
+    return scale * (inner - _mean(inner, axes) - standard * _mean(inner * standard, axes)), grad * standard, grad
+
+
+@op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2)
+def _native_layer_norm(
+    input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, Array, Array]:
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"Given normalized_shape={list(shape)}, expected input with shape [*, {', '.join(map(str, shape))}], "
+            f"but got input of size {list(input.shape)}"
+        )
+    for parameter in (weight, bias):
+        if parameter is not None and parameter.shape != shape:
+            raise RuntimeError(f"Expected weight and bias of shape {list(shape)}, but got {list(parameter.shape)}")
+    mean, variance = _moments(input, tuple(range(input.ndim - len(shape), input.ndim)))
+    scale = rsqrt(variance + eps)
+    return _affine((input - mean) * scale, weight, bias), mean, scale
+
+
+@composite()
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Any:
+    result = _native_layer_norm(input, checks.sizes((normalized_shape,), "normalized_shape"), weight, bias, eps)
+    return _with_dtype_of(input, result, weight, bias)
+
+
+def _require_per_channel(input: Array, **vectors: Array | None) -> None:
+    for name, vector in vectors.items():
+        if vector is not None and vector.shape != input.shape[1:2]:
+            raise RuntimeError(
+                f"{name} should contain {input.shape[1]} elements, but its shape is {list(vector.shape)}"
+            )
+
+
+def _batch_norm_gradients(
+    grad: Any, residuals: Sequence[Array], input: Array, weight: Array | None
+) -> tuple[Array, Array, Array]:
+    grad = xp.moveaxis(grad[0] if isinstance(grad, tuple) else grad, 1, -1)
+    (mean, scale), axes = residuals, tuple(range(input.ndim - 1))
+    standard, count = (xp.moveaxis(input, 1, -1) - mean) * scale, input.size // max(input.shape[1], 1)
+    for_weight, for_bias = (grad * standard).sum(axes), grad.sum(axes)
+    for_input = _affine(scale, weight, None) * (grad - for_bias / count - standard * (for_weight / count))
+    return xp.moveaxis(for_input, -1, 1), for_weight, for_bias
+
+
+@op(
+    **_TRAITS,
+    gradient={("input", "weight", "bias"): _batch_norm_gradients, ("running_mean", "running_var", "momentum"): None},
+    residuals=2,
+    strides=formats.channels_last_if_any,
+    node="NativeBatchNormBackward0",
+)
+def _batch_norm_training(
+    input: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None,
+    bias: Array | None,
+    momentum: Scalar,
+    eps: float,
+) -> tuple[Array, ...]:
+    """The output, then the new running statistics if there are any."""
+    _require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    data = xp.moveaxis(input, 1, -1)  # As convolution has it, so that XLA cancels the transposes.
+    mean, variance = _moments(data, tuple(range(input.ndim - 1)))
+    scale, count = rsqrt(variance + eps), math.prod(data.shape[:-1])
+    output = xp.moveaxis(_affine((data - mean) * scale, weight, bias), -1, 1)
+    if running_mean is None or running_var is None:
+        return output, mean, scale
+    if count:
+        running_mean = (1 - momentum) * running_mean + momentum * mean.reshape(-1)
+        running_var = (1 - momentum) * running_var + momentum * (count / (count - 1)) * variance.reshape(-1)
+    return output, running_mean, running_var, mean, scale
+
+
+@op(
+    **_TRAITS,
+    gradient={("running_mean", "running_var"): None},
+    strides=formats.channels_last_if_any,
+    node="NativeBatchNormBackward0",
+)
+def _batch_norm_evaluating(
+    input: Array, running_mean: Array, running_var: Array, weight: Array | None, bias: Array | None, eps: float
+) -> Array:
+    _require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    standard = (xp.moveaxis(input, 1, -1) - running_mean) * rsqrt(running_var + eps)
+    return xp.moveaxis(_affine(standard, weight, bias), -1, 1)
+
+
+@composite()
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    channels, parameters = input.size(1), (running_mean, running_var, weight, bias)
+    if training and input.numel() == channels:
+        raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"batch_norm eps must be positive, but got {eps}")
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("running_mean and running_var must either both be None or neither be None")
+    if not training:
+        if running_mean is None:
+            raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+        return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *parameters)
+    results = _batch_norm_training(input, *parameters, momentum, eps)
+    if running_mean is None or running_var is None:
+        return _with_dtype_of(input, results, *parameters)
+    output = _with_dtype_of(input, results[0], *parameters)
+    for statistic, updated in zip((running_mean, running_var), results[1:], strict=True):
+        assign(statistic.data, updated.detach().to(statistic.dtype))
+    return output
+
+
+@op(**_TRAITS, strides=formats.channels_last_if_any)
+def _native_group_norm(input: Array, groups: int, weight: Array | None, bias: Array | None, eps: float) -> Array:
+    if input.ndim < 2 or groups <= 0 or input.shape[1] % groups:
+        raise RuntimeError(
+            "Expected an input of at least 2 dimensions whose channels are divisible by num_groups, "
+            f"but got input of shape {list(input.shape)} and num_groups={groups}"
+        )
+    _require_per_channel(input, weight=weight, bias=bias)
+    grouped = input.reshape(input.shape[0], groups, math.prod(input.shape[1:]) // groups)
+    mean, variance = _moments(grouped, (2,))
+    standard = ((grouped - mean) * rsqrt(variance + eps)).reshape(input.shape)
+    return xp.moveaxis(_affine(xp.moveaxis(standard, 1, -1), weight, bias), -1, 1)
+
+
+@composite()
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Any:
+    return _with_dtype_of(input, _native_group_norm(input, num_groups, weight, bias, eps), weight, bias)

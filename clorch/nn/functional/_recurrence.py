@@ -1,0 +1,156 @@
+"""One direction of one recurrent layer. Inputs are (time, batch, features), and `lengths` marks padded batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from clorch._ops.products import as_rows
+from clorch._ops.toolkit import Array, Promote, Raw, Tensor, composite, op, xp
+from clorch.nn.functional._linear import linear
+
+# A cell maps the input's projection, the hidden state's projection and the states to the new states.
+
+
+def _lstm_cell(from_input: Array, from_hidden: Array, hidden: Array, memory: Array) -> list[Array]:
+    enter, forget, candidate, leave = xp.split(from_input + from_hidden, 4, -1)
+    memory = jax.nn.sigmoid(forget) * memory + jax.nn.sigmoid(enter) * xp.tanh(candidate)
+    return [jax.nn.sigmoid(leave) * xp.tanh(memory), memory]
+
+
+def _gru_cell(from_input: Array, from_hidden: Array, hidden: Array) -> list[Array]:
+    reset_in, update_in, new_in = xp.split(from_input, 3, -1)
+    reset_hidden, update_hidden, new_hidden = xp.split(from_hidden, 3, -1)
+    candidate = xp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_hidden) * new_hidden)
+    return [candidate + jax.nn.sigmoid(update_in + update_hidden) * (hidden - candidate)]
+
+
+_CELLS: dict[str, Any] = {
+    "lstm": _lstm_cell,
+    "gru": _gru_cell,
+    "tanh": lambda from_input, from_hidden, hidden: [xp.tanh(from_input + from_hidden)],
+    "relu": lambda from_input, from_hidden, hidden: [jax.nn.relu(from_input + from_hidden)],
+}
+
+
+def _advance(
+    cell: str, live: Array | None, from_input: Array, from_hidden: Array, states: list[Array], w_hr: Array | None
+) -> tuple[list[Array], Array]:
+    """The new states and the output. Sequences that have ended keep their states, and put out zeros."""
+    new = _CELLS[cell](from_input, from_hidden, *states)
+    if w_hr is not None:
+        new[0] = new[0] @ w_hr.T
+    if live is None:
+        return new, new[0]
+    return [xp.where(live, *pair) for pair in zip(new, states, strict=True)], xp.where(live, new[0], 0)
+
+
+def _liveness(steps: int, lengths: Array | None) -> Array | None:
+    return None if lengths is None else (xp.arange(steps)[:, None] < lengths)[..., None]
+
+
+def _gradients(
+    grad: Sequence[Array],
+    residuals: Sequence[Array],
+    projected: Array,
+    w_hh: Array,
+    w_hr: Array | None,
+    lengths: Array | None,
+    cell: str,
+    reverse: bool,
+) -> tuple[Any, ...]:
+    """As `jax.vjp` of the scan, but with no second forward pass, and one large product for the weights' gradient."""
+
+    def step(carried: Any, saved: Any) -> tuple[Any, Any]:
+        for_states, for_w_hr = carried
+        for_output, live, *primals = saved
+        _, pull_back = jax.vjp(lambda *each: _advance(cell, live, *each), *primals, w_hr)
+        for_input, for_hidden, for_states, more = pull_back((for_states, for_output))
+        for_states[0] += for_hidden @ w_hh
+        return (for_states, None if w_hr is None else for_w_hr + more), (for_input, for_hidden)
+
+    from_hidden, *earlier_states = residuals
+    start = (list(grad[1:]), None if w_hr is None else xp.zeros_like(w_hr))
+    saved = (grad[0], _liveness(len(projected), lengths), projected, from_hidden, earlier_states)
+    (for_states, for_w_hr), (for_input, for_hidden) = jax.lax.scan(step, start, saved, reverse=not reverse)
+    return for_input, for_states, as_rows(for_hidden).T @ as_rows(earlier_states[0]), for_hidden, for_w_hr
+
+
+def _recur(
+    projected: Array,
+    states: Sequence[Array],
+    w_hh: Array,
+    b_hh: Array | None,
+    w_hr: Array | None,
+    lengths: Raw | None,
+    cell: str,
+    reverse: bool,
+) -> tuple[Array, ...]:
+    """The outputs and the last states, then as residuals what each step started from."""
+    columns = w_hh.T
+
+    def step(states: list[Array], inputs: Any) -> tuple[Any, Any]:
+        from_input, live = inputs
+        from_hidden = states[0] @ columns if b_hh is None else states[0] @ columns + b_hh
+        new, output = _advance(cell, live, from_input, from_hidden, states, w_hr)
+        return new, (output, from_hidden, states)
+
+    inputs = (projected, _liveness(len(projected), lengths))
+    last, (outputs, from_hidden, earlier_states) = jax.lax.scan(step, list(states), inputs, reverse=reverse)
+    return outputs, *last, from_hidden, *earlier_states
+
+
+_TRAITS: dict[str, Any] = {
+    "promote": Promote.MATMUL,
+    "gradient": {("projected", "states", "w_hh", "b_hh", "w_hr"): _gradients},
+    "saves": ("w_hh", "w_hr"),
+    "name": "rnn",
+}
+_with_one_state, _with_two_states = op(**_TRAITS, residuals=2)(_recur), op(**_TRAITS, residuals=3)(_recur)
+
+
+@composite()
+def lstm_layer(
+    input: Tensor,
+    h0: Tensor,
+    c0: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    w_hr: Tensor | None,
+    reverse: bool,
+    lengths: Tensor | None,
+) -> Any:
+    return _with_two_states(linear(input, w_ih, b_ih), [h0, c0], w_hh, b_hh, w_hr, lengths, "lstm", reverse)
+
+
+@composite()
+def gru_layer(
+    input: Tensor,
+    h0: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    reverse: bool,
+    lengths: Tensor | None,
+) -> Any:
+    return _with_one_state(linear(input, w_ih, b_ih), [h0], w_hh, b_hh, None, lengths, "gru", reverse)
+
+
+@composite()
+def rnn_layer(
+    input: Tensor,
+    h0: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    nonlinearity: str,
+    reverse: bool,
+    lengths: Tensor | None,
+) -> Any:
+    return _with_one_state(linear(input, w_ih, b_ih), [h0], w_hh, b_hh, None, lengths, nonlinearity, reverse)
