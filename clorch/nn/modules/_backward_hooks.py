@@ -1,0 +1,95 @@
+"""Backward hooks on a module: a node on the tape behind its inputs, and another in front of its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clorch._core.graph import Edge, Grads, Node, attach, edge_of
+from clorch._core.modes import modes
+from clorch._core.tensor import Tensor, detached
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class BackwardHookFunctionBackward(Node):
+    """Collects the gradients of some items of a tuple, and passes on what `observe` makes of them."""
+
+    def __init__(self, edges: Sequence[Edge | None], observe: Callable[[Gradients], Gradients]) -> None:
+        super().__init__(edges)
+        self.output_count, self.observe = len(edges), observe
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        return self.observe(tuple(grads))
+
+
+def _observed(items: tuple[Any, ...], observe: Callable[[Gradients], Gradients]) -> tuple[Any, ...] | None:
+    """`items` with their gradients routed through `observe`, or None if none of them has a gradient."""
+    edges = [edge_of(item) if modes.grad and isinstance(item, Tensor) else None for item in items]
+    if not any(edges):
+        return None
+    node, aliases = BackwardHookFunctionBackward(edges, observe), list(items)
+    for index, edge in enumerate(edges):
+        if edge is not None:
+            item = items[index]
+            alias = aliases[index] = detached(item)
+            attach(alias, node, index)
+    return tuple(aliases)
+
+
+def _replaced(grads: Gradients, returned: Sequence[Tensor | None] | None, kind: str) -> Gradients:
+    if returned is None:
+        return grads
+    if len(returned) != len(grads):
+        raise RuntimeError(f"{kind} returned {len(returned)} gradients, but {len(grads)} were expected")
+    return tuple(returned)
+
+
+class HookedCall:
+    """The backward hooks of one call of a module."""
+
+    def __init__(self, module: Any, pre_hooks: list[Callable[..., Any]], hooks: list[Callable[..., Any]]) -> None:
+        self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
+        self.input_count, self.inputs_have_gradients = 0, False
+        self.grad_output: Gradients | None = None
+
+    def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        watched = _observed(args, self._reach_inputs)
+        self.input_count, self.inputs_have_gradients = len(args), watched is not None
+        return watched or args
+
+    def watch_result(self, result: Any) -> Any:
+        watched = _observed(result if isinstance(result, tuple) else (result,), self._reach_outputs)
+        if watched is None:
+            return result
+        if not isinstance(result, tuple):
+            return watched[0]
+        return watched if type(result) is tuple else type(result)(*watched)
+
+    def _reach_outputs(self, grads: Gradients) -> Gradients:
+        for hook in self.pre_hooks:
+            grads = _replaced(grads, hook(self.module, grads), "Backward pre hook")
+        self.grad_output = grads
+        if not self.inputs_have_gradients:
+            returned = self._reach_inputs((None,) * self.input_count)
+            if any(grad is not None for grad in returned):
+                raise RuntimeError("A backward hook returned a gradient, but no input of its module requires one")
+        return grads
+
+    def _reach_inputs(self, grads: Gradients) -> Gradients:
+        grad_output, self.grad_output = self.grad_output, None
+        # A second derivative can reach the inputs without passing the outputs.
+        for hook in self.hooks if grad_output is not None else ():
+            grads = _replaced(grads, hook(self.module, grads, grad_output), "Backward hook")
+        return grads
+
+
+def hook_last_op(module: Any, result: Any, hooks: list[Callable[..., Any]]) -> None:
+    """The older kind of backward hook, which sees only the op that made the first tensor in `result`."""
+    if isinstance(result, dict):
+        result = next(value for value in result.values() if isinstance(value, Tensor))
+    while not isinstance(result, Tensor):
+        result = result[0]
+    node = result.grad_fn
+    for hook in hooks if node is not None else ():
+        node.register_hook(lambda grad_input, grad_output, hook=hook: hook(module, grad_input, grad_output))

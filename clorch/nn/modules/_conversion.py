@@ -1,0 +1,98 @@
+"""Changing the dtype, device and memory format of everything in a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import clorch
+from clorch._core.tensor import Tensor
+from clorch._ops.copies import parse_to
+from clorch._runtime import devices, dtypes
+from clorch._runtime.devices import DeviceLike
+from clorch.autograd.grad_mode import no_grad
+from clorch.nn.modules._members import Members
+from clorch.nn.parameter import Parameter
+
+
+def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Parameter:
+    """Converts in place, so that optimizers and ties keep working. As in PyTorch, the meta device is the exception."""
+    with no_grad():
+        data, grad = convert(parameter), parameter.grad
+        new_grad = None if grad is None else convert(grad)
+    if data.is_meta != parameter.is_meta:
+        parameter = Parameter(data, parameter.requires_grad)
+        parameter.grad = new_grad
+        return parameter
+    parameter.data = data
+    if grad is not None:
+        grad.data = new_grad
+    return parameter
+
+
+class Conversion(Members):
+    """The part of `Module` that converts its tensors. Every method goes through `_apply` and returns the module."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for name, parameter in self._parameters.items():
+            if parameter is not None:
+                self._parameters[name] = _converted_parameter(parameter, fn)
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                self._buffers[name] = fn(buffer)
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Takes the arguments of `Tensor.to`. Integer tensors move, but keep their dtype."""
+        given = parse_to(args, kwargs)
+        if "copy" in given:
+            raise RuntimeError("Module.to() does not accept the argument copy")
+        device = None if given.get("device") is None else devices.resolve(given["device"])
+        dtype = None if given.get("dtype") is None else dtypes.resolve(given["dtype"])
+        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
+            raise TypeError(f"nn.Module.to only accepts floating point or complex dtypes, but got {dtype}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor.is_meta and device is not None and device.type != "meta":
+                raise NotImplementedError("Cannot copy out of meta tensor, which has no data. Use Module.to_empty().")
+            return tensor.to(
+                device=device,
+                dtype=dtype if tensor.is_floating_point() or tensor.is_complex() else None,
+                memory_format=given.get("memory_format") if tensor.ndim in (4, 5) else None,
+            )
+
+        return self._apply(convert)
+
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Move to `device` without the values."""
+        return self._apply(lambda tensor: clorch.empty_like(tensor, device=device), recurse=recurse)
+
+    def cpu(self) -> Self:
+        return self._apply(lambda tensor: tensor.cpu())
+
+    def cuda(self, device: DeviceLike | None = None) -> Self:
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def share_memory(self) -> Self:
+        return self._apply(lambda tensor: tensor.share_memory_())
+
+    def type(self, dst_type: Any) -> Self:
+        """Convert every tensor, integer ones too."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def _floats_to(self, dtype: dtypes.dtype) -> Self:
+        return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+    def half(self) -> Self:
+        return self._floats_to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self._floats_to(dtypes.bfloat16)
+
+    def float(self) -> Self:
+        return self._floats_to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self._floats_to(dtypes.float64)

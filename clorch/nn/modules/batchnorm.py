@@ -1,0 +1,105 @@
+"""Normalization by the statistics of a batch."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import clorch
+from clorch._core.tensor import Tensor
+from clorch.nn import functional as F
+from clorch.nn import init
+from clorch.nn.modules.module import Module
+from clorch.nn.modules.utils import Device, Dtype, _unset_parameter
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+
+
+class _NormBase(Module):
+    _version = 2  # Version 1 had no `num_batches_tracked`.
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Device = None,
+        dtype: Dtype = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self.register_parameter("weight", _unset_parameter(num_features, device, dtype, affine))
+        self.register_parameter("bias", _unset_parameter(num_features, device, dtype, affine and bias))
+        statistics = {
+            "running_mean": clorch.zeros(num_features, device=device, dtype=dtype),
+            "running_var": clorch.ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": clorch.zeros((), device=device, dtype=clorch.int64),
+        }
+        for name, initial in statistics.items():
+            self.register_buffer(name, initial if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        init._reset_to_identity(self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, {self._settings('eps', 'momentum', 'affine')}, bias={self.bias is not None}, "
+            f"track_running_stats={self.track_running_stats}"
+        )
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> None:
+        count = self.num_batches_tracked
+        if (local_metadata.get("version") or 1) < 2 and self.track_running_stats:
+            count = clorch.zeros((), dtype=clorch.int64) if count is None or count.is_meta else count
+            state_dict.setdefault(f"{prefix}num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+
+class _BatchNorm(_NormBase):
+    """Normalizes each channel. With `momentum=None`, the running statistics are plain averages over all batches."""
+
+    _input_ranks: ClassVar[tuple[int, ...]]
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._input_ranks:
+            expected = " or ".join(f"{rank}D" for rank in self._input_ranks)
+            raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance = self.running_mean, self.running_var
+        momentum: Any = self.momentum or 0.0
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and (count := self.num_batches_tracked) is not None:
+            count.add_(1)
+            if self.momentum is None:
+                momentum = count.double().reciprocal()  # It stays a tensor, since reading it would cut the program.
+        from_batch = self.training or (mean is None and variance is None)
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps)
+
+
+class BatchNorm1d(_BatchNorm):
+    _input_ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    _input_ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _input_ranks = (5,)

@@ -1,0 +1,39 @@
+"""Small tools that layers share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import clorch
+from clorch._runtime import dtypes
+from clorch._runtime.devices import DeviceLike
+from clorch.nn.parameter import Parameter
+
+__all__ = ["consume_prefix_in_state_dict_if_present"]
+
+Sizes = int | Sequence[int]
+Device = DeviceLike | None
+Dtype = dtypes.dtype | None
+
+
+def _ntuple(count: int) -> Callable[[Any], tuple[Any, ...]]:
+    """A function that repeats a single value `count` times, and keeps several as they are."""
+    return lambda value: tuple(value) if isinstance(value, Iterable) else (value,) * count
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+
+def _unset_parameter(shape: Sizes, device: Device, dtype: Dtype, wanted: bool = True) -> Parameter | None:
+    """A parameter for `reset_parameters` to fill, or None if the layer goes without it."""
+    return Parameter(clorch.empty(shape, device=device, dtype=dtype)) if wanted else None
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Strip `prefix` from the keys that have it, in place."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+    metadata = getattr(state_dict, "_metadata", {})
+    for path in [path for path in metadata if path and f"{path}.".startswith(prefix)]:
+        metadata[path[len(prefix) :]] = metadata.pop(path)
