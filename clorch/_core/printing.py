@@ -143,7 +143,8 @@ def _facts(tensor: Tensor, shows_elements: bool) -> list[str]:
     implied = [dtypes.default]
     if shows_elements:
         implied += [dtypes.int64, dtypes.bool, dtypes.default.to_complex()]
-    if _options.shape_and_dtype or tensor.is_meta or not (shows_elements or tensor.ndim == 1):
+    shape_is_plain = _options.edgeitems > 0 if shows_elements else tensor.ndim == 1 and not tensor.is_meta
+    if _options.shape_and_dtype or not shape_is_plain:
         facts.append(f"size={tuple(tensor.shape)}")
     if _options.shape_and_dtype or tensor.dtype not in implied:
         facts.append(f"dtype={tensor.dtype}")

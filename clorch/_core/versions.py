@@ -11,12 +11,12 @@ from typing import Any
 
 _PATTERN = re.compile(
     r"v?(?P<release>\d+(?:\.\d+)*)(?:[.-]?(?P<stage>a|b|rc)(?P<serial>\d*))?"
-    r"(?:[.-]?post(?P<post>\d+))?(?:[.-]?dev(?P<dev>\d+))?(?:\+[a-z0-9._-]+)?"
+    r"(?:[.-]?post(?P<post>\d+))?(?:[.-]?dev(?P<dev>\d+))?(?:\+(?P<local>[a-z0-9._-]+))?"
 )
 
 
 def _rank(version: Any) -> tuple[Any, ...] | None:
-    """A key that sorts as PEP 440 does. The local part, after `+`, names a build and does not count."""
+    """A key that sorts as PEP 440 does, or None for what is not a version."""
     is_sequence = isinstance(version, Iterable) and not isinstance(version, str)
     found = _PATTERN.fullmatch(".".join(map(str, version)) if is_sequence else str(version).strip().lower())
     if found is None or isinstance(version, int | float):
@@ -25,7 +25,9 @@ def _rank(version: Any) -> tuple[Any, ...] | None:
     while release and not release[-1]:
         release.pop()
     stage = found["stage"] or ("" if found["dev"] and not found["post"] else "z")
-    return release, stage, int(found["serial"] or 0), int(found["post"] or -1), float(found["dev"] or math.inf)
+    parts = re.findall(r"[^._-]+", found["local"] or "")
+    local = [(part.isdigit(), int(part) if part.isdigit() else part) for part in parts]
+    return release, stage, int(found["serial"] or 0), int(found["post"] or -1), float(found["dev"] or math.inf), local
 
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:

@@ -1,0 +1,48 @@
+"""Speed hints. They are checked and remembered, but XLA sizes its own thread pools and keeps full precision."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from clorch._core.checks import integer
+
+_PRECISIONS = ("highest", "high", "medium")
+_given: dict[str, Any] = {}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _thread_count(count: Any, function: str) -> int:
+    if isinstance(count, bool | float) or not hasattr(count, "__index__") or count < 1:
+        raise RuntimeError(f"{function} expects a positive integer, but got {count!r}")
+    return integer(count, "count")
+
+
+def set_num_threads(count: int, /) -> None:
+    _given["threads"] = _thread_count(count, "set_num_threads")
+
+
+def get_num_threads() -> int:
+    return _given.get("threads") or _cores()
+
+
+def set_num_interop_threads(count: int, /) -> None:
+    _given["interop threads"] = _thread_count(count, "set_num_interop_threads")
+
+
+def get_num_interop_threads() -> int:
+    return _given.get("interop threads") or _cores()
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Say how much precision float32 products may give up. clorch gives up none."""
+    if precision not in _PRECISIONS:
+        raise RuntimeError(f"precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}")
+    _given["precision"] = precision
+
+
+def get_float32_matmul_precision() -> str:
+    return _given.get("precision") or "highest"

@@ -1,0 +1,14 @@
+"""Apple's GPUs, which clorch does not use."""
+
+from clorch._core.missing import missing_names
+
+__all__ = ["is_available", "is_built"]
+
+
+def is_built() -> bool:
+    return False
+
+
+is_available = is_built
+
+__getattr__ = missing_names(__name__)
