@@ -1,1 +1,8 @@
-__all__: list[str] = []
+"""Automatic mixed precision."""
+
+from clorch._core.missing import missing_names
+from clorch.amp.autocast_mode import autocast, custom_bwd, custom_fwd, is_autocast_available
+
+__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+
+__getattr__ = missing_names(__name__)

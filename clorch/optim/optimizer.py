@@ -1,0 +1,283 @@
+"""The base class of optimizers: parameter groups, state, checkpoints and hooks."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import warnings
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from clorch._core.tensor import Tensor
+from clorch._runtime import segment
+from clorch._runtime.policy import Cut
+from clorch.utils.hooks import RemovableHandle
+
+__all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
+
+ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+StateDict = dict[str, Any]
+_Hook = Callable[..., Any]
+_Hooks = OrderedDict[int, _Hook]
+
+_HOOK_KINDS = ("step", "state_dict", "load_state_dict")
+_global_optimizer_pre_hooks: _Hooks = OrderedDict()
+_global_optimizer_post_hooks: _Hooks = OrderedDict()
+
+
+class _RequiredParameter:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+
+required = _RequiredParameter()
+"""The default of an option that every parameter group must give."""
+
+
+class _Stepping(threading.local):
+    def __init__(self) -> None:
+        self.optimizers: list[int] = []
+
+
+_stepping = _Stepping()
+
+
+def _register(hooks: _Hooks, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    hooks.move_to_end(handle.id, last=not prepend)
+    return handle
+
+
+def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
+    """Call `hook(optimizer, args, kwargs)` before every optimizer's step."""
+    return _register(_global_optimizer_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
+    """Call `hook(optimizer, args, kwargs)` after every optimizer's step."""
+    return _register(_global_optimizer_post_hooks, hook)
+
+
+def _call_with_hooks(step: _Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    optimizer = args[0]
+    own = vars(optimizer)  # A wrapper around another optimizer may never have called `__init__`.
+    for hook in (*_global_optimizer_pre_hooks.values(), *own.get("_optimizer_step_pre_hooks", {}).values()):
+        replaced = hook(optimizer, args, kwargs)
+        if isinstance(replaced, tuple) and len(replaced) == 2:
+            args, kwargs = replaced
+        elif replaced is not None:
+            raise RuntimeError(f"A step pre-hook must return None or a tuple of (args, kwargs), but got {replaced}")
+    own["_opt_called"] = True
+    result = step(*args, **kwargs)
+    for hook in (*own.get("_optimizer_step_post_hooks", {}).values(), *_global_optimizer_post_hooks.values()):
+        hook(optimizer, args, kwargs)
+    return result
+
+
+def _placed_like(param: Tensor, value: Any, key: Any = None) -> Any:
+    """Saved state on its parameter's device, and in its dtype if that is a float. A step count stays as it is."""
+    if isinstance(value, Tensor):
+        if key == "step":
+            return value
+        return value.to(param.device, param.dtype if param.is_floating_point() else value.dtype)
+    if isinstance(value, dict):
+        return {name: _placed_like(param, item, name) for name, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        container: Any = type(value)
+        return container(_placed_like(param, item) for item in value)
+    return value
+
+
+class Optimizer:
+    """Updates `params`, which are tensors, named tensors, or dictionaries that override `defaults` for a group.
+
+    A subclass defines `step`. When the outermost `step` returns, the work recorded so far is launched as one program.
+    """
+
+    defaults: dict[str, Any]
+    state: defaultdict[Any, Any]
+    param_groups: list[dict[str, Any]]
+    _optimizer_step_pre_hooks: _Hooks
+    _optimizer_step_post_hooks: _Hooks
+    _optimizer_state_dict_pre_hooks: _Hooks
+    _optimizer_state_dict_post_hooks: _Hooks
+    _optimizer_load_state_dict_pre_hooks: _Hooks
+    _optimizer_load_state_dict_post_hooks: _Hooks
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not getattr(cls.step, "hooked", False):
+            cls.step = cls.profile_hook_step(cls.step)  # type: ignore[method-assign]
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("params argument given to the optimizer should be an iterable of Tensors or dicts")
+        self.defaults, self.state, self.param_groups = defaults, defaultdict(dict), []
+        self._add_missing_hook_tables()
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def _add_missing_hook_tables(self) -> None:
+        for kind in _HOOK_KINDS:
+            for moment in ("pre", "post"):
+                vars(self).setdefault(f"_optimizer_{kind}_{moment}_hooks", OrderedDict())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._add_missing_hook_tables()
+        self.defaults.setdefault("differentiable", False)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for index, group in enumerate(self.param_groups):
+            lines += [""] * (index > 0) + [f"Parameter Group {index}"]
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a `step` so that it runs the hooks once, and ends the pending program if it is the outermost."""
+
+        @functools.wraps(func)
+        def step(*args: Any, **kwargs: Any) -> Any:
+            active = _stepping.optimizers
+            if id(args[0]) in active:
+                return func(*args, **kwargs)
+            try:
+                _stepping.optimizers = [*active, id(args[0])]
+                result = _call_with_hooks(func, args, kwargs)
+            finally:
+                _stepping.optimizers = active
+            if not active:
+                segment.flush(Cut.STEP)
+            return result
+
+        vars(step)["hooked"] = True
+        return step
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure` computes the loss and its gradients, and its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or fill it with zeros."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                grad = param._grad
+                if set_to_none or grad is None:
+                    param._grad = None
+                else:
+                    (grad.requires_grad_(False) if grad.grad_fn is None else grad.detach_()).zero_()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group. Options that it lacks come from `defaults`."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"param_group must be a dict, but got {type(param_group)}")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("optimizer parameters need to be organized in ordered collections, not in a set")
+        given = [given] if isinstance(given, Tensor) else list(given)
+        params = [item[1] if isinstance(item, tuple) else item for item in given]
+        names = [item[0] for item in given if isinstance(item, tuple)]
+        self._check_new_params(params, names)
+        for option, default in self.defaults.items():
+            if default is required and option not in param_group:
+                raise ValueError(f"parameter group didn't specify a value of required optimization parameter {option}")
+        param_group["params"] = params
+        if names:
+            param_group["param_names"] = names
+        for option, default in self.defaults.items():
+            param_group.setdefault(option, default)
+        if self.param_groups and ("param_names" in param_group) != ("param_names" in self.param_groups[0]):
+            raise ValueError("all optimizer param groups should be with/without names, but these are mixed")
+        self.param_groups.append(param_group)
+
+    def _check_new_params(self, params: list[Any], names: list[str]) -> None:
+        if names and len(names) != len(params):
+            raise ValueError("all optimizer params should be with/without names. Some param names are missing")
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"optimizer can only optimize Tensors, but one of the params is {type(param).__name__}")
+            if not (param.is_leaf or param.retains_grad or self.defaults.get("differentiable")):
+                raise ValueError("can't optimize a non-leaf Tensor")
+        identities = set(map(id, params))
+        if len(identities) != len(params):
+            warnings.warn("optimizer contains a parameter group with duplicate parameters", stacklevel=4)
+        if any(id(param) in identities for group in self.param_groups for param in group["params"]):
+            raise ValueError("some parameters appear in more than one parameter group")
+
+    def state_dict(self) -> StateDict:
+        """The state and the groups, with each parameter replaced by its position. Tensors are not copied."""
+        for hook in list(self._optimizer_state_dict_pre_hooks.values()):
+            hook(self)
+        positions: dict[int, int] = {}
+        groups, first = [], 0
+        for group in self.param_groups:
+            positions |= {id(p): at for at, p in enumerate(group["params"], first) if id(p) not in positions}
+            options = {key: value for key, value in group.items() if key != "params"}
+            groups.append(options | {"params": [positions[id(param)] for param in group["params"]]})
+            first += len(group["params"])
+        state = {positions[id(key)] if isinstance(key, Tensor) else key: value for key, value in self.state.items()}
+        return self._through(self._optimizer_state_dict_post_hooks, {"state": state, "param_groups": groups})
+
+    def _through(self, hooks: _Hooks, state_dict: StateDict) -> StateDict:
+        for hook in list(hooks.values()):
+            replaced = hook(self, state_dict)
+            state_dict = state_dict if replaced is None else replaced
+        return state_dict
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        """Restore what `state_dict()` returned. Parameters are matched by position."""
+        state_dict = self._through(self._optimizer_load_state_dict_pre_hooks, state_dict.copy())
+        groups = copy.deepcopy(state_dict["param_groups"])
+        if len(groups) != len(self.param_groups):
+            raise ValueError("loaded state dict has a different number of parameter groups")
+        params: dict[Any, Tensor] = {}
+        for saved, present in zip(groups, self.param_groups, strict=True):
+            if len(saved["params"]) != len(present["params"]):
+                raise ValueError(
+                    "loaded state dict contains a parameter group that doesn't match the size of optimizer's group"
+                )
+            params.update(zip(saved["params"], present["params"], strict=True))
+            saved["params"] = present["params"]
+            if "param_names" in present:
+                saved.setdefault("param_names", present["param_names"])
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, value in state_dict["state"].items():
+            state[params.get(key, key)] = _placed_like(params[key], value) if key in params else value
+        self.__setstate__({"state": state, "param_groups": groups})
+        for hook in list(self._optimizer_load_state_dict_post_hooks.values()):
+            hook(self)
+
+    def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
+        """`hook(optimizer, args, kwargs)` may return a new `(args, kwargs)`."""
+        return _register(self._optimizer_step_pre_hooks, hook)
+
+    def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
+        """`hook(optimizer, args, kwargs)` runs after each step."""
+        return _register(self._optimizer_step_post_hooks, hook)
+
+    def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer)` runs before the state is collected."""
+        return _register(self._optimizer_state_dict_pre_hooks, hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer, state_dict)` may change the dictionary or return another."""
+        return _register(self._optimizer_state_dict_post_hooks, hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer, state_dict)` gets a shallow copy, and may change it or return another."""
+        return _register(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer)` runs once the state is loaded."""
+        return _register(self._optimizer_load_state_dict_post_hooks, hook, prepend)
