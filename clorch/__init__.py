@@ -33,7 +33,8 @@ from clorch.random import *
 
 # isort: split
 # These packages are written on top of the names above.
-from clorch import amp, cuda, nn, optim, random, serialization
+from clorch import amp, cuda, nn, optim, random, serialization, version
+from clorch.version import __version__
 from clorch.amp.autocast_mode import *
 from clorch.nn.functional import conv1d, conv2d, conv3d, relu, relu_
 from clorch.serialization import *

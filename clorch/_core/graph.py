@@ -116,6 +116,8 @@ def edge_of(tensor: Tensor) -> Edge | None:
     """Where the gradient of `tensor` goes, if it needs one."""
     if tensor._base is not None:
         refresh_view(tensor)
+        if tensor._history_is_lost:
+            raise RuntimeError(f"The base of a view was modified in place, but {tensor._unwritable_because}")
     if tensor._node is not None:
         return tensor._node, tensor._output_index
     if not tensor._requires_grad:
@@ -141,9 +143,11 @@ def refresh_view(view: Tensor) -> None:
     if base is None or counter is None or view._node_version == counter[0]:
         return
     view._node_version = counter[0]
-    made_without_grad = view._requires_grad and view._node is None
-    history_changed = base._node is not None or view._node is None
-    if base._requires_grad and history_changed and not made_without_grad and is_differentiable(view.dtype):
+    if not base._requires_grad or not is_differentiable(view.dtype):
+        return
+    if view._unwritable_because is not None:
+        view._requires_grad = view._history_is_lost = True
+    elif base._node is not None or not view._requires_grad:
         attach(view, named(Closure, "AsStridedBackward0")(edge_of(base), Placement.of(base, view).scatter))
 
 

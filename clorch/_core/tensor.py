@@ -44,6 +44,7 @@ class Tensor:
     _base: Tensor | None = None
     _node_version = 0
     _unwritable_because: str | None = None
+    _history_is_lost = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         from clorch._ops.construction import legacy_tensor

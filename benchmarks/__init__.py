@@ -1,0 +1,1 @@
+"""Times plain PyTorch programs on PyTorch and on clorch."""

@@ -1,0 +1,63 @@
+"""An ordinary PyTorch training loop: fresh batches, a schedule, clipping, and the loss read every step.
+
+    python train.py gpt-small              # PyTorch
+    python -m clorch train.py gpt-small    # clorch, same file
+
+The last line printed is JSON: the first losses, the median time of the later half of the steps, and the total.
+"""
+
+import argparse
+import json
+import statistics
+import time
+
+import models
+import torch
+import torch.nn.functional as F
+
+# name: (model, input shape, classes, whether the inputs are tokens, whether a GPU runs it in bfloat16)
+WORKLOADS = {
+    "mlp": (models.mlp, (64, 784), 10, False, False),
+    "cnn": (models.cnn, (64, 1, 28, 28), 10, False, False),
+    "resnet": (models.resnet, (16, 3, 32, 32), 10, False, True),
+    "lstm": (models.WordLSTM, (20, 35), 1000, True, False),
+    "gpt-small": (lambda: models.GPT(4, 4, 128, 64, 65), (12, 64), 65, True, True),
+    # For a GPU only.
+    "resnet-large": (models.resnet, (128, 3, 64, 64), 10, False, True),
+    "gpt-baby": (lambda: models.GPT(6, 6, 384, 256, 65), (64, 256), 65, True, True),
+    "gpt2": (lambda: models.GPT(12, 12, 768, 1024, 50304), (8, 1024), 50304, True, True),
+}
+
+parser = argparse.ArgumentParser()
+parser.add_argument("name", choices=WORKLOADS)
+parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--compile", nargs="?", const="default", metavar="MODE", help="wrap the model in torch.compile")
+args = parser.parse_args()
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+build, shape, classes, on_tokens, low_precision = WORKLOADS[args.name]
+torch.manual_seed(0)
+model = build().to(device)
+forward = torch.compile(model, mode=args.compile) if args.compile else model
+optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
+pool = (8, *shape)
+inputs = (torch.randint(classes, pool) if on_tokens else torch.randn(pool)).to(device)
+targets = torch.randint(classes, pool if on_tokens else pool[:2]).to(device)
+
+losses, seconds = [], []
+for step in range(args.steps):
+    start = time.perf_counter()
+    optimizer.zero_grad()
+    with torch.autocast(device, torch.bfloat16, enabled=low_precision and device == "cuda"):
+        logits = forward(inputs[step % 8])
+        loss = F.cross_entropy(logits.view(-1, classes), targets[step % 8].view(-1))
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    schedule.step()
+    losses.append(loss.item())
+    seconds.append(time.perf_counter() - start)
+
+step_ms = statistics.median(seconds[args.steps // 2 :]) * 1e3
+print(json.dumps({"values": losses[:10], "step_ms": step_ms, "total_s": sum(seconds), "device": device}))

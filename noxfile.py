@@ -1,0 +1,43 @@
+"""Each session makes its own environment. `nox` alone runs what CI runs."""
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+
+@nox.session
+def example(session: nox.Session) -> None:
+    """Train a small network on handwritten digits, in an environment with no PyTorch."""
+    session.install("-e", ".[examples]")
+    session.run("python", "-m", "clorch", "examples/digits.py", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    session.install("-e", ".[lint]")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    session.install("-e", ".[test]")
+    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", *session.posargs)
+
+
+@nox.session
+def sweep(session: nox.Session) -> None:
+    """The property tests, on many more programs."""
+    session.install("-e", ".[test]")
+    environment = {"CLORCH_TEST_PROGRAMS": "3000"}
+    session.run("pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", env=environment)
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """Time the workloads beside PyTorch."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "benchmarks", *session.posargs)

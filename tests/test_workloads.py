@@ -1,0 +1,31 @@
+"""Whole training scripts, unedited, give PyTorch's numbers."""
+
+import json
+import re
+
+import pytest
+
+from tests.processes import ROOT, run_clorch, run_python
+
+WORKLOADS = ROOT / "benchmarks/workloads"
+
+
+def values(finished):
+    return json.loads(finished.stdout.splitlines()[-1])["values"]
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet", "lstm", "gpt-small"])
+def test_training_gives_pytorchs_losses(name):
+    arguments = (WORKLOADS / "train.py", name, "--steps", 6)
+    assert values(run_clorch(*arguments)) == pytest.approx(values(run_python(*arguments)), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["generate", "ragged", "policy", "loader"])
+def test_irregular_program_gives_pytorchs_values(name):
+    arguments = (WORKLOADS / "irregular.py", name)
+    assert values(run_clorch(*arguments)) == pytest.approx(values(run_python(*arguments)), abs=1e-4)
+
+
+def test_digits_example_learns():
+    printed = run_clorch(ROOT / "examples/digits.py", "--epochs", 5).stdout
+    assert float(re.search(r"([\d.]+)%", printed)[1]) > 95
