@@ -30,6 +30,7 @@ from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.grad_mode import *
 from clorch.random import *
+from clorch.storage import *
 
 # isort: split
 # These packages are written on top of the names above.

@@ -1,0 +1,50 @@
+"""How tensors are pickled and copied. `copy.copy` goes through the pickling, and so shares the storage."""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from typing import Any
+
+from clorch import _utils, storage
+from clorch._core.define import method
+from clorch._core.tensor import Tensor, over
+from clorch._tensor import _rebuild_from_type_v2
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    if type(self).__reduce__ is not object.__reduce__:
+        return tuple(self.__reduce__())
+    rebuild, arguments = _reduce_data(self)
+    state = _utils._get_obj_state(self)
+    if type(self) is Tensor and not state:
+        return rebuild, arguments
+    return _rebuild_from_type_v2, (rebuild, type(self), arguments, state)
+
+
+def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+    layout = tensor._layout
+    if tensor.is_meta:
+        arguments = (layout.dtype, layout.shape, layout.strides, tensor.requires_grad)
+        return _utils._rebuild_meta_tensor_no_storage, arguments
+    window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())
+    if layout.dtype in storage._CLASSES:
+        return _utils._rebuild_tensor_v2, (tensor.storage(), *window)
+    return _utils._rebuild_tensor_v3, (tensor.untyped_storage(), *window, layout.dtype)
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError(
+            "Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol at the moment. "
+            f"This one was computed by {self.grad_fn.name()}: copy its detach() instead"
+        )
+    cell = copy.deepcopy(self.untyped_storage(), memo)._cell
+    twin = memo[id(self)] = over(cell, self._layout, self._offset, type(self))
+    twin._requires_grad = self._requires_grad
+    if self._grad is not None:
+        twin._grad = copy.deepcopy(self._grad, memo)
+    state = _utils._get_obj_state(self)
+    return _utils._set_obj_state(twin, copy.deepcopy(state, memo)) if state else twin

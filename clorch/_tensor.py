@@ -1,0 +1,23 @@
+"""The module where PyTorch's pickles look for the function that rebuilds subclasses and Python attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.missing import missing_names
+from clorch._core.tensor import Tensor
+from clorch._utils import _set_obj_state
+
+__all__ = ["Tensor"]
+__getattr__ = missing_names(__name__)
+
+
+def _rebuild_from_type_v2(
+    func: Callable[..., Tensor], new_type: type[Tensor], args: tuple[Any, ...], state: Any
+) -> Tensor:
+    tensor = func(*args)
+    if type(tensor) is not new_type:
+        plain, tensor = tensor, object.__new__(new_type)
+        vars(tensor).update(vars(plain))
+    return _set_obj_state(tensor, state)

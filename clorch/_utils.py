@@ -1,0 +1,148 @@
+"""The functions that PyTorch's pickles name to rebuild tensors. Their names and arguments are part of the format."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clorch._core.missing import missing_names
+from clorch._core.tensor import Tensor, over, wrap
+from clorch._runtime import dtypes, windows
+from clorch._runtime.devices import CPU, META, DeviceLike
+from clorch._runtime.layout import Layout
+from clorch._runtime.storage import Storage
+from clorch._runtime.value import Value, without_data
+from clorch.storage import TypedStorage, UntypedStorage, _checked_layout
+
+__getattr__ = missing_names(__name__)
+
+# What clorch itself keeps in a tensor's `__dict__`, as opposed to what a script puts there.
+_FIELDS = frozenset(
+    name
+    for name in (*Tensor.__annotations__, *vars(Tensor))
+    if name.startswith("_") and not callable(vars(Tensor).get(name))
+)
+
+
+def _get_obj_state(obj: Tensor) -> Any:
+    """The Python attributes of a tensor, in the form that `__getstate__` gives."""
+    state = obj.__getstate__()
+    attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
+    if not isinstance(attributes, dict):
+        return state
+    attributes = {name: value for name, value in attributes.items() if name not in _FIELDS}
+    return attributes if slots is None else (attributes, slots)
+
+
+def _set_obj_state(obj: Tensor, state: Any) -> Tensor:
+    if hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)
+        return obj
+    for attributes in state if isinstance(state, tuple) else (state,):
+        for name, value in (attributes or {}).items():
+            if name in _FIELDS or name in ("__class__", "__dict__"):
+                raise pickle.UnpicklingError(f"A tensor's saved attributes may not include '{name}'")
+            setattr(obj, name, value)
+    return obj
+
+
+def _rebuild_tensor(storage: TypedStorage, storage_offset: int, size: Sequence[int], stride: Sequence[int]) -> Tensor:
+    return _rebuild_tensor_v3(storage, storage_offset, size, stride, False, None, storage.dtype)
+
+
+def _rebuild_tensor_v2(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool,
+    backward_hooks: Any,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    dtype = storage.dtype
+    return _rebuild_tensor_v3(storage, storage_offset, size, stride, requires_grad, backward_hooks, dtype, metadata)
+
+
+def _rebuild_tensor_v3(
+    storage: TypedStorage | UntypedStorage,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool,
+    backward_hooks: Any,
+    dtype: dtypes.dtype,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    if not isinstance(storage, TypedStorage | UntypedStorage):
+        raise TypeError(f"A tensor is rebuilt from a storage, not from {type(storage).__name__}")
+    layout = _saved_layout(dtype, storage.device, storage_offset, size, stride)
+    if layout.span and (storage_offset + layout.span) * dtype.itemsize > storage.nbytes():
+        raise RuntimeError(
+            f"A {dtype} tensor of size {list(size)}, stride {list(stride)} and offset {storage_offset} "
+            f"lies outside its storage of {storage.nbytes()} bytes"
+        )
+    _arrange(storage._cell, layout)
+    tensor = over(storage._cell, layout, int(storage_offset))
+    # PyTorch saves a lazily conjugated or negated view as the original and a flag.
+    if metadata and metadata.get("conj"):
+        tensor = tensor.conj()
+    if metadata and metadata.get("neg"):
+        tensor = -tensor
+    return _with_autograd(tensor, requires_grad, backward_hooks)
+
+
+def _saved_layout(dtype: Any, device: Any, offset: int, size: Any, stride: Any) -> Layout:
+    if not isinstance(size, tuple | list) or not isinstance(stride, tuple | list) or len(size) > 64:
+        raise RuntimeError("A saved tensor's size and stride must be tuples of at most 64 integers")
+    return _checked_layout(dtypes.resolve(dtype), device, offset, size, stride)
+
+
+def _arrange(cell: Storage, layout: Layout) -> None:
+    """Give a flat storage the shape of a tensor that fills it, so that reading the tensor needs no kernel."""
+    flat, spec = cell.value.data, cell.layout.spec
+    fills = layout.dense and layout.spec.size and layout.spec.nbytes == spec.nbytes
+    if fills and spec.ndim == 1 and spec.device is CPU and type(flat) is np.ndarray and layout is not cell.layout:
+        cell.value = Value(layout.spec, windows.unflatten(windows.reinterpret(flat, layout.dtype), layout))
+        cell.layout = layout
+
+
+def _with_autograd(tensor: Tensor, requires_grad: bool, backward_hooks: Any) -> Tensor:
+    tensor.requires_grad_(requires_grad)
+    if backward_hooks:
+        tensor._backward_hooks = backward_hooks
+    return tensor
+
+
+def _rebuild_meta_tensor_no_storage(
+    dtype: dtypes.dtype, size: Sequence[int], stride: Sequence[int], requires_grad: bool
+) -> Tensor:
+    layout = _saved_layout(dtype, META, 0, size, stride)
+    home = layout if layout.dense else layout.restrided((layout.span,), (1,))
+    return _with_autograd(over(wrap(without_data(home.spec), home)._storage, layout), requires_grad, None)
+
+
+def _rebuild_device_tensor_from_cpu_tensor(
+    data: Tensor, dtype: dtypes.dtype, device: DeviceLike, requires_grad: bool
+) -> Tensor:
+    return _with_autograd(data.to(device=device, dtype=dtype), requires_grad, None)
+
+
+def _rebuild_device_tensor_from_numpy(
+    data: np.ndarray[Any, Any], dtype: dtypes.dtype, device: DeviceLike, requires_grad: bool
+) -> Tensor:
+    from clorch._ops.construction import from_numpy
+
+    return _rebuild_device_tensor_from_cpu_tensor(from_numpy(data), dtype, device, requires_grad)
+
+
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Tensor:
+    from clorch.nn.parameter import Parameter
+
+    return _with_autograd(Parameter(data, requires_grad), requires_grad, backward_hooks)
+
+
+def _rebuild_parameter_with_state(data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any) -> Tensor:
+    return _set_obj_state(_rebuild_parameter(data, requires_grad, backward_hooks), state)

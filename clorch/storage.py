@@ -1,0 +1,425 @@
+"""The memory behind a tensor as scripts see it, and the methods of Tensor that expose or replace it."""
+
+from __future__ import annotations
+
+import io
+import operator
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from clorch._core import checks, formats, mutation
+from clorch._core.define import method
+from clorch._core.missing import missing_names
+from clorch._core.tensor import Tensor, on_host, over
+from clorch._ops.construction import legacy_tensor
+from clorch._runtime import devices, dtypes
+from clorch._runtime.devices import CPU, META, DeviceLike
+from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.storage import Storage as _Cell
+from clorch._runtime.value import from_host
+
+__all__ = [
+    "BFloat16Storage",
+    "BoolStorage",
+    "ByteStorage",
+    "CharStorage",
+    "ComplexDoubleStorage",
+    "ComplexFloatStorage",
+    "DoubleStorage",
+    "FloatStorage",
+    "HalfStorage",
+    "IntStorage",
+    "LongStorage",
+    "ShortStorage",
+    "Storage",
+    "TypedStorage",
+    "UntypedStorage",
+    "is_storage",
+]
+__getattr__ = missing_names(__name__)
+
+# A handle keeps its cell alive, so an id here is never stale.
+_handles: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
+_pinned: weakref.WeakSet[_Cell] = weakref.WeakSet()
+
+
+class _Addresses:
+    """A storage's data moves at every write, so it gets a range of numbers that no other storage ever has."""
+
+    def __init__(self) -> None:
+        self.ranges: weakref.WeakKeyDictionary[_Cell, range] = weakref.WeakKeyDictionary()
+        self.next = 1 << 60  # Above all real addresses.
+        self.lock = threading.Lock()
+
+    def of(self, cell: _Cell) -> int:
+        nbytes = cell.layout.spec.nbytes
+        if not nbytes or cell.layout.device is META:
+            return 0
+        with self.lock:
+            if len(self.ranges.get(cell, ())) != nbytes:
+                self.ranges[cell] = range(self.next, self.next + nbytes)
+                self.next += (nbytes // 64 + 1) * 64
+            return self.ranges[cell].start
+
+
+_addresses = _Addresses()
+
+
+class _Elements:
+    """A cell seen as a flat run of elements."""
+
+    _cell: _Cell
+    _dtype: dtypes.dtype
+
+    def _flat(self) -> Tensor:
+        return over(self._cell, layout_of(spec_of((self.size(),), self._dtype, self.device)))
+
+    def _like(self, cell: _Cell) -> Any:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> devices.device:
+        return self._cell.layout.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def nbytes(self) -> int:
+        return self._cell.layout.spec.nbytes
+
+    def element_size(self) -> int:
+        return self._dtype.itemsize
+
+    def size(self) -> int:
+        return self.nbytes() // self._dtype.itemsize
+
+    __len__ = size
+
+    def data_ptr(self) -> int:
+        """A number that identifies the storage. It is not an address that can be read."""
+        return _addresses.of(self._cell)
+
+    def is_pinned(self, device: DeviceLike = "cuda") -> bool:
+        return self._cell in _pinned
+
+    def tolist(self) -> list[Any]:
+        return list(self._flat().tolist())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __getitem__(self, index: int) -> Any:
+        return self._flat()[operator.index(index)].item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._flat()[index] = value
+
+    def fill_(self, value: Any) -> Any:
+        self._flat().fill_(value)
+        return self
+
+    def copy_(self, source: _Elements, non_blocking: bool | None = None) -> Any:
+        if source.nbytes() != self.nbytes():
+            raise RuntimeError(f"size does not match, self was {self.nbytes()} bytes but src was {source.nbytes()}")
+        _handle(self._cell)._flat().copy_(_handle(source._cell)._flat())
+        return self
+
+    def clone(self) -> Any:
+        cell = self._cell
+        return self._like(_Cell(cell.read(cell.layout, 0), cell.layout))
+
+    __copy__ = clone
+
+    def to(self, *, device: DeviceLike, non_blocking: bool = False) -> Any:
+        place, cell = devices.resolve(device), self._cell
+        if place is self.device:
+            return self
+        value = cell.read(cell.layout, 0).moved_to(place)
+        return self._like(_Cell(value, layout_of(value.spec, cell.layout.strides)))
+
+    def cpu(self) -> Any:
+        return self.to(device=CPU)
+
+    def cuda(self, device: DeviceLike | None = None, non_blocking: bool = False) -> Any:
+        return self.to(device="cuda" if device is None else device)
+
+    def _listing(self, kind: str) -> str:
+        rows = "...\n" if self.device is META else "".join(f" {element}\n" for element in self)
+        return f"{rows}[torch.storage.{kind}device={self.device}) of size {self.size()}]"
+
+
+class UntypedStorage(_Elements):
+    """A tensor's memory as bytes. It is made from a size or from a sequence of bytes."""
+
+    _dtype = dtypes.uint8
+
+    def __new__(cls, *args: Any, device: DeviceLike | None = None) -> UntypedStorage:
+        return _handle(_new_cell(dtypes.uint8, args, device))
+
+    def _like(self, cell: _Cell) -> UntypedStorage:
+        return _handle(cell)
+
+    def _bytes(self) -> np.ndarray[Any, Any]:
+        """The contents on the host. Use them at once, and do not write to them."""
+        cell = self._cell
+        whole = on_host(over(cell, cell.layout)).transpose(cell.layout.order)
+        return np.ascontiguousarray(whole).reshape(-1).view(np.uint8)
+
+    def untyped(self) -> UntypedStorage:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._bytes(), self._cell.layout.dtype, str(self.device))
+
+    def __repr__(self) -> str:
+        return self._listing("UntypedStorage(")
+
+
+class TypedStorage(_Elements):
+    """A tensor's memory as elements of one dtype."""
+
+    def __init__(
+        self,
+        *args: Any,
+        device: DeviceLike | None = None,
+        dtype: dtypes.dtype | None = None,
+        wrap_storage: UntypedStorage | None = None,
+        _internal: bool = False,
+    ) -> None:
+        self._dtype = dtypes.default if dtype is None else dtypes.resolve(dtype)
+        if wrap_storage is None:
+            self._cell = _new_cell(self._dtype, args, device)
+        elif args or device is not None or dtype is None:
+            raise RuntimeError("TypedStorage takes 'wrap_storage' together with 'dtype', and with nothing else")
+        elif not isinstance(wrap_storage, UntypedStorage):
+            raise TypeError(f"Argument 'wrap_storage' must be UntypedStorage, but got {type(wrap_storage)}")
+        else:
+            self._cell = wrap_storage._cell
+
+    def _like(self, cell: _Cell) -> TypedStorage:
+        return _typed(_handle(cell), self._dtype)
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._dtype
+
+    def untyped(self) -> UntypedStorage:
+        return _handle(self._cell)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _typed, (self.untyped(), self._dtype)
+
+    def __repr__(self) -> str:
+        return self._listing(f"TypedStorage(dtype={self._dtype}, ")
+
+
+class _NamedStorage(TypedStorage):
+    """The classes that checkpoints name to give a storage's dtype."""
+
+    dtype: ClassVar[dtypes.dtype]
+
+    def __init__(self, *args: Any, wrap_storage: UntypedStorage | None = None) -> None:
+        super().__init__(*args, dtype=self.dtype, wrap_storage=wrap_storage)
+
+
+_CLASSES: dict[dtypes.dtype, type[_NamedStorage]] = {}
+
+
+def _named(name: str, dtype: dtypes.dtype) -> type[_NamedStorage]:
+    _CLASSES[dtype] = type(name, (_NamedStorage,), {"dtype": dtype, "__module__": "clorch"})
+    return _CLASSES[dtype]
+
+
+BoolStorage = _named("BoolStorage", dtypes.bool)
+ByteStorage = _named("ByteStorage", dtypes.uint8)
+CharStorage = _named("CharStorage", dtypes.int8)
+ShortStorage = _named("ShortStorage", dtypes.int16)
+IntStorage = _named("IntStorage", dtypes.int32)
+LongStorage = _named("LongStorage", dtypes.int64)
+HalfStorage = _named("HalfStorage", dtypes.float16)
+BFloat16Storage = _named("BFloat16Storage", dtypes.bfloat16)
+FloatStorage = Storage = _named("FloatStorage", dtypes.float32)
+DoubleStorage = _named("DoubleStorage", dtypes.float64)
+ComplexFloatStorage = _named("ComplexFloatStorage", dtypes.complex64)
+ComplexDoubleStorage = _named("ComplexDoubleStorage", dtypes.complex128)
+
+
+def is_storage(obj: object, /) -> bool:
+    return isinstance(obj, _Elements)
+
+
+def _new_cell(dtype: dtypes.dtype, args: tuple[Any, ...], device: DeviceLike | None) -> _Cell:
+    if len(args) > 1:
+        raise TypeError(f"a storage is made from one size or one sequence, not from {len(args)} arguments")
+    if args and hasattr(args[0], "__len__"):
+        args = (list(args[0]),)
+    return legacy_tensor(dtype, *args, device=device)._storage
+
+
+def _handle(cell: _Cell) -> UntypedStorage:
+    """The one handle of `cell`. Pickle and deepcopy see it once, which keeps views together."""
+    handle = _handles.get(id(cell))
+    if handle is None:
+        handle = _handles[id(cell)] = object.__new__(UntypedStorage)
+        handle._cell = cell
+    return handle
+
+
+def _typed(untyped: UntypedStorage, dtype: dtypes.dtype) -> TypedStorage:
+    return TypedStorage(dtype=dtype, wrap_storage=untyped)
+
+
+def _holding(flat: np.ndarray[Any, Any]) -> UntypedStorage:
+    """A CPU storage that takes over `flat`."""
+    value = from_host(flat)
+    return _handle(_Cell(value, layout_of(value.spec)))
+
+
+def _unpickled(data: np.ndarray[Any, Any], dtype: dtypes.dtype, device: str) -> Any:
+    # An array that owns no memory may be a view of the pickler's source, passed out of band.
+    return _holding((data if data.flags.owndata else data.copy()).view(dtype._numpy)).to(device=device)
+
+
+def _load_from_bytes(b: bytes) -> Any:
+    """What a storage in one of PyTorch's plain pickles is rebuilt by."""
+    from clorch.serialization import load
+
+    return load(io.BytesIO(b))
+
+
+@method
+def untyped_storage(self: Tensor) -> UntypedStorage:
+    return _handle(self._storage)
+
+
+@method
+def storage(self: Tensor) -> TypedStorage:
+    return _typed(_handle(self._storage), self.dtype)
+
+
+@method
+def storage_type(self: Tensor) -> type[TypedStorage]:
+    if self.dtype not in _CLASSES:
+        raise RuntimeError(f"{self.dtype} has no storage class of its own")
+    return _CLASSES[self.dtype]
+
+
+@method
+def data_ptr(self: Tensor) -> int:
+    """A number that identifies the first element. It is not an address that can be read."""
+    return _addresses.of(self._storage) + self._offset * self.itemsize if self.numel() else 0
+
+
+@method
+def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    ours, theirs = self._layout, tensor._layout
+    same_window = (ours.shape, ours.strides, self._offset) == (theirs.shape, theirs.strides, tensor._offset)
+    return self._storage is tensor._storage and same_window
+
+
+@method
+def set_(
+    self: Tensor,
+    source: Tensor | _Elements | None = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Make this tensor a window onto the memory of `source`."""
+    if source is None:
+        source = UntypedStorage(device=self.device)
+    if not isinstance(source, Tensor | _Elements):
+        raise TypeError(f"set_(): argument 'source' must be a Tensor or a storage, not {type(source).__name__}")
+    if isinstance(source, Tensor | TypedStorage) and source.dtype is not self.dtype:
+        raise RuntimeError(f"Could not set a tensor of type {self.dtype} to data of type {source.dtype}")
+    if source.device is not self.device:
+        raise RuntimeError(f"Attempted to set a tensor on device {self.device} to data on device {source.device}")
+    if size is None and (storage_offset or stride is not None):
+        raise TypeError("set_() needs 'size' when it is given 'storage_offset' or 'stride'")
+    mutation.require_writable(self.detach().new_empty(0) if _is_plain_expansion(self) else self, False)
+    if isinstance(source, Tensor):
+        cell, layout, start = source._storage, source._layout, source._offset
+    else:
+        cell, start = source._cell, 0
+        layout = layout_of(spec_of((source.nbytes() // self.itemsize,), self.dtype, self.device))
+    if size is not None:
+        layout = _checked_layout(self.dtype, self.device, storage_offset, size, stride or None)
+        if layout.span:
+            cell.grow((start + storage_offset + layout.span) * self.itemsize)
+    if cell is not self._storage:
+        self._base = self._unwritable_because = None
+    self._storage, self._layout, self._offset = cell, layout, start + storage_offset
+    return _changed(self)
+
+
+def _is_plain_expansion(tensor: Tensor) -> bool:
+    """Repeated elements bar a write, but not a change of window."""
+    return tensor._layout.is_expanded and not tensor.requires_grad
+
+
+def _checked_layout(
+    dtype: dtypes.dtype, device: devices.device, offset: int, size: Sequence[int], stride: Sequence[int] | None
+) -> Layout:
+    shape = tuple(map(operator.index, size))
+    strides = None if stride is None else tuple(map(operator.index, stride))
+    if strides is not None and len(strides) != len(shape):
+        raise RuntimeError(f"unequal size length ({len(shape)}) and stride length ({len(strides)})")
+    if not all(0 <= number < 2**63 for number in (operator.index(offset), *shape, *(strides or ()))):
+        raise RuntimeError(f"Invalid window: size {list(shape)}, stride {strides}, storage offset {offset}")
+    return layout_of(spec_of(shape, dtype, device), strides)
+
+
+def _changed(tensor: Tensor) -> Tensor:
+    if tensor._counter is not None:
+        tensor._counter[0] += 1
+    return tensor
+
+
+@method
+def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.memory_format | None = None) -> Tensor:
+    shape = tuple(checks.sizes(sizes or (size,), "size"))
+    if self.requires_grad:
+        raise RuntimeError("cannot resize variables that require grad")
+    if any(length < 0 for length in shape):
+        raise RuntimeError(f"Trying to resize a tensor to a negative dimension: {list(shape)}")
+    if shape == self._layout.shape and memory_format is None:
+        return self
+    mutation.resize(self, shape, memory_format or formats.contiguous_format)
+    return _changed(self)
+
+
+@method
+def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: formats.memory_format | None = None) -> Tensor:
+    if memory_format is formats.preserve_format:
+        like = formats.in_format(the_template._layout.spec, None, the_template._layout)
+        resize_(self, like.shape, memory_format=formats.contiguous_format)
+        self._layout = self._layout.restrided(like.shape, like.strides)
+        return self
+    return resize_(self, the_template.shape, memory_format=memory_format)
+
+
+@method
+def pin_memory(self: Tensor, device: DeviceLike | None = None) -> Tensor:
+    """JAX stages its own transfers, so this is a copy that only reports itself as pinned."""
+    if self.device is not CPU:
+        raise RuntimeError(f"cannot pin a tensor on {self.device}: only dense CPU tensors can be pinned")
+    if not devices.gpus():
+        raise RuntimeError("Cannot access accelerator device when none is available: pinned memory needs a GPU")
+    if self._storage in _pinned:
+        return self
+    pinned: Tensor = self.clone()
+    _pinned.add(pinned._storage)
+    return pinned
+
+
+@method
+def is_pinned(self: Tensor, device: DeviceLike | None = None) -> bool:
+    return self._storage in _pinned
