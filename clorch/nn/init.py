@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import clorch
 from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, on_host
 from clorch.autograd.grad_mode import no_grad
 
 __all__ = [
@@ -20,6 +24,9 @@ __all__ = [
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
+    "sparse_",
+    "trunc_normal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -64,6 +71,36 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = No
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     with no_grad():
         return tensor.normal_(mean, std, generator=generator)
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: Any = None
+) -> Tensor:
+    """Normal values within `[a, b]`, by rejection: each round redraws everything, and keeps what was still missing."""
+    if tensor.is_meta:
+        return tensor
+    if not a - 2 * std <= mean <= b + 2 * std:
+        warnings.warn("mean is more than 2 std from [a, b] in nn.init.trunc_normal_", stacklevel=2)
+    mass = (math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))) / 2
+    nearest = min(max(mean, a), b)
+
+    def from_normal() -> tuple[Tensor, Tensor]:
+        values = clorch.empty_like(tensor).normal_(mean, std, generator=generator)
+        return values, (values < a) | (values > b)
+
+    def from_uniform() -> tuple[Tensor, Tensor]:
+        values = clorch.empty_like(tensor).uniform_(a, b, generator=generator)
+        log_density = (((nearest - mean) / std) ** 2 - ((values - mean) / std) ** 2) / 2
+        return values, clorch.empty_like(tensor).uniform_(generator=generator).log() > log_density
+
+    # Normal proposals would mostly miss a narrow interval. The threshold is PyTorch's, so that seeds agree.
+    propose = from_normal if mass > 0.3 else from_uniform
+    accepted, missing = propose()
+    while missing.any():
+        values, rejected = propose()
+        accepted, missing = clorch.where(missing, values, accepted), missing & rejected
+    with no_grad():
+        return tensor.copy_(accepted)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
@@ -143,6 +180,36 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """Orthonormal rows or columns, whichever are fewer, times `gain`. Dimensions after the first count as one."""
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_ needs a tensor with at least 2 dimensions, not {tensor.ndim}")
+    if not tensor.numel() or tensor.is_meta:
+        return tensor
+    noise = on_host(tensor.new_empty(tensor.flatten(1).shape).normal_(generator=generator))
+    is_wide = noise.shape[0] < noise.shape[1]
+    basis, triangle = np.linalg.qr(noise.T if is_wide else noise)
+    basis *= np.sign(triangle.diagonal())  # Without this, the distribution would not be uniform.
+    with no_grad():
+        return tensor.copy_(clorch.tensor(basis.T if is_wide else basis).reshape(tensor.shape)).mul_(gain)
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal values, with a random fraction `sparsity` of each column set to zero."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_ needs a tensor with 2 dimensions, not {tensor.ndim}")
+    if tensor.is_meta:
+        return tensor
+    normal_(tensor, 0.0, std, generator)
+    rows, columns = tensor.shape
+    dropped = np.zeros((columns, rows), bool)
+    for column in dropped:
+        # As in PyTorch, the positions come from the default generator.
+        column[on_host(clorch.randperm(rows))[: math.ceil(sparsity * rows)]] = True
+    with no_grad():
+        return tensor.masked_fill_(clorch.tensor(dropped.T, device=tensor.device), 0)
+
+
 def _reset_affine_map(weight: Tensor, bias: Tensor | None) -> None:
     """The default for linear and convolution layers: both uniform within `1 / sqrt(fan_in)`."""
     kaiming_uniform_(weight, a=math.sqrt(5))
@@ -159,5 +226,20 @@ def _reset_to_identity(weight: Tensor | None, bias: Tensor | None) -> None:
     if bias is not None:
         zeros_(bias)
 
+
+def _old_spelling(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        name = function.__name__
+        warnings.warn(f"nn.init.{name[:-1]} is deprecated: use nn.init.{name}", FutureWarning, stacklevel=2)
+        return function(*args, **kwargs)
+
+    return call
+
+
+uniform, normal, constant, eye, dirac = map(_old_spelling, (uniform_, normal_, constant_, eye_, dirac_))
+xavier_uniform, xavier_normal = map(_old_spelling, (xavier_uniform_, xavier_normal_))
+kaiming_uniform, kaiming_normal = map(_old_spelling, (kaiming_uniform_, kaiming_normal_))
+orthogonal, sparse = map(_old_spelling, (orthogonal_, sparse_))
 
 __getattr__ = missing_names(__name__)

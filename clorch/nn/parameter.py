@@ -34,7 +34,10 @@ class Parameter(Tensor):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         from clorch import _utils
 
-        return _utils._rebuild_parameter, (self.data, self.requires_grad, OrderedDict())
+        arguments: tuple[Any, ...] = (self.data, self.requires_grad, OrderedDict())
+        if state := _utils._get_obj_state(self):
+            return _utils._rebuild_parameter_with_state, (*arguments, state)
+        return _utils._rebuild_parameter, arguments
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

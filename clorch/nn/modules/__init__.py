@@ -33,10 +33,14 @@ from clorch.nn.modules.pooling import (
     MaxPool2d,
     MaxPool3d,
 )
+from clorch.nn.modules.rnn import GRU, LSTM, RNN, RNNBase
 from clorch.nn.modules.sparse import Embedding
 
 __all__ = [
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -73,6 +77,7 @@ __all__ = [
     "NLLLoss",
     "ParameterDict",
     "ParameterList",
+    "RNNBase",
     "ReLU",
     "ReLU6",
     "Sequential",

@@ -7,9 +7,11 @@ from typing import Any
 
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of
 from clorch._core.modes import modes
-from clorch._core.tensor import Tensor, detached
+from clorch._core.tensor import Tensor
 
 Gradients = tuple[Tensor | None, ...]
+
+_WATCHED = "it is an input or output of a module with a backward hook. Clone it first, or use an out-of-place op"
 
 
 class BackwardHookFunctionBackward(Node):
@@ -31,8 +33,8 @@ def _observed(items: tuple[Any, ...], observe: Callable[[Gradients], Gradients])
     node, aliases = BackwardHookFunctionBackward(edges, observe), list(items)
     for index, edge in enumerate(edges):
         if edge is not None:
-            item = items[index]
-            alias = aliases[index] = detached(item)
+            alias = aliases[index] = items[index].view_as(items[index])
+            alias._unwritable_because = _WATCHED
             attach(alias, node, index)
     return tuple(aliases)
 
