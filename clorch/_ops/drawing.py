@@ -9,15 +9,34 @@ from typing import Any
 import numpy as np
 
 from clorch._core.generator import Generator, stream_for
+from clorch._core.signature import as_number
 from clorch._core.tensor import value_of, wrap
-from clorch._ops.toolkit import Raw, Tensor, cast, dtypes, op
-from clorch._runtime import devices
+from clorch._ops.factories import Options, Request
+from clorch._ops.toolkit import (
+    BOOLEAN,
+    COMPLEX,
+    FLOATING,
+    INTEGRAL,
+    OUT,
+    Raw,
+    Tensor,
+    cast,
+    composite,
+    dtypes,
+    formats,
+    op,
+)
+from clorch._runtime import devices, distributions
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.generator import KeyedStream, Stream, Twister
-from clorch._runtime.layout import Layout, layout_of
+from clorch._runtime.layout import Layout, layout_of, spec_of
 from clorch._runtime.value import Value, without_data
 
 Distribution = Callable[..., Any]
+# A distribution and its parameters.
+Choice = tuple[Distribution, *tuple[float, ...]]
+
+INEXACT, REAL = (FLOATING, COMPLEX), (BOOLEAN, INTEGRAL, FLOATING)
 
 
 def draw(distribution: Distribution, layout: Layout, generator: Generator | None, *parameters: float) -> Tensor:
@@ -62,3 +81,67 @@ def _keyed(
     device: devices.device,
 ) -> Any:
     return _samples(distribution, KeyedStream(seed, offset), parameters, shape, None, dtype)
+
+
+def normal_choice(layout: Layout, mean: float = 0.0, std: float = 1.0) -> Choice:
+    require_kind("normal_", layout.dtype, INEXACT)
+    if not std >= 0:
+        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+    if layout.dtype.is_complex:
+        std /= math.sqrt(2)  # The two parts share the variance.
+    if not layout.contiguous:
+        return distributions.strided_normal, mean, std
+    return (distributions.standard_normal,) if mean == 0 and std == 1 else (distributions.normal, mean, std)
+
+
+def made(choice: Choice, layout: Layout, generator: Generator | None) -> Tensor:
+    return draw(choice[0], layout, generator, *choice[1:])
+
+
+def fill(target: Tensor, choice: Choice, generator: Generator | None) -> Any:
+    return target.copy_(made(choice, target._layout, generator))
+
+
+def new(shape: tuple[int, ...], out: Tensor | None, options: Options, dtype: dtypes.dtype | None = None) -> Layout:
+    """The layout of a factory's result. If there is an `out`, that tensor decides the defaults."""
+    if out is None and not options:
+        return layout_of(spec_of(shape, dtype or dtypes.default, devices.resolve(None)))
+    request = Request(options, dtype) if out is None else Request(options, like=out)
+    spec = spec_of(shape, request.dtype, request.device)
+    if out is not None and spec.dtype is not out.dtype:
+        raise RuntimeError(f"dtype {spec.dtype} does not match dtype of out parameter ({out.dtype})")
+    if out is not None and spec is out._layout.spec:
+        return out._layout
+    return formats.in_format(spec, options.get("memory_format"))
+
+
+def like(input: Tensor, options: Options) -> Layout:
+    """The layout of the result of a factory such as `rand_like`."""
+    request = Request(options, like=input)
+    spec = spec_of(input._layout.shape, request.dtype, request.device)
+    return formats.in_format(spec, options.get("memory_format"), input._layout)
+
+
+@composite(OUT, name="random")
+def _stored(samples: Tensor) -> Tensor:
+    return samples
+
+
+def delivered(samples: Tensor, options: Options, out: Tensor | None = None) -> Any:
+    result = samples if out is None else _stored(samples, out=out)
+    return result.requires_grad_() if options.get("requires_grad") else result
+
+
+def require_kind(name: str, dtype: dtypes.dtype, categories: Sequence[int]) -> None:
+    if dtype._category not in categories or (dtype.is_floating_point and dtype.itemsize == 1):
+        raise NotImplementedError(f'"{name}" not implemented for {dtype}')
+
+
+def real(given: Any, name: str) -> float:
+    """A distribution's parameter, as a Python float."""
+    if type(given) is float:
+        return given
+    number = given.item() if isinstance(given, Tensor) and given.ndim == 0 else as_number(given)
+    if not isinstance(number, int | float):
+        raise TypeError(f"argument '{name}' must be float, not {type(given).__name__}")
+    return float(number)

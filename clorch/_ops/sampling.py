@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -10,34 +9,37 @@ import ml_dtypes
 import numpy as np
 
 from clorch._core.generator import Generator
-from clorch._core.signature import as_number
-from clorch._ops.drawing import Distribution, draw
-from clorch._ops.factories import Options, Request, shape_argument
+from clorch._ops.drawing import (
+    INEXACT,
+    REAL,
+    Choice,
+    delivered,
+    fill,
+    like,
+    made,
+    new,
+    normal_choice,
+    real,
+    require_kind,
+)
+from clorch._ops.factories import Options, shape_argument
 from clorch._ops.toolkit import (
-    BOOLEAN,
-    COMPLEX,
     FLOATING,
     INTEGRAL,
-    METHOD,
-    OUT,
-    Array,
-    Raw,
     Tensor,
-    cast,
     checks,
     composite,
     dtypes,
-    formats,
     method,
-    op,
-    xp,
 )
+from clorch._ops.weighted_sampling import bernoulli, multinomial, normal, poisson
 from clorch._runtime import distributions
-from clorch._runtime.layout import Layout, layout_of, spec_of
 
 __all__ = [
     "bernoulli",
+    "multinomial",
     "normal",
+    "poisson",
     "rand",
     "rand_like",
     "randint",
@@ -47,64 +49,9 @@ __all__ = [
     "randperm",
 ]
 
-# A distribution and its parameters.
-_Choice = tuple[Distribution, *tuple[float, ...]]
 
-_INEXACT, _REAL = (FLOATING, COMPLEX), (BOOLEAN, INTEGRAL, FLOATING)
-
-
-def _require_kind(name: str, dtype: dtypes.dtype, categories: Sequence[int]) -> None:
-    if dtype._category not in categories or (dtype.is_floating_point and dtype.itemsize == 1):
-        raise NotImplementedError(f'"{name}" not implemented for {dtype}')
-
-
-def _real(given: Any, name: str) -> float:
-    if type(given) is float:
-        return given
-    number = given.item() if isinstance(given, Tensor) and given.ndim == 0 else as_number(given)
-    if not isinstance(number, int | float):
-        raise TypeError(f"argument '{name}' must be float, not {type(given).__name__}")
-    return float(number)
-
-
-def _requested(shape: tuple[int, ...], request: Request, like: Tensor | None = None) -> Layout:
-    spec, format = spec_of(shape, request.dtype, request.device), request.options.get("memory_format")
-    return formats.in_format(spec, format, None if like is None else like._layout)
-
-
-def _made(choice: _Choice, layout: Layout, generator: Generator | None, request: Request) -> Tensor:
-    made = draw(choice[0], layout, generator, *choice[1:])
-    if request.options.get("requires_grad"):
-        made.requires_grad_()
-    return made
-
-
-def _fill(target: Tensor, choice: _Choice, generator: Generator | None) -> Any:
-    return target.copy_(draw(choice[0], target._layout, generator, *choice[1:]))
-
-
-def _new(name: str, shape: tuple[int, ...], out: Tensor | None, options: Options, dtype: Any = None) -> Any:
-    """A factory's request and layout. With `out`, that tensor decides the defaults."""
-    if out is None:
-        request = Request(options, dtype)
-        return request, _requested(shape, request)
-    request = Request(options, like=out)
-    if request.dtype is not out.dtype:
-        raise RuntimeError(f"{name}(): dtype {request.dtype} does not match dtype of out parameter ({out.dtype})")
-    return request, out._layout if out.shape == shape else _requested(shape, request)
-
-
-@composite(OUT)
-def _stored(made: Tensor) -> Tensor:
-    return made
-
-
-def _delivered(made: Tensor, out: Tensor | None) -> Any:
-    return made if out is None else _stored(made.detach(), out=out).requires_grad_(made.requires_grad)
-
-
-def _uniform(dtype: dtypes.dtype, low: float = 0.0, high: float = 1.0) -> _Choice:
-    _require_kind("uniform_", dtype, _INEXACT)
+def _uniform(dtype: dtypes.dtype, low: float = 0.0, high: float = 1.0) -> Choice:
+    require_kind("uniform_", dtype, INEXACT)
     if low == 0 and high == 1:
         return (distributions.unit_uniform,)
     largest = float(ml_dtypes.finfo(dtype._numpy).max)
@@ -124,20 +71,20 @@ def rand(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Any:
-    request, layout = _new("rand", shape_argument(sizes, size), out, options)
-    return _delivered(_made(_uniform(request.dtype), layout, generator, request), out)
+    layout = new(shape_argument(sizes, size), out, options)
+    return delivered(made(_uniform(layout.dtype), layout, generator), options, out)
 
 
 @composite()
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    request = Request(options, like=input)
-    return _made(_uniform(request.dtype), _requested(input._layout.shape, request, input), generator, request)
+    layout = like(input, options)
+    return delivered(made(_uniform(layout.dtype), layout, generator), options)
 
 
 @method
 def uniform_(self: Tensor, *bounds: float, generator: Generator | None = None, **named: float) -> Any:
     given = {"from": 0.0, "to": 1.0} | _bounds("uniform_", bounds, named)
-    return _fill(self, _uniform(self.dtype, _real(given["from"], "from"), _real(given["to"], "to")), generator)
+    return fill(self, _uniform(self.dtype, real(given["from"], "from"), real(given["to"], "to")), generator)
 
 
 def _bounds(name: str, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
@@ -148,17 +95,6 @@ def _bounds(name: str, positional: Sequence[Any], named: dict[str, Any]) -> dict
     return given | named
 
 
-def _normal(layout: Layout, mean: float = 0.0, std: float = 1.0) -> _Choice:
-    _require_kind("normal_", layout.dtype, _INEXACT)
-    if not std >= 0:
-        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
-    if layout.dtype.is_complex:
-        std /= math.sqrt(2)  # The two parts share the variance.
-    if not layout.contiguous:
-        return distributions.strided_normal, mean, std
-    return (distributions.standard_normal,) if mean == 0 and std == 1 else (distributions.normal, mean, std)
-
-
 def randn(
     *sizes: Any,
     size: Sequence[int] | None = None,
@@ -166,68 +102,19 @@ def randn(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Any:
-    request, layout = _new("randn", shape_argument(sizes, size), out, options)
-    return _delivered(_made(_normal(layout), layout, generator, request), out)
+    layout = new(shape_argument(sizes, size), out, options)
+    return delivered(made(normal_choice(layout), layout, generator), options, out)
 
 
 @composite()
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    request = Request(options, like=input)
-    layout = _requested(input._layout.shape, request, input)
-    return _made(_normal(layout), layout, generator, request)
+    layout = like(input, options)
+    return delivered(made(normal_choice(layout), layout, generator), options)
 
 
 @method
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Any:
-    return _fill(self, _normal(self._layout, _real(mean, "mean"), _real(std, "std")), generator)
-
-
-def _zero_gradient(grad: Array) -> Array:
-    return xp.zeros_like(grad)
-
-
-def _check_std(std: Array) -> None:
-    if not (std >= 0).all():
-        raise RuntimeError("normal expects all elements of std >= 0.0")
-
-
-@op(portable=True, gradient={"mean": _zero_gradient, "std": _zero_gradient}, check=_check_std, node="NormalBackward0")
-def _spread(noise: Array, mean: Raw, std: Raw | None) -> Array:
-    wide = dtypes.widened(dtypes.of(noise))
-    spread = noise if std is None else cast(cast(noise, wide) * cast(std, wide), noise.dtype)
-    return cast(cast(spread, wide) + cast(mean, wide), noise.dtype)
-
-
-def normal(
-    mean: Tensor | float,
-    std: Tensor | float = 1.0,
-    size: Sequence[int] | None = None,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    **options: Unpack[Options],
-) -> Any:
-    if size is not None:
-        request, layout = _new("normal", checks.new_shape((size,)), out, options)
-        choice = _normal(layout, _real(mean, "mean"), _real(std, "std"))
-        return _delivered(_made(choice, layout, generator, request), out)
-    tensors = [given for given in (mean, std) if isinstance(given, Tensor)]
-    if options or not tensors:
-        raise TypeError("normal() takes either a tensor as mean or std, or two numbers, a size and a factory's options")
-    shape = checks.broadcast(*(tensor.shape for tensor in tensors))
-    layout = layout_of(spec_of(shape, tensors[0].dtype, tensors[0].device))
-    if not isinstance(std, Tensor):
-        distribution, *parameters = _normal(layout, 0.0, _real(std, "std"))
-        return _stored(_shifted(draw(distribution, layout, generator, *parameters), mean), out=out)
-    if std.is_complex():
-        raise RuntimeError("normal expects standard deviation to be non-complex")
-    distribution, *parameters = _normal(layout)
-    return _stored(_spread(draw(distribution, layout, generator, *parameters), mean, std), out=out)
-
-
-@op(portable=True, gradient={"mean": _zero_gradient}, node="NormalBackward0")
-def _shifted(noise: Array, mean: Array) -> Array:
-    return noise + mean
+    return fill(self, normal_choice(self._layout, real(mean, "mean"), real(std, "std")), generator)
 
 
 def _exact_integers(dtype: dtypes.dtype) -> tuple[int, int]:
@@ -241,8 +128,8 @@ def _exact_integers(dtype: dtypes.dtype) -> tuple[int, int]:
     return limits.min, limits.max
 
 
-def _integers(dtype: dtypes.dtype, low: Any, high: Any) -> _Choice:
-    _require_kind("random_", dtype, _REAL)
+def _integers(dtype: dtypes.dtype, low: Any, high: Any) -> Choice:
+    require_kind("random_", dtype, REAL)
     low = checks.integer(low, "from")
     lowest, highest = _exact_integers(dtype)
     if high is None and low == -(2**63) and dtype is dtypes.int64:
@@ -273,7 +160,7 @@ def _rounding_inside(dtype: dtypes.dtype, low: int, high: int) -> tuple[int, int
     return low, high
 
 
-def _spanning(low: int, span: int, long: bool) -> _Choice:
+def _spanning(low: int, span: int, long: bool) -> Choice:
     if long:
         return distributions.long_integers, low, span if span < 2**63 else span - 2**64
     return distributions.integers, low, span
@@ -300,9 +187,9 @@ def randint(
         arguments, size = arguments[:-1], arguments[-1]
     if not isinstance(size, tuple | list):
         raise TypeError(f"randint(): argument 'size' must be tuple of ints, not {type(size).__name__}")
-    request, layout = _new("randint", checks.new_shape((size,)), out, options, dtypes.int64)
-    choice = _integers(request.dtype, *_low_and_high("randint", arguments, low, high))
-    return _delivered(_made(choice, layout, generator, request), out)
+    layout = new(checks.new_shape((size,)), out, options, dtypes.int64)
+    choice = _integers(layout.dtype, *_low_and_high("randint", arguments, low, high))
+    return delivered(made(choice, layout, generator), options, out)
 
 
 @composite()
@@ -314,21 +201,21 @@ def randint_like(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    request = Request(options, like=input)
-    choice = _integers(request.dtype, *_low_and_high("randint_like", bounds, low, high))
-    return _made(choice, _requested(input._layout.shape, request, input), generator, request)
+    layout = like(input, options)
+    choice = _integers(layout.dtype, *_low_and_high("randint_like", bounds, low, high))
+    return delivered(made(choice, layout, generator), options)
 
 
 @method
 def random_(self: Tensor, *bounds: int | None, generator: Generator | None = None, **named: int | None) -> Any:
     given = {"to": bounds[0]} if len(bounds) == 1 and not named else _bounds("random_", bounds, named)
     if given:
-        return _fill(self, _integers(self.dtype, given.get("from", 0), given.get("to")), generator)
-    _require_kind("random_", self.dtype, _REAL)
+        return fill(self, _integers(self.dtype, given.get("from", 0), given.get("to")), generator)
+    require_kind("random_", self.dtype, REAL)
     span = min(_exact_integers(self.dtype)[1] + 1, 2**63)
     if self.dtype is dtypes.uint32:
-        return _fill(self, (distributions.any_word,), generator)
-    return _fill(self, _spanning(0, span, self.itemsize == 8), generator)
+        return fill(self, (distributions.any_word,), generator)
+    return fill(self, _spanning(0, span, self.itemsize == 8), generator)
 
 
 def randperm(
@@ -336,75 +223,40 @@ def randperm(
 ) -> Any:
     if (n := checks.integer(n, "n")) < 0:
         raise RuntimeError(f"n must be non-negative, got {n}")
-    request, layout = _new("randperm", (n,), out, options, dtypes.int64)
-    _require_kind("randperm", request.dtype, (INTEGRAL, FLOATING))
-    if n - 1 > _exact_integers(request.dtype)[1]:
-        raise RuntimeError(f"n is too large for result tensor type {request.dtype}: {n}")
-    return _delivered(_made((distributions.permutation,), layout, generator, request), out)
-
-
-def _check_probabilities(p: Array) -> None:
-    if not ((p >= 0) & (p <= 1)).all():
-        raise RuntimeError("bernoulli expects every probability p to be in [0, 1]")
-
-
-@op(portable=True, gradient={"p": _zero_gradient}, check=_check_probabilities, node="BernoulliBackward0")
-def _below(uniform: Array, p: Array, dtype: dtypes.dtype) -> Array:
-    return cast(uniform < cast(p, uniform.dtype), dtype)
-
-
-def _trials(layout: Layout, p: Tensor | float, generator: Generator | None) -> Any:
-    _require_kind("bernoulli", layout.dtype, _REAL)
-    if not isinstance(p, Tensor):
-        if not 0 <= (p := _real(p, "p")) <= 1:
-            raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
-        return draw(distributions.bernoulli, layout, generator, p)
-    _require_kind("bernoulli", p.dtype, (FLOATING,))
-    checks.require_broadcastable_to(p.shape, layout.shape)
-    noise = layout_of(spec_of(layout.shape, dtypes.widened(p.dtype), layout.device), layout.strides)
-    return _below(draw(distributions.unit_uniform, noise, generator), p.to(layout.device), layout.dtype)
-
-
-@composite(METHOD | OUT)
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Any:
-    layout = layout_of(input._layout.spec)
-    if p is None:
-        return _trials(layout, input, generator)
-    return input.clone(memory_format=formats.contiguous_format).bernoulli_(_real(p, "p"), generator=generator)
-
-
-@method
-def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Any:
-    return self.copy_(_trials(self._layout, p, generator))
+    layout = new((n,), out, options, dtypes.int64)
+    require_kind("randperm", layout.dtype, (INTEGRAL, FLOATING))
+    if n - 1 > _exact_integers(layout.dtype)[1]:
+        raise RuntimeError(f"n is too large for result tensor type {layout.dtype}: {n}")
+    return delivered(made((distributions.permutation,), layout, generator), options, out)
 
 
 @method
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Any:
-    if not (lambd := _real(lambd, "lambd")) > 0:
+    if not (lambd := real(lambd, "lambd")) > 0:
         raise RuntimeError(f"exponential_ expects lambda > 0.0, but found lambda={lambd}")
-    _require_kind("exponential_", self.dtype, (FLOATING,))
-    return _fill(self, (distributions.exponential, lambd), generator)
+    require_kind("exponential_", self.dtype, (FLOATING,))
+    return fill(self, (distributions.exponential, lambd), generator)
 
 
 @method
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Any:
-    if not 0 < (p := _real(p, "p")) < 1:
+    if not 0 < (p := real(p, "p")) < 1:
         raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
-    _require_kind("geometric_", self.dtype, (INTEGRAL, FLOATING))
-    return _fill(self, (distributions.geometric, p), generator)
+    require_kind("geometric_", self.dtype, (INTEGRAL, FLOATING))
+    return fill(self, (distributions.geometric, p), generator)
 
 
 @method
 def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Any:
-    if not (std := _real(std, "std")) > 0:
+    if not (std := real(std, "std")) > 0:
         raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
-    _require_kind("log_normal_", self.dtype, (FLOATING,))
-    return _fill(self, (distributions.log_normal, _real(mean, "mean"), std), generator)
+    require_kind("log_normal_", self.dtype, (FLOATING,))
+    return fill(self, (distributions.log_normal, real(mean, "mean"), std), generator)
 
 
 @method
 def cauchy_(self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Any:
-    if not (sigma := _real(sigma, "sigma")) > 0:
+    if not (sigma := real(sigma, "sigma")) > 0:
         raise RuntimeError(f"cauchy_ expects sigma > 0.0, but found sigma={sigma}")
-    _require_kind("cauchy_", self.dtype, (FLOATING,))
-    return _fill(self, (distributions.cauchy, _real(median, "median"), sigma), generator)
+    require_kind("cauchy_", self.dtype, (FLOATING,))
+    return fill(self, (distributions.cauchy, real(median, "median"), sigma), generator)

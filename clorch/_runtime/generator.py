@@ -116,6 +116,11 @@ class Twister:
         samples *= 2.0**-24
         return samples
 
+    def one_uniform(self) -> float:
+        """`uniform` for one float64, as a Python float."""
+        high, low = self.words(2).tolist()
+        return float((high << 32 | low) % 2**53) * 2.0**-53
+
     def normal(self, count: int, dtype: dtypes.dtype, in_blocks: bool) -> Any:
         """Standard normal samples by the Box-Muller transform."""
         if not in_blocks or count < _NORMAL_BLOCK:

@@ -1,0 +1,88 @@
+"""How an index tensor and a dimension name elements, for the ops that gather and those that scatter."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._ops.indexing import require_in_range
+from clorch._ops.toolkit import Array, Tensor, dtypes, xp
+from clorch._runtime.layout import Spec
+
+INDEX_DTYPES, LONG_ONLY = (dtypes.int64, dtypes.int32), (dtypes.int64,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Addressing:
+    """With `slices`, each index names a whole slice across `dim`, as in `index_select`. Otherwise it names one element,
+    whose other coordinates are the index's own, as in `gather`. A 0-d tensor is addressed as a vector of one element.
+    """
+
+    slices: bool
+    error: type[Exception]
+    allows_negative: bool = False
+
+    def key(self, shape: Sequence[int], dim: int, index: Array) -> tuple[Any, ...]:
+        index = self.wrapped(shape, dim, index)
+        if self.slices:
+            return (*[slice(None)] * dim, index)
+        return tuple(
+            index if axis == dim else xp.arange(size).reshape(size, *[1] * (index.ndim - axis - 1))
+            for axis, size in enumerate(index.shape)
+        )
+
+    def wrapped(self, shape: Sequence[int], dim: int, index: Array) -> Array:
+        size = shape[dim] if shape else 1
+        if index.size and not size:
+            raise self.error(f"index is out of bounds for dimension {dim} with size 0")
+        # The remainder wraps negative indices, and keeps bad ones harmless until the check reports them.
+        return xp.atleast_1d(index) % (size or 1)
+
+
+ELEMENTS, SLICES = Addressing(False, RuntimeError), Addressing(True, IndexError)
+SLICES_FROM_EITHER_END = Addressing(True, IndexError, allows_negative=True)
+# Some of PyTorch's kernels for slices raise the other type.
+SLICES_WITH_RUNTIME_ERROR = Addressing(True, RuntimeError)
+
+
+def check_index(input_spec: Spec, dim: int, index: Array, addressing: Addressing) -> None:
+    size = input_spec.shape[dim] if input_spec.ndim else 1
+    require_in_range(xp.atleast_1d(index), size, dim, lowest=-size * addressing.allows_negative, error=addressing.error)
+
+
+def require_tensor(name: str, argument: str, given: Any) -> None:
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{name}(): argument '{argument}' must be Tensor, not {type(given).__name__}")
+
+
+def require_index(
+    name: str, index: Tensor, allowed: Sequence[dtypes.dtype], error: type[Exception] = RuntimeError
+) -> None:
+    require_tensor(name, "index", index)
+    if index.dtype not in allowed:
+        raise error(f"{name}(): Expected dtype {' or '.join(map(str, allowed))} for index, but got {index.dtype}")
+
+
+def require_vector(name: str, index: Tensor, error: type[Exception] = IndexError) -> None:
+    if index.ndim > 1:
+        raise error(f"{name}(): Index is supposed to be a vector, but it has shape {list(index.shape)}")
+
+
+def require_index_within(name: str, index: Tensor, other: Tensor, role: str, apart_from: int | None) -> None:
+    """For elementwise addressing: `index` has the rank of `other`, and is no larger except along one dimension."""
+    ours, theirs = index._layout.shape or (1,), other._layout.shape or (1,)
+    if len(ours) != len(theirs):
+        raise RuntimeError(f"{name}(): Index tensor must have the same number of dimensions as {role} tensor")
+    for axis, (size, limit) in enumerate(zip(ours, theirs, strict=True)):
+        if size > limit and axis != apart_from:
+            raise RuntimeError(
+                f"{name}(): Size does not match at dimension {axis}: expected index {list(index.shape)} "
+                f"to be no larger than {role} {list(other.shape)}"
+            )
+
+
+def require_mask(name: str, mask: Tensor) -> None:
+    require_tensor(name, "mask", mask)
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"{name}: expected BoolTensor for mask, but got {mask.dtype}")

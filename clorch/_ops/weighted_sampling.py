@@ -1,0 +1,232 @@
+"""Draws whose parameters are tensors. The raw numbers come first and a kernel combines them, so nothing is read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+
+from clorch._core.generator import Generator, stream_for
+from clorch._core.tensor import on_host, wrap
+from clorch._ops.drawing import REAL, delivered, draw, made, new, normal_choice, real, require_kind
+from clorch._ops.factories import Options
+from clorch._ops.toolkit import (
+    FLOATING,
+    METHOD,
+    OUT,
+    Array,
+    Raw,
+    Tensor,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    method,
+    on_numpy,
+    op,
+    xp,
+)
+from clorch._runtime import distributions
+from clorch._runtime.generator import KeyedStream, Twister
+from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.value import from_host
+
+__all__ = ["bernoulli", "multinomial", "normal", "poisson"]
+
+_MOST_CATEGORIES = 2**24
+
+
+def _zero_gradient(grad: Array) -> Array:
+    return xp.zeros_like(grad)
+
+
+def _check_std(std: Array) -> None:
+    if not (std >= 0).all():
+        raise RuntimeError("normal expects all elements of std >= 0.0")
+
+
+@op(portable=True, gradient={"mean": _zero_gradient}, node="NormalBackward0")
+def _shifted(noise: Array, mean: Raw) -> Array:
+    wide = dtypes.widened(dtypes.of(noise))
+    return cast(cast(noise, wide) + cast(mean, wide), noise.dtype)
+
+
+@op(portable=True, gradient={"noise": None, "std": _zero_gradient}, check=_check_std, node="NormalBackward1")
+def _stretched(noise: Array, std: Array) -> Array:
+    wide = dtypes.widened(dtypes.of(noise))
+    return cast(cast(noise, wide) * cast(std, wide), noise.dtype)
+
+
+@composite(OUT)
+def _normal(mean: Any, std: Any, generator: Generator | None) -> Any:
+    tensors = [given for given in (mean, std) if isinstance(given, Tensor)]
+    shape = checks.broadcast(*(tensor.shape for tensor in tensors))
+    layout = layout_of(spec_of(shape, tensors[0].dtype, tensors[0].device))
+    if not isinstance(std, Tensor):
+        return _shifted(made(normal_choice(layout, 0.0, real(std, "std")), layout, generator), mean)
+    if std.is_complex():
+        raise RuntimeError("normal expects standard deviation to be non-complex")
+    return _shifted(_stretched(made(normal_choice(layout), layout, generator), std), mean)
+
+
+def normal(
+    mean: Tensor | float,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Any:
+    if size is not None:
+        layout = new(checks.new_shape((size,)), out, options)
+        choice = normal_choice(layout, real(mean, "mean"), real(std, "std"))
+        return delivered(made(choice, layout, generator), options, out)
+    if options or not (isinstance(mean, Tensor) or isinstance(std, Tensor)):
+        raise TypeError("normal() takes either a tensor as mean or std, or two numbers, a size and a factory's options")
+    return _normal(mean, std, generator, out=out)
+
+
+def _check_probabilities(p: Array) -> None:
+    if not ((p >= 0) & (p <= 1)).all():
+        raise RuntimeError("bernoulli expects every probability p to be in [0, 1]")
+
+
+@op(portable=True, gradient={"p": _zero_gradient}, check=_check_probabilities, node="BernoulliBackward0")
+def _below(uniform: Array, p: Array, dtype: dtypes.dtype) -> Array:
+    return cast(uniform < cast(p, uniform.dtype), dtype)
+
+
+def _trials(layout: Layout, p: Tensor | float, generator: Generator | None) -> Any:
+    require_kind("bernoulli", layout.dtype, REAL)
+    if not isinstance(p, Tensor):
+        if not 0 <= (p := real(p, "p")) <= 1:
+            raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
+        return draw(distributions.bernoulli, layout, generator, p)
+    require_kind("bernoulli", p.dtype, (FLOATING,))
+    checks.require_broadcastable_to(p.shape, layout.shape)
+    noise = layout_of(spec_of(layout.shape, dtypes.widened(p.dtype), layout.device), layout.strides)
+    return _below(draw(distributions.unit_uniform, noise, generator), p.to(layout.device), layout.dtype)
+
+
+@composite(METHOD | OUT)
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Any:
+    if p is None:
+        return _trials(layout_of(input._layout.spec), input, generator)
+    return bernoulli_(input.clone(memory_format=formats.contiguous_format), real(p, "p"), generator=generator)
+
+
+@method
+def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Any:
+    return self.copy_(_trials(self._layout, p, generator))
+
+
+def _check_weights(weights: Array) -> None:
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise RuntimeError("probability tensor contains either `inf`, `nan` or element < 0")
+    if not weights.any(-1).all():
+        raise RuntimeError("invalid multinomial distribution (sum of probabilities <= 0)")
+
+
+@op(portable=True, differentiable=False, check=_check_weights)
+def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
+    """Sampling without replacement is a race of exponential clocks, whose rates are the weights."""
+    wide = dtypes.widened(dtypes.of(weights))
+    speeds = cast(cast(cast(weights, wide) / cast(waits, wide), weights.dtype), wide)
+    if count == 1:
+        return speeds.argmax(-1, keepdims=True).astype(np.int64)
+    return xp.argsort(-speeds, -1, stable=True)[..., :count].astype(np.int64)
+
+
+@op(portable=True, differentiable=False, check=_check_weights)
+def _inverse_cumulative(weights: Array, uniform: Array) -> Array:
+    rows = cast(xp.atleast_2d(weights), dtypes.widened(dtypes.of(weights)))
+    totals = rows.cumsum(-1)
+    bounds, targets = cast(totals / totals[:, -1:], uniform.dtype), xp.atleast_2d(uniform)
+    if on_numpy():
+        found = np.array([np.searchsorted(*row) for row in zip(bounds, targets, strict=True)], np.int64)
+    else:
+        found = jax.vmap(xp.searchsorted)(bounds, targets).astype(np.int64)
+    return xp.minimum(found.reshape(uniform.shape), weights.shape[-1] - 1)
+
+
+@composite(METHOD | OUT)
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Any:
+    count = checks.integer(num_samples, "num_samples")
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"multinomial: prob_dist must be 1 or 2 dim, but it has {input.ndim}")
+    if not input.is_floating_point():
+        raise RuntimeError(f"multinomial only supports floating-point dtypes for input, got: {input.dtype}")
+    categories = input.shape[-1]
+    if not 0 < categories <= _MOST_CATEGORIES:
+        raise RuntimeError(f"multinomial: the number of categories must be from 1 to 2^24, but it is {categories}")
+    if count <= 0 or (count > categories and not replacement):
+        raise RuntimeError(
+            f"multinomial: cannot sample {count} of {categories} categories with replacement={replacement}"
+        )
+    if count == 1 or not replacement:
+        layout = formats.in_format(input._layout.spec, None, input._layout)
+        return _first_arrivals(input, draw(distributions.exponential, layout, generator, 1.0), count)
+    layout = layout_of(spec_of((*input.shape[:-1], count), dtypes.float64, input.device))
+    return _inverse_cumulative(input, draw(distributions.unit_uniform, layout, generator))
+
+
+def _check_rates(rates: Array) -> None:
+    if not (rates >= 0).all():
+        raise RuntimeError("invalid Poisson rate, expected rate to be non-negative")
+
+
+def _poisson_count(uniform: Callable[[], float], rate: float) -> float:
+    if rate == 0 or rate == math.inf:
+        return rate
+    if rate < 10:
+        # Knuth's method: multiply uniform samples until the product falls to exp(-rate).
+        count, product, limit = 0, uniform(), math.exp(-rate)
+        while product > limit:
+            count, product = count + 1, product * uniform()
+        return count
+    # Hörmann's transformed rejection with squeeze (PTRS), in his notation.
+    b = 0.931 + 2.53 * math.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+    inverse_alpha, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
+    while True:
+        u, v = uniform() - 0.5, uniform()
+        margin = 0.5 - abs(u)
+        k = math.floor((2 * a / margin + b) * u + rate + 0.43)
+        if margin >= 0.07 and v <= squeeze:
+            return k
+        if k >= 0 and (margin >= 0.013 or v <= margin):
+            log_probability = k * math.log(rate) - rate - math.lgamma(k + 1)
+            if math.log(v * inverse_alpha / (a / margin**2 + b)) <= log_probability:
+                return k
+
+
+@op(gradient={"rates": _zero_gradient}, check=_check_rates, node="PoissonBackward0")
+def _keyed_poisson(rates: Array, seed: Raw, offset: Raw) -> Array:
+    return cast(KeyedStream(seed, offset).poisson(cast(rates, dtypes.widened(dtypes.of(rates)))), rates.dtype)
+
+
+@op(portable=True, gradient={"rates": _zero_gradient}, node="PoissonBackward0")
+def _counted(counts: Array, rates: Array) -> Array:
+    return cast(counts, rates.dtype)
+
+
+@composite()
+def poisson(input: Tensor, generator: Generator | None = None) -> Any:
+    require_kind("poisson", input.dtype, (FLOATING,))
+    stream = stream_for(generator, input.device)
+    if input.is_meta:
+        return _counted(input.detach(), input)
+    if not isinstance(stream, Twister):
+        return _keyed_poisson(input, *stream.advance())
+    # How much of the stream a sample takes depends on its rate, so here the tensor has to be read.
+    rates = on_host(input).astype(np.float64)
+    _check_rates(rates)
+    counts = [_poisson_count(stream.one_uniform, rate) for rate in rates.ravel().tolist()]
+    return _counted(wrap(from_host(np.array(counts, np.float64).reshape(rates.shape))), input)
