@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
 from clorch._runtime import primitives
+from clorch._runtime.arrays import tracing
+from clorch._runtime.primitives.registry import is_plain_array
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
 _CALLS = {
     "jit": "jaxpr",
-    "pjit": "jaxpr",
+    "call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+    "composite": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
     "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
 }
 
 
@@ -28,18 +32,20 @@ def translate(closed_jaxpr: Any) -> Callable[..., list[Any]] | None:
     arguments = [flat.new_slot() for _ in closed_jaxpr.in_avals]
     results = flat.inline(closed_jaxpr, arguments)
     instructions = []
-    for equation, reads, writes in _needed(flat.equations, results):
+    for equation, reads, writes, finished in _schedule(flat.equations, results):
         rule = primitives.rule_for(equation, translate)
         if rule is None:
             return None
-        instructions.append((rule, reads, writes))
+        instructions.append((rule, reads, writes, finished))
     initial = flat.slots
 
     def run(*arrays: Any) -> list[Any]:
         slots = [*arrays, *initial[len(arrays) :]]
-        for rule, reads, writes in instructions:
+        for rule, reads, writes, finished in instructions:
             for slot, result in zip(writes, rule(*[slots[slot] for slot in reads]), strict=True):
                 slots[slot] = result
+            for slot in finished:
+                slots[slot] = None
         return [slots[slot] for slot in results]
 
     return run
@@ -59,20 +65,22 @@ class _Flattened:
         self.slots.append(constant)
         return len(self.slots) - 1
 
+    def new_constant(self, value: Any, aval: Any) -> int:
+        return self.new_slot(np.asarray(value, aval.dtype) if is_plain_array(aval) else value)
+
     def inline(self, called: Any, arguments: Sequence[int]) -> list[int]:
         jaxpr = getattr(called, "jaxpr", called)
         slot_of = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, value in zip(jaxpr.constvars, getattr(called, "consts", ()), strict=True):
-            slot_of[variable] = self.new_slot(np.asarray(value, variable.aval.dtype))
+            slot_of[variable] = self.new_constant(value, variable.aval)
 
         def read(atom: Any) -> int:
-            is_literal = isinstance(atom, Literal)
-            return self.new_slot(np.asarray(atom.val, atom.aval.dtype)) if is_literal else slot_of[atom]
+            return self.new_constant(atom.val, atom.aval) if isinstance(atom, Literal) else slot_of[atom]
 
         for equation in jaxpr.eqns:
             reads = [read(atom) for atom in equation.invars]
-            if equation.primitive.name in _CALLS:
-                writes = self.inline(equation.params[_CALLS[equation.primitive.name]], reads)
+            if (body := _body_of(equation)) is not None:
+                writes = self.inline(body, reads)
             else:
                 writes = [self.new_slot() for _ in equation.outvars]
                 self.equations.append((equation, reads, writes))
@@ -80,11 +88,27 @@ class _Flattened:
         return [read(atom) for atom in jaxpr.outvars]
 
 
-def _needed(equations: list[_Equation], results: Sequence[int]) -> list[_Equation]:
-    """Drop what no result depends on, such as the forward half of a pullback."""
+def _body_of(equation: Any) -> Any:
+    """The jaxpr that the equation stands for, or None if it is an operation in its own right."""
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS:
+        return params[_CALLS[primitive.name]]
+    if primitive.name == "call_hi_primitive":
+        # Newer releases of JAX keep `searchsorted`, `ldexp` and others whole until they are lowered.
+        with tracing():
+            expand = jax.make_jaxpr(lambda *operands: primitive.to_lojax(*operands, **params))
+            return expand(*(atom.aval for atom in equation.invars))
+    return None
+
+
+def _schedule(equations: list[_Equation], results: Sequence[int]) -> list[tuple[Any, list[int], list[int], list[int]]]:
+    """The equations that a result depends on, each with the slots that nothing reads after it.
+
+    What is left out includes the forward half of a pullback.
+    """
     wanted, kept = set(results), []
     for equation, reads, writes in reversed(equations):
-        if not wanted.isdisjoint(writes):
+        if equation.effects or not wanted.isdisjoint(writes):
+            kept.append((equation, reads, writes, list({*reads, *writes} - wanted)))
             wanted.update(reads)
-            kept.append((equation, reads, writes))
     return kept[::-1]

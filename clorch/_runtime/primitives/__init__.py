@@ -1,11 +1,18 @@
-"""NumPy rules for JAX's primitives."""
+"""NumPy rules for JAX's primitives, one module for each family."""
 
-from __future__ import annotations
+from clorch._runtime.primitives import (
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    linalg,
+    ordering,
+    pooling,
+    products,
+    reductions,
+    shapes,
+    special,
+)
+from clorch._runtime.primitives.registry import rule_for
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-
-def rule_for(equation: Any, translate: Callable[[Any], Any]) -> Callable[..., Sequence[Any]] | None:
-    """A function from the equation's NumPy inputs to the list of its results, or None if there is none."""
-    return None
+__all__ = ["rule_for"]
