@@ -148,12 +148,8 @@ def _facts(tensor: Tensor, shows_elements: bool) -> list[str]:
         facts.append(f"size={tuple(tensor.shape)}")
     if _options.shape_and_dtype or tensor.dtype not in implied:
         facts.append(f"dtype={tensor.dtype}")
-    try:
-        node = tensor.grad_fn
-    except RuntimeError:  # A view whose history was invalidated must still print.
-        return [*facts, "grad_fn=<Invalid>"]
-    if node is not None:
-        facts.append(f"grad_fn=<{type(node).__name__}>")
+    if tensor.grad_fn is not None:
+        facts.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         facts.append("requires_grad=True")
     return facts
