@@ -35,6 +35,7 @@ def outcome(lib, case):
         lambda t: (t([1.0]), t([INF])),
         lambda t: (t([1 + 1j]), t([1 + 2j])),
         lambda t: (t([1.0]).bfloat16(), t([1.01]).bfloat16()),
+        lambda t: (t([1.0, 5]).bfloat16(), t([1.0, 3]).bfloat16()),
         lambda t: (t([1.0]).half(), t([1.0005]), {"check_dtype": False}),
         lambda t: (t([1]), t([1.5]), {"check_dtype": False}),
         lambda t: (t([1.0]), t([1.0]).double()),

@@ -59,7 +59,7 @@ def _fail(message: str, status: int) -> NoReturn:
 def _locate(first: str, rest: list[str]) -> _Program:
     if first == "-":
         _enter(["-", *rest], "")
-        return _compile(sys.stdin.buffer.read(), "<stdin>"), {"__file__": "<stdin>"}
+        return _compile(sys.stdin.buffer.read(), "<stdin>"), {"__file__": "<stdin>", "__cached__": None}
     if not first.startswith("-"):
         return _script(first, rest)
     option, attached = first[:2], first[2:]

@@ -117,11 +117,9 @@ class _Criteria:
                 return f"The values for attribute '{name}' do not match: {first} != {second}."
         if actual.is_meta or expected.is_meta:
             return None
-        values = [np.asarray(on_host(each)) for each in (actual, expected)]
-        if actual.dtype is not expected.dtype and actual.is_floating_point() != expected.is_floating_point():
-            common = promote_types(actual.dtype, expected.dtype)
-            values = [each.astype(common._numpy) for each in values]
-        return self._values(values[0], values[1], *self._tolerances_for(actual.dtype, expected.dtype))
+        common = promote_types(actual.dtype, expected.dtype)
+        first, second = (np.asarray(on_host(each)).astype(common._numpy, copy=False) for each in (actual, expected))
+        return self._values(first, second, *self._tolerances_for(actual.dtype, expected.dtype))
 
     def _tolerances_for(self, *compared: dtypes.dtype) -> tuple[float, float]:
         relative, absolute = zip(*[_TOLERANCES.get(dtype.to_real(), (0, 0)) for dtype in compared], strict=True)
@@ -129,19 +127,20 @@ class _Criteria:
 
     def _values(self, actual: _Elements, expected: _Elements, rtol: float, atol: float) -> str | None:
         exact = all(each.dtype.kind in "biuO" for each in (actual, expected))
-        wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
         with np.errstate(all="ignore"):
-            if not exact:
-                actual, expected = actual.astype(wide), expected.astype(wide)
             same = actual == expected
             if self.equal_nan and not exact:
                 same |= np.isnan(actual) & np.isnan(expected)
             if np.all(same):
                 return None
-            # Python's integers cannot overflow, and keep differences that float64 would round away.
-            gap = np.asarray(abs(actual.astype(object) - expected.astype(object) if exact else actual - expected))
-            size, scale = gap.astype(np.float64), np.abs(expected.astype(wide))
-            wrong = ~(same | (np.isfinite(size) & (size <= atol + rtol * scale)))
+            if exact:
+                # Python's integers cannot overflow, and keep differences that a float would round away.
+                gap = np.asarray(abs(actual.astype(object) - expected.astype(object)))
+                size, scale = gap.astype(np.float64), np.abs(expected.astype(np.float64))
+            else:
+                gap = size = np.asarray(np.abs(actual - expected))
+                scale = np.abs(expected)
+            wrong = ~(same | (np.isfinite(size) & (size <= atol + rtol * scale.astype(np.float64))))
             if not wrong.any():
                 return None
             return _report(actual, expected, wrong, {"absolute": (gap, atol), "relative": (size / scale, rtol)})
@@ -157,8 +156,8 @@ def _report(actual: _Elements, expected: _Elements, wrong: _Elements, gaps: dict
         lines = [f"Expected {expected.item()} but got {actual.item()}."]
     for kind, (gap, allowed) in gaps.items():
         worst = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, gap, -1)), wrong.shape)))
-        line = f"{kind.capitalize()} difference: {gap[worst]}"
+        line = f"{kind.capitalize()} difference: {gap.item(worst)}"
         if wrong.ndim:
-            line = f"Greatest {kind} difference: {gap[worst]} at index {worst}"
+            line = f"Greatest {kind} difference: {gap.item(worst)} at index {worst}"
         lines.append(f"{line} (up to {allowed} allowed)" if tolerant else line)
     return "\n".join([f"{subject} are not {'close' if tolerant else 'equal'}!", "", *lines])
