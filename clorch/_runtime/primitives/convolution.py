@@ -124,7 +124,7 @@ def _sum_over_taps(sizes: Sequence[int], axes: Sequence[_Axis]) -> Function:
         channels, groups, features = kernel.shape[-3:]
         result = np.empty((*patches.shape[:leading], groups, features), image.dtype)
         if groups > 1 and channels == features == 1:
-            taps = list(range(len(axes) + 1))
+            taps: list[Any] = list(range(len(axes) + 1))
             weights = np.ascontiguousarray(kernel[..., 0, :, 0])
             np.einsum(patches[..., 0], [..., *taps], weights, taps, [..., taps[-1]], out=result[..., 0])
             return result
