@@ -1,0 +1,149 @@
+"""What runs in a worker process. It answers each request for a batch with one message, in order."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import pickle
+import queue
+import random
+import signal
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import clorch
+from clorch._runtime import segment
+from clorch.utils.data._utils import channel
+from clorch.utils.data._utils.fetch import Exhausted, Fetcher
+
+__all__ = ["WorkerInfo", "get_worker_info"]
+
+_PARENT_CHECK_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerInfo:
+    """Which worker this is. `dataset` is this process's own copy."""
+
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+_info: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """The present worker, or None in the main process."""
+    return _info
+
+
+class _Verbatim(str):
+    """KeyError shows the repr of its argument, which would put a traceback on one line."""
+
+    __repr__ = str.__str__
+
+
+class Failure:
+    """The exception being handled, in a form that can always reach the main process."""
+
+    def __init__(self, error: Exception, worker: int) -> None:
+        self.message = f"Caught {type(error).__name__} in DataLoader worker process {worker}.\n"
+        self.message += f"Original {traceback.format_exc()}"
+        try:
+            self.pickled_type = pickle.dumps(type(error))
+        except (pickle.PicklingError, AttributeError):
+            self.pickled_type = pickle.dumps(RuntimeError)
+
+    def error(self) -> Exception:
+        try:
+            kind = pickle.loads(self.pickled_type)
+            error: Exception = kind(_Verbatim(self.message) if issubclass(kind, KeyError) else self.message)
+        except Exception:  # The type needs other arguments, or exists only in the worker.
+            return RuntimeError(self.message)
+        return error
+
+
+def work(link: socket.socket, fetcher: Fetcher, info: WorkerInfo, init: Callable[[int], None] | None) -> None:
+    global _info
+    _info = info
+    # Ctrl-C reaches the whole process group. The main process decides what follows from it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    mailbox = _Mailbox(link)
+    _seed(info)
+    failure = None
+    try:
+        if init is not None:
+            with segment.eagerly():
+                init(info.id)
+    except Exception as error:
+        failure = Failure(error, info.id)
+    while (request := mailbox.next_request()) is not None:
+        mailbox.replies.put(_answer(fetcher, request, info.id) if failure is None else channel.encode(failure))
+
+
+def _answer(fetcher: Fetcher, request: list[Any], worker: int) -> channel.Message:
+    try:
+        new_epoch, keys = channel.decode(request)
+        if new_epoch:
+            fetcher.begin_epoch()
+        return channel.encode(fetcher.fetch(keys))
+    except Exhausted:
+        return channel.encode(Exhausted)
+    except Exception as error:
+        return channel.encode(Failure(error, worker))
+
+
+def _seed(info: WorkerInfo) -> None:
+    clorch.manual_seed(info.seed)
+    random.seed(info.seed)
+    high, low = divmod(info.seed - info.id, 1 << 32)
+    np.random.seed(np.random.SeedSequence([info.id, low, high, 0]).generate_state(4))
+
+
+class _Mailbox:
+    """Threads that keep the socket moving in both directions, so that neither process blocks the other."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self.link, self.closed = link, False
+        self.link.setblocking(True)
+        self.requests: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
+        self.replies: queue.SimpleQueue[channel.Message] = queue.SimpleQueue()
+        for job in (self._listen, self._reply, _exit_with_parent):
+            threading.Thread(target=job, daemon=True).start()
+
+    def next_request(self) -> list[Any] | None:
+        request = self.requests.get()
+        return None if self.closed else request
+
+    def _listen(self) -> None:
+        try:
+            with contextlib.suppress(EOFError, OSError):
+                while True:
+                    self.requests.put(channel.receive(self.link))
+        finally:
+            self.closed = True
+            self.requests.put(None)
+
+    def _reply(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                channel.send(self.link, self.replies.get())
+
+
+def _exit_with_parent() -> None:
+    # Processes forked later hold the parent's end of every pipe open, so its id is watched as well.
+    parent, parent_id = multiprocessing.parent_process(), os.getppid()
+    assert parent is not None
+    while parent.is_alive() and os.getppid() == parent_id:
+        parent.join(_PARENT_CHECK_SECONDS)
+    os._exit(1)
