@@ -1,0 +1,74 @@
+"""Recordings on disk. Importing PyTorch's database takes seconds, and a run that finds them here imports neither."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.metadata
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from conformance.records import Entry, Recording
+
+# A suite is a module here with `entries()` and `record(name, dtype, seed, count)`.
+SUITES = ("op_db",)
+_RECORDING_MODULES = (*SUITES, "freezing", "gauges", "portable", "probes", "records", "snapshots")
+HERE = Path(__file__).parent
+
+
+def folder() -> Path:
+    return Path(os.environ.get("CLORCH_CONFORMANCE_DIR") or platformdirs.user_cache_path("clorch-conformance"))
+
+
+def digest(files: Iterable[Path], *packages: str) -> str:
+    versions = [sys.version, *map(importlib.metadata.version, packages)]
+    return hashlib.sha256(repr(versions).encode() + b"\0".join(map(Path.read_bytes, files))).hexdigest()[:16]
+
+
+@functools.cache
+def _version() -> str:
+    return digest((HERE / f"{module}.py" for module in _RECORDING_MODULES), "torch", "numpy")
+
+
+def read(path: Path) -> Any:
+    """What `write` stored, or None if the file is absent, damaged or another user's."""
+    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        if not hasattr(os, "getuid") or path.stat().st_uid == os.getuid():  # Unpickling runs code.
+            return pickle.loads(path.read_bytes())
+    return None
+
+
+def write(path: Path, content: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        pickle.dump(content, draft)
+    os.replace(draft.name, path)
+
+
+def entries() -> list[Entry]:
+    path = folder() / "recordings" / _version() / "entries"
+    found: list[Entry] | None = read(path)
+    if found is None:
+        found = [entry for suite in SUITES for entry in importlib.import_module(f"conformance.{suite}").entries()]
+        write(path, found)
+    return found
+
+
+def recording(entry: Entry, dtype: str, seed: int, count: int | None) -> Recording:
+    """A recording with at least the first `count` cases, or with all of them."""
+    path = folder() / "recordings" / _version() / entry.suite / f"{entry.name}-{dtype}-{seed}"
+    found: Recording | None = read(path)
+    if found is None or len(found.cases) < min(found.total, count or found.total):
+        found = importlib.import_module(f"conformance.{entry.suite}").record(entry.name, dtype, seed, count)
+        write(path, found)
+    assert found is not None
+    return found

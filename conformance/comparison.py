@@ -1,0 +1,184 @@
+"""Finds the differences between what PyTorch and clorch did in one trial."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance import invariants
+from conformance.portable import Array, Window, leaves, mapped
+from conformance.probes import DRAWS, PROBES
+from conformance.records import Case, Recording, Trial
+from conformance.snapshots import Raised, Snapshot
+
+_ALIASING = ("shares storage with input", "input after the call")
+# The two-sample Kolmogorov-Smirnov bound that equal distributions exceed once in a million times.
+_LARGEST_DISTANCE = math.sqrt(-math.log(1e-6 / 2) / DRAWS)
+
+
+class Difference(NamedTuple):
+    check: str
+    message: str
+
+
+def differences(recording: Recording, case: Case, trial: Trial, ours: Any, *, same_stream: bool) -> list[Difference]:
+    theirs, checks = case.expected[trial], PROBES[trial.probe].checks
+    if isinstance(theirs, Raised):
+        if isinstance(ours, Raised) and theirs.types[0] in ours.types:
+            return []
+        happened = f"raised {ours}" if isinstance(ours, Raised) else "raised nothing"
+        return [Difference(checks[0], f"{happened}, but PyTorch raises {theirs}")]
+    if isinstance(ours, Raised):
+        return [Difference(check, f"raised {ours}") for check in checks]
+    comparison = _Comparison(recording, case, same_stream or not case.random)
+    found = []
+    for key in theirs:
+        for aspect, message in comparison.of(key, ours[key], theirs[key]):
+            if key in _ALIASING:
+                found.append(Difference("aliasing", message))
+            elif aspect in checks:
+                found.append(Difference(aspect, message))
+            elif aspect != "strides":
+                found.append(Difference(checks[0], message))
+            if aspect == "shapes" and key == "result" and "values" in checks:
+                found.append(Difference("values", message))
+    return found
+
+
+@dataclass
+class _Comparison:
+    recording: Recording
+    case: Case
+    reproducible: bool
+
+    def of(self, key: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str]]:
+        """The aspect and a description of each difference."""
+        outline = list(_outline(key, ours, theirs))
+        yield from outline
+        pairs = [] if any(aspect == "shapes" for aspect, _ in outline) else list(_tensor_pairs(key, ours, theirs))
+        if not pairs or (self.recording.name in invariants.UNINITIALIZED and key == "result"):
+            return
+        if key == "draws":
+            yield from _distribution(ours.values, theirs.values)
+        elif self.reproducible:
+            yield from self._values(key, pairs)
+
+    def _values(self, key: str, pairs: list[tuple[str, Snapshot, Snapshot]]) -> Iterator[tuple[str, str]]:
+        name = self.recording.name
+        arrays = [(where, ours.values, theirs.values, theirs.dtype) for where, ours, theirs in pairs]
+        if key == "result" and name in invariants.INVARIANTS:
+            expected = self._facts([theirs.values for _, _, theirs in pairs])
+            try:
+                found = self._facts([ours.values for _, ours, _ in pairs])
+            except (IndexError, ValueError) as error:
+                yield "values", f"the result cannot be a right answer: {error}"
+                return
+            arrays = [(fact, found[fact], expected[fact], pairs[0][2].dtype) for fact in expected]
+        elif name in invariants.TIES and key in ("gradient", "second derivative", "derivative by grad_output"):
+            arrays = self._without_ties(key, arrays)
+        for where, ours, theirs, dtype in arrays:
+            if message := _mismatch(np.asarray(ours), np.asarray(theirs), *self._tolerance(dtype)):
+                yield "values", f"{where}: {message}"
+
+    def _without_ties(self, key: str, arrays: list[Any]) -> list[Any]:
+        source = self.case.args[0].array()
+        if key == "derivative by grad_output":  # This is the weight of whichever tied element was chosen.
+            return arrays if np.unique(source).size == source.size else []
+        where, ours, theirs, dtype = arrays[0]
+        ours, theirs = (invariants.pooled_over_ties(gradient, source) for gradient in (ours, theirs))
+        return [(f"{where}, averaged over ties", ours, theirs, dtype)]
+
+    def _facts(self, result: list[Array]) -> invariants.Facts:
+        def plain(leaf: Any) -> Any:
+            return invariants.widened(leaf.array()) if isinstance(leaf, Window) else leaf
+
+        args, kwargs = mapped(plain, (self.case.args, self.case.kwargs))
+        return invariants.INVARIANTS[self.recording.name](list(map(invariants.widened, result)), *args, **kwargs)
+
+    def _tolerance(self, dtype: str) -> tuple[float, float]:
+        return self.recording.tolerances.get(dtype, (0.0, 0.0))
+
+
+def _outline(where: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str]]:
+    """Differences in everything but the elements of tensors."""
+
+    def differs(what: str, mine: Any, expected: Any) -> str:
+        return f"{where}{what} is {mine}, but PyTorch's is {expected}"
+
+    if isinstance(theirs, list | tuple):
+        if not isinstance(ours, list | tuple) or len(ours) != len(theirs):
+            yield "shapes", differs("", _kind(ours), _kind(theirs))
+            return
+        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+            yield from _outline(f"{where}[{index}]", *pair)
+    elif isinstance(ours, Snapshot) and isinstance(theirs, Snapshot):
+        if ours.shape != theirs.shape:
+            yield "shapes", differs(": shape", ours.shape, theirs.shape)
+        elif ours.placement != theirs.placement:
+            yield "shapes", differs("", ours.placement, theirs.placement)
+        elif _significant_strides(ours) != _significant_strides(theirs):
+            yield "strides", differs(f" of shape {ours.shape}: stride()", ours.strides, theirs.strides)
+        if ours.dtype != theirs.dtype:
+            yield "dtypes", differs(": dtype", ours.dtype, theirs.dtype)
+    elif leaves([ours, theirs], Snapshot):
+        yield "shapes", differs("", _kind(ours), _kind(theirs))
+    elif type(ours) is not type(theirs) or (ours != theirs and repr(ours) != repr(theirs)):
+        yield "shapes" if where == "container" else "values", differs("", repr(ours), repr(theirs))
+
+
+def _kind(thing: Any) -> str:
+    if isinstance(thing, list | tuple):
+        return f"a sequence of {len(thing)}"
+    return "a tensor" if isinstance(thing, Snapshot) else repr(thing)
+
+
+def _significant_strides(tensor: Snapshot) -> list[int]:
+    """A stride that no index ever multiplies is arbitrary, and PyTorch's own tests ignore it too."""
+    if tensor.strides is None or 0 in tensor.shape:
+        return []
+    return [stride for stride, length in zip(tensor.strides, tensor.shape, strict=True) if length > 1]
+
+
+def _tensor_pairs(where: str, ours: Any, theirs: Any) -> Iterator[tuple[str, Snapshot, Snapshot]]:
+    if isinstance(theirs, list | tuple):
+        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+            yield from _tensor_pairs(f"{where}[{index}]", *pair)
+    elif isinstance(theirs, Snapshot) and theirs.values is not None:
+        yield where, ours, theirs
+
+
+def _mismatch(ours: Array, theirs: Array, rtol: float, atol: float) -> str | None:
+    with np.errstate(all="ignore"):
+        if theirs.dtype.kind in "fc":
+            wrong = ~np.isclose(invariants.widened(ours), invariants.widened(theirs), rtol, atol, equal_nan=True)
+        else:
+            wrong, rtol, atol = ours != theirs, 0, 0
+        if not wrong.any():
+            return None
+        gaps = np.nan_to_num(abs(ours.astype(complex) - theirs.astype(complex)), nan=np.inf)
+    worst = tuple(map(int, np.unravel_index(np.where(wrong, gaps, -1).argmax(), wrong.shape)))
+    return (
+        f"{wrong.sum()} of {wrong.size} elements differ (rtol {rtol:g}, atol {atol:g}). "
+        f"At {list(worst)}: {ours[worst]!s}, but PyTorch has {theirs[worst]!s}"
+    )
+
+
+def _distribution(ours: Array, theirs: Array) -> Iterator[tuple[str, str]]:
+    """Elements of one draw may depend on each other, so each statistic takes one number from each draw."""
+
+    def statistics(draws: Array) -> dict[str, Array]:
+        rows = invariants.widened(draws).real.reshape(DRAWS, -1)
+        return {"first element": rows[:, 0], "mean": rows.mean(1), "spread": rows.std(1)}
+
+    found = statistics(ours)
+    for name, expected in statistics(theirs).items():
+        both = np.sort(found[name]), np.sort(expected)
+        points = np.concatenate(both)
+        points += 1e-4 * abs(points) + 1e-6  # So that rounding does not split a value that many draws share.
+        distance = abs(np.searchsorted(both[0], points) - np.searchsorted(both[1], points)).max() / DRAWS
+        if distance > _LARGEST_DISTANCE:
+            yield "values", f"the {name} of {DRAWS} draws has another distribution (distance {distance:.2f})"

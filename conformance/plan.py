@@ -1,0 +1,65 @@
+"""Which samples of an entry to run, and where."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+
+from conformance.probes import CHECKS, PROBES
+from conformance.records import BAD_INPUTS, DTYPES, Entry
+
+EXECUTORS = ("cold", "hot")
+
+
+@dataclass(frozen=True)
+class Options:
+    checks: tuple[str, ...] = CHECKS
+    dtypes: tuple[str, ...] = DTYPES
+    executors: tuple[str, ...] = EXECUTORS
+    devices: tuple[str, ...] = ("cpu",)
+    samples: int | None = None
+    only_sample: int | None = None
+    seed: int = 0
+    quick: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Trials that are all recorded before any is read."""
+
+    dtype: str
+    executor: str
+    device: str
+    probes: tuple[str, ...]
+    samples: int | None
+
+
+def batches(entry: Entry, options: Options) -> list[Batch]:
+    dtypes = [dtype for dtype in entry.dtypes if dtype in options.dtypes]
+    if options.quick and len(dtypes) > 2:
+        dtypes = [dtypes[0], random.Random(f"{options.seed} {entry.name}").choice(dtypes[1:])]
+    planned = []
+    for dtype in [*dtypes, BAD_INPUTS] if "errors" in entry.checks else dtypes:
+        for device in options.devices:
+            for executor in options.executors:
+                probes = [name for name in PROBES if _applies(name, dtype, device, options)]
+                samples = options.samples if options.only_sample is None else options.only_sample + 1
+                if options.quick:
+                    compiles = executor == "hot" or device != "cpu"
+                    probes, samples = _quick_slice(probes, dtype, dtype in dtypes[:1], compiles=compiles)
+                    samples = options.samples or samples
+                if probes:
+                    planned.append(Batch(dtype, executor, device, tuple(probes), samples))
+    return planned
+
+
+def _applies(probe: str, dtype: str, device: str, options: Options) -> bool:
+    if (probe == "bad input") != (dtype == BAD_INPUTS) or (probe == "draws" and device == "cpu"):
+        return False
+    return any(check in options.checks for check in PROBES[probe].checks)
+
+
+def _quick_slice(probes: list[str], dtype: str, first: bool, *, compiles: bool) -> tuple[list[str], int]:
+    if compiles:
+        return [probe for probe in probes if first and probe in ("forward", "draws", "gradients")], 1
+    return probes, 8 if dtype == BAD_INPUTS else 3 if first else 1
