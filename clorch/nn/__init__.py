@@ -1,7 +1,7 @@
 """Neural network layers, and the base class for models."""
 
 from clorch._core.missing import missing_names as _missing_names
-from clorch.nn import functional, init, modules, parameter
+from clorch.nn import functional, init, modules, parameter, utils
 from clorch.nn.modules import *
 from clorch.nn.parameter import Buffer, Parameter
 

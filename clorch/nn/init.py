@@ -227,7 +227,7 @@ def _reset_to_identity(weight: Tensor | None, bias: Tensor | None) -> None:
         zeros_(bias)
 
 
-def _old_spelling(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _old_spelling(function: Any) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Tensor:
         name = function.__name__

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import clorch
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
+from clorch._runtime.layout import Layout
+from clorch.utils.hooks import RemovableHandle
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -31,9 +36,9 @@ def _observed(items: tuple[Any, ...], observe: Callable[[Gradients], Gradients])
     if not any(edges):
         return None
     node, aliases = BackwardHookFunctionBackward(edges, observe), list(items)
-    for index, edge in enumerate(edges):
-        if edge is not None:
-            alias = aliases[index] = items[index].view_as(items[index])
+    for index, item in enumerate(items):
+        if edges[index] is not None:
+            alias = aliases[index] = item.view_as(item)
             alias._unwritable_because = _WATCHED
             attach(alias, node, index)
     return tuple(aliases)
@@ -52,12 +57,14 @@ class HookedCall:
 
     def __init__(self, module: Any, pre_hooks: list[Callable[..., Any]], hooks: list[Callable[..., Any]]) -> None:
         self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
-        self.input_count, self.inputs_have_gradients = 0, False
+        self.input_layouts: list[Layout | None] = []
+        self.inputs_have_gradients = False
         self.grad_output: Gradients | None = None
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        watched = _observed(args, self._reach_inputs)
-        self.input_count, self.inputs_have_gradients = len(args), watched is not None
+        watched = _observed(args, lambda grads: self._reach_inputs(self._with_zeros(grads)))
+        self.input_layouts = [arg._layout if isinstance(arg, Tensor) else None for arg in args]
+        self.inputs_have_gradients = watched is not None
         return watched or args
 
     def watch_result(self, result: Any) -> Any:
@@ -68,12 +75,20 @@ class HookedCall:
             return watched[0]
         return watched if type(result) is tuple else type(result)(*watched)
 
+    def _with_zeros(self, grads: Gradients) -> Gradients:
+        """As in PyTorch, once one input has a gradient, hooks see zeros for the tensors that have none."""
+        filled = list(grads)
+        for index, layout in enumerate(self.input_layouts):
+            if layout is not None and grads[index] is None:
+                filled[index] = clorch.zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+        return tuple(filled)
+
     def _reach_outputs(self, grads: Gradients) -> Gradients:
         for hook in self.pre_hooks:
             grads = _replaced(grads, hook(self.module, grads), "Backward pre hook")
         self.grad_output = grads
         if not self.inputs_have_gradients:
-            returned = self._reach_inputs((None,) * self.input_count)
+            returned = self._reach_inputs((None,) * len(self.input_layouts))
             if any(grad is not None for grad in returned):
                 raise RuntimeError("A backward hook returned a gradient, but no input of its module requires one")
         return grads
@@ -94,4 +109,5 @@ def hook_last_op(module: Any, result: Any, hooks: list[Callable[..., Any]]) -> N
         result = result[0]
     node = result.grad_fn
     for hook in hooks if node is not None else ():
-        node.register_hook(lambda grad_input, grad_output, hook=hook: hook(module, grad_input, grad_output))
+        node.post_hooks = node.post_hooks or OrderedDict()
+        node.post_hooks[RemovableHandle(node.post_hooks).id] = functools.partial(hook, module)

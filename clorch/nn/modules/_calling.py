@@ -84,15 +84,15 @@ class Calling(Members):
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` when gradients reach the inputs. It may replace `grad_input`."""
-        self._commit_to_backward_hooks(full=True)
+        self.__commit_to_backward_hooks(full=True)
         return add_hook(self._backward_hooks, hook, prepend=prepend)
 
     def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Like `register_full_backward_hook`, but `grad_input` is that of the module's last op."""
-        self._commit_to_backward_hooks(full=False)
+        self.__commit_to_backward_hooks(full=False)
         return add_hook(self._backward_hooks, hook)
 
-    def _commit_to_backward_hooks(self, *, full: bool) -> None:
+    def __commit_to_backward_hooks(self, *, full: bool) -> None:
         if self._is_full_backward_hook not in (None, full):
             raise RuntimeError("A module cannot have both regular backward hooks and full backward hooks")
         self._is_full_backward_hook = full

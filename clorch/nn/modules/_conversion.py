@@ -82,17 +82,17 @@ class Conversion(Members):
         """Convert every tensor, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 
-    def _floats_to(self, dtype: dtypes.dtype) -> Self:
+    def __floats_to(self, dtype: dtypes.dtype) -> Self:
         return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
     def half(self) -> Self:
-        return self._floats_to(dtypes.float16)
+        return self.__floats_to(dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return self._floats_to(dtypes.bfloat16)
+        return self.__floats_to(dtypes.bfloat16)
 
     def float(self) -> Self:
-        return self._floats_to(dtypes.float32)
+        return self.__floats_to(dtypes.float32)
 
     def double(self) -> Self:
-        return self._floats_to(dtypes.float64)
+        return self.__floats_to(dtypes.float64)

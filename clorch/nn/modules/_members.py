@@ -44,19 +44,19 @@ class Members:
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = self.__dict__
         if isinstance(value, Parameter):
-            self._vacate(name, "_parameters")
+            self.__vacate(name, "_parameters")
             self.register_parameter(name, value)
         elif name in attributes.get("_parameters", ()):
             self.register_parameter(name, value)
         elif isinstance(value, Members) or name in attributes.get("_modules", ()):
             _require(value, Members, "child module", name)
-            self._vacate(name, "_modules")
-            self._modules[name] = self._offered(_global_module_registration_hooks, name, value)
+            self.__vacate(name, "_modules")
+            self._modules[name] = self.__offered(_global_module_registration_hooks, name, value)
         elif isinstance(value, Buffer):
             self.register_buffer(name, value, value.persistent)
         elif name in attributes.get("_buffers", ()):
             _require(value, Tensor, "buffer", name)
-            self._buffers[name] = self._offered(_global_buffer_registration_hooks, name, value)
+            self._buffers[name] = self.__offered(_global_buffer_registration_hooks, name, value)
         else:
             super().__setattr__(name, value)
 
@@ -72,21 +72,21 @@ class Members:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if not name[0].isdigit())
 
-    def _table(self, table: str) -> dict[str, Any]:
+    def __table(self, table: str) -> dict[str, Any]:
         if table not in self.__dict__:
             raise AttributeError(f"cannot assign {table[1:]} before Module.__init__() call")
         return self.__dict__[table]
 
-    def _vacate(self, name: str, new_table: str) -> None:
+    def __vacate(self, name: str, new_table: str) -> None:
         """Drop whatever else goes by `name`. An entry in `new_table` stays, so that it keeps its position."""
-        kept = self._table(new_table)
+        kept = self.__table(new_table)
         for table in (self.__dict__, self._parameters, self._buffers, self._modules):
             if table is not kept:
                 table.pop(name, None)
         self._non_persistent_buffers_set.discard(name)
 
-    def _require_usable(self, name: str, table: str) -> None:
-        members, kind = self._table(table), table[1:-1]
+    def __require_usable(self, name: str, table: str) -> None:
+        members, kind = self.__table(table), table[1:-1]
         if not isinstance(name, str):
             raise TypeError(f"{kind} name should be a string, not {type(name).__name__}")
         if not name or "." in name:
@@ -94,7 +94,7 @@ class Members:
         if name not in members and hasattr(self, name):
             raise KeyError(f"attribute '{name}' already exists")
 
-    def _offered(self, hooks: Hooks, name: str, member: Any) -> Any:
+    def __offered(self, hooks: Hooks, name: str, member: Any) -> Any:
         """`member`, or what the registration hooks put in its place."""
         for hook in hooks.values():
             replacement = hook(self, name, member)
@@ -102,28 +102,28 @@ class Members:
         return member
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._require_usable(name, "_parameters")
+        self.__require_usable(name, "_parameters")
         _require(param, Parameter, "parameter", name)
         if param is not None:
             if not param.is_leaf:
                 raise ValueError(f"Cannot assign non-leaf Tensor to parameter '{name}'. Compute it in forward().")
-            param = self._offered(_global_parameter_registration_hooks, name, param)
+            param = self.__offered(_global_parameter_registration_hooks, name, param)
         self._parameters[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that is not trained. Unless it is `persistent`, it stays out of `state_dict()`."""
-        self._require_usable(name, "_buffers")
+        self.__require_usable(name, "_buffers")
         _require(tensor, Tensor, "buffer", name)
-        self._buffers[name] = self._offered(_global_buffer_registration_hooks, name, tensor)
+        self._buffers[name] = self.__offered(_global_buffer_registration_hooks, name, tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Members | None) -> None:
-        self._require_usable(name, "_modules")
+        self.__require_usable(name, "_modules")
         _require(module, Members, "child module", name)
-        self._modules[name] = self._offered(_global_module_registration_hooks, name, module)
+        self._modules[name] = self.__offered(_global_module_registration_hooks, name, module)
 
     def register_module(self, name: str, module: Members | None) -> None:
         self.add_module(name, module)
@@ -143,26 +143,26 @@ class Members:
             raise ValueError("Cannot set the submodule without a target name")
         if not isinstance(module, Members):
             raise ValueError(f"`module` is not an nn.Module, found {type(module)}")
-        owner, name = self._owner_of(target)
+        owner, name = self.__owner_of(target)
         if strict or hasattr(owner, name):
             owner.get_submodule(name)
         setattr(owner, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
-        owner, name = self._owner_of(target)
+        owner, name = self.__owner_of(target)
         parameter = getattr(owner, name)
         if not isinstance(parameter, Parameter):
             raise AttributeError(f"`{name}` is not an nn.Parameter")
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
-        owner, name = self._owner_of(target)
+        owner, name = self.__owner_of(target)
         buffer = getattr(owner, name)
         if name not in owner._buffers:
             raise AttributeError(f"`{name}` is not a buffer")
         return buffer
 
-    def _owner_of(self, target: str) -> tuple[Members, str]:
+    def __owner_of(self, target: str) -> tuple[Members, str]:
         path, _, name = target.rpartition(".")
         return self.get_submodule(path), name
 

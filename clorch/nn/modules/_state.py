@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clorch._core.tensor import Tensor
@@ -31,6 +32,8 @@ class _IncompatibleKeys(NamedTuple):
 class _WrappedHook:
     """Passes a hook its module, without the cycle that would keep the module alive. It survives copying."""
 
+    __module__ = "clorch.nn.modules.module"  # Where PyTorch's pickles have it.
+
     def __init__(self, hook: Callable[..., Any], module: Members | None = None) -> None:
         self.hook, self.module = hook, None if module is None else weakref.ref(module)
 
@@ -44,7 +47,8 @@ class _WrappedHook:
         self.hook, self.module = state["hook"], weakref.ref(state["module"]) if state["with_module"] else None
 
 
-class _InPlaceHook(NamedTuple):
+@dataclass(frozen=True)
+class _InPlaceHook:
     """A hook that must edit the state dict that it is given."""
 
     hook: Callable[..., Any]
@@ -95,13 +99,13 @@ class State(Members):
         """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
         return add_hook(self._load_state_dict_post_hooks, hook)
 
-    def _saved_tensors(self) -> Iterator[tuple[str, Tensor]]:
+    def __saved_tensors(self) -> Iterator[tuple[str, Tensor]]:
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             if tensor is not None and name not in self._non_persistent_buffers_set:
                 yield name, tensor
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._saved_tensors():
+        for name, tensor in self.__saved_tensors():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         if type(self).get_extra_state is not State.get_extra_state:
             destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
@@ -110,7 +114,9 @@ class State(Members):
         """The parameters and persistent buffers of the whole tree. The values share memory with them."""
         if args:
             warnings.warn("Positional arguments to state_dict() are deprecated", FutureWarning, stacklevel=2)
-            destination, prefix, keep_vars = (*args, *(destination, prefix, keep_vars)[len(args) :])
+            merged: list[Any] = [destination, prefix, keep_vars]
+            merged[: len(args)] = args
+            destination, prefix, keep_vars = merged
         if destination is None:
             destination = OrderedDict()
             destination._metadata = OrderedDict()
@@ -141,7 +147,7 @@ class State(Members):
         for hook in list(self._load_state_dict_pre_hooks.values()):
             hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
         expected = []
-        for name, tensor in self._saved_tensors():
+        for name, tensor in self.__saved_tensors():
             expected.append(key := prefix + name)
             if key not in state_dict:
                 continue
@@ -149,7 +155,7 @@ class State(Members):
                 error_msgs.append(problem)
                 continue
             try:
-                self._load_tensor(name, tensor, state_dict[key], local_metadata.get("assign_to_params_buffers", False))
+                self.__load_tensor(name, tensor, state_dict[key], local_metadata.get("assign_to_params_buffers", False))
             except RuntimeError as error:
                 error_msgs.append(f'While copying the parameter named "{key}", an exception occurred: {error}')
         if type(self).set_extra_state is not State.set_extra_state:
@@ -162,7 +168,7 @@ class State(Members):
             own_keys = (key for key in state_dict if key.startswith(prefix) and not key.startswith(children))
             unexpected_keys.extend(key for key in own_keys if key not in claimed)
 
-    def _load_tensor(self, name: str, tensor: Tensor, saved: Tensor, assign: bool) -> None:
+    def __load_tensor(self, name: str, tensor: Tensor, saved: Tensor, assign: bool) -> None:
         saved = saved if saved.shape == tensor.shape else saved[0]
         if not assign:
             if tensor.is_meta and not saved.is_meta:

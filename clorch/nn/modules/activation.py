@@ -8,6 +8,7 @@ from typing import ClassVar
 from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module
+from clorch.nn.modules.utils import _settings
 
 __all__ = ["GELU", "Hardtanh", "LeakyReLU", "LogSoftmax", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Tanh"]
 
@@ -20,7 +21,7 @@ class _MaybeInPlace(Module):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return self._settings(*self._shown, *(["inplace"] if self.inplace else []))
+        return _settings(self, *self._shown, *(["inplace"] if self.inplace else []))
 
 
 class ReLU(_MaybeInPlace):
@@ -104,7 +105,7 @@ class _AlongDim(Module):
         self.dim = dim
 
     def extra_repr(self) -> str:
-        return self._settings("dim")
+        return _settings(self, "dim")
 
 
 class Softmax(_AlongDim):

@@ -9,7 +9,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, _settings, _unset_parameter
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
@@ -55,7 +55,7 @@ class _NormBase(Module):
 
     def extra_repr(self) -> str:
         return (
-            f"{self.num_features}, {self._settings('eps', 'momentum', 'affine')}, bias={self.bias is not None}, "
+            f"{self.num_features}, {_settings(self, 'eps', 'momentum', 'affine')}, bias={self.bias is not None}, "
             f"track_running_stats={self.track_running_stats}"
         )
 

@@ -9,7 +9,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, Sizes, _ntuple, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, Sizes, _ntuple, _settings, _unset_parameter
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d"]
 
@@ -75,7 +75,7 @@ class _ConvNd(Module):
         rank = len(self.kernel_size)
         defaults = {"padding": (0,) * rank, "dilation": (1,) * rank, "output_padding": (0,) * rank, "groups": 1}
         changed = [name for name, default in defaults.items() if getattr(self, name) != default]
-        text = f"{self.in_channels}, {self.out_channels}, {self._settings('kernel_size', 'stride', *changed)}"
+        text = f"{self.in_channels}, {self.out_channels}, {_settings(self, 'kernel_size', 'stride', *changed)}"
         if self.bias is None:
             text += ", bias=False"
         return text if self.padding_mode == "zeros" else f"{text}, padding_mode={self.padding_mode}"

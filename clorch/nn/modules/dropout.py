@@ -5,6 +5,7 @@ from __future__ import annotations
 from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module
+from clorch.nn.modules.utils import _settings
 
 __all__ = ["Dropout"]
 
@@ -17,7 +18,7 @@ class _DropoutNd(Module):
         self.p, self.inplace = p, inplace
 
     def extra_repr(self) -> str:
-        return self._settings("p", "inplace")
+        return _settings(self, "p", "inplace")
 
 
 class Dropout(_DropoutNd):

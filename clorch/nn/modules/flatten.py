@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from clorch._core.tensor import Tensor
 from clorch.nn.modules.module import Module
+from clorch.nn.modules.utils import _settings
 
 __all__ = ["Flatten", "Unflatten"]
 
@@ -19,7 +20,7 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
-        return self._settings("start_dim", "end_dim")
+        return _settings(self, "start_dim", "end_dim")
 
 
 class Unflatten(Module):
@@ -37,4 +38,4 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
-        return self._settings("dim", "unflattened_size")
+        return _settings(self, "dim", "unflattened_size")

@@ -8,7 +8,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, _settings, _unset_parameter
 
 __all__ = ["Identity", "Linear"]
 
@@ -42,4 +42,4 @@ class Linear(Module):
         return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"
+        return f"{_settings(self, 'in_features', 'out_features')}, bias={self.bias is not None}"

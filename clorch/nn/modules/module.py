@@ -71,7 +71,10 @@ def _forward_unimplemented(self: Module, *input: Any, **kwargs: Any) -> Any:
 
 
 class Module(Calling, State, Conversion):
-    """A function with state. Subclasses assign parameters and other modules as attributes, and define `forward`."""
+    """A function with state. Subclasses assign parameters and other modules as attributes, and define `forward`.
+
+    Subclasses may use any name that PyTorch leaves free, so the helpers in the base classes have mangled names.
+    """
 
     training: bool
     # Whether `__init__` goes on to the next base class.
@@ -122,15 +125,15 @@ class Module(Calling, State, Conversion):
             elif parameter.grad is not None:
                 parameter.grad.detach_().zero_()
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """A speed hint that is already met: clorch compiles whatever repeats."""
+
     def _get_name(self) -> str:
         return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
         return ""
-
-    def _settings(self, *names: str) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
     def __repr__(self) -> str:
         settings = self.extra_repr()

@@ -6,7 +6,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, Sizes, _single, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, Sizes, _settings, _single, _unset_parameter
 
 __all__ = ["GroupNorm", "LayerNorm"]
 
@@ -37,7 +37,7 @@ class LayerNorm(Module):
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}, bias={self.bias is not None}"
+        return f"{self.normalized_shape}, {_settings(self, 'eps', 'elementwise_affine')}, bias={self.bias is not None}"
 
 
 class GroupNorm(Module):
@@ -71,5 +71,5 @@ class GroupNorm(Module):
 
     def extra_repr(self) -> str:
         return (
-            f"{self.num_groups}, {self.num_channels}, {self._settings('eps', 'affine')}, bias={self.bias is not None}"
+            f"{self.num_groups}, {self.num_channels}, {_settings(self, 'eps', 'affine')}, bias={self.bias is not None}"
         )

@@ -8,7 +8,7 @@ from typing import Any
 from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Sizes, _single
+from clorch.nn.modules.utils import Sizes, _settings, _single
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -44,7 +44,7 @@ class _MaxPoolNd(Module):
         )
 
     def extra_repr(self) -> str:
-        return self._settings("kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return _settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
 class MaxPool1d(_MaxPoolNd):
@@ -81,7 +81,7 @@ class _AvgPoolNd(Module):
         return self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
 
     def extra_repr(self) -> str:
-        return self._settings("kernel_size", "stride", "padding")
+        return _settings(self, "kernel_size", "stride", "padding")
 
 
 class AvgPool1d(_AvgPoolNd):
@@ -116,7 +116,7 @@ class _AdaptiveAvgPoolNd(Module):
         self.output_size = output_size
 
     def extra_repr(self) -> str:
-        return self._settings("output_size")
+        return _settings(self, "output_size")
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):

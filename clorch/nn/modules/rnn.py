@@ -16,7 +16,7 @@ from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.functional._recurrence import gru_layer, lstm_layer, rnn_layer
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, _settings, _unset_parameter
 from clorch.nn.utils.rnn import PackedSequence, _Packing
 
 __all__ = ["GRU", "LSTM", "RNN", "RNNBase"]
@@ -119,7 +119,7 @@ class RNNBase(Module):
             "dropout": 0,
             "bidirectional": False,
         }
-        changed = [self._settings(name) for name, default in defaults.items() if getattr(self, name) != default]
+        changed = [_settings(self, name) for name, default in defaults.items() if getattr(self, name) != default]
         return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
 
     def _run(self, input: Any, states: Sequence[Tensor] | None) -> tuple[Any, list[Tensor]]:

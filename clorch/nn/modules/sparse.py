@@ -9,7 +9,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype
+from clorch.nn.modules.utils import Device, Dtype, _settings
 from clorch.nn.parameter import Parameter
 
 __all__ = ["Embedding"]
@@ -89,5 +89,5 @@ class Embedding(Module):
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False, "sparse": False}
-        changed = [self._settings(name) for name, default in defaults.items() if getattr(self, name) != default]
+        changed = [_settings(self, name) for name, default in defaults.items() if getattr(self, name) != default]
         return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *changed])

@@ -30,6 +30,10 @@ def _unset_parameter(shape: Sizes, device: Device, dtype: Dtype, wanted: bool = 
     return Parameter(clorch.empty(shape, device=device, dtype=dtype)) if wanted else None
 
 
+def _settings(layer: object, *names: str) -> str:
+    return ", ".join(f"{name}={getattr(layer, name)}" for name in names)
+
+
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
     """Strip `prefix` from the keys that have it, in place."""
     for key in [key for key in state_dict if key.startswith(prefix)]:
