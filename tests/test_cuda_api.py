@@ -125,3 +125,12 @@ def test_backend_flags():
         return seen, read()
 
     agree(body, executors=["cold"])
+
+
+def test_the_older_autocast(two_gpus):
+    with pytest.warns(FutureWarning, match="deprecated"):
+        halved = cuda.amp.autocast()
+    on_gpu, on_cpu = clorch.ones(2, 2, device="cuda"), clorch.ones(2, 2)
+    with halved:
+        assert ((on_gpu @ on_gpu).dtype, (on_cpu @ on_cpu).dtype) == (clorch.float16, clorch.float32)
+    assert (on_gpu @ on_gpu).dtype is clorch.float32

@@ -25,12 +25,19 @@ sys.exit(7)
 """
 
 
+@pytest.fixture(scope="module")
+def bytecode(tmp_path_factory):
+    """Where bytecode is turned off, each process would compile JAX's source again."""
+    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode"))}
+    return cache if sys.dont_write_bytecode else {}
+
+
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, bytecode):
     def run(*arguments, script=None, cwd=tmp_path, path=str(ROOT), stdin=""):
         if script is not None:
             (tmp_path / "script.py").write_text(textwrap.dedent(script))
-        options = {"cwd": cwd, "env": os.environ | {"PYTHONPATH": path}, "input": stdin, "timeout": 120}
+        options = {"cwd": cwd, "env": os.environ | bytecode | {"PYTHONPATH": path}, "input": stdin, "timeout": 120}
         done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
         return done.returncode, done.stdout, done.stderr
 
