@@ -1,0 +1,51 @@
+"""The `cuda` device, with JAX's CPU device standing in for a GPU where there is none."""
+
+import jax
+import pytest
+
+import clorch as torch
+from clorch._runtime import devices
+from tests.training import Trainer, program_runs
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    if not devices.gpus():
+        monkeypatch.setattr(devices, "gpus", lambda: jax.local_devices(backend="cpu"))
+
+
+def test_tensors_move_both_ways_with_their_gradients(gpu):
+    weight, scale = torch.tensor([1.0, 2.0], requires_grad=True), torch.tensor(3.0, requires_grad=True)
+    moved = weight.cuda() * scale
+    moved[0] = 7
+    moved.square().sum().backward()
+    assert (str(moved.device), moved.tolist(), moved.cpu().detach().numpy().tolist()) == ("cuda:0", [7, 6], [7, 6])
+    assert (weight.grad.tolist(), scale.grad.item(), scale.grad.device.type) == ([0, 36], 24, "cpu")
+    assert torch.tensor([2**40], device="cuda").item() == 2**40
+
+
+def test_mixing_devices_is_refused(gpu):
+    on_gpu = torch.ones(2, device="cuda")
+    with pytest.raises(RuntimeError, match="same device"):
+        on_gpu + torch.ones(2)
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2).add_(on_gpu)
+    with pytest.raises(TypeError, match="cpu"):
+        on_gpu.numpy()
+    with pytest.raises(RuntimeError, match="ordinal"):
+        on_gpu.to("cuda:99")
+
+
+def test_training_compiles_to_one_program(gpu):
+    trainer = Trainer("cuda")
+    losses = [trainer.step().item() for _ in range(40)]
+    runs = program_runs()
+    trainer.step().item()
+    assert program_runs() == runs + 1
+    assert sum(losses[-8:]) < sum(losses[:8])
+
+
+def test_cuda_without_a_gpu_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(devices, "gpus", list)
+    with pytest.raises(AssertionError, match="cuda12"):
+        torch.ones(1).cuda()

@@ -1,0 +1,67 @@
+"""Compiled programs outlive the process, and never change a result."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import clorch
+from clorch._runtime import disk
+from tests.processes import run_python
+
+TRAIN = """
+import clorch, json
+from tests.training import Trainer
+trainer = Trainer()
+print([trainer.step().item() for _ in range(12)], trainer.state())
+print(clorch.kernel_cache.stats().misses)
+"""
+
+
+def train(folder):
+    results, misses = run_python("-c", TRAIN, CLORCH_CACHE_DIR=folder).stdout.splitlines()
+    return results, int(misses)
+
+
+def test_runs_give_the_same_bits_with_an_empty_full_or_damaged_cache(tmp_path):
+    first, misses = train(tmp_path)
+    assert misses > 0
+    assert train(tmp_path) == (first, 0)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-100])
+    assert train(tmp_path) == (first, misses)
+
+
+def test_default_folder_is_the_users_cache(tmp_path):
+    run_python("-c", TRAIN, CLORCH_CACHE_DIR="", HOME=tmp_path, XDG_CACHE_HOME=tmp_path / "cache")
+    assert [path.parent.name for path in tmp_path.rglob("*.clorch-program")] == ["clorch"]
+
+
+def test_unusable_folder_warns_and_goes_on(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path / "file/cache"))
+    with pytest.warns(RuntimeWarning, match="CLORCH_CACHE_DIR"), clorch.executor("hot"):
+        assert clorch.ones(7, 11).sum().item() == 77
+
+
+def test_clear_removes_programs_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path))
+    (tmp_path / "notes.txt").touch()
+    disk.write("key", b"code")
+    clorch.kernel_cache.clear()
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_folder_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(disk, "_LARGEST_FOLDER_BYTES", 2500)
+    for age, key in enumerate("abc"):
+        disk.write(key, bytes(1000))
+        os.utime(tmp_path / f"{key}.clorch-program", (age, age))
+    assert [key for key in "abc" if disk.read(key)] == ["b", "c"]
+
+
+def test_format_version_1_is_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path))
+    (tmp_path / "key.clorch-program").write_bytes((Path(__file__).parent / "version-1.clorch-program").read_bytes())
+    assert disk.read("key") == b"an executable"
