@@ -34,11 +34,24 @@ from clorch.storage import *
 
 # isort: split
 # These packages are written on top of the names above.
-from clorch import amp, cuda, nn, optim, random, serialization, version
-from clorch.version import __version__
+from clorch import (
+    amp,
+    backends,
+    cuda,
+    multiprocessing,
+    nn,
+    optim,
+    random,
+    return_types,
+    serialization,
+    testing,
+    types,
+    version,
+)
 from clorch.amp.autocast_mode import *
 from clorch.nn.functional import conv1d, conv2d, conv3d, relu, relu_
 from clorch.serialization import *
 from clorch.utils import data as _data
+from clorch.version import __version__
 
 __getattr__ = _missing_names(__name__)

@@ -152,7 +152,7 @@ def legacy_tensor(dtype: dtypes.dtype | None, *args: Any, device: DeviceLike | N
             raise TypeError(f"expected a tensor of {dtype} (got {args[0].dtype})")
         same: Tensor = args[0].view_as(args[0])
         return same
-    dtype = dtype or dtypes.default
+    dtype, device = dtype or dtypes.default, CPU if device is None else device
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
         return as_tensor(args[0], dtype, device)
     made: Tensor = empty(*(args or (0,)), dtype=dtype, device=device)

@@ -229,6 +229,8 @@ def __getitem__(self: Tensor, key: Any) -> Any:
 
 @method
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
+    if key is False:
+        return
     view, indices = _basic(self, _items(key))
     if not isinstance(value, Tensor):
         if not isinstance(value, int | float | complex | np.generic):

@@ -54,7 +54,7 @@ def tracing() -> Iterator[None]:
 
 
 def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
-    """Convert as PyTorch does: a complex number drops its imaginary part, and a float wraps into a small integer."""
+    """Convert as PyTorch does: imaginary parts are dropped, and small types are reached through int64 or float32."""
     target = dtype._numpy if isinstance(dtype, dtypes.dtype) else dtype
     source = array.dtype
     if source == target:
@@ -65,6 +65,8 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
         array = array.real
     if target.kind in "iu" and target.itemsize < 4 and source.kind not in "iub":
         array = array.astype(np.int64)
+    elif target.kind not in "iu" and target.itemsize < 4 and source.itemsize > 4:
+        array = array.astype(np.float32)
     return array.astype(target)
 
 
