@@ -1,0 +1,174 @@
+"""PyTorch's zip format: one folder holding `data.pkl`, and the bytes of each storage as `data/KEY`."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import struct
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable
+from typing import IO, Any
+
+import numpy as np
+
+SIGNATURE = b"PK\x03\x04"
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ALIGNMENT = 64
+_ZIP64_FROM = 1 << 30
+_ZIP64_FIELD_BYTES = 20
+_CHUNK_BYTES = 16 << 20
+
+# PyTorch never compresses, but a checkpoint may have been zipped again. Weights shrink by a tenth or so.
+_MOST_EXPANSION = 100
+_FREE_BYTES = 256 << 20
+_FREE_PICKLE_BYTES = 4 << 20
+
+
+def damaged(cause: str) -> RuntimeError:
+    return RuntimeError(f"The checkpoint is damaged or incomplete: {cause}")
+
+
+class _Counting:
+    """Makes zipfile stream, and count positions from the archive's start wherever in the file that is."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.written = file, 0
+
+    def write(self, data: Any) -> int:
+        self.file.write(data)
+        self.written += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self.written
+
+    def flush(self) -> None:
+        pass
+
+
+def write(file: IO[bytes], pickled: bytes, records: Iterable[tuple[str, Any]], with_byteorder: bool) -> None:
+    sink: Any = _Counting(file)
+    with zipfile.ZipFile(sink, "w") as archive:
+
+        def add(name: str, data: Any) -> None:
+            info, zip64 = zipfile.ZipInfo(f"archive/{name}"), len(data) >= _ZIP64_FROM
+            # Padding in an extra field aligns the data, so that it can be used where it is mapped.
+            header = _LOCAL_HEADER.size + len(info.filename) + 4 + zip64 * _ZIP64_FIELD_BYTES
+            padding = -(sink.written + header) % _ALIGNMENT
+            info.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+            with archive.open(info, "w", force_zip64=zip64) as record:
+                write_chunks(record, data)
+
+        add("data.pkl", pickled)
+        if with_byteorder:
+            add("byteorder", sys.byteorder.encode())
+        for key, data in records:
+            add(f"data/{key}", data)
+        add("version", b"3\n")
+
+
+def write_chunks(file: IO[bytes], data: Any) -> None:
+    for start in range(0, len(data), _CHUNK_BYTES):
+        file.write(memoryview(data)[start : start + _CHUNK_BYTES])
+
+
+def read_exactly(file: Any, nbytes: int) -> np.ndarray[Any, Any]:
+    data, filled = np.empty(nbytes, np.uint8), 0
+    while filled < nbytes:
+        chunk = file.read(min(nbytes - filled, _CHUNK_BYTES))
+        if not chunk:
+            raise damaged(f"a record ends after {filled} of its {nbytes} bytes")
+        data.data[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return data
+
+
+class Archive:
+    """A zip checkpoint whose stated sizes have been checked against the file's real one."""
+
+    def __init__(self, file: IO[bytes], mapped: bool) -> None:
+        self.file, self.size = file, file.seek(0, io.SEEK_END)
+        try:
+            self.zip = zipfile.ZipFile(file)
+        except (zipfile.BadZipFile, ValueError, OSError, NotImplementedError) as error:
+            raise damaged(f"failed reading the zip archive's central directory ({error})") from None
+        self.entries = {entry.filename: entry for entry in self.zip.infolist()}
+        self.folder = self._folder()
+        self._check_sizes()
+        self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+        self.pickled = self._read("data.pkl").tobytes()
+        order = self._read("byteorder").tobytes() if self.folder + "byteorder" in self.entries else b"little"
+        if order not in (b"little", b"big"):
+            raise damaged(f"its byte order is {order[:20]!r}")
+        self.swapped = order.decode() != sys.byteorder
+
+    def _folder(self) -> str:
+        found = [name for name in self.entries if name.partition("/")[2] == "data.pkl"]
+        if len(found) != 1:
+            raise RuntimeError(
+                f"This zip archive is not a checkpoint: it has {len(found)} folders with a data.pkl, not one. "
+                "If a checkpoint is inside it, extract that first"
+            )
+        folder = found[0].removesuffix("data.pkl")
+        if folder + "constants.pkl" in self.entries:
+            raise RuntimeError("This is a TorchScript archive, which clorch cannot load. Save a state_dict() instead")
+        return folder
+
+    def _check_sizes(self) -> None:
+        entries, pickled = self.entries.values(), self.entries[self.folder + "data.pkl"]
+        if sum(entry.compress_size for entry in entries) > self.size:
+            raise damaged(f"its records claim more than the file's {self.size} bytes")
+        for claimed, stored, free in [
+            (sum(entry.file_size for entry in entries), self.size, _FREE_BYTES),
+            (pickled.file_size, pickled.compress_size, _FREE_PICKLE_BYTES),
+        ]:
+            if claimed > max(free, _MOST_EXPANSION * stored):
+                raise RuntimeError(
+                    f"The checkpoint expands {stored} bytes to {claimed}, past the limit of {_MOST_EXPANSION} times. "
+                    "If you trust it, zip it again without compression"
+                )
+
+    def record(self, key: str, nbytes: int) -> np.ndarray[Any, Any]:
+        entry = self._entry(f"data/{key}")
+        if entry.file_size != nbytes:
+            raise damaged(f"storage {key} should have {nbytes} bytes, but its record has {entry.file_size}")
+        if self.mapping is None:
+            return self._read(f"data/{key}")
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise RuntimeError("mmap=True needs a checkpoint that is not compressed")
+        return np.frombuffer(self.mapping, np.uint8, nbytes, self._start(entry))
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
+        entry = self.entries.get(self.folder + name)
+        if entry is None:
+            raise damaged(f"the record {name} is missing")
+        return entry
+
+    def _start(self, entry: zipfile.ZipInfo) -> int:
+        if entry.file_size != entry.compress_size or not 0 <= entry.header_offset <= self.size - _LOCAL_HEADER.size:
+            raise damaged(f"the size or place of {entry.filename} is wrong")
+        self.file.seek(entry.header_offset)
+        signature, name, extra = _LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size))
+        start: int = entry.header_offset + _LOCAL_HEADER.size + name + extra
+        if signature != SIGNATURE or start + entry.file_size > self.size:
+            raise damaged(f"{entry.filename} is not where the zip directory says")
+        return start
+
+    def _read(self, name: str) -> np.ndarray[Any, Any]:
+        entry = self._entry(name)
+        if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise RuntimeError(f"{entry.filename} is encrypted, or compressed by a method other than deflate")
+        if entry.compress_type == zipfile.ZIP_DEFLATED:
+            try:
+                with self.zip.open(entry) as record:
+                    return read_exactly(record, entry.file_size)
+            except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+                raise damaged(f"{entry.filename} does not decompress ({error})") from None
+        self.file.seek(self._start(entry))
+        data = read_exactly(self.file, entry.file_size)
+        if entry.CRC and entry.CRC != zlib.crc32(data.data):  # PyTorch writes zero when told to skip checksums.
+            raise damaged(f"the checksum of {entry.filename} does not match")
+        return data

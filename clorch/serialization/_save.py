@@ -1,0 +1,109 @@
+"""`save`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import secrets
+import shutil
+from collections.abc import Iterator
+from typing import IO, Any
+
+from clorch import storage
+from clorch._runtime import dtypes
+from clorch.serialization import _archive, _legacy, _names
+
+DEFAULT_PROTOCOL = 2
+
+FileLike = str | os.PathLike[str] | IO[bytes]
+
+
+def save(
+    obj: object,
+    f: FileLike,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = DEFAULT_PROTOCOL,
+    _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
+) -> None:
+    """Write `obj` to a path or a binary file. A path keeps its old contents unless the whole save succeeds."""
+    if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
+        raise AttributeError(
+            f"expected 'f' to be string, path, or a file-like object with a 'write' attribute, not {type(f).__name__}"
+        )
+    references = _References(legacy=not _use_new_zipfile_serialization)
+
+    class Pickler(pickle_module.Pickler):
+        def persistent_id(self, obj: Any) -> Any:
+            return references.to(obj) if isinstance(obj, storage._Elements) else None
+
+    buffer = io.BytesIO()
+    Pickler(buffer, protocol=pickle_protocol).dump(obj)
+    pickled = _names.with_saved_names(buffer.getvalue())
+    with _replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+        if _use_new_zipfile_serialization:
+            records = ((key, each.untyped()._bytes()) for key, each in references.storages.items())
+            _archive.write(file, pickled, records, not _disable_byteorder_record)
+        else:
+            _legacy.write(file, pickled, references.storages, pickle_protocol)
+        if hasattr(file, "flush"):
+            file.flush()
+
+
+class _References:
+    """Numbers the storages that a pickle refers to. Their bytes are written beside it."""
+
+    def __init__(self, legacy: bool) -> None:
+        self.view_field = (None,) if legacy else ()
+        self.keys: dict[int, str] = {}
+        self.storages: dict[str, storage.TypedStorage] = {}
+
+    def to(self, given: Any) -> tuple[Any, ...]:
+        typed = isinstance(given, storage.TypedStorage)
+        dtype = given.dtype if typed else dtypes.uint8
+        if dtype not in storage._CLASSES:
+            raise RuntimeError(f"A storage of {dtype} can only be saved as its untyped()")
+        key = self.keys.setdefault(id(given._cell), str(len(self.keys)))
+        first = self.storages.setdefault(key, storage._typed(given.untyped(), dtype))
+        if first.dtype is not dtype:
+            raise RuntimeError(
+                "Cannot save multiple tensors or storages that view the same data as different types: "
+                f"{first.dtype} and {dtype}. Save a clone() of one"
+            )
+        kind = storage._CLASSES[dtype] if typed else storage.UntypedStorage
+        return "storage", kind, key, str(given.device), given.size(), *self.view_field
+
+
+@contextlib.contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
+        with _opened(path, "wb", path) as file:
+            yield file
+        return
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
+        raise RuntimeError(f"Parent directory {os.path.dirname(path) or folder} does not exist.")
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise RuntimeError(f"File {os.fspath(path)} cannot be opened: it is read-only")
+    temporary = os.path.join(folder, f".clorch-{secrets.token_hex(8)}.tmp")
+    try:
+        with _opened(temporary, "xb", path) as file:
+            with contextlib.suppress(OSError):  # There may be no old file, or no modes on this file system.
+                shutil.copymode(target, temporary)
+            yield file
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+
+
+def _opened(path: str | os.PathLike[str], mode: str, shown: str | os.PathLike[str]) -> IO[bytes]:
+    try:
+        return open(path, mode)
+    except OSError as error:
+        raise RuntimeError(f"File {os.fspath(shown)} cannot be opened: {error.strerror}") from error
