@@ -10,12 +10,13 @@ import numpy as np
 
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, over, wrap
+from clorch._ops.construction import from_numpy
 from clorch._runtime import dtypes, windows
 from clorch._runtime.devices import CPU, META, DeviceLike
 from clorch._runtime.layout import Layout
 from clorch._runtime.storage import Storage
 from clorch._runtime.value import Value, without_data
-from clorch.storage import TypedStorage, UntypedStorage, _checked_layout
+from clorch.storage import TypedStorage, UntypedStorage, _checked_layout, _holding
 
 __getattr__ = missing_names(__name__)
 
@@ -84,14 +85,19 @@ def _rebuild_tensor_v3(
             f"A {dtype} tensor of size {list(size)}, stride {list(stride)} and offset {storage_offset} "
             f"lies outside its storage of {storage.nbytes()} bytes"
         )
-    _arrange(storage._cell, layout)
-    tensor = over(storage._cell, layout, int(storage_offset))
-    # PyTorch saves a lazily conjugated or negated view as the original and a flag.
-    if metadata and metadata.get("conj"):
-        tensor = tensor.conj()
-    if metadata and metadata.get("neg"):
-        tensor = -tensor
-    return _with_autograd(tensor, requires_grad, backward_hooks)
+    cell = storage._cell if not metadata else _resolved(storage, dtype, metadata)
+    _arrange(cell, layout)
+    return _with_autograd(over(cell, layout, int(storage_offset)), requires_grad, backward_hooks)
+
+
+def _resolved(storage: TypedStorage | UntypedStorage, dtype: dtypes.dtype, flags: dict[str, bool]) -> Storage:
+    """PyTorch saves a lazily conjugated or negated view as the original and a flag."""
+    if storage.device is META:
+        return storage._cell
+    flat = storage.untyped()._bytes().view(dtype._numpy)
+    flat = np.conjugate(flat) if flags.get("conj") else flat.copy()
+    cell: Storage = _holding(-flat if flags.get("neg") else flat).to(device=storage.device)._cell
+    return cell
 
 
 def _saved_layout(dtype: Any, device: Any, offset: int, size: Any, stride: Any) -> Layout:
@@ -127,14 +133,14 @@ def _rebuild_meta_tensor_no_storage(
 def _rebuild_device_tensor_from_cpu_tensor(
     data: Tensor, dtype: dtypes.dtype, device: DeviceLike, requires_grad: bool
 ) -> Tensor:
+    if data.nbytes > data.untyped_storage().nbytes():
+        raise RuntimeError("A tensor saved through the CPU is larger than its storage")
     return _with_autograd(data.to(device=device, dtype=dtype), requires_grad, None)
 
 
 def _rebuild_device_tensor_from_numpy(
     data: np.ndarray[Any, Any], dtype: dtypes.dtype, device: DeviceLike, requires_grad: bool
 ) -> Tensor:
-    from clorch._ops.construction import from_numpy
-
     return _rebuild_device_tensor_from_cpu_tensor(from_numpy(data), dtype, device, requires_grad)
 
 

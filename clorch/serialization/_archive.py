@@ -169,6 +169,6 @@ class Archive:
                 raise damaged(f"{entry.filename} does not decompress ({error})") from None
         self.file.seek(self._start(entry))
         data = read_exactly(self.file, entry.file_size)
-        if entry.CRC and entry.CRC != zlib.crc32(data.data):  # PyTorch writes zero when told to skip checksums.
+        if entry.CRC and zlib.crc32(data.data) != entry.CRC:  # PyTorch writes zero when told to skip checksums.
             raise damaged(f"the checksum of {entry.filename} does not match")
         return data

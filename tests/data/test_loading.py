@@ -46,11 +46,15 @@ def test_samplers_use_the_stream_as_pytorch_does(own_generator):
 
 
 @pytest.mark.parametrize("own_generator", [False, True])
-@pytest.mark.parametrize("options", [{"batch_size": 3}, {"batch_size": 5}, {"batch_size": 4, "drop_last": True}, {"batch_size": None}])
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 3}, {"batch_size": 5}, {"batch_size": 4, "drop_last": True}, {"batch_size": None}]
+)
 def test_epochs_interleave_with_other_draws(options, own_generator):
     def body(lib):
         dataset = lib.utils.data.TensorDataset(sample(lib, 3, 10).t(), lib.arange(10))
-        loader = lib.utils.data.DataLoader(dataset, shuffle=True, generator=seeded(lib) if own_generator else None, **options)
+        loader = lib.utils.data.DataLoader(
+            dataset, shuffle=True, generator=seeded(lib) if own_generator else None, **options
+        )
         early = next(iter(loader))
         return len(loader), early, [(batch, lib.rand(1)) for _ in range(2) for batch in loader]
 
@@ -110,7 +114,9 @@ def test_collating_and_converting():
         numbers = (1, 2.5, True, np.float32(1), np.int16(2), np.bool_(True), np.ones((2, 3), np.uint8).T, lib.ones(2))
         item = (*numbers, "a", b"b", Pair(1, np.ones(1)), range(2), [1], collections.OrderedDict(a=(1, "x")))
         collate = lib.utils.data.default_collate
-        return outline([collate([item, item]), lib.utils.data.default_convert(item), collate([np.ones(1, "i"), np.ones(1)])])
+        return outline(
+            [collate([item, item]), lib.utils.data.default_convert(item), collate([np.ones(1, "i"), np.ones(1)])]
+        )
 
     agree(body, executors=["cold"])
 

@@ -100,7 +100,9 @@ def test_a_batch_is_a_snapshot_of_its_own_window():
 def test_out_of_order_delivery_passes_a_slow_batch():
     released = multiprocessing.Event()
     found = []
-    for index in DataLoader(Computed(lambda i: i if i or released.wait(60) else -1), None, num_workers=2, in_order=False):
+    for index in DataLoader(
+        Computed(lambda i: i if i or released.wait(60) else -1), None, num_workers=2, in_order=False
+    ):
         found.append(index)
         released.set()
     assert (found[0], sorted(found)) == (1, list(range(6)))

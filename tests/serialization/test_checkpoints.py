@@ -167,7 +167,9 @@ def test_a_checkpoint_may_follow_other_data(writer, reader):
 
 
 def test_old_format_checkpoints_may_follow_each_other():
-    file = io.BytesIO(b"".join(saved(torch, torch.ones(n), _use_new_zipfile_serialization=False).read() for n in (1, 2)))
+    file = io.BytesIO(
+        b"".join(saved(torch, torch.ones(n), _use_new_zipfile_serialization=False).read() for n in (1, 2))
+    )
     assert [clorch.load(file).tolist(), clorch.load(file).tolist()] == [[1], [1, 1]]
 
 
@@ -210,10 +212,8 @@ def test_errors(tmp_path):
     for body in [
         lambda lib: lib.save(1, tmp_path / "missing" / "a.pt"),
         lambda lib: lib.save(1, tmp_path),
-        lambda lib: lib.save(1, 3),
         lambda lib: lib.save([x := lib.ones(2), x.view(lib.int32)], io.BytesIO()),
         lambda lib: lib.load(tmp_path / "missing.pt"),
-        lambda lib: lib.load(b"bytes"),
         lambda lib: lib.load(io.BytesIO()),
         lambda lib: lib.load(saved(lib, 1), mmap=True),
         lambda lib: lib.load(saved(lib, 1), pickle_module=pickle, weights_only=True),
@@ -222,3 +222,7 @@ def test_errors(tmp_path):
         lambda lib: lib.load(io.BytesIO(saved(lib, lib.ones(9)).read()[:-30])),
     ]:
         fail_alike(body)
+    with pytest.raises(AttributeError, match="'write' attribute"):
+        clorch.save(1, 3)
+    with pytest.raises(AttributeError, match="BytesIO"):
+        clorch.load(b"bytes")

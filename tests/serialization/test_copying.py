@@ -42,7 +42,10 @@ def test_views_stay_together_and_apart_from_the_originals(duplicate):
 def test_copies_leave_numpy_memory_behind():
     tensor = clorch.zeros(3)
     array, buffers = tensor.numpy(), []
-    twins = [copy.deepcopy(tensor), pickle.loads(pickle.dumps(tensor, 5, buffer_callback=buffers.append), buffers=buffers)]
+    twins = [
+        copy.deepcopy(tensor),
+        pickle.loads(pickle.dumps(tensor, 5, buffer_callback=buffers.append), buffers=buffers),
+    ]
     array += 1
     assert [twin.tolist() for twin in twins] == [[0, 0, 0]] * 2
 

@@ -88,13 +88,16 @@ def test_refused_pickles(pickled, cause):
 
 
 def test_attributes_cannot_reach_a_tensors_fields():
-    call = Call(clorch._utils._rebuild_parameter_with_state, clorch.ones(2), True, collections.OrderedDict(), {"_offset": 9})
+    call = Call(
+        clorch._utils._rebuild_parameter_with_state, clorch.ones(2), True, collections.OrderedDict(), {"_offset": 9}
+    )
     with pytest.raises(pickle.UnpicklingError, match="_offset"):
         clorch.load(saved(clorch, call))
 
 
 @pytest.mark.parametrize(
-    "outside", [(0, (5,), (1,)), (3, (2,), (1,)), (0, (2,), (4,)), (-1, (1,), (1,)), (3, (2,), (-1,)), (0, (2, 2), (1,))]
+    "outside",
+    [(0, (5,), (1,)), (3, (2,), (1,)), (0, (2,), (4,)), (-1, (1,), (1,)), (3, (2,), (-1,)), (0, (2, 2), (1,))],
 )
 def test_views_must_lie_inside_their_storage(outside):
     with pytest.raises(RuntimeError, match=r"outside its storage|Invalid window|unequal size"):
@@ -125,7 +128,9 @@ def test_a_bomb_is_refused_from_the_directory_alone():
 
 def test_recompressed_and_big_endian_files_load():
     assert clorch.load(rezipped(saved(torch, torch.zeros(1 << 20)), zipfile.ZIP_DEFLATED)).shape == (1 << 20,)
-    big = rezipped(saved(torch, torch.tensor([0j])), first=lambda _: struct.pack(">2f", 1, 2), byteorder=lambda _: b"big")
+    big = rezipped(
+        saved(torch, torch.tensor([0j])), first=lambda _: struct.pack(">2f", 1, 2), byteorder=lambda _: b"big"
+    )
     assert clorch.load(big).tolist() == [1 + 2j]
 
 
