@@ -7,7 +7,9 @@ from clorch._core.printing import *
 from clorch._execution import *
 from clorch._launcher import *
 from clorch._ops import operators as _operators
+from clorch._ops.algebra import *
 from clorch._ops.arithmetic import *
+from clorch._ops.arranging import *
 from clorch._ops.bitwise import *
 from clorch._ops.comparison import *
 from clorch._ops.construction import *
@@ -18,14 +20,19 @@ from clorch._ops.factories import *
 from clorch._ops.gathering import *
 from clorch._ops.indexing import *
 from clorch._ops.inspection import *
+from clorch._ops.interchange import *
 from clorch._ops.joining import *
+from clorch._ops.mathematics import *
+from clorch._ops.ordering import *
 from clorch._ops.products import *
 from clorch._ops.reductions import *
 from clorch._ops.reshaping import *
 from clorch._ops.sampling import *
 from clorch._ops.slicing import *
 from clorch._ops.softmax import *
+from clorch._ops.spectral import *
 from clorch._ops.statistics import *
+from clorch._ops.totals import *
 from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.grad_mode import *
@@ -38,18 +45,24 @@ from clorch import (
     amp,
     backends,
     cuda,
+    fft,
+    linalg,
+    masked,
     multiprocessing,
     nn,
     optim,
     random,
     return_types,
     serialization,
+    signal,
+    special,
     testing,
     types,
     version,
 )
 from clorch.amp.autocast_mode import *
-from clorch.nn.functional import conv1d, conv2d, conv3d, relu, relu_
+from clorch.nn._dense_exports import *
+from clorch.nn._spatial_exports import *
 from clorch.serialization import *
 from clorch.utils import data as _data
 from clorch.version import __version__
