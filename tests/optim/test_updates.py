@@ -1,0 +1,183 @@
+"""The numbers that each optimizer produces, and the programs that it records."""
+
+import inspect
+
+import pytest
+import torch
+
+import clorch
+from clorch._runtime import segment
+from tests.oracle import agree, fail_alike, sample
+
+CASES = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True, "foreach": True}),
+    ("Adam", {}),
+    ("Adam", {"weight_decay": 0.1, "amsgrad": True, "maximize": True, "betas": (0.4, 0.5), "eps": 1e-3}),
+    ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "foreach": True}),
+    ("AdamW", {"amsgrad": True}),
+]
+
+
+def train(lib, optimizer, steps=3, skipped=()):
+    params = [param for group in optimizer.param_groups for param in group["params"]]
+    for step in range(steps):
+        for index, param in enumerate(params):
+            grad = sample(lib, *param.shape, dtype=str(param.dtype).removeprefix("torch."), seed=step + 1)
+            param.grad = None if (step, index) in skipped else grad
+        optimizer.step()
+    return params, [param.grad for param in params], optimizer.state_dict()
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW"])
+def test_signatures(name):
+    def parameters(lib):
+        found = inspect.signature(getattr(lib.optim, name)).parameters.values()
+        return [(each.name, each.kind, each.default) for each in found]
+
+    assert parameters(clorch) == parameters(torch)
+
+
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_options_in_every_dtype(name, options):
+    def body(lib):
+        dtypes = ["float32", "float64", "complex64", "bfloat16"]
+        params = [sample(lib, *shape, dtype=dtype, grad=True) for dtype in dtypes for shape in [(3, 4), ()]]
+        return train(lib, getattr(lib.optim, name)(params, lr=0.1, **options))
+
+    agree(body)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_parameters_round_where_pytorch_does(dtype):
+    def body(lib):
+        param = sample(lib, 64, dtype=dtype, grad=True)
+        optimizer = lib.optim.AdamW([param], lr=0.01, weight_decay=0.1)
+        for scale in (1, 0.5, 2):
+            param.grad = sample(lib, 64, dtype=dtype, seed=1) * scale
+            param.grad[0] = 1e-4  # Its square underflows in float16, and so does eps.
+            optimizer.step()
+        return param, optimizer.state[param]["exp_avg_sq"]
+
+    agree(body, tolerance=1e-9)
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
+def test_groups_layouts_and_missing_gradients(name, options):
+    def body(lib):
+        params = [sample(lib, 2, 3).t().requires_grad_(), sample(lib, 4, grad=True), sample(lib, 0, grad=True)]
+        groups = [{"params": params}, {"params": sample(lib, 2, grad=True), "lr": 1, "weight_decay": 0}]
+        optimizer = getattr(lib.optim, name)(groups, lr=0.1, **options)
+        return train(lib, optimizer, skipped={(0, 1), (1, 3)})
+
+    agree(body, strides=True)
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
+@pytest.mark.parametrize("lr", [0.1, [0.1]])
+def test_tensor_rate(name, options, lr):
+    agree(lambda lib: train(lib, getattr(lib.optim, name)([sample(lib, 3, grad=True)], lib.tensor(lr), **options)))
+
+
+def test_tensor_betas():
+    agree(lambda lib: train(lib, lib.optim.Adam([sample(lib, 3)], betas=(lib.tensor(0.8), lib.tensor([0.9])))))
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains")
+def test_aliased_parameters_take_both_updates():
+    def body(lib):
+        first, tied = sample(lib, 3, grad=True), lib.zeros(3, requires_grad=True)
+        tied.data = first.data
+        return train(lib, lib.optim.SGD([first, tied, first], lr=0.1))[0]
+
+    agree(body)
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[4], CASES[6]])
+def test_differentiable(name, options):
+    def body(lib):
+        start, grad = sample(lib, 3, dtype="float64", grad=True), sample(lib, 3, dtype="float64", grad=True, seed=1)
+        lr = lib.tensor(0.1, dtype=lib.float64, requires_grad=True)
+        param = start.clone()
+        optimizer = getattr(lib.optim, name)([param], lr, differentiable=True, **options)
+        for scale in (1, 3):
+            param.grad = grad * scale
+            optimizer.step()
+        return param, lib.autograd.grad((param * param).sum(), [start, grad, lr])
+
+    agree(body, executors=["cold"])
+
+
+def test_closure_runs_with_gradients_on():
+    def body(lib):
+        param = sample(lib, 3, grad=True)
+
+        def closure():
+            loss = (param * param).sum()
+            loss.backward()
+            return loss
+
+        with lib.no_grad():
+            return lib.optim.Adam([param]).step(closure), param
+
+    agree(body)
+
+
+def test_step_invalidates_a_saved_parameter():
+    def body(lib):
+        param = sample(lib, 3, grad=True)
+        loss = (param * param).sum()
+        train(lib, lib.optim.SGD([param]), steps=1)
+        loss.backward()
+
+    fail_alike(body, "modified by an inplace operation")
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
+def test_every_step_is_the_same_program(name, options, monkeypatch):
+    params = [sample(clorch, 3, 3, grad=True), sample(clorch, 3, grad=True)]
+    optimizer = getattr(clorch.optim, name)(params, lr=1, **options)
+    schedule = clorch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)
+    programs = []
+    monkeypatch.setattr(segment.policy, "is_hot", lambda program, cut: programs.append((program, cut)) or True)
+    with clorch.executor("hot"):
+        for _ in range(4):
+            optimizer.zero_grad()
+            (params[0] @ params[1]).sum().backward()
+            clorch.nn.utils.clip_grad_norm_(params, 1.0)
+            optimizer.step()
+            schedule.step()
+    assert programs == [(programs[0][0], segment.Cut.STEP)] * 4
+    assert len(programs[0][0].donated) == len(params) * (2 if name == "SGD" else 4)
+
+
+def test_a_buffer_of_the_wrong_shape_changes_nothing():
+    params = [clorch.ones(2), clorch.ones(3)]
+    optimizer = clorch.optim.Adam(params)
+    before = [param.tolist() for param in train(clorch, optimizer, steps=1)[0]]
+    optimizer.state[params[1]]["exp_avg"] = clorch.zeros(1)
+    with pytest.raises(RuntimeError, match=r"exp_avg is torch.float32 \[1\]"):
+        optimizer.step()
+    assert [param.tolist() for param in params] == before
+    assert [state["step"].item() for state in optimizer.state.values()] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"lr": -1}),
+        ("SGD", {"momentum": -1}),
+        ("SGD", {"weight_decay": -1}),
+        ("SGD", {"nesterov": True}),
+        ("SGD", {"fused": True, "foreach": True}),
+        ("Adam", {"lr": float("nan")}),
+        ("Adam", {"eps": -1}),
+        ("Adam", {"betas": (1.0, 0.9)}),
+        ("Adam", {"betas": (0, 0.9)}),
+        ("AdamW", {"weight_decay": -1}),
+        ("AdamW", {"fused": True, "differentiable": True}),
+    ],
+)
+def test_bad_options(name, options):
+    fail_alike(lambda lib: getattr(lib.optim, name)([lib.ones(1)], **options))
