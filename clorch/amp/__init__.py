@@ -2,7 +2,8 @@
 
 from clorch._core.missing import missing_names
 from clorch.amp.autocast_mode import autocast, custom_bwd, custom_fwd, is_autocast_available
+from clorch.amp.grad_scaler import GradScaler
 
-__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
 __getattr__ = missing_names(__name__)

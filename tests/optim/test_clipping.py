@@ -8,7 +8,9 @@ from tests.oracle import agree, fail_alike, sample
 
 
 def with_grads(lib, dtypes=("float32",) * 3):
-    params = [sample(lib, *shape, dtype=dtype, grad=True) for shape, dtype in zip([(3, 4), (5,), ()], dtypes, strict=True)]
+    params = [
+        sample(lib, *shape, dtype=dtype, grad=True) for shape, dtype in zip([(3, 4), (5,), ()], dtypes, strict=True)
+    ]
     for param in params:
         param.grad = param.detach() * 2
     return [*params, sample(lib, 2, grad=True)]

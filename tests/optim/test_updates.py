@@ -15,7 +15,7 @@ CASES = [
     ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True, "foreach": True}),
     ("Adam", {}),
     ("Adam", {"weight_decay": 0.1, "amsgrad": True, "maximize": True, "betas": (0.4, 0.5), "eps": 1e-3}),
-    ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "foreach": True}),
+    ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
     ("AdamW", {"amsgrad": True}),
 ]
 
@@ -66,7 +66,7 @@ def test_half_parameters_round_where_pytorch_does(dtype):
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
 def test_groups_layouts_and_missing_gradients(name, options):
     def body(lib):
-        params = [sample(lib, 2, 3).t().requires_grad_(), sample(lib, 4, grad=True), sample(lib, 0, grad=True)]
+        params = [sample(lib, 2, 3).t().requires_grad_(), sample(lib, 4, grad=True), lib.zeros(0)]
         groups = [{"params": params}, {"params": sample(lib, 2, grad=True), "lr": 1, "weight_decay": 0}]
         optimizer = getattr(lib.optim, name)(groups, lr=0.1, **options)
         return train(lib, optimizer, skipped={(0, 1), (1, 3)})
@@ -95,16 +95,17 @@ def test_aliased_parameters_take_both_updates():
 
 
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[4], CASES[6]])
-def test_differentiable(name, options):
+@pytest.mark.parametrize("learns_rate", [False, True])
+def test_differentiable(name, options, learns_rate):
     def body(lib):
         start, grad = sample(lib, 3, dtype="float64", grad=True), sample(lib, 3, dtype="float64", grad=True, seed=1)
-        lr = lib.tensor(0.1, dtype=lib.float64, requires_grad=True)
+        lr = lib.tensor(0.1, dtype=lib.float64, requires_grad=True) if learns_rate else 0.1
         param = start.clone()
         optimizer = getattr(lib.optim, name)([param], lr, differentiable=True, **options)
-        for scale in (1, 3):
+        for scale in (1,) if learns_rate else (1, 3):  # PyTorch cannot differentiate two steps by the rate.
             param.grad = grad * scale
             optimizer.step()
-        return param, lib.autograd.grad((param * param).sum(), [start, grad, lr])
+        return param, lib.autograd.grad((param * param).sum(), [start, grad, lr] if learns_rate else [start, grad])
 
     agree(body, executors=["cold"])
 

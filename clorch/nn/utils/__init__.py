@@ -1,6 +1,7 @@
 """Utilities for parameters and their gradients."""
 
 from clorch._core.missing import missing_names
+from clorch.nn.utils import rnn
 from clorch.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from clorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
 
@@ -10,6 +11,7 @@ __all__ = [
     "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
+    "rnn",
     "vector_to_parameters",
 ]
 
