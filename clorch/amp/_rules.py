@@ -27,16 +27,17 @@ _CPU_FLOAT32 = """
     cholesky_solve cond ctc_loss eig eigh eigvals eigvalsh fake_quantize_per_tensor_affine fft fft2 fftn
     fractional_max_pool2d fractional_max_pool3d geqrf grid_sample hfft householder_product ifft ifft2 ifftn ihfft inv
     inv_ex inverse irfft irfft2 irfftn lstsq lu_solve matrix_rank max_pool3d max_unpool2d max_unpool3d nanquantile
-    orgqr ormqr pinverse polar qr quantile rfft rfft2 rfftn solve stft svd svdvals tensorinv tensorsolve trace
-    triangular_solve view_as_complex
+    orgqr ormqr pad_from_edges pinverse polar qr quantile rfft rfft2 rfftn solve stft svd svdvals tensorinv
+    tensorsolve trace triangular_solve view_as_complex
 """
-_CPU_WIDEST = "cat index_copy stack"
+# "rnn" is the loop over time. A GRU reaches it with narrow inputs and a float32 state.
+_CPU_WIDEST = "cat index_copy rnn stack"
 
 _CUDA_LOWER = "addmv addr chain_matmul einsum gru_cell gru_layer lstm_cell multi_dot mv rnn_relu_cell rnn_tanh_cell"
 _CUDA_FLOAT32 = """
     acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm interpolate layer_norm log log10
-    log1p log2 log_softmax logsumexp matrix_norm norm pdist pow reciprocal renorm rms_norm rsqrt sinh softmax softplus
-    sum tan vector_norm
+    log1p log2 log_softmax logsumexp matrix_norm native_group_norm native_layer_norm norm pdist pow reciprocal renorm
+    rms_norm rsqrt sinh softmax softplus sum tan vector_norm
 """
 _CUDA_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sample index_put scatter_add tensordot vdot"
 

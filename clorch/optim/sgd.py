@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clorch._ops.toolkit import Array, Tensor
+from clorch._ops.toolkit import Array, Tensor, constant
 from clorch.optim._shell import (
     Group,
     Rounding,
@@ -30,6 +30,7 @@ def _sgd(
     weight_decay: Array | None,
     momentum: Array | None,
     grad_weight: Array,
+    detaches_velocity: bool,
     nesterov: bool,
     maximize: bool,
 ) -> Array:
@@ -39,7 +40,7 @@ def _sgd(
         grad = rounded(grad + weight_decay * param)
     if momentum is not None:
         velocity = rounded(rounded(momentum * state["momentum_buffer"]) + grad_weight * grad)
-        state["momentum_buffer"] = velocity
+        velocity = state["momentum_buffer"] = constant(velocity) if detaches_velocity else velocity
         grad = rounded(grad + momentum * velocity) if nesterov else velocity
     return param - lr * grad
 
@@ -103,6 +104,8 @@ class SGD(RuleOptimizer):
             "weight_decay": unless_zero(group["weight_decay"]),
             "momentum": momentum,
             "grad_weight": 1 - group["dampening"] if steps_taken else 1,
+            # PyTorch starts the buffer from a detached gradient, even when the step is differentiable.
+            "detaches_velocity": bool(group["differentiable"]) and not steps_taken,
             "nesterov": bool(group["nesterov"]),
             "maximize": bool(group["maximize"]),
         }

@@ -44,6 +44,7 @@ def test_options_in_every_dtype(name, options):
     def body(lib):
         dtypes = ["float32", "float64", "complex64", "bfloat16"]
         params = [sample(lib, *shape, dtype=dtype, grad=True) for dtype in dtypes for shape in [(3, 4), ()]]
+        params.append(lib.zeros(0))
         return train(lib, getattr(lib.optim, name)(params, lr=0.1, **options))
 
     agree(body)
@@ -66,7 +67,7 @@ def test_half_parameters_round_where_pytorch_does(dtype):
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
 def test_groups_layouts_and_missing_gradients(name, options):
     def body(lib):
-        params = [sample(lib, 2, 3).t().requires_grad_(), sample(lib, 4, grad=True), lib.zeros(0)]
+        params = [sample(lib, 2, 3).t().requires_grad_(), sample(lib, 4, grad=True), sample(lib, 1)]
         groups = [{"params": params}, {"params": sample(lib, 2, grad=True), "lr": 1, "weight_decay": 0}]
         optimizer = getattr(lib.optim, name)(groups, lr=0.1, **options)
         return train(lib, optimizer, skipped={(0, 1), (1, 3)})
@@ -95,17 +96,18 @@ def test_aliased_parameters_take_both_updates():
 
 
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[4], CASES[6]])
-@pytest.mark.parametrize("learns_rate", [False, True])
-def test_differentiable(name, options, learns_rate):
+@pytest.mark.parametrize("warm", [False, True])
+def test_differentiable(name, options, warm):
     def body(lib):
-        start, grad = sample(lib, 3, dtype="float64", grad=True), sample(lib, 3, dtype="float64", grad=True, seed=1)
-        lr = lib.tensor(0.1, dtype=lib.float64, requires_grad=True) if learns_rate else 0.1
+        start, grad, lr = sample(lib, 3, grad=True), sample(lib, 3, grad=True, seed=1), lib.tensor(0.1)
         param = start.clone()
-        optimizer = getattr(lib.optim, name)([param], lr, differentiable=True, **options)
-        for scale in (1,) if learns_rate else (1, 3):  # PyTorch cannot differentiate two steps by the rate.
-            param.grad = grad * scale
-            optimizer.step()
-        return param, lib.autograd.grad((param * param).sum(), [start, grad, lr] if learns_rate else [start, grad])
+        optimizer = getattr(lib.optim, name)([param], lr.requires_grad_(), differentiable=True, **options)
+        if warm:
+            buffers = ["momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"]
+            optimizer.state[param] = {buffer: lib.full((3,), 0.01) for buffer in buffers} | {"step": lib.tensor(900.0)}
+        param.grad = grad * 2
+        optimizer.step()
+        return param, lib.autograd.grad((param * param).sum() + grad.sum(), [start, grad, lr])
 
     agree(body, executors=["cold"])
 
