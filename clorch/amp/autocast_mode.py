@@ -58,8 +58,9 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def set_autocast_enabled(device_type: str | bool = "cuda", enabled: bool | None = None) -> None:
     """Given only a bool, it applies to CUDA."""
     if isinstance(device_type, bool):
-        device_type, enabled = "cuda", device_type
-    set_enabled(_checked_type(device_type), _checked_flag(enabled))
+        set_enabled("cuda", device_type)
+    else:
+        set_enabled(_checked_type(device_type), _checked_flag(enabled))
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:

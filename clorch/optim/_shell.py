@@ -120,12 +120,15 @@ class RuleOptimizer(Optimizer):
     def _update(self, group: Group, steps_taken: float) -> Update:
         raise NotImplementedError
 
-    def _steps_taken(self, param: Tensor) -> float:
+    def _steps_taken(self, group: Group, param: Tensor) -> float:
         """How far along `param` is. Parameters that agree on this are updated together."""
         counter = self.state[param].get("step")
         if counter is None:
             return 0.0
         return float(on_host(counter) if isinstance(counter, Tensor) else counter)
+
+    def _initial_buffer(self, name: str, param: Tensor) -> Tensor:
+        return zeros_for(param)
 
     def _count_step(self, states: Sequence[State], steps_taken: float) -> None:
         counted = step_counter(steps_taken + 1)
@@ -169,7 +172,7 @@ class RuleOptimizer(Optimizer):
         batches: dict[tuple[Any, int, float], list[Tensor]] = {}
         for param in params:
             layout = param._layout
-            batches.setdefault((layout.dtype, id(layout.device), self._steps_taken(param)), []).append(param)
+            batches.setdefault((layout.dtype, id(layout.device), self._steps_taken(group, param)), []).append(param)
         for (_, _, steps_taken), batch in batches.items():
             self._step_batch(batch, self._update(group, steps_taken), steps_taken)
 
@@ -183,7 +186,7 @@ class RuleOptimizer(Optimizer):
             for name in update.buffers:
                 buffer = state.get(name)
                 if buffer is None:
-                    buffer = zeros_for(param)
+                    buffer = self._initial_buffer(name, param)
                     created.append((state, name, buffer))
                 tensors.append(buffer)
                 targets.append(buffer)

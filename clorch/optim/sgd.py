@@ -14,6 +14,7 @@ from clorch.optim._shell import (
     require_compatible_hints,
     require_nonnegative,
     unless_zero,
+    zeros_for,
 )
 from clorch.optim.optimizer import ParamsT
 
@@ -89,10 +90,12 @@ class SGD(RuleOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _steps_taken(self, param: Tensor) -> float:
+    def _steps_taken(self, group: Group, param: Tensor) -> float:
         """Only the first step with momentum differs from the rest, so there is no count to keep."""
-        state = self.state.get(param)
-        return 0 if state is None or state.get("momentum_buffer") is None else 1
+        return 0 if unless_zero(group["momentum"]) is None or self.state[param].get("momentum_buffer") is None else 1
+
+    def _initial_buffer(self, name: str, param: Tensor) -> Tensor:
+        return zeros_for(param.grad)
 
     def _count_step(self, states: Sequence[State], steps_taken: float) -> None:
         pass

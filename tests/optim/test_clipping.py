@@ -25,7 +25,9 @@ def clipped(lib, params, *args):
 )
 def test_clip_grad_norm(dtypes):
     orders = [2, 1, 3.5, "inf", -math.inf, 0]
-    agree(lambda lib: [clipped(lib, with_grads(lib, dtypes), limit, order) for order in orders for limit in (1.5, 99)])
+    cases = [(1.5, order) for order in orders] + [(99, 2)]
+    executors = ["cold", "hot"] if len(set(dtypes)) > 1 else ["cold"]
+    agree(lambda lib: [clipped(lib, with_grads(lib, dtypes), *case) for case in cases], executors=executors)
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])

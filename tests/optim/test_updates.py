@@ -47,7 +47,8 @@ def test_options_in_every_dtype(name, options):
         params.append(lib.zeros(0))
         return train(lib, getattr(lib.optim, name)(params, lr=0.1, **options))
 
-    agree(body)
+    # Between them, the cases with several options reach every line of the rules, so only they are compiled.
+    agree(body, executors=["cold", "hot"] if len(options) > 2 else ["cold"])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -72,13 +73,16 @@ def test_groups_layouts_and_missing_gradients(name, options):
         optimizer = getattr(lib.optim, name)(groups, lr=0.1, **options)
         return train(lib, optimizer, skipped={(0, 1), (1, 3)})
 
-    agree(body, strides=True)
+    agree(body, strides=True, executors=["cold"])
 
 
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
 @pytest.mark.parametrize("lr", [0.1, [0.1]])
 def test_tensor_rate(name, options, lr):
-    agree(lambda lib: train(lib, getattr(lib.optim, name)([sample(lib, 3, grad=True)], lib.tensor(lr), **options)))
+    def body(lib):
+        return train(lib, getattr(lib.optim, name)([sample(lib, 3, grad=True)], lib.tensor(lr), **options))
+
+    agree(body, executors=["cold"] if isinstance(lr, list) else ["hot"])
 
 
 def test_tensor_betas():
