@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.generator import Generator, stream_for
+from clorch._core.mutation import require_writable
 from clorch._core.signature import as_number
 from clorch._core.tensor import value_of, wrap
 from clorch._ops.factories import Options, Request
@@ -38,36 +40,38 @@ Choice = tuple[Distribution, *tuple[float, ...]]
 
 INEXACT, REAL = (FLOATING, COMPLEX), (BOOLEAN, INTEGRAL, FLOATING)
 
+# A long host draw goes in pieces, so that its temporaries stay in the cache. Normal samples need a multiple of 16.
+_PIECE = 2**15
+
 
 def draw(distribution: Distribution, layout: Layout, generator: Generator | None, *parameters: float) -> Tensor:
     """A new tensor of samples, which follow each other as the elements of `layout` do in memory."""
     stream, spec = stream_for(generator, layout.device), layout.spec
-    order = None if layout.contiguous else layout.order
     if spec.device is devices.META:
         value = without_data(spec)
     elif isinstance(stream, Twister):
-        value = Value(spec, with_numpy(_samples, distribution, stream, parameters, spec.shape, order, spec.dtype))
+        samples = with_numpy(_samples, distribution, stream, spec.size, spec.dtype, parameters)
+        value = Value(spec, _in_memory_order(samples, layout))
     else:
         value = value_of(_keyed(*stream.advance(), parameters, distribution, spec.shape, spec.dtype, spec.device))
     return wrap(value, layout if layout.dense else layout_of(spec))
 
 
-def _samples(
-    distribution: Distribution,
-    stream: Stream,
-    parameters: Sequence[Any],
-    shape: Sequence[int],
-    order: Sequence[int] | None,
-    dtype: dtypes.dtype,
-) -> Any:
+def _samples(distribution: Distribution, stream: Stream, count: int, dtype: dtypes.dtype, parameters: Any) -> Any:
     if dtype.is_complex:
-        part = dtype.to_real()
-        samples = cast(distribution(stream, 2 * math.prod(shape), part, *parameters), part).view(dtype._numpy)
-    else:
-        samples = cast(distribution(stream, math.prod(shape), dtype, *parameters), dtype)
-    if order is None:
-        return samples.reshape(shape)
-    return samples.reshape([shape[dim] for dim in order]).transpose(np.argsort(order)).copy()
+        return _samples(distribution, stream, 2 * count, dtype.to_real(), parameters).view(dtype._numpy)
+    if count < 2 * _PIECE or distribution is distributions.permutation or not isinstance(stream, Twister):
+        return cast(distribution(stream, count, dtype, *parameters), dtype)
+    samples = np.empty(count, dtype._numpy)
+    for piece in np.split(samples, range(_PIECE, count - _PIECE + 1, _PIECE)):
+        piece[...] = cast(distribution(stream, len(piece), dtype, *parameters), dtype)
+    return samples
+
+
+def _in_memory_order(samples: Any, layout: Layout) -> Any:
+    if layout.contiguous:
+        return samples.reshape(layout.shape)
+    return samples.reshape([layout.shape[dim] for dim in layout.order]).transpose(np.argsort(layout.order)).copy()
 
 
 @op(differentiable=False)
@@ -80,7 +84,7 @@ def _keyed(
     dtype: dtypes.dtype,
     device: devices.device,
 ) -> Any:
-    return _samples(distribution, KeyedStream(seed, offset), parameters, shape, None, dtype)
+    return _samples(distribution, KeyedStream(seed, offset), math.prod(shape), dtype, parameters).reshape(shape)
 
 
 def normal_choice(layout: Layout, mean: float = 0.0, std: float = 1.0) -> Choice:
@@ -99,13 +103,20 @@ def made(choice: Choice, layout: Layout, generator: Generator | None) -> Tensor:
 
 
 def fill(target: Tensor, choice: Choice, generator: Generator | None) -> Any:
+    require_writable(target, False)  # A refused call must not move the stream on.
     return target.copy_(made(choice, target._layout, generator))
+
+
+@functools.lru_cache(256)
+def _contiguous(shape: tuple[int, ...], dtype: dtypes.dtype, device: devices.device) -> Layout:
+    """A layout dies with its last tensor, and making it again would cost more than a small draw does."""
+    return layout_of(spec_of(shape, dtype, device))
 
 
 def new(shape: tuple[int, ...], out: Tensor | None, options: Options, dtype: dtypes.dtype | None = None) -> Layout:
     """The layout of a factory's result. If there is an `out`, that tensor decides the defaults."""
     if out is None and not options:
-        return layout_of(spec_of(shape, dtype or dtypes.default, devices.resolve(None)))
+        return _contiguous(shape, dtype or dtypes.default, devices.resolve(None))
     request = Request(options, dtype) if out is None else Request(options, like=out)
     spec = spec_of(shape, request.dtype, request.device)
     if out is not None and spec.dtype is not out.dtype:

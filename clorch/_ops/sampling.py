@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -129,12 +130,18 @@ def _exact_integers(dtype: dtypes.dtype) -> tuple[int, int]:
 
 
 def _integers(dtype: dtypes.dtype, low: Any, high: Any) -> Choice:
+    return _integers_between(dtype, checks.integer(low, "from"), None if high is None else checks.integer(high, "to"))
+
+
+@functools.lru_cache(256)
+def _integers_between(dtype: dtypes.dtype, low: int, high: int | None) -> Choice:
     require_kind("random_", dtype, REAL)
-    low = checks.integer(low, "from")
+    if not all(-(2**63) <= bound < 2**63 for bound in (low, high or 0)):
+        raise ValueError(f"Overflow when unpacking long long: the bounds {low} and {high} must fit in int64")
     lowest, highest = _exact_integers(dtype)
     if high is None and low == -(2**63) and dtype is dtypes.int64:
         return (distributions.any_int64,)
-    high = min(highest + 1, 2**63) if high is None else checks.integer(high, "to")
+    high = min(highest + 1, 2**63) if high is None else high
     if low >= high:
         raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
     if dtype.is_floating_point:
@@ -212,9 +219,9 @@ def random_(self: Tensor, *bounds: int | None, generator: Generator | None = Non
     if given:
         return fill(self, _integers(self.dtype, given.get("from", 0), given.get("to")), generator)
     require_kind("random_", self.dtype, REAL)
-    span = min(_exact_integers(self.dtype)[1] + 1, 2**63)
-    if self.dtype is dtypes.uint32:
-        return fill(self, (distributions.any_word,), generator)
+    if not self.is_signed() and self.itemsize > 1:
+        raise NotImplementedError(f'"random_" without bounds not implemented for {self.dtype}')
+    span = _exact_integers(self.dtype)[1] + 1
     return fill(self, _spanning(0, span, self.itemsize == 8), generator)
 
 

@@ -156,6 +156,8 @@ def std_mean(
 
 def _norm_gradient(grad: Array, input: Array, result: Array, ord: float, dim: Any) -> Array:
     grad, result = restore_dims(grad, input, dim), restore_dims(result, input, dim)
+    if ord == 0:
+        return xp.zeros_like(input)
     if ord == 2:
         return _conjugate(input) * _ratio(grad, result)
     magnitude = xp.abs(input)
@@ -204,8 +206,7 @@ def vector_norm(
     ord = ord.item() if isinstance(ord, Tensor) else as_number(ord)
     if not isinstance(ord, int | float):
         raise TypeError(f"vector_norm(): argument 'ord' must be a real number, not {type(ord).__name__}")
-    result = _norm(_norm_input(x, dtype), float(ord), dim, keepdim)
-    return result if ord else result.detach()
+    return _norm(_norm_input(x, dtype), float(ord), dim, keepdim)
 
 
 @op(promote=Promote.MATCH)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from clorch._core.generator import Generator, stream_for
+from clorch._core.mutation import require_writable
 from clorch._core.tensor import on_host, wrap
 from clorch._ops.drawing import REAL, delivered, draw, made, new, normal_choice, real, require_kind
 from clorch._ops.factories import Options
@@ -122,6 +123,7 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
 
 @method
 def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Any:
+    require_writable(self, False)
     return self.copy_(_trials(self._layout, p, generator))
 
 

@@ -34,7 +34,7 @@ def _scaled(samples: Any, factor: Any, shift: Any) -> Any:
 
 
 def standard_normal(stream: Stream, count: int, dtype: dtypes.dtype) -> Any:
-    return stream.normal(count, dtypes.widened(dtype), in_blocks=True)
+    return stream.normal(count, dtype, in_blocks=True)
 
 
 def normal(stream: Stream, count: int, dtype: dtypes.dtype, mean: Any, std: Any) -> Any:
@@ -84,7 +84,3 @@ def any_int64(stream: Stream, count: int, dtype: dtypes.dtype) -> Any:
 
 def permutation(stream: Stream, count: int, dtype: dtypes.dtype) -> Any:
     return stream.permutation(count)
-
-
-def any_word(stream: Stream, count: int, dtype: dtypes.dtype) -> Any:
-    return stream.words(count).copy()

@@ -122,14 +122,17 @@ class Twister:
         return float((high << 32 | low) % 2**53) * 2.0**-53
 
     def normal(self, count: int, dtype: dtypes.dtype, in_blocks: bool) -> Any:
-        """Standard normal samples by the Box-Muller transform."""
+        """Standard normal samples by the Box-Muller transform, in float32 or float64."""
         if not in_blocks or count < _NORMAL_BLOCK:
             return self._normal_pairs(count)
-        samples = self.uniform(count, dtype)
-        _to_normal(samples[: count - count % _NORMAL_BLOCK])
-        if count % _NORMAL_BLOCK:
-            samples[-_NORMAL_BLOCK:] = _to_normal(self.uniform(_NORMAL_BLOCK, dtype))
-        return samples
+        wide, extra = dtypes.widened(dtype), count % _NORMAL_BLOCK
+        samples = _to_normal(self.uniform(count - extra, wide))
+        if not extra:
+            return samples
+        # One more block covers the last 16 elements. Except for half types, the extra ones use up numbers first.
+        if wide is dtype:
+            self.uniform(extra, wide)
+        return np.concatenate((samples[: count - _NORMAL_BLOCK], _to_normal(self.uniform(_NORMAL_BLOCK, wide))))
 
     def _normal_pairs(self, count: int) -> Any:
         spare = [] if self._spare_normal is None else [self._spare_normal]
@@ -210,7 +213,7 @@ class KeyedStream:
         return jax.random.uniform(self._key, (count,), dtype._numpy)
 
     def normal(self, count: int, dtype: dtypes.dtype, in_blocks: bool) -> Any:
-        return jax.random.normal(self._key, (count,), dtype._numpy)
+        return jax.random.normal(self._key, (count,), dtypes.widened(dtype)._numpy)
 
     def permutation(self, count: int) -> Any:
         return jax.random.permutation(self._key, count)

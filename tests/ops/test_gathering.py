@@ -1,0 +1,177 @@
+import pytest
+
+import clorch
+from tests.oracle import agree, fail_alike, sample, with_gradients
+
+pytestmark = pytest.mark.filterwarnings("ignore:index_reduce", "ignore:The reduce argument")
+
+REDUCTIONS = ["sum", "prod", "mean", "amax", "amin"]
+REPEATED, DISTINCT = [[0, 2, 2], [1, 1, 0]], [[0, 2, 3], [1, 3, 0]]
+
+
+def gathered(t, x):
+    index, vector = t.tensor(REPEATED), t.tensor([2, 0, 2])
+    return [
+        *(x.gather(0, index), x.gather(-1, index.int()), x.t().gather(1, index), x[0, 0].gather(0, t.tensor(0))),
+        *(x.index_select(0, vector), x.t().index_select(1, vector.int()), x.index_select(1, vector[0])),
+        *(x[0, 0].index_select(0, t.tensor([0])), x.index_select(0, vector[:0]), x.gather(0, index[:0])),
+        *(x.t().take(index - 1), x.take(vector[0]), x.take_along_dim(index[:1] - 1, 1), t.take_along_dim(x, index)),
+        *(x[:1].take_along_dim(index, dim=1), x.t().masked_select(vector > 0), x.masked_select(t.tensor(False))),
+    ]
+
+
+def scattered(t, x, y):
+    index, distinct, vector = t.tensor(REPEATED), t.tensor(DISTINCT), t.tensor([2, 0, 2])
+    mask, rows = t.tensor([True, False, False, True]), x.clone()[:, :3]
+    return [
+        *(x.scatter(1, distinct, y), x.scatter(0, index, 1), x.t().scatter(0, distinct.t(), value=0)),
+        *(x.scatter_add(0, index, y), x.scatter_add(-1, index.int(), y), x[0, 0].scatter(0, t.tensor(0), y[0, 0])),
+        *(x.index_add(1, vector, rows), x.index_add(0, vector.int(), x, alpha=2), x[0].index_add(0, vector, y[0])),
+        *(rows.index_copy(0, vector[:2], y), x.t().index_fill(0, vector - 1, 1), x.index_fill(1, vector[:2], y[0, 0])),
+        *(x.t().put(-vector[:2], y[0, :2]), x.put(index, y, accumulate=True), x.masked_scatter(mask, y.t())),
+        *(x[0].masked_scatter(mask.expand(2, 4), y), x.index_add(0, vector[:0], x[:0])),
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_values_and_gradients(dtype):
+    def body(t):
+        x, y = sample(t, 3, 4, dtype=dtype, grad=True), sample(t, 2, 3, dtype=dtype, grad=True)
+        return [with_gradients(t, result, x, y) for result in gathered(t, x) + scattered(t, x, y)]
+
+    agree(body)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "bfloat16", "float64"])
+def test_dtypes_and_strides(dtype):
+    def body(t):
+        x, y = sample(t, 3, 4, dtype=dtype), sample(t, 2, 3, dtype=dtype)
+        return [result for result in gathered(t, x) + scattered(t, x, y) if result.numel()]
+
+    agree(body, strides=True, executors=("cold", "hot") if dtype == "bool" else ("cold",))
+
+
+def reduced(t, x, y, reduce):
+    for include_self in (True, False):
+        yield x.scatter_reduce(1, t.tensor(REPEATED), y, reduce, include_self=include_self)
+        if reduce != "sum":
+            yield x[:2].index_reduce(1, t.tensor([2, 0, 2]), y, reduce, include_self=include_self)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_reductions_with_ties_and_zeros(reduce):
+    def body(t):
+        x = t.tensor([[0.0, 1, 2, 3], [3, 0, -1, 2], [1, 1, 1, 1]], requires_grad=True)
+        sources = [[[1.0, 2, 2], [0, 4, 3]], [[0.0, 0, 0], [-2, 5, 0]]]
+        sources = [t.tensor(source, requires_grad=True) for source in sources]
+        integers = [list(reduced(t, x.detach().int() - 2, y.detach().int(), reduce)) for y in sources]
+        return integers, [with_gradients(t, result, x, y) for y in sources for result in reduced(t, x, y, reduce)]
+
+    agree(body)
+
+
+def test_in_place_and_out_forms():
+    def body(t):
+        x, y, index, vector = sample(t, 4, 4), sample(t, 3, 4), t.tensor(REPEATED), t.tensor([2, 0, 1])
+        rows = x[1:]
+        rows.scatter_(1, t.tensor(DISTINCT), y).scatter_add_(0, index, y).scatter_reduce_(1, index, y, "amax")
+        rows.scatter_(1, index, 2, reduce="multiply").scatter_(0, index, y, reduce="add").scatter_(0, index[:0], y)
+        rows.index_add_(0, vector, y).index_reduce_(0, vector, y, "mean").index_fill_(1, vector[:1], 3)
+        rows.t().put_(vector, y[0, :3]).masked_scatter_(y.t() > 0, y)
+        x.index_copy_(0, vector[:1], y[:1])
+        return [
+            *(x, t.gather(x, 0, index, out=t.empty(0)), t.index_select(x, 0, vector, out=t.empty(3, 4))),
+            *(t.scatter(x, 0, index, 1.5, out=t.empty(0)), t.nonzero(y > 0, out=t.empty(0).long())),
+        ]
+
+    agree(body)
+
+
+def test_second_derivatives():
+    def body(t):
+        x, index = sample(t, 3, 4, grad=True), t.tensor(REPEATED)
+        loss = (x.scatter_add(0, index, x.gather(1, index) ** 2).index_select(1, index[0]) ** 2).sum()
+        (first,) = t.autograd.grad(loss, x, create_graph=True)
+        return with_gradients(t, first, x)
+
+    agree(body)
+
+
+def test_nonzero():
+    def body(t):
+        inputs = [sample(t, 3, 4, 2).permute(2, 0, 1) > 0, t.tensor([0, float("nan"), 2]), t.zeros(2, 2)]
+        inputs += [t.tensor(3), t.tensor(0), t.tensor([1j, 0]), t.zeros(0, 3), t.tensor([0, 1]).bfloat16()]
+        return [(x.nonzero(), x.nonzero(as_tuple=True), t.argwhere(x)) for x in inputs]
+
+    agree(body)
+
+
+BAD_INDEX_CALLS = [
+    lambda x, i: x.gather(1, i[None]),
+    lambda x, i: x.index_select(0, i),
+    lambda x, i: x.index_select(1, i),
+    lambda x, i: x.take(i),
+    lambda x, i: x.scatter(0, i[None], 1.0),
+    lambda x, i: x.scatter_add(0, i[None], x),
+    lambda x, i: x.scatter_reduce(0, i[None], x, "mean"),
+    lambda x, i: x.index_add(0, i, x[:1]),
+    lambda x, i: x[0].index_add(0, i, x[0, :1]),
+    lambda x, i: x.index_copy(0, i, x[:1]),
+    lambda x, i: x.index_fill(0, i, 1),
+    lambda x, i: x.index_reduce(0, i, x[:1], "prod"),
+    lambda x, i: x.put(i, x[0, :1]),
+]
+
+
+@pytest.mark.parametrize("call", BAD_INDEX_CALLS)
+@pytest.mark.parametrize("bad", [12, -13])
+def test_bad_indices(call, bad):
+    fail_alike(lambda t: call(t.ones(3, 4), t.tensor([bad])), match=f"index {bad} is out of bounds")
+
+
+def test_a_bad_pending_index_is_reported_and_the_write_undone():
+    x = clorch.zeros(3)
+    with clorch.executor("hot"):
+        x.scatter_(0, clorch.ones(4).cumsum(0).argmax(0, keepdim=True), 1.0)
+        with pytest.raises(RuntimeError, match="index 3 is out of bounds"):
+            x.tolist()
+    assert x.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, i: x.gather(0, i),
+        lambda x, i: x.gather(2, i[None]),
+        lambda x, i: x.gather(0, -i[None]),
+        lambda x, i: x.gather(0, i[None].float()),
+        lambda x, i: x.gather(0, [[1]]),
+        lambda x, i: x.gather(0, i.expand(1, 5)),
+        lambda x, i: x[:0].gather(0, i[None]),
+        lambda x, i: x.index_select(0, -i),
+        lambda x, i: x.index_select(0, i[None]),
+        lambda x, i: x.take(i.int()),
+        lambda x, i: x[:0].take(i),
+        lambda x, i: x.take_along_dim(i, 0),
+        lambda x, i: x.scatter(0, i[None], x.double()),
+        lambda x, i: x.scatter(0, i.expand(2, 2), x[:1]),
+        lambda x, i: x.byte().scatter(0, i[None], 300),
+        lambda x, i: x.scatter_add(0, i[None], 1.0),
+        lambda x, i: x.scatter_reduce(0, i[None], x, "median"),
+        lambda x, i: x.index_add(0, i, x),
+        lambda x, i: x.index_copy(0, i, x),
+        lambda x, i: x.index_copy(0, i, x[:1, :2]),
+        lambda x, i: x.index_fill(0, i, x),
+        lambda x, i: x.put(i, x),
+        lambda x, i: x.masked_select(x),
+        lambda x, i: x.masked_scatter(x > 0, x[0]),
+        lambda x, i: x[0].masked_scatter_(x > 0, x.clone()),
+    ],
+)
+def test_refusals(call):
+    fail_alike(lambda t: call(t.ones(3, 4), t.tensor([1])))
+
+
+@pytest.mark.xfail(strict=True, reason="PyTorch wraps any index of take_along_dim around, where clorch reports it")
+def test_take_along_dim_far_out_of_range():
+    agree(lambda t: sample(t, 4).take_along_dim(t.tensor([7]), 0))
