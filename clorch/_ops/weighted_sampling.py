@@ -139,6 +139,7 @@ def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
     """Sampling without replacement is a race of exponential clocks, whose rates are the weights."""
     wide = dtypes.widened(dtypes.of(weights))
     speeds = cast(cast(cast(weights, wide) / cast(waits, wide), weights.dtype), wide)
+    speeds = xp.where(weights == 0, 0, speeds)  # A float16 wait can round to zero.
     if count == 1:
         return speeds.argmax(-1, keepdims=True).astype(np.int64)
     return xp.argsort(-speeds, -1, stable=True)[..., :count].astype(np.int64)
@@ -148,6 +149,9 @@ def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
 def _inverse_cumulative(weights: Array, uniform: Array) -> Array:
     rows = cast(xp.atleast_2d(weights), dtypes.widened(dtypes.of(weights)))
     totals = rows.cumsum(-1)
+    if not on_numpy():
+        # XLA sums in a tree, whose rounding could give a category of zero weight an interval of its own.
+        totals = jax.lax.cummax(xp.where(rows > 0, totals, 0), 1)
     bounds, targets = cast(totals / totals[:, -1:], uniform.dtype), xp.atleast_2d(uniform)
     if on_numpy():
         found = np.array([np.searchsorted(*row) for row in zip(bounds, targets, strict=True)], np.int64)

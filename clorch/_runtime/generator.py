@@ -75,7 +75,7 @@ class Twister:
         with self._lock:
             self.seed, self._used = int(state["seed"]), _BLOCK + 1 - int(state["left"])
             fresh = self._used == _BLOCK and state["next"] == 0
-            self._engine.set_state(("MT19937", state["key"].astype(np.uint32), _BLOCK if fresh else 0))
+            self._engine.set_state(("MT19937", state["key"].astype(np.uint32), _BLOCK if fresh else 0, 0, 0.0))
             self._block = _NO_WORDS if fresh else self._blocks(1)
             self._spare_normal = float(state["normal"]) if state["has_normal"] else None
             self._spare_float_normal = (float(state["float_normal"]), int(state["has_float_normal"]))

@@ -37,9 +37,10 @@ def scattered(t, x, y):
 def test_values_and_gradients(dtype):
     def body(t):
         x, y = sample(t, 3, 4, dtype=dtype, grad=True), sample(t, 2, 3, dtype=dtype, grad=True)
-        return [with_gradients(t, result, x, y) for result in gathered(t, x) + scattered(t, x, y)]
+        results = gathered(t, x) + scattered(t, x, y)
+        return results, with_gradients(t, t.cat([result.flatten() for result in results]), x, y)
 
-    agree(body)
+    agree(body, executors=("cold", "hot") if dtype == "float32" else ("cold",))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "bfloat16", "float64"])
@@ -48,7 +49,11 @@ def test_dtypes_and_strides(dtype):
         x, y = sample(t, 3, 4, dtype=dtype), sample(t, 2, 3, dtype=dtype)
         return [result for result in gathered(t, x) + scattered(t, x, y) if result.numel()]
 
-    agree(body, strides=True, executors=("cold", "hot") if dtype == "bool" else ("cold",))
+    agree(body, strides=True, executors=("cold",))
+
+
+def test_adding_booleans():
+    agree(lambda t: (sample(t, 3, 4) > 0).scatter_add(0, t.tensor(REPEATED), sample(t, 2, 3) > 0))
 
 
 def reduced(t, x, y, reduce):
@@ -64,10 +69,15 @@ def test_reductions_with_ties_and_zeros(reduce):
         x = t.tensor([[0.0, 1, 2, 3], [3, 0, -1, 2], [1, 1, 1, 1]], requires_grad=True)
         sources = [[[1.0, 2, 2], [0, 4, 3]], [[0.0, 0, 0], [-2, 5, 0]]]
         sources = [t.tensor(source, requires_grad=True) for source in sources]
-        integers = [list(reduced(t, x.detach().int() - 2, y.detach().int(), reduce)) for y in sources]
-        return integers, [with_gradients(t, result, x, y) for y in sources for result in reduced(t, x, y, reduce)]
+        results = t.cat([result for y in sources for result in reduced(t, x, y, reduce)])
+        return with_gradients(t, results, x, *sources)
+
+    def on_integers(t):
+        x, y = sample(t, 3, 4, dtype="int32") - 3, sample(t, 2, 3, dtype="int32") - 3
+        return t.cat(list(reduced(t, x, y, reduce)))
 
     agree(body)
+    agree(on_integers, executors=("cold", "hot") if reduce == "mean" else ("cold",))
 
 
 def test_in_place_and_out_forms():

@@ -10,6 +10,7 @@ import torch
 
 import clorch
 from clorch._core import generator
+from clorch._ops.weighted_sampling import _first_arrivals, _inverse_cumulative
 from clorch._runtime import devices
 from tests.oracle import agree, assert_matches, fail_alike, sample
 
@@ -119,6 +120,15 @@ def test_tensor_parameters(dtype):
         ]
 
     same_stream(body, executors=("cold", "hot") if dtype == "float32" else ("cold",))
+
+
+def test_a_category_of_zero_weight_is_never_drawn(executor):
+    weights = clorch.tensor([0.0, 1.0])
+    assert _first_arrivals(weights.half(), clorch.tensor([0.0, 1.0]).half(), 1).tolist() == [1]
+    weights = sample(clorch, 2000).relu()
+    totals = weights.cumsum(0).double()
+    at_the_bounds = (totals / totals[-1] + clorch.linspace(-1e-7, 1e-7, 9).double()[:, None]).clamp(1e-9, 1 - 1e-9)
+    assert weights[_inverse_cumulative(weights, at_the_bounds.flatten())].min().item() > 0
 
 
 def test_samples_have_zero_gradients():
