@@ -20,7 +20,7 @@ def _adjoint(matrix: Array) -> Array:
     return np.swapaxes(matrix, -1, -2).conj()
 
 
-def _svd(result: list[Array], *args: Any, compute_uv: bool = True, **kwargs: Any) -> Facts:
+def _svd(result: list[Array], *args: Any, **kwargs: Any) -> Facts:
     left, singular, right = result
     rank = singular.shape[-1]
     return {
@@ -121,21 +121,31 @@ def _resized(result: list[Array], source: Array, *args: Any, **kwargs: Any) -> F
 
 
 TIES: dict[str, Invariant] = {
-    "topk": _topk,
+    "argsort": _sort,
     "kthvalue": _kthvalue,
-    **dict.fromkeys(("sort", "argsort"), _sort),
-    **dict.fromkeys(("median", "nanmedian", "mode"), _selected),
+    "median": _selected,
+    "mode": _selected,
+    "nanmedian": _selected,
+    "sort": _sort,
+    "topk": _topk,
 }
-INVARIANTS: dict[str, Invariant] = TIES | {
-    "linalg.svd": _svd,
+INVARIANTS: dict[str, Invariant] = {
+    **TIES,
     "linalg.eig": _eig,
-    "linalg.eigvals": _eigvals,
     "linalg.eigh": _eigh,
+    "linalg.eigvals": _eigvals,
     "linalg.lu": _lu,
-    **dict.fromkeys(("svd", "svd_lowrank", "pca_lowrank"), _svd_with_v),
-    **dict.fromkeys(("qr", "linalg.qr"), _qr),
-    **dict.fromkeys(("lu", "linalg.lu_factor", "linalg.lu_factor_ex"), _packed_lu),
-    **dict.fromkeys(("resize_", "resize_as_"), _resized),
+    "linalg.lu_factor": _packed_lu,
+    "linalg.lu_factor_ex": _packed_lu,
+    "linalg.qr": _qr,
+    "linalg.svd": _svd,
+    "lu": _packed_lu,
+    "pca_lowrank": _svd_with_v,
+    "qr": _qr,
+    "resize_": _resized,
+    "resize_as_": _resized,
+    "svd": _svd_with_v,
+    "svd_lowrank": _svd_with_v,
 }
 
 

@@ -1,0 +1,316 @@
+"""The conformance runner passes right ops, and catches a planted fault of each kind."""
+
+import dataclasses
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import clorch
+from clorch._runtime import policy
+from conformance import cache, cli, comparison, known, pool, portable, replay, runner
+from conformance.plan import Options
+from conformance.records import Trial
+from conformance.snapshots import Snapshot
+
+SMALL = ["--dtypes", "float32", "--samples", "3", "--executor", "cold"]
+FORWARD = Trial("forward", "function")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def private_recordings(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLORCH_CONFORMANCE_DIR", str(tmp_path_factory.mktemp("conformance")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def known_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(known, "FOLDER", tmp_path)
+    return tmp_path / "family.toml"
+
+
+def entry(name):
+    return next(each for each in cache.entries() if each.name == name)
+
+
+def failing(name, executors=("cold",), **options):
+    options = Options(**{"dtypes": ("float32",), "executors": executors, "samples": 5} | options)
+    return {cell.check for cell in replay.run_entry(entry(name), options) if cell.failed}
+
+
+def plant(monkeypatch, path, fault):
+    """Replace what is at `path` by `fault(original, *arguments)`."""
+    owner, _, name = path.rpartition(".")
+    original = portable.resolve(clorch, path)
+    monkeypatch.setattr(portable.resolve(clorch, owner), name, lambda *args, **kwargs: fault(original, *args, **kwargs))
+
+
+def off_by_a_little(exp, x, **out):
+    return exp(x, **out).add_(1e-3) if out else exp(x) + 1e-3
+
+
+def wrong_gradient(exp, x, **out):
+    return exp(x, **out) if out else exp(x) + (x - x.detach()) * 0.01
+
+
+def wrong_curvature(exp, x, **out):
+    return exp(x, **out) if out else exp(x) + (x - x.detach()) * (x - x.detach())
+
+
+def spoils_input(exp, x, **out):
+    result = exp(x.clone(), **out)
+    x.detach().zero_()
+    return result
+
+
+def wrong_exception(t, x):
+    if x.ndim > 2:
+        raise ValueError("too many dimensions")
+    return t(x)
+
+
+@pytest.mark.parametrize("name", ["exp", "t", "T", "view", "where", "max.reduction_with_dim", "randn", "empty"])
+def test_right_ops_pass(name):
+    assert failing(name, executors=("cold", "hot") if name == "exp" else ("cold",)) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "fault", "checks"),
+    [
+        ("exp", "exp", off_by_a_little, {"values", "out", "noncontiguous"}),
+        ("exp", "exp", wrong_gradient, {"gradients", "second"}),
+        ("exp", "exp", wrong_curvature, {"second"}),
+        ("exp", "exp", spoils_input, {"aliasing"}),
+        ("mul", "mul", lambda mul, x, y, **out: mul(x, y, **out).contiguous(), {"strides"}),
+        ("exp", "exp", lambda exp, x, **out: exp(x), {"out"}),
+        ("exp", "exp", lambda exp, x, **out: exp(x, **out).clone(), {"out"}),
+        ("exp", "exp", lambda exp, x, **out: exp(x if x.is_contiguous() else -x, **out), {"noncontiguous"}),
+        ("exp", "Tensor.exp", lambda exp, x: x.neg(), {"method"}),
+        ("exp", "Tensor.exp_", lambda exp_, x: x.exp(), {"inplace"}),
+        ("exp", "Tensor.exp_", lambda exp_, x: exp_(x).clone(), {"inplace"}),
+        ("abs", "absolute", lambda absolute, x: -x, {"synonyms"}),
+        ("t", "t", wrong_exception, {"errors"}),
+        ("t", "t", lambda t, x: x if x.ndim > 2 else t(x), {"errors"}),
+    ],
+)
+def test_a_fault_fails_its_own_checks_and_no_others(monkeypatch, name, path, fault, checks):
+    plant(monkeypatch, path, fault)
+    assert failing(name) == checks
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "fault", "check"),
+    [
+        ("exp", "exp", lambda exp, x, **out: exp(x)[None], "shapes"),
+        ("exp", "exp", lambda exp, x, **out: exp(x).detach(), "gradients"),
+        ("exp", "exp", lambda exp, x, **out: 1 / 0, "values"),
+        ("exp", "exp", lambda exp, x, **out: exp(x).double(), "dtypes"),
+        ("t", "t", lambda t, x: t(x).clone(), "aliasing"),
+        ("clone", "clone", lambda clone, x, **options: x, "aliasing"),
+        ("max.reduction_with_dim", "max", lambda max, *args, **kwargs: tuple(max(*args, **kwargs)), "shapes"),
+        ("empty", "empty", lambda empty, *args, **kwargs: empty(*args, **kwargs).double(), "dtypes"),
+        # These two entries reach the op through a lambda that names `torch`.
+        ("where", "where", lambda where, mask, x, y, **out: where(mask, y, x, **out), "values"),
+        ("randn", "randn", lambda randn, *args, **kwargs: [randn(*args, **kwargs) for _ in "12"][1], "values"),
+    ],
+)
+def test_a_fault_is_caught(monkeypatch, name, path, fault, check):
+    plant(monkeypatch, path, fault)
+    assert check in failing(name)
+
+
+def test_each_executor_is_run(monkeypatch):
+    plant(monkeypatch, "exp", lambda exp, x: exp(x) + (policy.executor == "hot"))
+    assert failing("exp", checks=("values",)) == set()
+    assert failing("exp", checks=("values",), executors=("hot",)) == {"values"}
+
+
+def test_a_program_that_fails_late_spoils_nothing_else(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("clorch._runtime.hot.prepare", lambda program: 1 / 0)
+        assert failing("exp", checks=("values",), executors=("hot",)) == {"values"}
+        assert failing("exp") == set()
+
+
+def test_samples_keep_their_geometry_and_shared_storage():
+    import torch
+
+    from conformance.freezing import Freezer
+
+    base = torch.arange(12.0).bfloat16()
+    window = base[2:8].view(2, 3).T.requires_grad_()
+    extras = {"size": torch.Size([2]), "rest": [torch.int64, torch.device("cpu"), torch.channels_last]}
+    frozen = Freezer()((base, window, slice(torch.tensor(1), None), extras))
+    whole, view, part, rest = portable.Builder(clorch, "cpu", grad=True)(frozen)
+    assert (view.stride(), view.storage_offset(), view.dtype) == ((1, 3), 2, clorch.bfloat16)
+    assert view.requires_grad and view.is_leaf and not whole.requires_grad
+    whole.add_(1)
+    assert view.tolist() == (window + 1).tolist()
+    assert isinstance(part.start, clorch.Tensor) and isinstance(rest["size"], clorch.Size)
+    assert rest["rest"] == [clorch.int64, clorch.device("cpu"), clorch.channels_last]
+
+
+def differences_after(name, change, trial=FORWARD, key="result"):
+    """The checks that fail when PyTorch's own answer is changed in place by `change(*arrays)`."""
+    recording, found = cache.recording(entry(name), "float32", 0, 12), set()
+    for case in (case for case in recording.cases if trial in case.expected):
+
+        def copied(leaf):
+            return dataclasses.replace(leaf, values=leaf.values.copy()) if isinstance(leaf, Snapshot) else leaf
+
+        ours = portable.mapped(copied, case.expected[trial])
+        change(*(snapshot.values for snapshot in portable.leaves(ours[key], Snapshot)))
+        found |= {each.check for each in comparison.differences(recording, case, trial, ours, same_stream=False)}
+    return found
+
+
+def negate(*positions):
+    def change(*arrays):
+        for position in positions:
+            arrays[position][...] *= -1
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "free", "fixed"),
+    [
+        ("linalg.svd", (0, 2), (0,)),
+        ("svd", (0, 2), (2,)),
+        ("linalg.qr", (0, 1), (1,)),
+        ("linalg.eigh", (1,), (0,)),
+        ("linalg.eig", (1,), (0,)),
+        ("linalg.lu", (), (1, 2)),
+        ("linalg.lu_factor", (), (0,)),
+        ("sort", (), (1,)),
+        ("topk", (), (0,)),
+    ],
+)
+def test_a_result_that_is_not_unique_is_judged_by_what_it_must_satisfy(name, free, fixed):
+    assert differences_after(name, negate(*free)) == set()
+    assert differences_after(name, negate(*fixed)) == {"values"}
+
+
+def test_ties_may_come_in_any_order_unless_the_sort_is_stable():
+    from conformance.invariants import TIES
+
+    source = np.array([2.0, 1.0, 2.0])
+
+    def same(indices, **options):
+        ours, theirs = (TIES["argsort"]([np.array(each)], source, **options) for each in (indices, [1, 0, 2]))
+        return all(np.array_equal(ours[fact], theirs[fact]) for fact in theirs)
+
+    assert same([1, 2, 0])
+    assert not same([1, 2, 0], stable=True)
+    assert not same([1, 0, 0])
+
+
+def test_without_a_shared_stream_draws_are_judged_by_distribution():
+    def redraw(scale):
+        return lambda draws: np.copyto(draws, scale * np.random.default_rng(0).standard_normal(draws.shape))
+
+    draws = Trial("draws", "function")
+    assert differences_after("randn", redraw(1), draws, "draws") == set()
+    assert differences_after("randn", redraw(1.5), draws, "draws") == {"values"}
+
+
+def test_a_failure_is_printed_with_a_command_that_repeats_it(monkeypatch, capsys):
+    plant(monkeypatch, "Tensor.exp", lambda exp, x: 1 / 0)
+    assert cli.main(["ex[p]", *SMALL, "--fresh", "--seed", "3"]) == 1
+    heading, message, command = capsys.readouterr().out.splitlines()[:3]
+    assert heading.startswith("FAIL exp [method | float32 | cold | cpu]")
+    assert cli.main([*shlex.split(command)[3:], "--fresh"]) == 1
+    repeated = capsys.readouterr().out
+    assert message in repeated and "<float32 shape=" in repeated and "Traceback" in repeated
+
+
+def test_known_differences_are_strict_and_count_as_failures(monkeypatch, capsys, known_file, tmp_path):
+    known_file.write_text('[[difference]]\nentries = ["exp"]\nchecks = ["method"]\nreason = "Planted."\n')
+    command = ["exp", "--dtypes", "float32", "--executor", "cold", "--fresh"]
+    assert cli.main(command) == 1
+    assert "passed, but family.toml lists it" in capsys.readouterr().out
+    assert cli.main([*command, "--quick"]) == 0
+    plant(monkeypatch, "Tensor.exp", lambda exp, x: x.neg())
+    assert cli.main([*command, "--json", str(tmp_path / "out.json")]) == 0
+    totals = json.loads((tmp_path / "out.json").read_text())["totals"]
+    assert totals["method"] == totals["every check"] == {"passed": 0, "of": 1}
+    assert totals["values"] == {"passed": 1, "of": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('entries = ["exp"]\nchecks = ["out"]\nreason = " "', "needs a reason"),
+        ('entries = ["expo"]\nchecks = ["out"]\nreason = "r"', "unknown entries"),
+        ('entries = "exp"\nchecks = ["out"]\nreason = "r"', "must be a list"),
+        ('entries = ["exp"]\nchecks = ["out"]\nreason = "r"\ndtype = ["bool"]', "dtype"),
+    ],
+)
+def test_a_malformed_known_difference_is_refused(known_file, text, complaint):
+    known_file.write_text("[[difference]]\n" + text)
+    with pytest.raises(ValueError, match=f"family.toml.*{complaint}"):
+        known.load(known_file.parent, ["exp"])
+
+
+def test_the_known_differences_in_the_repository_are_well_formed():
+    assert known.load(cache.HERE / "known", [each.name for each in cache.entries()])
+
+
+def test_a_missing_op_fails_in_every_total_and_in_the_table(monkeypatch, capsys, tmp_path):
+    two = [entry("exp"), entry("sqrt")]
+    monkeypatch.setattr(cache, "entries", lambda: two)
+    monkeypatch.delattr(clorch, "sqrt")
+    assert cli.main(["--missing"]) == 0
+    assert capsys.readouterr().out == "sqrt\n"
+    page = tmp_path / "parity.md"
+    page.write_text("# Title\n\nProse.\n")
+    for _ in range(2):
+        assert cli.main([*SMALL, "--jobs", "0", "--fresh", "--table", str(page)]) == 1
+    text = page.read_text()
+    assert text.startswith("# Title\n\nProse.\n") and text.count("| `sqrt` | missing |") == 1
+    assert all(f"| {check} | 1 | 2 |" in text for check in two[0].checks)
+
+
+def test_a_run_resumes_until_the_source_changes(monkeypatch):
+    command = ["sqrt", *SMALL]
+    assert cli.main(command) == 0
+    plant(monkeypatch, "sqrt", off_by_a_little)
+    assert cli.main(command) == 0
+    monkeypatch.setattr(runner, "source_hash", lambda: "edited")
+    assert cli.main(command) == 1
+
+
+def test_a_cached_run_does_not_import_pytorch():
+    command = ["where", *SMALL, "--fresh"]
+    assert cli.main(command) == 0
+    program = f"import sys; from conformance.cli import main; sys.exit(main({command}) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], cwd=cache.HERE.parent, check=True, capture_output=True)
+
+
+def test_a_lost_entry_fails_as_a_crash_and_is_tried_again(monkeypatch, capsys):
+    command = ["exp", *SMALL, "--jobs", "1"]
+    monkeypatch.setattr(pool, "run", lambda function, tasks, *limits: [(task, pool.Lost("died")) for task in tasks])
+    assert cli.main(command) == 1
+    assert "FAIL exp: died" in (printed := capsys.readouterr().out) and "values 0/1" in printed
+    assert cli.main(["exp", *SMALL]) == 0
+
+
+def misbehave(task):
+    if task == "crash":
+        os._exit(3)
+    time.sleep(600 if task == "hang" else 0)
+    return task.upper()
+
+
+def test_workers_outlive_a_crash_and_a_hang():
+    assert dict(pool.run(misbehave, ["crash", "hang", "fine"], jobs=1, timeout=2)) == {
+        "crash": pool.Lost("the process died with exit code 3"),
+        "hang": pool.Lost("no result after 2 s"),
+        "fine": "FINE",
+    }
