@@ -134,3 +134,9 @@ def test_the_older_autocast(two_gpus):
     with halved:
         assert ((on_gpu @ on_gpu).dtype, (on_cpu @ on_cpu).dtype) == (clorch.float16, clorch.float32)
     assert (on_gpu @ on_gpu).dtype is clorch.float32
+
+
+def test_the_older_grad_scaler(two_gpus):
+    with pytest.warns(FutureWarning, match="deprecated"):
+        scaler = cuda.amp.GradScaler(8.0)
+    assert scaler.scale(clorch.ones((), device="cuda")).item() == 8

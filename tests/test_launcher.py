@@ -116,14 +116,15 @@ def test_children_get_clorch_even_if_it_is_not_installed(python, tmp_path):
         import multiprocessing, os, subprocess, sys
         import torch
 
-        def double(tensor):
-            return torch.__name__, (tensor * 2).tolist()
+        def double(rank, tensor):
+            print(torch.__name__, (tensor * 2).tolist(), flush=True)
 
         if __name__ == "__main__":
             os.chdir(os.path.dirname(__file__))
-            for method in ("spawn", "forkserver", "fork"):
+            torch.multiprocessing.spawn(double, [torch.arange(3)])
+            for method in ("forkserver", "fork"):
                 with multiprocessing.get_context(method).Pool(1) as pool:
-                    print(*pool.apply(double, [torch.arange(3)]), flush=True)
+                    pool.apply(double, [0, torch.arange(3)])
             subprocess.run([sys.executable, "-c", "import torch.nn as nn; print(nn.__name__)"], check=True)
     """
     result = python(*LAUNCHER, str(tmp_path / "script.py"), script=script, cwd=ROOT, path="")
@@ -188,21 +189,6 @@ def test_the_version_compares_as_pytorchs_does(other):
     ours = version.__version__
     assert isinstance(ours, str) and ours in {str(ours)}
     assert relations(ours) == relations(type(torch.__version__)(ours))
-
-
-def test_spawn(python):
-    script = """
-        import torch, torch.multiprocessing as mp
-
-        def work(rank, queue):
-            queue.put(torch.full((2,), rank + 3))
-
-        if __name__ == "__main__":
-            queue = mp.get_context("spawn").SimpleQueue()
-            mp.spawn(work, (queue,), nprocs=2)
-            print(queue.get() + queue.get())
-    """
-    assert python(*LAUNCHER, "script.py", script=script) == (0, "tensor([7, 7])\n", "")
 
 
 def test_one_failing_process_stops_the_others(python):
