@@ -1,1 +1,9 @@
-__all__: list[str] = []
+"""Elementwise mathematics beyond arithmetic."""
+
+from clorch._ops.mathematics.classification import *
+from clorch._ops.mathematics.complex_numbers import *
+from clorch._ops.mathematics.error_functions import *
+from clorch._ops.mathematics.gamma import *
+from clorch._ops.mathematics.logarithms import *
+from clorch._ops.mathematics.rounding import *
+from clorch._ops.mathematics.trigonometry import *

@@ -1,0 +1,193 @@
+"""Complex tensors: making them, their parts, and their conjugates. A conjugate is always computed, never a flag."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._core.views import make_view
+from clorch._ops.mathematics.portable import from_parts
+from clorch._ops.toolkit import (
+    ALL,
+    FUNCTION,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Tensor,
+    composite,
+    dtypes,
+    in_place,
+    pointwise,
+    tensor_property,
+    xp,
+)
+from clorch._runtime.layout import layout_of, spec_of
+
+__all__ = [
+    "adjoint",
+    "angle",
+    "complex",
+    "conj",
+    "conj_physical",
+    "conj_physical_",
+    "imag",
+    "is_conj",
+    "is_neg",
+    "polar",
+    "real",
+    "resolve_conj",
+    "resolve_neg",
+    "view_as_complex",
+    "view_as_real",
+]
+
+
+def _require_parts(first: Array, second: Array) -> None:
+    if first.dtype not in (np.float32, np.float64) or second.dtype not in (np.float32, np.float64):
+        raise RuntimeError(
+            f"Expected both inputs to be Float or Double tensors but got {dtypes.of(first)} and {dtypes.of(second)}"
+        )
+    if first.dtype != second.dtype:
+        raise RuntimeError(
+            f"Expected object of scalar type {dtypes.of(first)} but got {dtypes.of(second)} for second argument"
+        )
+
+
+@pointwise(forms=OUT, gradient={"real": lambda grad: grad.real, "imag": lambda grad: -grad.imag})
+def complex(real: Array, imag: Array) -> Array:
+    _require_parts(real, imag)
+    return from_parts(real, imag)
+
+
+def _radius_gradient(grad: Array, result: Array) -> Array:
+    return xp.where(result == 0, 0, (grad * result).real / xp.abs(result))
+
+
+@pointwise(forms=OUT, gradient={"abs": _radius_gradient, "angle": lambda grad, result: -(grad * result).imag})
+def polar(abs: Array, angle: Array) -> Array:
+    _require_parts(abs, angle)
+    return from_parts(abs * xp.cos(angle), abs * xp.sin(angle))
+
+
+def _angle_gradient(grad: Array, input: Array) -> Array:
+    if input.dtype.kind != "c":
+        return xp.zeros_like(grad)
+    return xp.where(input == 0, 0, grad * -1j / input)
+
+
+@pointwise(forms=METHOD | OUT, promote=Promote.FLOAT, gradient=_angle_gradient)
+def angle(input: Array) -> Array:
+    if input.dtype.kind == "c":
+        return xp.arctan2(input.imag, input.real)
+    return xp.where(xp.isnan(input), input, (input < 0).astype(input.dtype) * np.pi)
+
+
+@composite()
+def view_as_real(input: Tensor) -> Tensor:
+    if not input.is_complex():
+        raise RuntimeError("view_as_real is only supported for complex tensors")
+    spec = spec_of((*input.shape, 2), input.dtype.to_real(), input.device)
+    layout = layout_of(spec, (*(2 * stride for stride in input.stride()), 1))
+    return make_view(
+        input, layout, 2 * input._offset, "ViewAsRealBackward0", lambda grad: complex(grad[..., 0], grad[..., 1])
+    )
+
+
+@composite()
+def view_as_complex(input: Tensor) -> Tensor:
+    if input.dtype not in (dtypes.float32, dtypes.float64):
+        raise RuntimeError(f"view_as_complex is only supported for float and double tensors, but got {input.dtype}")
+    if input.shape[-1:] != (2,):
+        raise RuntimeError("Tensor must have a last dimension of size 2")
+    *shape, _ = input.shape
+    *strides, last = input.stride()
+    if last != 1:
+        raise RuntimeError("Tensor must have a last dimension with stride 1")
+    if any(stride % 2 for size, stride in zip(shape, strides, strict=True) if size != 1):
+        raise RuntimeError("Tensor must have a stride divisible by 2 for all but last dimension")
+    if input._offset % 2:
+        raise RuntimeError("Tensor must have a storage_offset divisible by 2")
+    spec = spec_of(tuple(shape), input.dtype.to_complex(), input.device)
+    layout = layout_of(spec, tuple(stride // 2 for stride in strides))
+    return make_view(input, layout, input._offset // 2, "ViewAsComplexBackward0", view_as_real)
+
+
+def _set_real(self: Tensor, value: Any) -> None:
+    real(self)[...] = value
+
+
+def _set_imag(self: Tensor, value: Any) -> None:
+    imag(self)[...] = value
+
+
+@tensor_property(_set_real)
+@composite()
+def real(input: Tensor) -> Any:
+    return view_as_real(input).select(-1, 0) if input.is_complex() else input
+
+
+@tensor_property(_set_imag)
+@composite()
+def imag(input: Tensor) -> Any:
+    if not input.is_complex():
+        raise RuntimeError("imag is not implemented for tensors with non-complex dtypes.")
+    return view_as_real(input).select(-1, 1)
+
+
+@pointwise(forms=FUNCTION, gradient=lambda grad: grad.conj())
+def _conj(input: Array) -> Array:
+    return input.conj()
+
+
+@composite(METHOD)
+def conj(input: Tensor) -> Any:
+    return _conj(input) if input.is_complex() else input
+
+
+@composite(ALL)
+def conj_physical(input: Tensor) -> Any:
+    return conj(input)
+
+
+@composite(METHOD)
+def resolve_conj(input: Tensor) -> Tensor:
+    return input
+
+
+@composite(METHOD)
+def resolve_neg(input: Tensor) -> Tensor:
+    return input
+
+
+@composite(METHOD)
+def is_conj(input: Tensor) -> bool:
+    return False
+
+
+@composite(METHOD)
+def is_neg(input: Tensor) -> bool:
+    return False
+
+
+@composite(METHOD)
+def adjoint(input: Tensor) -> Any:
+    if input.ndim == 1:
+        raise RuntimeError("tensor.mH is only supported on matrices or batches of matrices. Got 1-D tensor.")
+    return conj(input.transpose(-2, -1) if input.ndim else input)
+
+
+@tensor_property()
+def mH(self: Tensor) -> Any:
+    return adjoint(self)
+
+
+@tensor_property()
+def H(self: Tensor) -> Any:
+    if self.ndim not in (0, 2):
+        raise RuntimeError(f"tensor.H is only supported on matrices (2-D tensors). Got {self.ndim}-D tensor.")
+    return adjoint(self)
+
+
+conj_physical_ = in_place(conj_physical)
