@@ -9,6 +9,7 @@ from typing import Any
 from clorch import _utils, storage
 from clorch._core.define import method
 from clorch._core.tensor import Tensor, over
+from clorch._storage_methods import untyped_storage
 from clorch._tensor import _rebuild_from_type_v2
 
 
@@ -31,7 +32,7 @@ def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
     window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())
     if layout.dtype in storage._CLASSES:
         return _utils._rebuild_tensor_v2, (tensor.storage(), *window)
-    return _utils._rebuild_tensor_v3, (tensor.untyped_storage(), *window, layout.dtype)
+    return _utils._rebuild_tensor_v3, (untyped_storage(tensor), *window, layout.dtype)
 
 
 @method
@@ -41,7 +42,7 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
             "Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol at the moment. "
             f"This one was computed by {self.grad_fn.name()}: copy its detach() instead"
         )
-    cell = copy.deepcopy(self.untyped_storage(), memo)._cell
+    cell = copy.deepcopy(untyped_storage(self), memo)._cell
     twin = memo[id(self)] = over(cell, self._layout, self._offset, type(self))
     twin._requires_grad = self._requires_grad
     if self._grad is not None:

@@ -25,6 +25,7 @@ _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
     b"<": "a web page, perhaps from a download that failed",
     b"\x1f\x8b": "compressed with gzip. Decompress it first",
+    b"\xef\xbb\xbf": "text, or was damaged by being saved as text",
     b"\x93NUMPY": "a NumPy array. Use numpy.load",
     b"\x80": "a plain pickle. Use pickle.load if you trust it",
 }

@@ -131,7 +131,7 @@ def _require_kind(target: Any, kinds: Any, action: str) -> None:
         raise _refusal(f"it {action} a {type(target).__name__}")
 
 
-_Instruction = Callable[["RestrictedUnpickler"], None]
+_Instruction = Callable[[Any], None]
 
 # What must hold before an instruction runs. Below a mark, the stack is `metastack[-1]`.
 _PRECONDITIONS: dict[bytes, _Instruction] = {
@@ -176,12 +176,15 @@ def _plain_attributes(state: Any) -> dict[str, Any]:
     return state
 
 
+def _load_bytearray(unpickler: Any) -> None:
+    """Unlike the standard instruction, it allocates no more than the file holds."""
+    unpickler.stack.append(bytearray(unpickler.read(int.from_bytes(unpickler.read(8), "little"))))
+
+
 class RestrictedUnpickler(pickle._Unpickler):
     """Python's own unpickler, whose instructions can be checked one by one."""
 
     stack: list[Any]
-    metastack: list[list[Any]]
-    read: Callable[[int], bytes]
 
     def __init__(self, pickled: bytes, **options: Any) -> None:
         super().__init__(io.BytesIO(pickled), **options)
@@ -207,9 +210,5 @@ class RestrictedUnpickler(pickle._Unpickler):
                 raise _refusal(f"its tuples nest past {_DEEPEST_TUPLE} levels or {_LARGEST_TUPLE:,} items")
             self.weights[id(made)] = made, depth, size
 
-    def load_bytearray(self) -> None:
-        """Unlike the standard one, it allocates no more than the file holds."""
-        self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
-
     dispatch = {code: _guarded(bytes([code]), run) for code, run in pickle._Unpickler.dispatch.items()}  # noqa: RUF012
-    dispatch[pickle.BYTEARRAY8[0]] = load_bytearray
+    dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray

@@ -74,8 +74,18 @@ def test_forking_after_xla_has_started():
 
 
 def test_spawn():
-    loader = DataLoader(TensorDataset(clorch.arange(4)), 2, num_workers=1, multiprocessing_context="spawn")
-    assert [batch.tolist() for (batch,) in loader] == [[0, 1], [2, 3]]
+    dataset = TensorDataset(clorch.arange(4), clorch.zeros(4).share_memory_())
+    loader = DataLoader(dataset, 2, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
+    assert [batch.tolist() for batch, _ in loader] == [[0, 1], [2, 3]]
+    dataset.tensors[1].add_(1)
+    assert [shared.tolist() for _, shared in loader] == [[1, 1], [1, 1]]
+
+
+def test_forked_workers_write_to_shared_memory():
+    shared, private = (clorch.arange(6.0).view(3, 2).t() * 2).share_memory_(), clorch.zeros(2)
+    list(DataLoader(Computed(lambda i: (shared[i].add_(1), private[i].add_(1)), 2), num_workers=2))
+    assert (shared.tolist(), private.tolist()) == ([[1, 5, 9], [3, 7, 11]], [0, 0])
+    assert (shared.is_shared(), private.is_shared(), clorch.empty(0).share_memory_().is_shared()) == (True, False, True)
 
 
 def test_large_requests_and_answers_do_not_block_each_other():

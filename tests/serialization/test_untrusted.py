@@ -166,3 +166,27 @@ def test_other_files_are_named(data, hint):
 def test_sparse_tensors_are_refused_by_name():
     with pytest.raises(NotImplementedError, match="sparse"):
         clorch.load(saved(torch, torch.eye(2).to_sparse()))
+
+
+def test_a_folder_zipped_again_by_a_desktop_loads():
+    file = io.BytesIO()
+    with zipfile.ZipFile(saved(torch, torch.arange(3))) as old, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new:
+        new.mkdir("my model")
+        for name in reversed(old.namelist()):
+            new.writestr(name.replace("archive", "my model"), old.read(name))
+        new.writestr("__MACOSX/my model/._data.pkl", b"")
+    file.seek(0)
+    assert clorch.load(file).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "as_text",
+    [
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: b"\xef\xbb\xbf" + data,
+        lambda data: data.decode("latin1").encode(),
+    ],
+)
+def test_a_transfer_in_text_mode_is_reported(as_text):
+    with pytest.raises((RuntimeError, pickle.UnpicklingError), match="damaged"):
+        clorch.load(io.BytesIO(as_text(saved(torch, torch.arange(300)).read())))

@@ -1,0 +1,154 @@
+"""The methods of Tensor that expose or replace its storage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch import _shared_memory
+from clorch._core import checks, formats, mutation
+from clorch._core.define import method
+from clorch._core.tensor import Tensor
+from clorch._runtime import devices
+from clorch._runtime.devices import CPU, DeviceLike
+from clorch._runtime.layout import layout_of, spec_of
+from clorch.storage import (
+    _CLASSES,
+    TypedStorage,
+    UntypedStorage,
+    _addresses,
+    _checked_layout,
+    _Elements,
+    _handle,
+    _pinned,
+    _typed,
+)
+
+
+@method
+def untyped_storage(self: Tensor) -> UntypedStorage:
+    return _handle(self._storage)
+
+
+@method
+def storage(self: Tensor) -> TypedStorage:
+    return _typed(_handle(self._storage), self.dtype)
+
+
+@method
+def storage_type(self: Tensor) -> type[TypedStorage]:
+    if self.dtype not in _CLASSES:
+        raise RuntimeError(f"{self.dtype} has no storage class of its own")
+    return _CLASSES[self.dtype]
+
+
+@method
+def data_ptr(self: Tensor) -> int:
+    """A number that identifies the first element. It is not an address that can be read."""
+    return _addresses.of(self._storage) + self._offset * self.itemsize if self.numel() else 0
+
+
+@method
+def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    ours, theirs = self._layout, tensor._layout
+    same_window = (ours.shape, ours.strides, self._offset) == (theirs.shape, theirs.strides, tensor._offset)
+    return self._storage is tensor._storage and same_window
+
+
+@method
+def set_(
+    self: Tensor,
+    source: Tensor | _Elements | None = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Make this tensor a window onto the memory of `source`."""
+    if source is None:
+        source = UntypedStorage(device=self.device)
+    if not isinstance(source, Tensor | _Elements):
+        raise TypeError(f"set_(): argument 'source' must be a Tensor or a storage, not {type(source).__name__}")
+    if isinstance(source, Tensor | TypedStorage) and source.dtype is not self.dtype:
+        raise RuntimeError(f"Could not set a tensor of type {self.dtype} to data of type {source.dtype}")
+    if source.device is not self.device:
+        raise RuntimeError(f"Attempted to set a tensor on device {self.device} to data on device {source.device}")
+    if size is None and (storage_offset or stride is not None):
+        raise TypeError("set_() needs 'size' when it is given 'storage_offset' or 'stride'")
+    mutation.require_writable(self.detach().new_empty(0) if _is_plain_expansion(self) else self, False)
+    if isinstance(source, Tensor):
+        cell, layout, start = source._storage, source._layout, source._offset
+    else:
+        cell, start = source._cell, 0
+        layout = layout_of(spec_of((source.nbytes() // self.itemsize,), self.dtype, self.device))
+    if size is not None:
+        layout = _checked_layout(self.dtype, self.device, storage_offset, size, stride or None)
+        if layout.span:
+            cell.grow((start + storage_offset + layout.span) * self.itemsize)
+    if cell is not self._storage:
+        self._base = self._unwritable_because = None
+    self._storage, self._layout, self._offset = cell, layout, start + storage_offset
+    return _changed(self)
+
+
+def _is_plain_expansion(tensor: Tensor) -> bool:
+    """Repeated elements bar a write, but not a change of window."""
+    return tensor._layout.is_expanded and not tensor.requires_grad
+
+
+def _changed(tensor: Tensor) -> Tensor:
+    if tensor._counter is not None:
+        tensor._counter[0] += 1
+    return tensor
+
+
+@method
+def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.memory_format | None = None) -> Tensor:
+    shape = tuple(checks.sizes(sizes or (size,), "size"))
+    if self.requires_grad:
+        raise RuntimeError("cannot resize variables that require grad")
+    if any(length < 0 for length in shape):
+        raise RuntimeError(f"Trying to resize a tensor to a negative dimension: {list(shape)}")
+    if shape == self._layout.shape and memory_format is None:
+        return self
+    mutation.resize(self, shape, memory_format or formats.contiguous_format)
+    return _changed(self)
+
+
+@method
+def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: formats.memory_format | None = None) -> Tensor:
+    if memory_format is formats.preserve_format:
+        like = formats.in_format(the_template._layout.spec, None, the_template._layout)
+        resize_(self, like.shape, memory_format=formats.contiguous_format)
+        self._layout = self._layout.restrided(like.shape, like.strides)
+        return self
+    return resize_(self, the_template.shape, memory_format=memory_format)
+
+
+@method
+def pin_memory(self: Tensor, device: DeviceLike | None = None) -> Tensor:
+    """JAX stages its own transfers, so this is a copy that only reports itself as pinned."""
+    if self.device is not CPU:
+        raise RuntimeError(f"cannot pin a tensor on {self.device}: only dense CPU tensors can be pinned")
+    if not devices.gpus():
+        raise RuntimeError("Cannot access accelerator device when none is available: pinned memory needs a GPU")
+    if self._storage in _pinned:
+        return self
+    pinned: Tensor = self.clone()
+    _pinned.add(pinned._storage)
+    return pinned
+
+
+@method
+def is_pinned(self: Tensor, device: DeviceLike | None = None) -> bool:
+    return self._storage in _pinned
+
+
+@method
+def share_memory_(self: Tensor) -> Tensor:
+    _shared_memory.share(self.untyped_storage())
+    return self
+
+
+@method
+def is_shared(self: Tensor) -> bool:
+    return self.is_cuda or _shared_memory.is_shared(self.untyped_storage())
