@@ -1,0 +1,86 @@
+"""Broadcasting several tensors at once, and the grids and combinations of their elements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clorch._core.size import Size
+from clorch._ops.arranging.stacking import nonempty_list, tensor_list
+from clorch._ops.construction import tensor
+from clorch._ops.joining import stack
+from clorch._ops.toolkit import INTEGRAL, Tensor, checks, composite, dtypes
+
+__all__ = ["broadcast_shapes", "broadcast_tensors", "cartesian_prod", "combinations", "meshgrid", "unravel_index"]
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    for shape in shapes:
+        if not isinstance(shape, int | tuple | list):
+            raise RuntimeError(f"Input shapes should be ints or sequences of ints, but got {shape!r}")
+    return Size(checks.broadcast(*(checks.new_shape((shape,)) for shape in shapes)))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = checks.broadcast(*(each._layout.shape for each in tensor_list("broadcast_tensors", tensors)))
+    return tuple([each if each._layout.shape == shape else each.expand(shape) for each in tensors])
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    is_one_list = len(tensors) == 1 and isinstance(tensors[0], tuple | list)
+    axes = nonempty_list("meshgrid", tensors[0] if is_one_list else tensors)
+    if indexing is None:
+        warnings.warn("torch.meshgrid: pass the indexing argument. Without it, 'ij' is used", stacklevel=2)
+    elif indexing not in ("ij", "xy"):
+        raise RuntimeError(f'torch.meshgrid: indexing must be one of "xy" or "ij", but received: {indexing}')
+    if any(axis.dtype is not axes[0].dtype or axis.device is not axes[0].device for axis in axes):
+        raise RuntimeError("meshgrid expects all tensors to have the same dtype and device")
+    if any(axis.ndim > 1 for axis in axes):
+        raise RuntimeError("torch.meshgrid: Expected 0D or 1D tensors in the tensor list")
+    dims = list(range(len(axes)))
+    if indexing == "xy":
+        dims[:2] = reversed(dims[:2])
+    shape = [axes[dim].numel() for dim in dims]
+    return tuple(
+        axis.view([size if dim == own else 1 for dim, size in enumerate(shape)]).expand(shape)
+        for axis, own in zip(axes, dims, strict=True)
+    )
+
+
+def cartesian_prod(*tensors: Tensor) -> Any:
+    for each in nonempty_list("cartesian_prod", tensors):
+        if each.ndim != 1:
+            raise RuntimeError(f"cartesian_prod: Expect a 1D vector, but got shape {list(each.shape)}")
+    if len(tensors) == 1:
+        return tensors[0]
+    return stack([grid.flatten() for grid in meshgrid(tensors, indexing="ij")], 1)
+
+
+@composite()
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Any:
+    if input.ndim != 1:
+        raise RuntimeError(f"combinations: Expect a 1D vector, but got shape {list(input.shape)}")
+    if checks.integer(r, "r") < 0:
+        raise RuntimeError(f"combinations: Expect a non-negative number, but got {r}")
+    if r == 0:
+        return input.new_empty(0)
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    chosen = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64)
+    return input.index_select(0, tensor(chosen, device=input.device)).view(-1, r).clone()
+
+
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    if not isinstance(indices, Tensor) or indices.dtype._category != INTEGRAL:
+        raise TypeError(f"expected 'indices' to be a tensor of integer dtype, but got {indices!r}")
+    sizes = checks.sizes((shape,), "shape")
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"'shape' cannot have negative values, but got {sizes}")
+    steps = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
+    step, size = (tensor(each, dtype=dtypes.int64, device=indices.device) for each in (steps, sizes))
+    coordinates: tuple[Tensor, ...] = (indices.unsqueeze(-1) // step % size).unbind(-1)
+    return coordinates
