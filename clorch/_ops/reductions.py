@@ -38,6 +38,12 @@ def reduced_count(input: Array | Spec, dim: Any) -> int:
     return math.prod(input.shape[axis] for axis in checks.reduced_axes(dim, input.ndim))
 
 
+def in_double(array: Array) -> Array:
+    """PyTorch keeps a running total in double precision, so that its error does not grow with the length."""
+    wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(array.dtype.kind)
+    return array if wide is None else cast(array, wide)
+
+
 def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *arguments: Any) -> Any:
     """Apply a reduction that takes `dtype=`: the input is converted first, and the result has that dtype."""
     return reduction(input, *arguments) if dtype is None else reduction(input.to(dtype), *arguments).to(dtype)
@@ -82,13 +88,13 @@ def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes
 
 
 def _cumsum_gradient(grad: Array, dim: int) -> Array:
-    return xp.flip(xp.flip(grad, dim).cumsum(dim), dim) if grad.ndim else grad
+    return cast(xp.flip(in_double(xp.flip(grad, dim)).cumsum(dim), dim), grad.dtype) if grad.ndim else grad
 
 
 @op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient)
 def _cumsum(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
-    return input.cumsum(axis) if input.ndim else input
+    return cast(in_double(input).cumsum(axis), input.dtype) if input.ndim else input
 
 
 @composite(ALL)

@@ -1,1 +1,3 @@
-__all__: list[str] = []
+"""Ops that depend on the order of the elements' values."""
+
+from clorch._ops.ordering.sorting import *
