@@ -10,20 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.size import Size
 from clorch._ops.arranging.stacking import nonempty_list, tensor_list
 from clorch._ops.construction import tensor
 from clorch._ops.joining import stack
 from clorch._ops.toolkit import INTEGRAL, Tensor, checks, composite, dtypes
 
-__all__ = ["broadcast_shapes", "broadcast_tensors", "cartesian_prod", "combinations", "meshgrid", "unravel_index"]
-
-
-def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
-    for shape in shapes:
-        if not isinstance(shape, int | tuple | list):
-            raise RuntimeError(f"Input shapes should be ints or sequences of ints, but got {shape!r}")
-    return Size(checks.broadcast(*(checks.new_shape((shape,)) for shape in shapes)))
+__all__ = ["broadcast_tensors", "cartesian_prod", "combinations", "meshgrid", "unravel_index"]
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
