@@ -72,6 +72,13 @@ def parse_to(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return given | kwargs
 
 
+def _suggested_format(layout: Layout) -> formats.memory_format:
+    """`to` leaves a tensor alone if its strides resemble the format, even if it is not contiguous in it."""
+    if not formats.looks_channels_last(layout):
+        return formats.contiguous_format
+    return formats.channels_last if layout.spec.ndim == 4 else formats.channels_last_3d
+
+
 @method
 def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     given = parse_to(args, kwargs)
@@ -81,7 +88,7 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     result: Tensor = self if dtype is self.dtype else _converted(self, dtype)
     if place is not result.device:
         result = _moved(result, place)
-    reformats = format not in (None, formats.preserve_format) and not formats.is_in_format(result._layout, format)
+    reformats = format not in (None, formats.preserve_format) and format is not _suggested_format(result._layout)
     if reformats or (given.get("copy") and result is self):
         layout = formats.in_format(result._layout.spec, format, result._layout)
         result = _rewrapped(result, value_of(result), layout, "ToCopyBackward0", _unchanged)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -13,12 +15,13 @@ from clorch._core.signature import as_number
 from clorch._core.tensor import over, value_of, wrap
 from clorch._ops.toolkit import OUT, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
 from clorch._runtime import devices
-from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.layout import Layout, layout_of, packed_strides, spec_of
 
 __all__ = [
     "arange",
     "empty",
     "empty_like",
+    "empty_permuted",
     "empty_strided",
     "eye",
     "full",
@@ -27,6 +30,7 @@ __all__ = [
     "logspace",
     "ones",
     "ones_like",
+    "range",
     "scalar_tensor",
     "zeros",
     "zeros_like",
@@ -195,6 +199,14 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[
     return _strided(size, stride, Request(options))
 
 
+@composite()
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    shape, order = checks.new_shape((size,)), checks.sizes((physical_layout,), "physical_layout")
+    if sorted(order) != list(builtins.range(len(shape))):
+        raise RuntimeError(f"physical_layout must name each of {len(shape)} dimensions once, but it is {list(order)}")
+    return _strided(shape, packed_strides(shape, order), Request(options))
+
+
 @method
 def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     return _strided(size, stride, Request(options, like=self))
@@ -213,6 +225,26 @@ def _progression(start: Raw, step: Raw, count: int, dtype: dtypes.dtype, device:
     return cast(start + step * xp.arange(count, dtype=np.int64), dtype)
 
 
+def _require_progression(name: str, start: float, end: float, step: float, dtype: dtypes.dtype) -> None:
+    if dtype._category in (dtypes.BOOLEAN, dtypes.COMPLEX):
+        raise NotImplementedError(f'"{name}" not implemented for {dtype}')
+    if step == 0 or math.isnan(step):
+        raise RuntimeError("step must be nonzero")
+    if not (math.isfinite(start) and math.isfinite(end)):
+        raise RuntimeError(f"unsupported range: {start} -> {end}")
+    if (end - start) * step < 0:
+        raise RuntimeError("upper bound and lower bound inconsistent with step sign")
+
+
+@composite(OUT)
+def range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    warnings.warn("torch.range is deprecated, because it includes its end. Use torch.arange", stacklevel=3)
+    request, numbers = Request(options), _numbers(start, end, step)
+    start, end, step = map(float if request.dtype.is_floating_point else int, numbers)
+    _require_progression("range", start, end, step, request.dtype)
+    return request.finish(_progression(start, step, int((end - start) / step) + 1, request.dtype, request.device))
+
+
 @composite(OUT)
 def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     if end is None:
@@ -220,14 +252,7 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
     start, end, step = numbers = _numbers(0 if start is None else start, end, step)
     integral = all(isinstance(number, int) for number in numbers)
     request = Request(options, dtypes.int64 if integral else None)
-    if request.dtype._category in (dtypes.BOOLEAN, dtypes.COMPLEX):
-        raise NotImplementedError(f'"arange" not implemented for {request.dtype}')
-    if step == 0 or math.isnan(step):
-        raise RuntimeError("step must be nonzero")
-    if not (math.isfinite(start) and math.isfinite(end)):
-        raise RuntimeError(f"unsupported range: {start} -> {end}")
-    if (end - start) * step < 0:
-        raise RuntimeError("upper bound and lower bound inconsistent with step sign")
+    _require_progression("arange", start, end, step, request.dtype)
     count = -((start - end) // step) if integral else math.ceil((end - start) / step)
     if not request.dtype.is_floating_point:
         start, step = int(start), int(step)

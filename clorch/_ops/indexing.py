@@ -12,6 +12,7 @@ from clorch._core.tensor import on_host, wrap
 from clorch._core.views import make_view, through_zeros
 from clorch._ops.construction import tensor
 from clorch._ops.factories import require_representable
+from clorch._ops.reshaping import laid_out, remembered
 from clorch._ops.toolkit import (
     INPLACE,
     METHOD,
@@ -30,7 +31,7 @@ from clorch._ops.toolkit import (
     xp,
 )
 from clorch._runtime.devices import CPU
-from clorch._runtime.layout import Spec
+from clorch._runtime.layout import Layout, Shape, Spec
 from clorch._runtime.value import from_host
 
 __all__ = ["index_put", "index_put_"]
@@ -42,14 +43,16 @@ def _items(key: Any) -> list[Any]:
     """The key's entries, each an int, a slice, None, `...` or a tensor."""
     if isinstance(key, list) and len(key) < 32 and any(_makes_list_a_tuple(item) for item in key):
         key = tuple(key)
-    return [item if type(item) in (int, slice) else _item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    return [
+        item if type(item) in (int, slice) else as_index(item) for item in (key if isinstance(key, tuple) else (key,))
+    ]
 
 
 def _makes_list_a_tuple(item: Any) -> bool:
     return item is None or item is ... or isinstance(item, slice | list | tuple | Tensor | np.ndarray)
 
 
-def _item(item: Any) -> Any:
+def as_index(item: Any, masks: Sequence[dtypes.dtype] = _MASKS) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
@@ -66,10 +69,10 @@ def _item(item: Any) -> Any:
             ) from None
     if item.dtype._category > dtypes.INTEGRAL:
         raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
-    return int(item) if item.ndim == 0 and item.dtype not in _MASKS else item
+    return int(item) if item.ndim == 0 and item.dtype not in masks else item
 
 
-def _dims_taken(item: Any) -> int:
+def dims_taken(item: Any) -> int:
     if isinstance(item, Tensor):
         return item.ndim if item.dtype in _MASKS else 1
     return int(item is not None and item is not ...)
@@ -78,7 +81,7 @@ def _dims_taken(item: Any) -> int:
 def _basic(input: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor | None]]:
     """The view that the ints, slices and Nones select, and for each of its leading dimensions an index or None."""
     old_shape, old_strides = input._layout.shape, input._layout.strides
-    unnamed = len(old_shape) - sum(map(_dims_taken, items))
+    unnamed = len(old_shape) - sum(map(dims_taken, items))
     if unnamed < 0:
         hint = "" if old_shape else ". Use `tensor.item()` to convert a 0-dim tensor to a number"
         raise IndexError(f"too many indices for tensor of dimension {len(old_shape)}{hint}")
@@ -104,8 +107,8 @@ def _basic(input: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor | N
         else:
             if isinstance(item, Tensor):
                 indices += [None] * (len(shape) - indexed) + [item if item.ndim else item.unsqueeze(0)]
-                indexed = len(shape) + max(_dims_taken(item), 1)
-            count = unnamed if item is ... else _dims_taken(item)
+                indexed = len(shape) + max(dims_taken(item), 1)
+            count = unnamed if item is ... else dims_taken(item)
             if item is ...:
                 unnamed = 0
             elif count == 0:
@@ -221,10 +224,36 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
 index_put_ = in_place(index_put)
 
 
+@remembered
+def _selection_order(input: Layout, indices: Sequence[Layout | None]) -> Shape | None:
+    """How the dimensions of `input[indices]` lie in memory, or None for their own order."""
+    present = [index for index in indices if index is not None]
+    if input.contiguous and all(index.contiguous for index in present):
+        return None
+    indexed = [dim for dim, index in enumerate(indices) if index is not None]
+    others = [dim for dim in range(input.spec.ndim) if dim not in indexed]
+    split = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
+    before, after = others[:split], others[split:]
+    selected = checks.broadcast(*(index.shape for index in present))
+    # The result follows the input, to which the selected dimensions are new, and then the indices.
+    source = input.restrided(
+        [*(input.shape[dim] for dim in before), *selected, *(input.shape[dim] for dim in after)],
+        [*(input.strides[dim] for dim in before), *[0] * len(selected), *(input.strides[dim] for dim in after)],
+    )
+    aligned = [index.restrided(index.shape + (1,) * len(after), index.strides + (0,) * len(after)) for index in present]
+    return formats.elementwise(source.spec, [source, *aligned]).order
+
+
 @method
 def __getitem__(self: Tensor, key: Any) -> Any:
     view, indices = _basic(self, _items(key))
-    return _index(view, _by_dimension(view, indices)) if indices else view
+    if not indices:
+        return view
+    indices = _by_dimension(view, indices)
+    result = _index(view, indices)
+    layouts = tuple([None if index is None else index._layout for index in indices])
+    order = _selection_order(view._layout, layouts)
+    return result if order is None else laid_out(result, order)
 
 
 @method

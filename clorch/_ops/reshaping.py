@@ -192,6 +192,13 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return _as_reshape(input, with_new_dim(input._layout, checks.wrap_dim(dim, input.ndim + 1)), "UnsqueezeBackward0")
 
 
+def laid_out(result: Tensor, order: Sequence[int]) -> Tensor:
+    """An op's fresh result, with its dimensions lying in memory in `order`. That moves no data."""
+    layout = result._layout
+    result._layout = result._storage.layout = layout_of(layout.spec, packed_strides(layout.shape, order))
+    return result
+
+
 def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
     def backward(grad: Tensor) -> Tensor:
         return _permute(grad, tuple(sorted(range(len(dims)), key=dims.__getitem__)), node)

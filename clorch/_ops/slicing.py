@@ -9,7 +9,7 @@ from typing import Any
 from clorch._core.views import make_view, make_views, through_zeros
 from clorch._ops.joining import cat, stack
 from clorch._ops.reshaping import remembered
-from clorch._ops.toolkit import METHOD, Tensor, checks, composite, method
+from clorch._ops.toolkit import INTEGRAL, METHOD, Tensor, checks, composite, method
 from clorch._runtime.layout import Layout
 
 __all__ = ["chunk", "diagonal", "narrow", "select", "split", "split_with_sizes", "unbind"]
@@ -46,8 +46,18 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return make_view(input, _without_dim(layout, dim), offset, "SelectBackward0", backward)
 
 
+def sliced(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+    """`start:end:step` along one dimension."""
+    dim = _sliced_dim(input, dim, "slice", IndexError)
+    if checks.integer(step, "step") <= 0:
+        raise RuntimeError("slice step must be positive")
+    return input[(*[slice(None)] * dim, slice(start, end, step))]
+
+
 @composite(METHOD)
 def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    if isinstance(start, Tensor) and (start.ndim or start.dtype._category != INTEGRAL):
+        raise RuntimeError(f"narrow(): start must be an 0-dim integral Tensor, not {start.dtype} {list(start.shape)}")
     dim, start, length = (
         _sliced_dim(input, dim, "narrow"),
         checks.integer(start, "start"),

@@ -1,1 +1,8 @@
-__all__: list[str] = []
+"""Signal processing."""
+
+from clorch._core.missing import missing_names as _missing_names
+from clorch.signal import windows
+
+__all__ = ["windows"]
+
+__getattr__ = _missing_names(__name__)

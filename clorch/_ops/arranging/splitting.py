@@ -98,8 +98,8 @@ def unsafe_split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int 
     return _untracked(input.split_with_sizes(split_sizes, dim))
 
 
-@op(portable=True, linear=True)
-def _unfold_backward(windows: Array, dim: int, length: int, step: int) -> Array:
+@op(portable=True, linear=True, node="UnfoldBackwardBackward0")
+def overlap_add(windows: Array, dim: int, length: int, step: int) -> Array:
     """Add up windows where they overlap."""
     total = dtypes.widened(dtypes.of(windows))
     positions = step * xp.arange(windows.shape[dim])[:, None] + xp.arange(windows.shape[-1])
@@ -121,6 +121,4 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
         return make_view(self, self._layout.restrided(shape, strides), self._offset, "UnfoldBackward0", Tensor.sum)
     shape[dim], strides[dim], strides[-1] = (length - size) // step + 1, strides[dim] * step, strides[dim]
     layout = self._layout.restrided(shape, strides)
-    return make_view(
-        self, layout, self._offset, "UnfoldBackward0", lambda grad: _unfold_backward(grad, dim, length, step)
-    )
+    return make_view(self, layout, self._offset, "UnfoldBackward0", lambda grad: overlap_add(grad, dim, length, step))

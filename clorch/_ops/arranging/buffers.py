@@ -1,0 +1,119 @@
+"""Tensors over Python buffers, and Python functions applied to each element."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from clorch._core.tensor import on_host, over
+from clorch._ops.construction import from_numpy, tensor
+from clorch._ops.toolkit import Tensor, checks, dtypes, method
+from clorch._runtime import devices
+from clorch._runtime.devices import DeviceLike
+from clorch._runtime.storage import Storage
+
+__all__ = ["asarray", "frombuffer"]
+
+
+def _bytes_of(buffer: Any) -> memoryview | None:
+    try:
+        return memoryview(buffer)
+    except TypeError:
+        return None
+
+
+def frombuffer(
+    buffer: Any, *, dtype: dtypes.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector that shares the memory of `buffer`."""
+    memory, dtype = _bytes_of(buffer), dtypes.resolve(dtype)
+    count, offset = checks.integer(count, "count"), checks.integer(offset, "offset")
+    if memory is None:
+        raise ValueError(f"frombuffer: {type(buffer).__name__} does not implement the Python buffer protocol")
+    if count == 0 or not 0 <= offset < memory.nbytes:
+        raise ValueError(f"frombuffer: count {count} and offset {offset} select nothing of {memory.nbytes} bytes")
+    available, leftover = divmod(memory.nbytes - offset, dtype.itemsize)
+    if count > available or (count < 0 and leftover):
+        raise ValueError(
+            f"frombuffer: the {memory.nbytes - offset} bytes after the offset do not hold "
+            f"{'a whole number of' if count < 0 else count} elements of {dtype}"
+        )
+    if memory.readonly:
+        warnings.warn("The given buffer is not writable, so the tensor cannot be written to", stacklevel=2)
+    storage = Storage.sharing(np.frombuffer(memory, dtype._numpy, available if count < 0 else count, offset))
+    result: Tensor = over(storage, storage.layout).requires_grad_(requires_grad)
+    return result
+
+
+def _alias_of(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
+    """A tensor over the memory of `obj`, if it has any."""
+    if isinstance(obj, Tensor):
+        return obj
+    if isinstance(obj, np.generic):
+        return None
+    if isinstance(obj, np.ndarray):
+        return from_numpy(obj)
+    if hasattr(obj, "__dlpack__"):
+        import clorch
+
+        imported: Tensor = clorch.from_dlpack(obj)
+        return imported
+    return None if _bytes_of(obj) is None else frombuffer(obj, dtype=dtype or dtypes.default)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`obj` as a tensor. With `copy=None` it is copied only if its memory cannot be shared."""
+    source = _alias_of(obj, dtype)
+    if source is None:
+        if copy is False:
+            error = RuntimeError if isinstance(obj, np.generic) else ValueError
+            raise error(f"can't alias a {type(obj).__name__} into a tensor. Remove copy=False")
+        return tensor(obj, dtype=dtype, device=device, requires_grad=bool(requires_grad))
+    result: Tensor = source.to(device=device, dtype=dtype, copy=bool(copy))
+    if copy is False and result is not source:
+        raise ValueError(
+            f"can't alias a tensor of {source.dtype} on {source.device} into one of {result.dtype} on {result.device}"
+        )
+    if requires_grad is not None and requires_grad != result.requires_grad:
+        result = result.detach().requires_grad_(requires_grad)
+    return result
+
+
+def _map(name: str, target: Tensor, others: list[Tensor], function: Callable[..., Any]) -> Tensor:
+    for each in (target, *others):
+        if not isinstance(each, Tensor) or each.dtype is not target.dtype or each.device is not devices.CPU:
+            raise TypeError(f"{name} is only implemented on CPU tensors of one dtype")
+        if each.requires_grad:
+            raise RuntimeError(f"Can't call {name}() on a tensor that requires grad. Use detach().{name}() instead.")
+    columns = [on_host(each.expand(target.shape)).ravel().tolist() for each in (target, *others)]
+    results = [function(*elements) for elements in zip(*columns, strict=True)]
+    for result in results:
+        if not isinstance(result, int | float | complex | np.generic | Tensor):
+            raise TypeError(f"{name}: the function must return a number, not {type(result).__name__}")
+    written: Tensor = target.copy_(tensor(results, dtype=target.dtype, device=devices.CPU).view(target.shape))
+    return written
+
+
+@method
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    return _map("apply_", self, [], callable)
+
+
+@method
+def map_(self: Tensor, other: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
+    return _map("map_", self, [other], callable)
+
+
+@method
+def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Any]) -> Tensor:
+    return _map("map2_", self, [x, y], callable)
