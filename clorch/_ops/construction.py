@@ -83,7 +83,8 @@ def _plain(data: Any, found: set[Any]) -> Any:
     if isinstance(data, Tensor):
         found.add(data.dtype)
         if data.numel() != 1:
-            raise ValueError("only one element tensors can be converted to Python scalars. Use torch.stack")
+            error = TypeError if data.dtype._category <= dtypes.INTEGRAL else ValueError
+            raise error("only one element tensors can be converted to Python scalars. Use torch.stack")
         return data.item()
     if isinstance(data, np.ndarray | np.generic):
         found.add(dtypes.of(data))

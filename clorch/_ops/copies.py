@@ -88,7 +88,8 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     result: Tensor = self if dtype is self.dtype else _converted(self, dtype)
     if place is not result.device:
         result = _moved(result, place)
-    reformats = format not in (None, formats.preserve_format) and format is not _suggested_format(result._layout)
+    has_format = format is not None and format is not formats.preserve_format
+    reformats = has_format and (result is not self or format is not _suggested_format(self._layout))
     if reformats or (given.get("copy") and result is self):
         layout = formats.in_format(result._layout.spec, format, result._layout)
         result = _rewrapped(result, value_of(result), layout, "ToCopyBackward0", _unchanged)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 import ml_dtypes
@@ -73,6 +74,26 @@ class Request:
         return made
 
 
+def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
+    """Give a factory `out=`, which also decides the dtype and the device."""
+    into = composite(OUT)(body)
+
+    @functools.wraps(body)
+    def call(*args: Any, out: Tensor | None = None, **options: Any) -> Any:
+        if out is None:
+            return body(*args, **options)
+        if isinstance(out, Tensor):
+            if options.get("dtype") is not None and dtypes.resolve(options["dtype"]) is not out.dtype:
+                raise RuntimeError(f"dtype {options['dtype']} does not match dtype of out parameter ({out.dtype})")
+            options["dtype"] = out.dtype
+            if options.get("device") is None:
+                options["device"] = out.device
+        requires_grad = options.pop("requires_grad", False)
+        return into(*args, out=out, **options).requires_grad_(requires_grad)
+
+    return call
+
+
 @op(portable=True, differentiable=False)
 def _filled(value: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(value, dtype), shape)
@@ -117,22 +138,22 @@ def dtype_of_fill(value: Any) -> dtypes.dtype:
     return dtypes.of_number(number_type)
 
 
-@composite(OUT)
+@factory
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     return _full(shape_argument(sizes, size), 0, Request(options))
 
 
-@composite(OUT)
+@factory
 def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     return _full(shape_argument(sizes, size), 0, Request(options))
 
 
-@composite(OUT)
+@factory
 def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     return _full(shape_argument(sizes, size), 1, Request(options))
 
 
-@composite(OUT)
+@factory
 def full(size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
     return _full(checks.new_shape((size,)), fill_value, Request(options, dtype_of_fill(fill_value)))
 
@@ -236,7 +257,7 @@ def _require_progression(name: str, start: float, end: float, step: float, dtype
         raise RuntimeError("upper bound and lower bound inconsistent with step sign")
 
 
-@composite(OUT)
+@factory
 def range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     warnings.warn("torch.range is deprecated, because it includes its end. Use torch.arange", stacklevel=3)
     request, numbers = Request(options), _numbers(start, end, step)
@@ -245,7 +266,7 @@ def range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Te
     return request.finish(_progression(start, step, int((end - start) / step) + 1, request.dtype, request.device))
 
 
-@composite(OUT)
+@factory
 def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     if end is None:
         start, end = 0, start
@@ -253,6 +274,10 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
     integral = all(isinstance(number, int) for number in numbers)
     request = Request(options, dtypes.int64 if integral else None)
     _require_progression("arange", start, end, step, request.dtype)
+    if request.dtype is dtypes.int64 and not integral:  # Only for this dtype does PyTorch truncate before it counts.
+        start, end, step, integral = int(start), int(end), int(step), True
+        if step == 0:
+            raise ValueError("step must be nonzero once it is truncated to an integer")
     count = -((start - end) // step) if integral else math.ceil((end - start) / step)
     if not request.dtype.is_floating_point:
         start, step = int(start), int(step)
@@ -261,13 +286,17 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
 
 @op(portable=True, differentiable=False)
 def _spaced(start: Raw, end: Raw, steps: int, base: Any, dtype: dtypes.dtype, device: devices.device) -> Any:
-    wide = dtypes.widened(dtype) if dtype._category >= dtypes.FLOATING else dtypes.float64
-    if dtype._category == dtypes.INTEGRAL and base is None:
+    # PyTorch rounds the bounds to the result's dtype first. Then only a linear floating range stays in that dtype.
+    if steps > 1 or base is None:
         start, end = cast(start, dtype), cast(end, dtype)
-    start, end, position = cast(start, wide), cast(end, wide), xp.arange(steps)
-    step = (end - start) / max(steps - 1, 1)
+    is_integral = dtype._category == dtypes.INTEGRAL
+    double = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    compute = double if is_integral or base is not None else dtype
+    distance = cast(end, compute) - cast(start, compute) if is_integral else cast(end - start, compute)
+    start, end, position = cast(start, compute), cast(end, compute), xp.arange(steps)
+    step = distance / cast(xp.asarray(max(steps - 1, 1)), compute)
     # Counting from the nearer end makes both ends exact.
-    from_start, from_end = start + step * cast(position, wide), end - step * cast(steps - 1 - position, wide)
+    from_start, from_end = start + step * cast(position, compute), end - step * cast(steps - 1 - position, compute)
     points = xp.where(position < max(steps // 2, 1), from_start, from_end)
     return cast(points if base is None else base**points, dtype)
 
@@ -286,12 +315,12 @@ def _points(start: Any, end: Any, steps: int, base: Any, options: Options) -> Te
     return request.finish(_spaced(start, end, steps, base, request.dtype, request.device))
 
 
-@composite(OUT)
+@factory
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
     return _points(start, end, steps, None, options)
 
 
-@composite(OUT)
+@factory
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     return _points(start, end, steps, float(base), options)
 
@@ -301,7 +330,7 @@ def _identity(n: int, m: int, dtype: dtypes.dtype, device: devices.device) -> An
     return cast(xp.arange(n)[:, None] == xp.arange(m), dtype)
 
 
-@composite(OUT)
+@factory
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     rows, columns = checks.new_shape((n, n if m is None else m))
     request = Request(options)

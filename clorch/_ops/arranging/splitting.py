@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.views import make_view
-from clorch._ops.toolkit import METHOD, Array, Tensor, add_at, cast, checks, composite, dtypes, method, op, xp
+from clorch._ops.toolkit import METHOD, Array, Tensor, add_at, checks, composite, dtypes, method, op, xp
 
 __all__ = ["dsplit", "hsplit", "tensor_split", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes", "vsplit"]
 
@@ -101,11 +101,9 @@ def unsafe_split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int 
 @op(portable=True, linear=True, node="UnfoldBackwardBackward0")
 def overlap_add(windows: Array, dim: int, length: int, step: int) -> Array:
     """Add up windows where they overlap."""
-    total = dtypes.widened(dtypes.of(windows))
     positions = step * xp.arange(windows.shape[dim])[:, None] + xp.arange(windows.shape[-1])
-    zeros = xp.zeros((*windows.shape[:dim], length, *windows.shape[dim + 1 : -1]), total._numpy)
-    updates = cast(xp.moveaxis(windows, -1, dim + 1), total)
-    return cast(add_at(zeros, (*[slice(None)] * dim, positions), updates), dtypes.of(windows))
+    zeros = xp.zeros((*windows.shape[:dim], length, *windows.shape[dim + 1 : -1]), windows.dtype)
+    return add_at(zeros, (*[slice(None)] * dim, positions), xp.moveaxis(windows, -1, dim + 1))
 
 
 @method

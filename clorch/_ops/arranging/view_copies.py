@@ -85,7 +85,7 @@ def expand_copy(input: Tensor, size: Sequence[int], *, implicit: bool = False) -
 
 @composite(METHOD | OUT)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Any:
-    if input.is_cpu and not -input.ndim <= dim < input.ndim:
+    if input.is_cpu and dim >= input.ndim:
         raise RuntimeError(f"narrow_copy(): dim {dim} is out of range for a tensor of {input.ndim} dimensions")
     return _copy(input.narrow(dim, start, length))
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from clorch._ops.construction import tensor
-from clorch._ops.factories import Options, Request
+from clorch._ops.factories import Options, Request, factory
 from clorch._ops.joining import cat
 from clorch._ops.spectral.transforms import complex_to_complex, complex_to_real, real_to_complex, scale_of
 from clorch._ops.toolkit import FLOATING, OUT, Tensor, checks, composite, dtypes
@@ -197,12 +197,12 @@ def _frequencies(name: str, n: int, d: float, onesided: bool, options: Options) 
     return request.finish(tensor(frequencies, dtype=request.dtype, device=request.device))
 
 
-@composite(OUT)
+@factory
 def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     return _frequencies("fftfreq", n, d, False, options)
 
 
-@composite(OUT)
+@factory
 def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     return _frequencies("rfftfreq", n, d, True, options)
 

@@ -1,0 +1,33 @@
+"""`torch.ops.aten`, for the operators that PyTorch offers under no other name. It has no dispatcher behind it."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.missing import missing_names
+from clorch._ops.slicing import sliced
+
+__all__ = ["aten"]
+
+__getattr__ = missing_names(__name__)
+
+
+class _Operator:
+    """An operator that is called either directly or through the name of an overload, as in `aten.slice.Tensor`."""
+
+    def __init__(self, function: Callable[..., Any], *overloads: str) -> None:
+        self._function = function
+        vars(self).update(dict.fromkeys(overloads, function))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+
+aten = types.ModuleType(f"{__name__}.aten")
+vars(aten).update(
+    __getattr__=missing_names(aten.__name__),
+    alias=_Operator(lambda self: self[...], "default"),
+    slice=_Operator(sliced, "Tensor"),
+)
