@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, op
+from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.layout import Spec
 
 __all__ = ["bmm", "dot", "matmul", "mm", "mv"]
@@ -28,22 +28,28 @@ def _as_matrices(grad: Array, left_ndim: int, right_ndim: int) -> Array:
     return grad[..., None, :] if left_ndim == 1 else grad
 
 
-def _left_gradient(grad: Array, input_spec: Spec, other: Array) -> Array:
+def left_gradient(grad: Array, input_spec: Spec, other: Array) -> Array:
     grad = product(_as_matrices(grad, input_spec.ndim, other.ndim), other[None] if other.ndim == 1 else other.mT)
     return grad[..., 0, :] if input_spec.ndim == 1 else grad
 
 
-def _right_gradient(grad: Array, input: Array, other_spec: Spec) -> Array:
+def right_gradient(grad: Array, input: Array, other_spec: Spec) -> Array:
     grad, left = _as_matrices(grad, input.ndim, other_spec.ndim), input[None] if input.ndim == 1 else input
     grad = as_rows(left).T @ as_rows(grad) if other_spec.ndim <= 2 else left.mT @ grad
     return grad[..., 0] if other_spec.ndim == 1 else grad
+
+
+def require_multipliable(left: Array, right: Array) -> None:
+    if left.shape[-1] != right.shape[max(right.ndim - 2, 0)]:
+        shapes = ("x".join(map(str, operand.shape)) for operand in (left, right))
+        raise RuntimeError("mat1 and mat2 shapes cannot be multiplied ({} and {})".format(*shapes))
 
 
 @op(
     METHOD | OUT,
     promote=Promote.MATMUL,
     portable=True,
-    gradient={"input": _left_gradient, "other": _right_gradient},
+    gradient={"input": left_gradient, "other": right_gradient},
     node="MmBackward0",
 )
 def matmul(input: Array, other: Array) -> Array:
@@ -51,39 +57,57 @@ def matmul(input: Array, other: Array) -> Array:
         raise RuntimeError(
             f"both arguments to matmul need to be at least 1D, but they are {input.ndim}D and {other.ndim}D"
         )
-    if input.shape[-1] != other.shape[max(other.ndim - 2, 0)]:
-        shapes = ("x".join(map(str, operand.shape)) for operand in (input, other))
-        raise RuntimeError("mat1 and mat2 shapes cannot be multiplied ({} and {})".format(*shapes))
+    require_multipliable(input, other)
     checks.broadcast(input.shape[:-2], other.shape[:-2])
     return product(input, other)
 
 
-def _of_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> Any:
-    if isinstance(right, Tensor) and (left.ndim, right.ndim) != ranks:
+def require_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> None:
+    """The operands of a product that does not broadcast."""
+    for operand in (left, right):
+        if not isinstance(operand, Tensor):
+            raise TypeError(f"{name}(): the operands must be Tensors, not {type(operand).__name__}")
+    if (left.ndim, right.ndim) != ranks:
         raise RuntimeError(
             f"{name}: expected {ranks[0]}-D and {ranks[1]}-D tensors, but got {left.ndim}-D and {right.ndim}-D"
         )
-    return matmul(left, right)
+    if left.ndim == 3 and len(left) != len(right):
+        raise RuntimeError(f"{name}: expected batches of one size, but got {len(left)} and {len(right)}")
+
+
+def in_out_dtype(name: str, left: Tensor, right: Tensor, out_dtype: dtypes.dtype | None) -> tuple[Tensor, Tensor]:
+    """The operands of a product whose result must not be rounded to their own dtype."""
+    if out_dtype is None:
+        return left, right
+    if left.device.type == "cpu":
+        raise NotImplementedError(f"{name}: out_dtype is not supported on the CPU")
+    if left.dtype is not right.dtype or out_dtype not in (left.dtype, dtypes.widened(left.dtype)):
+        raise RuntimeError(
+            f"{name}: out_dtype must be the dtype of both operands, or float32 for half types, "
+            f"but got {out_dtype} for {left.dtype} and {right.dtype}"
+        )
+    return left.to(out_dtype), right.to(out_dtype)
 
 
 @composite(METHOD | OUT)
-def mm(input: Tensor, mat2: Tensor) -> Any:
-    return _of_ranks("mm", input, mat2, (2, 2))
+def mm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
+    require_ranks("mm", input, mat2, (2, 2))
+    return matmul(*in_out_dtype("mm", input, mat2, out_dtype))
 
 
 @composite(METHOD | OUT)
 def mv(input: Tensor, vec: Tensor) -> Any:
-    return _of_ranks("mv", input, vec, (2, 1))
+    require_ranks("mv", input, vec, (2, 1))
+    return matmul(input, vec)
 
 
 @composite(METHOD | OUT)
 def dot(input: Tensor, tensor: Tensor) -> Any:
-    return _of_ranks("dot", input, tensor, (1, 1))
+    require_ranks("dot", input, tensor, (1, 1))
+    return matmul(input, tensor)
 
 
 @composite(METHOD | OUT)
-def bmm(input: Tensor, mat2: Tensor) -> Any:
-    result = _of_ranks("bmm", input, mat2, (3, 3))
-    if len(input) != len(mat2):
-        raise RuntimeError(f"bmm: expected batches of one size, but got {len(input)} and {len(mat2)}")
-    return result
+def bmm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
+    require_ranks("bmm", input, mat2, (3, 3))
+    return matmul(*in_out_dtype("bmm", input, mat2, out_dtype))

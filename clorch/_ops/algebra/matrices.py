@@ -1,0 +1,139 @@
+"""What the linear algebra ops share: argument checks, column-major results and helpers on batches of matrices."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from clorch._ops.toolkit import FLOATING, Array, Promote, Tensor, checks, op
+from clorch._runtime.layout import Layout, Spec, layout_of, packed_strides
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=4)
+
+
+def require_tensors(name: str, **arguments: Any) -> None:
+    for parameter, argument in arguments.items():
+        if not isinstance(argument, Tensor):
+            raise TypeError(f"{name}(): argument '{parameter}' must be Tensor, not {type(argument).__name__}")
+
+
+def require_same_dtype(name: str, first: Tensor, second: Tensor) -> None:
+    if first.dtype is not second.dtype:
+        raise RuntimeError(f"{name}: Expected both tensors to have one dtype, but got {first.dtype} and {second.dtype}")
+
+
+def require_matrices(name: str, input: Tensor, *, square: bool = False) -> None:
+    require_tensors(name, input=input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: The input tensor must have at least 2 dimensions, but it has {input.ndim}")
+    rows, columns = input.shape[-2:]
+    if square and rows != columns:
+        raise RuntimeError(f"{name}: A must be batches of square matrices, but they are {rows} by {columns} matrices")
+
+
+def require_inexact(name: str, input: Tensor) -> None:
+    if input.dtype._category < FLOATING:
+        raise NotImplementedError(f"{name}: Expected a floating point or complex tensor as input. Got {input.dtype}")
+
+
+def require_factorable(name: str, input: Tensor, *, square: bool = False) -> None:
+    """Matrices of a dtype that LAPACK has."""
+    require_matrices(name, input, square=square)
+    require_inexact(name, input)
+    if input.dtype.to_real().itemsize < 4:
+        raise NotImplementedError(f"{name}: Low precision dtypes not supported. Got {input.dtype}")
+
+
+def require_system(name: str, matrix: Tensor, right_side: Tensor, left: bool = True) -> None:
+    """The operands of AX = B, or of XA = B."""
+    require_factorable(name, matrix, square=True)
+    require_matrices(name, right_side)
+    require_same_dtype(name, matrix, right_side)
+    if matrix.shape[-1] != right_side.shape[-2 if left else -1]:
+        shapes = " and ".join("{}x{}".format(*tensor.shape[-2:]) for tensor in (matrix, right_side))
+        raise RuntimeError(
+            f"{name}: Incompatible shapes of A and B for the equation {'AX' if left else 'XA'} = B ({shapes})"
+        )
+
+
+def column_major(result: Spec, operands: Sequence[Layout]) -> Layout:
+    ndim = result.ndim
+    order = (*range(ndim - 2), ndim - 1, ndim - 2) if ndim >= 2 else None
+    return layout_of(result, packed_strides(result.shape, order))
+
+
+def _matrices_column_major(result: Spec, operands: Sequence[Layout]) -> Layout:
+    """Results with fewer dimensions than the first operand are batches of vectors or numbers, and stay contiguous."""
+    return column_major(result, operands) if result.ndim >= operands[0].spec.ndim else layout_of(result)
+
+
+lapack_op = functools.partial(op, promote=Promote.MATCH, strides=_matrices_column_major)
+"""An op whose matrices come out as LAPACK leaves them."""
+
+
+@op(portable=True, strides=column_major, gradient=lambda grad: grad, node="CloneBackward0")
+def column_major_copy(input: Array) -> Array:
+    return input
+
+
+def conjugate(array: Array) -> Array:
+    return array.conj() if array.dtype.kind == "c" else array
+
+
+def adjoint(array: Array) -> Array:
+    return conjugate(array.mT)
+
+
+def diagonal_of(array: Array) -> Array:
+    return jnp.diagonal(array, axis1=-2, axis2=-1)
+
+
+def on_diagonal(array: Array) -> Array:
+    return jnp.eye(*array.shape[-2:], dtype=bool)
+
+
+def with_diagonal(array: Array, diagonal: Array) -> Array:
+    return jnp.where(on_diagonal(array), diagonal[..., None, :], array)
+
+
+def identity_like(array: Array, size: int | None = None) -> Array:
+    size = array.shape[-1] if size is None else size
+    return jnp.broadcast_to(jnp.eye(size, dtype=array.dtype), (*array.shape[:-2], size, size))
+
+
+def broadcast_batches(*arrays: Array) -> list[Array]:
+    batch = checks.broadcast(*(array.shape[:-2] for array in arrays))
+    return [jnp.broadcast_to(array, (*batch, *array.shape[-2:])) for array in arrays]
+
+
+def substitute(matrix: Array, right_side: Array, *, lower: bool, left: bool = True, unit: bool = False) -> Array:
+    """Solve a triangular system. Only that triangle of `matrix` is read."""
+    matrix, right_side = broadcast_batches(matrix, right_side)
+    if not right_side.size:
+        return right_side
+    return jax.lax.linalg.triangular_solve(matrix, right_side, left_side=left, lower=lower, unit_diagonal=unit)
+
+
+def first_true(flags: Array) -> Array:
+    """LAPACK's kind of status: the position of the first true flag, counted from 1, or 0 if there is none."""
+    size = flags.shape[-1]
+    positions = jnp.where(flags, jnp.arange(1, size + 1, dtype=jnp.int32), size + 1)
+    return positions.min(-1, initial=size + 1) % (size + 1)
+
+
+def adjoint_rule(rule: Callable[..., Array]) -> Callable[..., Array]:
+    """A gradient rule from a formula with conjugate transposes, as the literature and PyTorch have them."""
+
+    @functools.wraps(rule)
+    def conjugated(grad: Any, **arguments: Any) -> Any:
+        return jax.tree.map(conjugate, rule(jax.tree.map(conjugate, grad), **arguments))
+
+    return conjugated
