@@ -1,1 +1,75 @@
-__all__: list[str] = []
+"""`torch.linalg`: factorizations, solvers, norms and products."""
+
+from clorch._core.missing import missing_names as _missing_names
+from clorch._ops.algebra.blas import linalg_cross as cross
+from clorch._ops.algebra.blas import linalg_diagonal as diagonal
+from clorch._ops.algebra.blas import vecdot
+from clorch._ops.algebra.definite import cholesky_ex
+from clorch._ops.algebra.definite import linalg_cholesky as cholesky
+from clorch._ops.algebra.determinants import linalg_det as det
+from clorch._ops.algebra.determinants import linalg_slogdet as slogdet
+from clorch._ops.algebra.eigen import eig, eigh, eigvals, eigvalsh
+from clorch._ops.algebra.failures import LinAlgError
+from clorch._ops.algebra.indefinite import ldl_factor, ldl_factor_ex, ldl_solve
+from clorch._ops.algebra.least_squares import lstsq, matrix_rank, pinv
+from clorch._ops.algebra.norms import cond, matrix_norm
+from clorch._ops.algebra.norms import linalg_norm as norm
+from clorch._ops.algebra.orthogonal import householder_product
+from clorch._ops.algebra.orthogonal import linalg_qr as qr
+from clorch._ops.algebra.pivoted import linalg_lu as lu
+from clorch._ops.algebra.pivoted import linalg_lu_solve as lu_solve
+from clorch._ops.algebra.pivoted import lu_factor, lu_factor_ex
+from clorch._ops.algebra.powers import linalg_vander as vander
+from clorch._ops.algebra.powers import matrix_exp, matrix_power, multi_dot
+from clorch._ops.algebra.singular import linalg_svd as svd
+from clorch._ops.algebra.singular import svdvals
+from clorch._ops.algebra.solving import inv, inv_ex, solve, solve_ex, solve_triangular, tensorinv, tensorsolve
+from clorch._ops.products import matmul
+from clorch._ops.statistics import vector_norm
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cholesky_ex",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "householder_product",
+    "inv",
+    "inv_ex",
+    "ldl_factor",
+    "ldl_factor_ex",
+    "ldl_solve",
+    "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_factor_ex",
+    "lu_solve",
+    "matmul",
+    "matrix_exp",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_ex",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensorinv",
+    "tensorsolve",
+    "vander",
+    "vecdot",
+    "vector_norm",
+]
+
+__getattr__ = _missing_names(__name__)

@@ -2,6 +2,17 @@
 
 from clorch._ops.algebra.blas import addbmm, addmm, addmv, addmv_, addr, baddbmm, cross, ger, kron, outer, trace, vdot
 from clorch._ops.algebra.contractions import einsum, inner, tensordot
+from clorch._ops.algebra.definite import cholesky, cholesky_inverse, cholesky_solve
+from clorch._ops.algebra.determinants import det, logdet, slogdet
+from clorch._ops.algebra.least_squares import pinverse
+from clorch._ops.algebra.low_rank import pca_lowrank, svd_lowrank
+from clorch._ops.algebra.norms import frobenius_norm, nuclear_norm, renorm
+from clorch._ops.algebra.orthogonal import geqrf, orgqr, ormqr, qr
+from clorch._ops.algebra.pivoted import lu, lu_solve, lu_unpack
+from clorch._ops.algebra.powers import chain_matmul, matrix_exp, matrix_power, vander
+from clorch._ops.algebra.samples import cdist, corrcoef, cov
+from clorch._ops.algebra.singular import svd
+from clorch._ops.algebra.solving import inverse, triangular_solve
 
 __all__ = [
     "addbmm",
@@ -10,13 +21,42 @@ __all__ = [
     "addmv_",
     "addr",
     "baddbmm",
+    "cdist",
+    "chain_matmul",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
+    "corrcoef",
+    "cov",
     "cross",
+    "det",
     "einsum",
+    "frobenius_norm",
+    "geqrf",
     "ger",
     "inner",
+    "inverse",
     "kron",
+    "logdet",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
+    "matrix_exp",
+    "matrix_power",
+    "nuclear_norm",
+    "orgqr",
+    "ormqr",
     "outer",
+    "pca_lowrank",
+    "pinverse",
+    "qr",
+    "renorm",
+    "slogdet",
+    "svd",
+    "svd_lowrank",
     "tensordot",
     "trace",
+    "triangular_solve",
+    "vander",
     "vdot",
 ]

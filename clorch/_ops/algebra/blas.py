@@ -217,5 +217,10 @@ def trace(input: Tensor) -> Any:
     return _trace(input)
 
 
+@composite(name="diagonal")
+def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Any:
+    return A.diagonal(offset, dim1, dim2)
+
+
 addmv_ = in_place(addmv)
 ger = alias(outer, "ger")

@@ -104,6 +104,16 @@ def with_diagonal(array: Array, diagonal: Array) -> Array:
     return jnp.where(on_diagonal(array), diagonal[..., None, :], array)
 
 
+def hermitian_from_lower(array: Array) -> Array:
+    below = jnp.tril(array, -1)
+    return jnp.where(on_diagonal(array), array.real, below + adjoint(below))
+
+
+def quotient(numerator: Array, denominator: Array) -> Array:
+    """Division in which 0 / 0 is 0, so that a result which nothing used adds no NaN to a gradient."""
+    return numerator / jnp.where((numerator == 0) & (denominator == 0), 1, denominator)
+
+
 def identity_like(array: Array, size: int | None = None) -> Array:
     size = array.shape[-1] if size is None else size
     return jnp.broadcast_to(jnp.eye(size, dtype=array.dtype), (*array.shape[:-2], size, size))

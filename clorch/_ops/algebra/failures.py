@@ -1,0 +1,65 @@
+"""How a factorization fails: on its data, which is checked without a cut in the program, or in the backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clorch._core.graph import Grads, Node, attach, edge_of, named
+from clorch._core.modes import modes
+from clorch._ops.toolkit import Array, Raw, Tensor, formats, op
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular or not positive-definite, or an iteration on it did not converge."""
+
+    __module__ = "clorch.linalg"
+
+
+# `{info}` stands for the status of the first matrix that failed.
+SINGULAR = "The diagonal element {info} is zero, so the input matrix is singular."
+
+
+def _raise_on_failure(info: Array, name: str, message: str) -> None:
+    failed = np.flatnonzero(info)
+    if failed.size:
+        element = f"(Batch element {failed[0]}): " if info.ndim else ""
+        raise LinAlgError(f"{name}: {element}{message.format(info=info.flat[failed[0]])}")
+
+
+@op(
+    portable=True,
+    strides=formats.like_input,
+    gradient=lambda grad: grad,
+    check=_raise_on_failure,
+    node="LinalgCheckErrorsBackward0",
+)
+def _checked(input: Array, info: Raw, name: str, message: str) -> Array:
+    return input
+
+
+def checked(name: str, message: str, info: Tensor, *results: Tensor) -> Any:
+    """`results`, which raise `LinAlgError` instead if any status in `info` is not zero."""
+    guarded = tuple(_checked(result, info, name, message) for result in results)
+    return guarded[0] if len(guarded) == 1 else guarded
+
+
+class _Refusal(Node):
+    message: str
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        raise NotImplementedError(self.message)
+
+
+def without_derivative(results: Sequence[Tensor], inputs: Sequence[Tensor], message: str) -> Sequence[Tensor]:
+    """Join results of detached inputs to the tape, so that a backward pass through them raises."""
+    edges = [edge_of(tensor) for tensor in inputs]
+    if modes.grad and any(edges):
+        node = named(_Refusal, "NotImplemented")(edges)
+        node.message, node.output_count = message, len(results)
+        for index, result in enumerate(results):
+            if result.is_floating_point() or result.is_complex():
+                attach(result, node, index)
+    return results

@@ -1,0 +1,105 @@
+"""Matrix norms, condition numbers, and rescaling to a largest norm."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from clorch._ops.algebra.matrices import require_factorable, require_inexact, require_matrices
+from clorch._ops.algebra.singular import svdvals
+from clorch._ops.algebra.solving import inv_ex
+from clorch._ops.statistics import _norm_input, vector_norm
+from clorch._ops.toolkit import ALL, OUT, Tensor, checks, composite, dtypes, formats
+
+_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _require_order(name: str, ord: Any) -> None:
+    if ord not in _ORDERS:
+        raise RuntimeError(f"{name}: Order {ord} not supported. Give 'fro', 'nuc', or plus or minus 1, 2 or inf")
+
+
+def _extreme(values: Tensor, largest: bool) -> Any:
+    if largest:
+        return values.amax(-1) if values.shape[-1] else values.sum(-1)
+    return values.amin(-1)
+
+
+@composite(OUT)
+def matrix_norm(
+    input: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Any:
+    require_matrices("linalg.matrix_norm", input)
+    _require_order("linalg.matrix_norm", ord)
+    dims = checks.wrap_dims(dim, input.ndim)
+    if len(dims) != 2:
+        raise RuntimeError(f"linalg.matrix_norm: dim must be a 2-tuple. Got {dim}")
+    if ord == "fro":
+        return vector_norm(input, 2, dims, keepdim, dtype=dtype)
+    matrices = _norm_input(input, dtype).movedim(dims, (-2, -1))
+    if ord == "nuc":
+        result = svdvals(matrices).sum(-1)
+    elif abs(ord) == 2:
+        result = _extreme(svdvals(matrices), ord > 0)
+    else:
+        result = _extreme(vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1), ord > 0)
+    return result.unsqueeze(min(dims)).unsqueeze(max(dims)) if keepdim else result
+
+
+@composite(OUT, name="norm")
+def linalg_norm(
+    input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Any:
+    dims = tuple(range(input.ndim)) if dim is None else checks.wrap_dims(dim, input.ndim)
+    if len(dims) not in (1, 2) and (dim is not None or ord is not None):
+        raise RuntimeError(f"linalg.norm: given dim or ord, it takes 1 or 2 dimensions, but got {len(dims)}")
+    if isinstance(ord, str) or (ord is not None and len(dims) == 2):
+        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+
+
+@composite(OUT)
+def nuclear_norm(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, bool):
+        dim, keepdim = None, dim
+    return linalg_norm(input, "nuc", dim, keepdim)
+
+
+@composite(OUT)
+def frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False) -> Any:
+    if len(checks.wrap_dims(dim, input.ndim)) > 2:
+        raise RuntimeError(f"frobenius_norm: Expected at most 2 dimensions, but got {dim}")
+    return vector_norm(input, 2, dim, keepdim)
+
+
+@composite(OUT)
+def cond(input: Tensor, p: Any = None) -> Any:
+    p = 2 if p is None else p
+    _require_order("linalg.cond", p)
+    require_factorable("linalg.cond", input, square=p not in (2, -2))
+    if not input.numel():
+        return input.new_zeros(input.shape[:-2], dtype=input.dtype.to_real())
+    if p in (2, -2):
+        values = svdvals(input)
+        return values[..., 0] / values[..., -1] if p > 0 else values[..., -1] / values[..., 0]
+    inverse, info = inv_ex(input)
+    singular = info > 0
+    result = matrix_norm(input, p) * matrix_norm(inverse.masked_fill(singular[..., None, None], 0), p)
+    return result.masked_fill(singular | (result != result), math.inf)
+
+
+@composite(ALL)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Any:
+    require_inexact("renorm", input)
+    if isinstance(p, complex) or p <= 0:
+        raise RuntimeError(f"renorm: p must be real and positive, but got {p}")
+    if isinstance(maxnorm, complex) or maxnorm < 0:
+        raise RuntimeError(f"renorm: expected maxnorm to be real and >= 0 but got {maxnorm}")
+    if input.ndim < 2:
+        raise RuntimeError(f"renorm: input needs at least 2 dimensions, got {input.ndim} dimensions")
+    others = [each for each in range(input.ndim) if each != checks.wrap_dim(dim, input.ndim)]
+    # The norms are taken of a copy, so that `renorm_` overwrites nothing that their gradient needs.
+    wide = input.to(dtypes.widened(input.dtype), copy=True, memory_format=formats.contiguous_format)
+    norms = vector_norm(wide, p, others, True)
+    factors = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+    return (wide * factors).to(input.dtype)

@@ -1,0 +1,158 @@
+"""Distances and covariances between the rows of matrices."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from clorch._ops.algebra.matrices import adjoint, require_matrices, require_tensors
+from clorch._ops.toolkit import (
+    FLOATING,
+    INTEGRAL,
+    METHOD,
+    Array,
+    Promote,
+    Raw,
+    Tensor,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    op,
+    xp,
+)
+
+# Beyond this many rows, PyTorch finds Euclidean distances from a matrix product.
+_MOST_ROWS_TO_SUBTRACT = 25
+_COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+
+
+def _differences(x1: Array, x2: Array) -> Array:
+    return x1[..., None, :] - x2[..., None, :, :]
+
+
+def _over_distances(array: Array, distances: Array) -> Array:
+    return xp.where(distances == 0, 0, array / xp.where(distances == 0, 1, distances))
+
+
+def _cdist_gradient(grad: Array, x1: Array, x2: Array, result: Array, p: float) -> tuple[Array, Array]:
+    differences, distances = _differences(x1, x2), result[..., None]
+    if p == math.inf:
+        slopes = xp.sign(differences) * (xp.abs(differences) == distances)
+    elif p in (0, 1):
+        slopes = xp.sign(differences) * p
+    elif p == 2:
+        slopes = _over_distances(differences, distances)
+    else:
+        shares = _over_distances(xp.abs(differences), distances)
+        slopes = xp.sign(differences) * xp.where(shares == 0, 1, shares) ** (p - 1)
+    weighted = grad[..., None] * slopes
+    return weighted.sum(-2), -weighted.sum(-3)
+
+
+@op(promote=Promote.MATCH, portable=True, gradient={("x1", "x2"): _cdist_gradient})
+def _cdist(x1: Array, x2: Array, p: float) -> Array:
+    magnitudes = xp.abs(_differences(x1, x2))
+    if p == math.inf:
+        return magnitudes.max(-1, initial=0)
+    if p == 0:
+        return xp.sign(magnitudes).sum(-1)
+    return xp.sqrt((magnitudes * magnitudes).sum(-1)) if p == 2 else (magnitudes**p).sum(-1) ** (1 / p)
+
+
+def _euclidean_gradient(grad: Array, x1: Array, x2: Array, result: Array) -> tuple[Array, Array]:
+    weights = _over_distances(grad, result)
+    return x1 * weights.sum(-1)[..., None] - weights @ x2, x2 * weights.sum(-2)[..., None] - weights.mT @ x1
+
+
+@op(promote=Promote.MATCH, portable=True, gradient={("x1", "x2"): _euclidean_gradient})
+def _euclidean_dist(x1: Array, x2: Array) -> Array:
+    squares = -2 * (x1 @ x2.mT) + (x1 * x1).sum(-1)[..., None] + (x2 * x2).sum(-1)[..., None, :]
+    return xp.sqrt(xp.maximum(squares, 0))
+
+
+@composite()
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Any:
+    if compute_mode not in _COMPUTE_MODES:
+        raise ValueError(f"{compute_mode} is not a valid value for compute_mode")
+    for points in (x1, x2):
+        require_matrices("cdist", points)
+        if not points.is_floating_point():
+            raise RuntimeError(f"cdist only supports floating-point dtypes, but got {points.dtype}")
+    if x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(f"X1 and X2 must have the same number of columns. X1: {x1.shape[-1]} X2: {x2.shape[-1]}")
+    if not p >= 0:
+        raise RuntimeError(f"cdist only supports non-negative p values, but got {p}")
+    checks.broadcast(x1.shape[:-2], x2.shape[:-2])
+    many = max(x1.shape[-2], x2.shape[-2]) > _MOST_ROWS_TO_SUBTRACT
+    if p == 2 and (compute_mode == _COMPUTE_MODES[1] or (compute_mode == _COMPUTE_MODES[0] and many)):
+        return _euclidean_dist(x1, x2)
+    return _cdist(x1, x2, float(p))
+
+
+def _require_usable_weights(fweights: Array | None, aweights: Array | None) -> None:
+    total = None
+    for name, weights in (("fweights", fweights), ("aweights", aweights)):
+        if weights is not None and weights.size:
+            if (weights < 0).any():
+                raise RuntimeError(f"cov(): {name} cannot be negative")
+            total = weights if total is None else total * weights
+    if total is not None and not total.any():
+        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+
+
+@op(promote=Promote.FLOAT, portable=True, check=_require_usable_weights, saves=("fweights", "aweights"))
+def _cov(input: Array, correction: int, fweights: Raw | None, aweights: Raw | None) -> Array:
+    variables = input if input.ndim == 2 else input.reshape(1, input.size)
+    weights = xp.ones(variables.shape[1], input.real.dtype)
+    for given in (fweights, aweights):
+        weights = weights if given is None else weights * cast(given, weights.dtype)
+    total = weights.sum()
+    lost = correction if aweights is None else correction * (weights * cast(aweights, weights.dtype)).sum() / total
+    deviations = variables - (variables * weights).sum(1, keepdims=True) / total
+    return (deviations @ adjoint(deviations * weights) / xp.maximum(total - lost, 0)).squeeze()
+
+
+def _require_weights(name: str, weights: Tensor | None, category: int, count: int) -> None:
+    if weights is None:
+        return
+    require_tensors("cov", **{name: weights})
+    if weights.ndim > 1 or weights.numel() != count:
+        raise RuntimeError(f"cov(): expected {name} to hold {count} weights, but its shape is {list(weights.shape)}")
+    if weights.dtype._category != category:
+        kind = "an integral" if category == INTEGRAL else "a floating point"
+        raise RuntimeError(f"cov(): expected {name} to have {kind} dtype but got {weights.dtype}")
+
+
+@composite(METHOD)
+def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Any:
+    if input.ndim > 2:
+        raise RuntimeError(f"cov(): expected input to have two or fewer dimensions but got {input.ndim}")
+    if input.dtype is dtypes.bool:
+        raise RuntimeError("cov(): bool dtype is not supported for input")
+    count = input.shape[-1] if input.ndim else 1
+    _require_weights("fweights", fweights, INTEGRAL, count)
+    _require_weights("aweights", aweights, FLOATING, count)
+    if fweights is None and count <= correction:
+        message = f"cov(): degrees of freedom is <= 0. Give more observations than the correction of {correction}"
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return _cov(input, checks.integer(correction, "correction"), fweights, aweights)
+
+
+def _clipped(array: Array) -> Array:
+    return xp.where(xp.abs(array) > 1, xp.sign(array), array)
+
+
+@op(promote=Promote.FLOAT, portable=True, saves=())
+def _correlation(covariance: Array) -> Array:
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = xp.sqrt(covariance.diagonal().real)
+    ratios = covariance / spread[:, None] / spread
+    return _clipped(ratios.real) + 1j * _clipped(ratios.imag) if ratios.dtype.kind == "c" else _clipped(ratios)
+
+
+@composite(METHOD)
+def corrcoef(input: Tensor) -> Any:
+    return _correlation(cov(input))
