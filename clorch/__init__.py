@@ -7,6 +7,7 @@ from clorch._core.printing import *
 from clorch._execution import *
 from clorch._launcher import *
 from clorch._ops import operators as _operators
+from clorch._ops import subclassing as _subclassing
 from clorch._ops.algebra import *
 from clorch._ops.arithmetic import *
 from clorch._ops.arranging import *
@@ -42,15 +43,18 @@ from clorch.storage import *
 # isort: split
 # These packages are written on top of the names above.
 from clorch import (
+    _C,
     amp,
     backends,
     cuda,
     fft,
+    func,
     linalg,
     masked,
     multiprocessing,
     nn,
     optim,
+    overrides,
     random,
     return_types,
     serialization,
@@ -61,6 +65,7 @@ from clorch import (
     version,
 )
 from clorch.amp.autocast_mode import *
+from clorch.func import vmap
 from clorch.nn._dense_exports import *
 from clorch.nn._spatial_exports import *
 from clorch.serialization import *

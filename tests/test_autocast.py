@@ -43,8 +43,6 @@ CALLS = {
 
 
 DIFFERENCES = {
-    "dot": "it is built on matmul, whose rule it inherits",
-    "mv": "it is built on matmul, whose rule it inherits",
     "circular": "it shares an op with reflection, which runs in float32",
 }
 
@@ -161,7 +159,7 @@ def test_the_tables_name_the_ops_that_pytorch_autocasts(device_type, key):
     # These go by other names inside PyTorch, or reach a rule through the ops that they are made of.
     renamed = {"cross_entropy", "grid_sample", "interpolate", "convolution", "lstm_layer", "gru_layer", "rnn_layer"}
     renamed |= {"rnn", "pad_from_edges", "native_group_norm"}
-    assert set(RULES[device_type]) - renamed <= theirs
+    assert {name for name, rule in RULES[device_type].items() if rule.name != "UNCHANGED"} - renamed <= theirs
     public = {name for name in theirs if hasattr(torch.Tensor, name) or hasattr(torch.nn.functional, name)}
     assert {name for name in public if not name.startswith(("_", "upsample"))} <= set(RULES[device_type])
 

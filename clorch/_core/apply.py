@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core import batches
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
 from clorch._core.modes import modes
 from clorch._core.plan import Derivative, Plan
 from clorch._core.pullback import Recipe
 from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._runtime import policy, segment
+from clorch._runtime import batching, policy, segment
 from clorch._runtime.devices import CPU, META
 from clorch._runtime.value import Value
 
@@ -79,6 +80,8 @@ def _put_on_tape(
     edges = [edge_of(operand) if isinstance(operand, Tensor) else None for operand in operands]
     for index in derivative.constants:
         edges[index] = None
+    if batching.in_use:
+        edges = batches.shared_edges(edges, values)
     needs = tuple([edge is not None for edge in edges])
     recipe = plan.recipes.get(needs)
     if recipe is None:
@@ -149,7 +152,7 @@ class KernelNode(Node):
         ]
 
     def _held_as_tensors(self, held: Sequence[Any]) -> list[Any]:
-        edges: list[Edge | None] = [self.edges[index] for index in self.recipe.held_operands]
+        edges: list[Edge | None] = [batches.own_edge(self.edges[index]) for index in self.recipe.held_operands]
         edges += [(self, index) if index < self.output_count else None for index in range(len(held) - len(edges))]
         tensors = [wrap(value) if type(value) is Value else value for value in held]
         for tensor, edge in zip(tensors, edges, strict=True):

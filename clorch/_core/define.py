@@ -6,10 +6,10 @@ import enum
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from clorch._core import planner
+from clorch._core import overriding, planner
 from clorch._core.apply import apply
 from clorch._core.graph import edge_of
 from clorch._core.modes import modes
@@ -44,19 +44,23 @@ def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any)
 
     def define(body: Function) -> Function:
         op_name = name or body.__name__.lstrip("_")
-        signature = Signature(body, op_name)
+        signature, is_public = Signature(body, op_name), bool(forms) or not body.__name__.startswith("_")
         plans: dict[Any, Plan] = {}
 
         @functools.wraps(body)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if overriding.in_use and overriding.applies(args, kwargs):
+                return overriding.dispatch(call, args, kwargs)
             if "out" in kwargs and Form.OUT in forms:
                 return _into(kwargs.pop("out"), call, args, kwargs)
             arguments = signature.bind(args, kwargs)
             if modes.autocast is not None:
-                arguments = modes.autocast(op_name, arguments)
+                arguments = modes.autocast(op_name, arguments) or arguments
             key, operands = _describe(signature, arguments)
             plan = plans.get(key)
             if plan is None:
+                if is_public and overriding.has_foreign_type(args, kwargs):
+                    return overriding.dispatch(call, args, kwargs)
                 plan = plans[key] = planner.build(body, signature, traits, arguments)
                 if len(plans) > _MOST_PLANS_PER_OP:
                     plans.pop(next(iter(plans)), None)
@@ -79,15 +83,26 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
 
         @functools.wraps(body)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if overriding.in_use and overriding.applies(args, kwargs):
+                return overriding.dispatch(call, args, kwargs)
             if kwargs:
                 if "out" in kwargs and Form.OUT in forms:
                     return _into(kwargs.pop("out"), call, args, kwargs)
                 kwargs = with_pytorch_keywords(kwargs, accepted)
-            if needs_tensor and args and not isinstance(args[0], Tensor):
-                raise TypeError(f"{op_name}(): argument '{first.name}' must be Tensor, not {type(args[0]).__name__}")
-            if modes.autocast is not None:
-                args = modes.autocast(op_name, args)
-            return body(*args, **kwargs)
+            try:
+                if needs_tensor and args and not isinstance(args[0], Tensor):
+                    raise TypeError(
+                        f"{op_name}(): argument '{first.name}' must be Tensor, not {type(args[0]).__name__}"
+                    )
+                if modes.autocast is not None and (converted := modes.autocast(op_name, (*args, *kwargs.values()))):
+                    return _without_autocast(
+                        body, converted[: len(args)], dict(zip(kwargs, converted[len(args) :], strict=True))
+                    )
+                return body(*args, **kwargs)
+            except (TypeError, AttributeError):
+                if not overriding.has_foreign_type(args, kwargs):
+                    raise
+            return overriding.dispatch(call, args, kwargs)
 
         return _publish(call, op_name, forms)
 
@@ -97,6 +112,7 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
 def method(function: _F) -> _F:
     """Add a plain function to Tensor under its own name."""
     setattr(Tensor, function.__name__, function)
+    overriding.note_plain_method(function.__name__)
     return function
 
 
@@ -105,6 +121,8 @@ def tensor_property(setter: Function | None = None, deleter: Function | None = N
 
     def define(getter: _F) -> _F:
         setattr(Tensor, getter.__name__, property(getter, setter, deleter))
+        if getter.__annotations__["return"] in ("Tensor", "Any"):
+            overriding.note_plain_method(getter.__name__)
         return getter
 
     return define
@@ -122,15 +140,12 @@ def in_place(function: Function) -> Function:
     """The form of an op that writes its result to its first argument."""
 
     @functools.wraps(function)
-    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if overriding.in_use and overriding.applies((input, *args), kwargs):
+            return overriding.dispatch(call, (input, *args), kwargs)
         if not isinstance(input, Tensor):
             raise TypeError(f"{call.__name__}(): argument 'input' must be Tensor, not {type(input).__name__}")
-        previous, modes.autocast = modes.autocast, None
-        try:
-            result = function(input, *args, **kwargs)
-        finally:
-            modes.autocast = previous
-        return assign(input, _fitted(result, input))
+        return assign(input, _fitted(_without_autocast(function, (input, *args), kwargs), input))
 
     call.__name__ = call.__qualname__ = function.__name__ + "_"
     return call
@@ -138,11 +153,21 @@ def in_place(function: Function) -> Function:
 
 def _publish(call: Function, name: str, forms: Form) -> Function:
     call.__name__ = name
+    if "<locals>" in call.__qualname__:  # Pickle finds a function by this name.
+        call.__qualname__ = name
     if Form.METHOD in forms:
-        method(call)
+        setattr(Tensor, name, call)
     if Form.INPLACE in forms:
-        method(in_place(call))
+        setattr(Tensor, name + "_", in_place(call))
     return call
+
+
+def _without_autocast(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    previous, modes.autocast = modes.autocast, None
+    try:
+        return function(*args, **kwargs)
+    finally:
+        modes.autocast = previous
 
 
 def _describe(signature: Signature, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -198,11 +223,7 @@ def _fitted(result: Tensor, target: Tensor) -> Tensor:
 def _into(out: Any, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if out is None:
         return call(*args, **kwargs)
-    previous, modes.autocast = modes.autocast, None
-    try:
-        returned = call(*args, **kwargs)
-    finally:
-        modes.autocast = previous
+    returned = _without_autocast(call, args, kwargs)
     several = not isinstance(returned, Tensor)
     results, targets = (returned, out) if several else ([returned], [out])
     if (

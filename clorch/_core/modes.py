@@ -11,8 +11,9 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad = True
         self.inference = False
-        # While autocast is on: maps an op's name and arguments to the arguments that it should run with.
-        self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...]] | None = None
+        # While autocast is on: maps an op's name and arguments to those it should run with, or None if it has no rule.
+        self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...] | None] | None = None
+        self.vmap_levels: list[Any] = []
 
 
 modes = _Modes()

@@ -5,31 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core import formats
+from clorch._core import batches, formats
 from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of
+from clorch._runtime import batching
+from clorch._runtime.value import Value
 
 
 def assign(target: Tensor, source: Tensor) -> Tensor:
     """Store `source`, a fresh result with the shape, dtype and device of `target`, and give `target` its history."""
     edge = edge_of(source) if modes.grad and source._requires_grad else None
     require_writable(target, edge is not None)
-    target._storage.write(target._layout, target._offset, value_of(source))
+    value = value_of(source)
+    mixed = (target._storage.value, value) if edge is not None and batching.in_use else ()
+    target._storage.write(target._layout, target._offset, value)
     if target._counter is not None:
         target._counter[0] += 1
     if edge is not None and is_differentiable(target.dtype):
         edge[0].written_to(target, source)
-        adopt_history(target, edge)
+        adopt_history(target, edge, mixed)
     return target
 
 
-def adopt_history(target: Tensor, edge: Edge) -> None:
+def adopt_history(target: Tensor, edge: Edge, mixed: Sequence[Value] = ()) -> None:
+    """`mixed` are the storage's old value and the written one, where only one of them may be a batch of `vmap`."""
     base = target._base
     if base is None:
         attach(target, *edge)
     else:
-        attach(base, CopySlices((edge_of(base), edge), Placement.of(base, target)))
+        edges = (edge_of(base), edge)
+        attach(base, CopySlices(batches.shared_edges(edges, mixed) if mixed else edges, Placement.of(base, target)))
         refresh_view(target)
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from clorch._core import batches
 from clorch._core.generator import Generator, stream_for
+from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.signature import as_number
 from clorch._core.tensor import value_of, wrap
@@ -46,6 +47,12 @@ _PIECE = 2**15
 
 def draw(distribution: Distribution, layout: Layout, generator: Generator | None, *parameters: float) -> Tensor:
     """A new tensor of samples, which follow each other as the elements of `layout` do in memory."""
+    if modes.vmap_levels:
+        return batches.drawn(lambda whole: _draw(distribution, whole, generator, parameters), layout)
+    return _draw(distribution, layout, generator, parameters)
+
+
+def _draw(distribution: Distribution, layout: Layout, generator: Generator | None, parameters: Any) -> Tensor:
     stream, spec = stream_for(generator, layout.device), layout.spec
     if spec.device is devices.META:
         value = without_data(spec)
@@ -107,16 +114,10 @@ def fill(target: Tensor, choice: Choice, generator: Generator | None) -> Any:
     return target.copy_(made(choice, target._layout, generator))
 
 
-@functools.lru_cache(256)
-def _contiguous(shape: tuple[int, ...], dtype: dtypes.dtype, device: devices.device) -> Layout:
-    """A layout dies with its last tensor, and making it again would cost more than a small draw does."""
-    return layout_of(spec_of(shape, dtype, device))
-
-
 def new(shape: tuple[int, ...], out: Tensor | None, options: Options, dtype: dtypes.dtype | None = None) -> Layout:
     """The layout of a factory's result. If there is an `out`, that tensor decides the defaults."""
     if out is None and not options:
-        return _contiguous(shape, dtype or dtypes.default, devices.resolve(None))
+        return layout_of(spec_of(shape, dtype or dtypes.default, devices.resolve(None)))
     request = Request(options, dtype) if out is None else Request(options, like=out)
     spec = spec_of(shape, request.dtype, request.device)
     if out is not None and spec.dtype is not out.dtype:

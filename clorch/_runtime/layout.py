@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -57,13 +58,16 @@ class Layout:
 
 _specs: weakref.WeakValueDictionary[Any, Spec] = weakref.WeakValueDictionary()
 _layouts: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
+_keep_recent = functools.lru_cache(8192)
 
 
+@_keep_recent
 def spec_of(shape: Shape, dtype: dtype, device: device) -> Spec:
     key = (shape, dtype, id(device))
     return _specs.get(key) or _specs.setdefault(key, Spec(tuple(shape), dtype, device))
 
 
+@_keep_recent
 def layout_of(spec: Spec, strides: Shape | None = None) -> Layout:
     """The layout with these strides, or the contiguous one."""
     key = (spec, strides)

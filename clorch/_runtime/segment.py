@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from clorch._runtime import cold, hot, policy
+from clorch._runtime import batching, cold, hot, policy
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META, device
 from clorch._runtime.kernel import Kernel
@@ -191,6 +191,8 @@ def record(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
                 scalars.append(operand)
             elif operand.source is segment:
                 step.append(operand.slot)
+            elif type(operand.source) is batching.Batch:
+                return batching.record(record, kernel, operands)
             else:
                 step.append(segment.inputs.get(operand) or segment.admit(operand))
         first = len(segment.results)
@@ -212,6 +214,8 @@ def compute(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
 def guard(result: Value, check: Callable[..., None], operands: Sequence[Any]) -> None:
     """Have `check` examine `operands` when the step just recorded, which gives `result`, has run."""
     segment = result.source
+    if type(segment) is batching.Batch:
+        segment, (check, operands) = segment.whole.source, batching.whole_check(check, operands)
     segment.guards.append(_Guard(check, operands, len(segment.steps) - 1, user_line()))
     this_thread.guarded = segment
 

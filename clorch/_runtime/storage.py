@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime import dtypes, policy, segment, windows
+from clorch._runtime import batching, dtypes, policy, segment, windows
 from clorch._runtime.devices import CPU, META
 from clorch._runtime.layout import Layout, layout_of, spec_of
 from clorch._runtime.value import Value, without_data
@@ -69,6 +69,8 @@ class Storage:
     def write(self, window: Layout, offset: int, value: Value) -> None:
         if window.spec.size == 0 or window.device is META:
             return
+        if batching.in_use:
+            self._note_batches(value)
         if self.shared is not None and self._is_still_shared():
             self._write_shared(window, offset, value)
             return
@@ -77,7 +79,7 @@ class Storage:
             guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
             self._replace(value, window)
-        elif self._is_on_host() and policy.executor != "hot" and (value.data is not None or self._is_huge()):
+        elif self._is_on_host() and policy.executor != "hot" and self._prefers_host(value):
             update = value.numpy()
             windows.host_window(self._own_flat(), window, offset)[...] = update
         else:
@@ -128,8 +130,13 @@ class Storage:
     def _is_on_host(self) -> bool:
         return self.value.data is not None and self.layout.device is CPU
 
-    def _is_huge(self) -> bool:
-        return self.layout.spec.nbytes >= _HUGE_BYTES
+    def _prefers_host(self, update: Value) -> bool:
+        return update.data is not None or (self.layout.spec.nbytes >= _HUGE_BYTES and not batching.levels_of(update))
+
+    def _note_batches(self, update: Value) -> None:
+        for level in batching.levels_of(update):
+            if level.running and level not in batching.levels_of(self.value) and self.shared is None:
+                level.overwritten.setdefault(self, (self.value, self.layout))
 
     def _is_still_shared(self) -> bool:
         if not _is_sole_view(self.shared):

@@ -34,15 +34,17 @@ def set_enabled(device_type: str, enabled: bool) -> None:
     modes.autocast = _converted_arguments if any(settings.enabled[kind] for kind in RULES) else None
 
 
-def _converted_arguments(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _converted_arguments(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
     for device_type, rules in RULES.items():
         rule = rules.get(name)
         if rule is not None and settings.enabled[device_type]:
             found = {tensor.dtype for tensor in _eligible(arguments, device_type)}
+            if found and rule is Rule.UNCHANGED:
+                return arguments
             if found:
                 dtype = _target(name, rule, found, settings.dtypes[device_type])
-                arguments = tuple([_converted(argument, device_type, dtype) for argument in arguments])
-    return arguments
+                return tuple([_converted(argument, device_type, dtype) for argument in arguments])
+    return None
 
 
 def _target(name: str, rule: Rule, found: set[dtypes.dtype], lower: dtypes.dtype) -> dtypes.dtype:

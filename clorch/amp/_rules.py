@@ -10,6 +10,7 @@ class Rule(enum.Enum):
     FLOAT32 = "float32"
     WIDEST = "float32 if any argument is, and otherwise the region's dtype"
     REFUSED = "an error"
+    UNCHANGED = "the dtypes given, though the op is made of others that have a rule"
 
 
 _LOWER = """
@@ -42,15 +43,15 @@ _CUDA_FLOAT32 = """
 _CUDA_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sample index_put scatter_add tensordot vdot"
 
 
-def _table(lower: str, float32: str, widest: str, refused: str = "") -> dict[str, Rule]:
+def _table(lower: str, float32: str, widest: str, refused: str = "", unchanged: str = "") -> dict[str, Rule]:
     return {
         name: rule
-        for rule, names in zip(Rule, (lower, float32, widest, refused), strict=True)
+        for rule, names in zip(Rule, (lower, float32, widest, refused, unchanged), strict=True)
         for name in names.split()
     }
 
 
 RULES = {
-    "cpu": _table(_LOWER, _FLOAT32 + _CPU_FLOAT32, _CPU_WIDEST),
+    "cpu": _table(_LOWER, _FLOAT32 + _CPU_FLOAT32, _CPU_WIDEST, unchanged="addmv addr dot mv vdot"),
     "cuda": _table(_LOWER + _CUDA_LOWER, _FLOAT32 + _CUDA_FLOAT32, _CUDA_WIDEST, "binary_cross_entropy"),
 }

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Any, SupportsIndex
 
 import clorch
+from clorch._core import overriding
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, detached
 
@@ -22,6 +23,8 @@ def _initial_data(data: Tensor | None, kind: str) -> Tensor:
 
 class Parameter(Tensor):
     """A trainable leaf that shares its memory with `data`. Ops on it return plain tensors."""
+
+    __torch_function__ = overriding.disabled
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         return detached(_initial_data(data, cls.__name__), cls).requires_grad_(requires_grad)
@@ -50,6 +53,8 @@ class _BufferType(type):
 
 class Buffer(Tensor, metaclass=_BufferType):
     """Marks a plain tensor as state that is not trained. `persistent=False` keeps it out of `state_dict()`."""
+
+    __torch_function__ = overriding.disabled
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         data = _initial_data(data, cls.__name__)

@@ -1,0 +1,118 @@
+"""`__torch_function__`: subclasses, other tensor-like types and modes may take over a call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from clorch._core.tensor import Tensor
+
+Function = Callable[..., Any]
+
+# Until a subclass or a mode that overrides exists, no call looks for one.
+in_use = False
+
+_plain_methods: list[str] = []
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.subclasses_enabled = True
+        self.modes: list[Any] = []
+
+
+this_thread = _ThisThread()
+
+
+def disabled(func: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    """The `__torch_function__` of a subclass, such as Parameter, whose ops return plain tensors."""
+    with without_subclasses():
+        return func(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def without_subclasses() -> Iterator[None]:
+    previous, this_thread.subclasses_enabled = this_thread.subclasses_enabled, False
+    try:
+        yield
+    finally:
+        this_thread.subclasses_enabled = previous
+
+
+@contextlib.contextmanager
+def without_modes(kept: int = 0) -> Iterator[None]:
+    previous, this_thread.modes = this_thread.modes, this_thread.modes[:kept]
+    try:
+        yield
+    finally:
+        this_thread.modes = previous
+
+
+def overriders(arguments: Iterable[Any]) -> list[Any]:
+    """One argument of each type that overrides, subclasses before their parents."""
+    found: list[Any] = []
+    for argument in arguments:
+        for item in argument if isinstance(argument, tuple | list) else (argument,):
+            kind = type(item)
+            if kind is Tensor or getattr(kind, "__torch_function__", disabled) is disabled:
+                continue
+            if (this_thread.subclasses_enabled or not isinstance(item, Tensor)) and kind not in map(type, found):
+                found.insert(
+                    next((i for i, seen in enumerate(found) if isinstance(item, type(seen))), len(found)), item
+                )
+    return found
+
+
+def applies(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return bool(this_thread.modes or overriders((*args, *kwargs.values())))
+
+
+def has_foreign_type(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether an argument that is no Tensor overrides. Ops ask this only once they have refused such an argument."""
+    return any(not isinstance(found, Tensor) for found in overriders((*args, *kwargs.values())))
+
+
+def dispatch(func: Function, args: Sequence[Any], kwargs: dict[str, Any], relevant: Iterable[Any] | None = None) -> Any:
+    found = overriders((*args, *kwargs.values()) if relevant is None else relevant)
+    types = tuple(map(type, found))
+    if this_thread.modes:
+        mode = this_thread.modes[-1]
+        with without_modes(kept=-1):
+            result = mode.__torch_function__(func, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    for overrider in found:
+        result = overrider.__torch_function__(func, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    raise TypeError(
+        f"no implementation found for '{func.__name__}' on types that implement __torch_function__: {types}"
+    )
+
+
+def note_plain_method(name: str) -> None:
+    """Methods that are no ops get their check when one is first needed, so that they cost nothing until then."""
+    _plain_methods.append(name)
+
+
+def start_looking() -> None:
+    global in_use
+    in_use = True
+    while _plain_methods:
+        name = _plain_methods.pop()
+        member = vars(Tensor)[name]
+        if isinstance(member, property):
+            setattr(Tensor, name, member.getter(_overridable(member.fget)))
+        else:
+            setattr(Tensor, name, _overridable(member))
+
+
+def _overridable(function: Any) -> Function:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return dispatch(call, args, kwargs) if applies(args, kwargs) else function(*args, **kwargs)
+
+    return call

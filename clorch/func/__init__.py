@@ -1,0 +1,23 @@
+"""Transforms of functions. `vmap` applies `jax.vmap` to each kernel, and the derivatives use each kernel's `jax.vjp`."""
+
+from clorch._core.missing import missing_names
+from clorch.func._derivatives import grad, grad_and_value, jvp, linearize, vjp
+from clorch.func._jacobians import hessian, jacfwd, jacrev
+from clorch.func._modules import functional_call, stack_module_state
+from clorch.func._vmap import vmap
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "linearize",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
+
+__getattr__ = missing_names(__name__)

@@ -1,0 +1,41 @@
+"""Nested tuples, lists and dicts. JAX's own trees would sort a dict's keys, and PyTorch keeps their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def leaves(tree: Any) -> list[Any]:
+    if isinstance(tree, dict | tuple | list):
+        return [leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(child)]
+    return [tree]
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return type(tree)({key: mapped(function, child) for key, child in tree.items()})
+    if isinstance(tree, tuple | list):
+        children = [mapped(function, child) for child in tree]
+        return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
+    return function(tree)
+
+
+def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    remaining = iter(new_leaves)
+    return mapped(lambda leaf: next(remaining), tree)
+
+
+def spread(prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` that lies at or above it. ValueError if the two do not fit."""
+    if not isinstance(prefix, dict | tuple | list):
+        return [prefix] * len(leaves(tree))
+    if isinstance(prefix, dict) and isinstance(tree, dict) and prefix.keys() == tree.keys():
+        return [leaf for key in tree for leaf in spread(prefix[key], tree[key])]
+    if isinstance(prefix, tuple | list) and isinstance(tree, tuple | list) and len(prefix) == len(tree):
+        return [leaf for pair in zip(prefix, tree, strict=True) for leaf in spread(*pair)]
+    raise ValueError(f"the structure {_outline(prefix)} is not compatible with {_outline(tree)}")
+
+
+def _outline(tree: Any) -> str:
+    return str(mapped(lambda leaf: ..., tree)).replace("Ellipsis", "*")
