@@ -25,12 +25,12 @@ from clorch._ops.toolkit import (
 )
 from clorch._runtime.layout import Spec
 
-__all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
+__all__ = ["amax", "amin", "aminmax", "argmax", "argmin", "max", "min"]
 
 _ordering = functools.partial(op, promote=Promote.COMMON, portable=True, refuses=(COMPLEX,))
 
 
-def nonempty_axes(input: Array, dim: Any, name: str) -> tuple[int, ...]:
+def nonempty_axes(input: Array | Spec, dim: Any, name: str) -> tuple[int, ...]:
     """The axes of a reduction that has no identity."""
     axes = checks.reduced_axes(dim, input.ndim)
     if input.size == 0 and dim in (None, ()):
@@ -56,6 +56,16 @@ def amax(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
 @_ordering(METHOD | OUT, gradient=shared_gradient)
 def amin(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
     return input.min(nonempty_axes(input, dim, "amin"), keepdims=keepdim)
+
+
+_MinMax = named_result("aminmax", "min max")
+
+
+@composite(METHOD | OUT)
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    dim = None if dim is None else checks.integer(dim, "dim")
+    nonempty_axes(input._layout.spec, dim, "aminmax")
+    return _MinMax((amin(input, dim, keepdim), amax(input, dim, keepdim)))
 
 
 def _position(find: str, input: Array, dim: int | None, keepdim: bool) -> Array:

@@ -21,7 +21,7 @@ from clorch._ops.toolkit import (
     xp,
 )
 
-__all__ = ["log_softmax", "softmax"]
+__all__ = ["_log_softmax_backward_data", "_softmax_backward_data", "log_softmax", "softmax"]
 
 _REAL_FLOATS: dict[str, Any] = {"promote": Promote.COMMON, "portable": True, "refuses": (BOOLEAN, INTEGRAL, COMPLEX)}
 
@@ -44,7 +44,11 @@ def _softmax(input: Array, dim: int) -> Array:
     return weights / _total(weights, dim)
 
 
-@op(**_REAL_FLOATS, gradient=lambda grad, result, dim: grad - xp.exp(result) * _total(grad, dim))
+def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
+    return grad - xp.exp(result) * _total(grad, dim)
+
+
+@op(**_REAL_FLOATS, gradient=_log_softmax_gradient)
 def _log_softmax(input: Array, dim: int) -> Array:
     shifted = _shifted(input, dim)
     return shifted - xp.log(_total(xp.exp(shifted), dim))
@@ -58,3 +62,33 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Any:
 @composite(METHOD | OUT)
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Any:
     return _log_softmax(input if dtype is None else input.to(dtype), checks.integer(dim, "dim"))
+
+
+@op(**_REAL_FLOATS)
+def _pulled_back(grad: Array, output: Array, dim: int, logarithmic: bool) -> Array:
+    return (_log_softmax_gradient if logarithmic else softmax_gradient)(grad, output, dim)
+
+
+def _backward_data(grad: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype, logarithmic: bool) -> Any:
+    result = _pulled_back(grad, output, checks.integer(dim, "dim"), logarithmic)
+    if grad.shape != output.shape or grad.dtype is not output.dtype:
+        raise RuntimeError(
+            f"softmax backward: the gradient is {grad.dtype} {list(grad.shape)}, "
+            f"but the output is {output.dtype} {list(output.shape)}"
+        )
+    # Only a GPU computes a float32 softmax straight from float16.
+    if input_dtype is not dtypes.float16 or grad.dtype is not dtypes.float32:
+        return result
+    if grad.is_cpu:
+        raise RuntimeError("softmax backward: a float32 gradient for a float16 input is not supported on the CPU")
+    return result.to(input_dtype)
+
+
+@composite(OUT, name="_softmax_backward_data")
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Any:
+    return _backward_data(grad_output, output, dim, input_dtype, False)
+
+
+@composite(OUT, name="_log_softmax_backward_data")
+def _log_softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Any:
+    return _backward_data(grad_output, output, dim, input_dtype, True)

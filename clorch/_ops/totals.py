@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clorch._ops.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
+from clorch._ops.extrema import nonempty_axes
 from clorch._ops.reductions import accumulated, in_double, restore_dims
+from clorch._ops.segments import segment_reduce
 from clorch._ops.toolkit import (
     ALL,
+    COMPLEX,
+    FLOATING,
     METHOD,
     OUT,
     Array,
@@ -21,7 +30,25 @@ from clorch._ops.toolkit import (
     xp,
 )
 
-__all__ = ["cumprod", "logsumexp", "prod"]
+__all__ = [
+    "_segment_reduce",
+    "count_nonzero",
+    "cumprod",
+    "cumulative_trapezoid",
+    "diff",
+    "gradient",
+    "hash_tensor",
+    "logcumsumexp",
+    "logsumexp",
+    "nanmean",
+    "nansum",
+    "prod",
+    "segment_reduce",
+    "trapezoid",
+    "trapz",
+]
+
+_segment_reduce = segment_reduce
 
 
 @op(promote=Promote.LONG, portable=True, saves=("input", "result"))
@@ -56,3 +83,72 @@ def logsumexp(input: Array, dim: Any, keepdim: bool = False) -> Array:
     shift = xp.where(xp.isinf(largest), 0, largest)
     total = xp.log(xp.exp(input - shift).sum(axes, keepdims=True)) + shift
     return total if keepdim else total.squeeze(axes)
+
+
+def _logcumsumexp_gradient(grad: Array, input: Array, result: Array, dim: int) -> Array:
+    """Solves `carried[i] = grad[i] + exp(result[i] - result[i + 1]) * carried[i + 1]`, where no exponent is positive."""
+    if input.size <= 1:
+        return grad
+
+    def chain(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
+        return earlier[0], earlier[1] + jnp.exp(earlier[0] - later[0]) * later[1]
+
+    _, carried = jax.lax.associative_scan(chain, (result, grad), reverse=True, axis=dim % input.ndim)
+    return jnp.exp(input - result) * carried
+
+
+def _add_complex_exponent(total: Array, term: Array) -> tuple[Array, Array]:
+    grows = total.real < term.real
+    larger, smaller = jnp.where(grows, term, total), jnp.where(grows, total, term)
+    tied_infinities = jnp.isinf(larger.real) & (larger.real == smaller.real)
+    total = larger + jnp.log1p(jnp.exp(jnp.where(tied_infinities, 0, smaller - larger)))
+    return total, total
+
+
+@op(METHOD | OUT, promote=Promote.MATCH, gradient=_logcumsumexp_gradient)
+def logcumsumexp(input: Array, dim: int) -> Array:
+    axis = checks.wrap_dim(dim, input.ndim)
+    if input.size <= 1:
+        return input
+    if input.dtype.kind != "c":
+        return cast(jax.lax.cumlogsumexp(in_double(input), axis), input.dtype)
+    # Which branch of the logarithm a total lands on depends on the order of the additions.
+    terms = jnp.moveaxis(in_double(input), axis, 0)
+    _, totals = jax.lax.scan(_add_complex_exponent, terms[0], terms[1:])
+    return cast(jnp.moveaxis(jnp.concatenate([terms[:1], totals]), 0, axis), input.dtype)
+
+
+@op(promote=Promote.COMMON, portable=True, gradient=lambda grad, input: grad * ~xp.isnan(input))
+def _nan_to_zero(input: Array) -> Array:
+    return xp.where(xp.isnan(input), 0, input)
+
+
+@composite(METHOD | OUT)
+def nansum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
+    if input.dtype.is_complex and input.is_cpu:
+        raise RuntimeError(f"nansum(): complex inputs are not supported on the CPU, but got {input.dtype}")
+    return (_nan_to_zero(input) if input.dtype._category >= FLOATING else input).sum(dim, keepdim, dtype=dtype)
+
+
+@composite(METHOD | OUT)
+def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
+    for given in (input.dtype, dtypes.resolve(dtype or input.dtype)):
+        if given._category < FLOATING:
+            raise RuntimeError(f"nanmean(): expected a floating point or complex dtype, but got {given}")
+    return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)
+
+
+@op(METHOD, portable=True, differentiable=False)
+def count_nonzero(input: Array, dim: Any = None) -> Array:
+    return (input != 0).sum(checks.reduced_axes(dim, input.ndim), dtype=np.int64)
+
+
+@op(METHOD | OUT, refuses=(COMPLEX,), differentiable=False)
+def hash_tensor(input: Array, dim: Any = (), *, keepdim: bool = False, mode: int = 0) -> Array:
+    """The exclusive or of the elements' bits, once they are widened to 64."""
+    if mode != 0:
+        raise RuntimeError(f"Unknown hash_tensor mode: {mode}")
+    axes = nonempty_axes(input, dim, "hash_tensor")
+    wide = cast(input, dtypes.float64 if dtypes.of(input).is_floating_point else dtypes.int64)
+    hashed = jax.lax.reduce_xor(jax.lax.bitcast_convert_type(wide, np.uint64), axes)
+    return restore_dims(hashed, input, dim) if keepdim else hashed
