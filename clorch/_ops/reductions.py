@@ -66,7 +66,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) ->
     if lead < 0 or [size for size, full in zip(shape, self.shape[lead:], strict=True) if size not in (1, full)]:
         raise RuntimeError(f"size {list(shape)} is not expandable to size {list(self.shape)}.")
     dims = [dim for dim in range(self.ndim) if dim < lead or shape[dim - lead] != self.shape[dim]]
-    return _sum(self, dims, True).view(shape) if dims else self
+    return _sum(self, dims, True).view(shape) if dims or not shape else self
 
 
 def _mean_gradient(grad: Array, input_spec: Spec, dim: Any) -> Array:

@@ -35,6 +35,7 @@ from clorch._ops.toolkit import (
     cast,
     checks,
     composite,
+    constant,
     dtypes,
     formats,
     on_numpy,
@@ -86,6 +87,12 @@ def _unwritten_gradient(grad: Array, dim: int, index: Array, addressing: Address
     return set_at(xp.atleast_1d(grad), addressing.key(grad.shape, dim, index), 0)
 
 
+def _fill_gradient(grad: Array, dim: int, index: Array, addressing: Addressing) -> Array:
+    """A slice that the index names twice is still filled once."""
+    filled = set_at(xp.zeros(grad.shape or (1,), bool), addressing.key(grad.shape, dim, index), True)
+    return xp.where(filled, grad, xp.zeros_like(grad))
+
+
 def _written(input: Array, dim: int, index: Raw, source: Raw, addressing: Addressing) -> Array:
     key = addressing.key(input.shape, dim, index)
     return set_at(xp.atleast_1d(input), key, cast(source, input.dtype)).reshape(input.shape)
@@ -94,7 +101,9 @@ def _written(input: Array, dim: int, index: Raw, source: Raw, addressing: Addres
 _writing = functools.partial(_addressed, gradient={"input": _unwritten_gradient, "source": _source_gradient})
 _scatter = _writing(name="scatter")(_written)
 _index_copy = _writing(name="index_copy")(_written)
-_index_fill = _writing(name="index_fill", strides=formats.like_input)(_written)
+_index_fill = _addressed(
+    name="index_fill", strides=formats.like_input, gradient={"input": _unwritten_gradient, "source": _fill_gradient}
+)(_written)
 
 
 def _added(input: Array, dim: int, index: Raw, source: Array, addressing: Addressing) -> Array:
@@ -130,13 +139,28 @@ def _counts(like: Array, key: Any, include_self: bool) -> Array:
     return xp.maximum(counts, 1)
 
 
+def _nonzero_product(like: Array, key: Any, factors: Array) -> Array:
+    """JAX cannot differentiate a scattered product, so the derivatives come from a sum of logarithms that is zero."""
+    fixed = constant(factors)
+    product = _combine_at(xp.ones_like(like), key, fixed, "prod")
+    logarithms = xp.log(xp.where(xp.isfinite(fixed), factors / fixed, 1))
+    return product * xp.exp(add_at(xp.zeros_like(like), key, logarithms))
+
+
+def _product_of_zeros(count: Array, total: Array) -> Array:
+    """A lone zero equals the sum of the zeros, which keeps its derivative."""
+    return xp.where(count == 0, 1, xp.where(count == 1, total, 0))
+
+
 def _product_shares(start: Array, key: Any, source: Array) -> tuple[Array, Array]:
     """For each factor of a product, the product of the others."""
     is_zero = source == 0
-    factors = xp.where(is_zero, 1, source)
-    other_zeros = add_at(xp.zeros(start.shape, np.int32), key, is_zero.astype(np.int32))[key] - is_zero
-    product = functools.partial(_combine_at, xp.ones_like(start), key, reduce="prod")
-    return product(source), xp.where(other_zeros > 0, 0, (start * product(factors))[key] / factors)
+    factors, zeros = xp.where(is_zero, 1, source), xp.where(is_zero, source, 0)
+    product = _nonzero_product(start, key, factors)
+    count = add_at(xp.zeros(start.shape, np.int32), key, is_zero.astype(np.int32))
+    total = add_at(xp.zeros_like(start), key, zeros)
+    others = (start * product)[key] / factors * _product_of_zeros(count[key] - is_zero, total[key] - zeros)
+    return product * _product_of_zeros(count, total), others
 
 
 def _reduced_gradients(

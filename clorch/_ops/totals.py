@@ -86,7 +86,7 @@ def logsumexp(input: Array, dim: Any, keepdim: bool = False) -> Array:
 
 
 def _logcumsumexp_gradient(grad: Array, input: Array, result: Array, dim: int) -> Array:
-    """Solves `carried[i] = grad[i] + exp(result[i] - result[i + 1]) * carried[i + 1]`, where no exponent is positive."""
+    """Solves `carried[i] = grad[i] + exp(result[i] - result[i + 1]) * carried[i + 1]`, which cannot overflow."""
     if input.size <= 1:
         return grad
 

@@ -1,4 +1,4 @@
-"""Masked reductions. Apart from sums, products and spreads, the result takes the input's dtype, even if it is an index."""
+"""Masked reductions. Those that pick an element return the input's dtype, even for an index."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def prod(
     input: Tensor, dim: Dims = None, *, keepdim: bool | None = False, dtype: DType = None, mask: Tensor | None = None
 ) -> Any:
     result = filled(input, mask, 1)
-    for axis in sorted(checks.reduced_axes(dim, input.ndim), reverse=True) or [0]:
+    for axis in sorted(checks.reduced_axes(dim, input.ndim), reverse=True):
         result = result.prod(axis, bool(keepdim), dtype=dtype)
-    return result
+    return result.to(dtype or (input.dtype if input.dtype._category >= FLOATING else dtypes.int64))
 
 
 def amax(

@@ -139,7 +139,7 @@ def _given_edges(values: Tensor, bins: Tensor) -> Any:
             f"histogram(): bins must be a vector of at least two edges with the input's dtype {values.dtype}, "
             f"but got {bins.dtype} of shape {list(bins.shape)}"
         )
-    return bins.detach().clone()
+    return bins
 
 
 @composite()
@@ -171,10 +171,9 @@ def histogramdd(
         for axis, given in enumerate(bins)
     ]
     sources = [input, weight, *(given for given in bins if isinstance(given, Tensor))]
-    hist, *edges = (
-        without_derivative("histogram", each, *sources) for each in (_binned(points, edges, weight, density), *edges)
+    return _HistogramDD(
+        (without_derivative("histogram", _binned(points, edges, weight, density), *sources), tuple(edges))
     )
-    return _HistogramDD((hist, tuple(edges)))
 
 
 @composite(METHOD | OUT)
@@ -192,4 +191,4 @@ def histogram(
         require_tensor("histogram", "weight", weight)
         weight = weight.reshape(-1)
     hist, (edges,) = histogramdd(input.reshape(-1, 1), [bins], range, weight, density)
-    return _Histogram((hist, edges))
+    return _Histogram((hist, without_derivative("histogram", edges.detach().clone(), input, weight, edges)))

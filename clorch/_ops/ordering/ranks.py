@@ -148,7 +148,7 @@ def _quantile(
     else:
         found = at({"lower": xp.floor, "higher": xp.ceil, "nearest": xp.round}[interpolation])
     shape = [1 if axis in axes else size for axis, size in enumerate(input.shape)] if keepdim else kept
-    return xp.moveaxis(found, -1, 0).reshape((*q.shape, *shape))
+    return found.reshape((*shape, *q.shape))
 
 
 def _quantiles(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str) -> Any:
@@ -167,7 +167,8 @@ def _quantiles(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool,
     elif not isinstance(as_number(q), int | float):
         raise TypeError(f"{name}(): argument 'q' must be float or Tensor, not {type(q).__name__}")
     axes = checks.reduced_axes(None if dim is None else checks.integer(dim, "dim"), input.ndim)
-    return _quantile(input, q, axes, keepdim, interpolation, name == "nanquantile")
+    found = _quantile(input, q, axes, keepdim, interpolation, name == "nanquantile")
+    return found.movedim(-1, 0) if isinstance(q, Tensor) and q.ndim else found
 
 
 @composite(METHOD | OUT)
