@@ -1,5 +1,258 @@
-"""The activations, norms and losses that PyTorch also offers at the top level."""
+"""The activations, dropouts, embeddings and losses that PyTorch also offers at the top level.
 
-from clorch.nn.functional import relu, relu_
+Most have other signatures here than in `nn.functional`. A reduction or a mode is a number, for one.
+"""
 
-__all__ = ["relu", "relu_"]
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._core.generator import Generator
+from clorch._ops.factories import empty_like, ones_like
+from clorch._ops.softmax import softmax_gradient
+from clorch._ops.toolkit import OUT, Array, Promote, Tensor, composite, dtypes, op
+from clorch.nn import functional as F
+from clorch.nn._norm_exports import (
+    _native_batch_norm_legit,
+    _native_batch_norm_legit_no_training,
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    native_batch_norm,
+    native_group_norm,
+    native_layer_norm,
+)
+from clorch.nn.functional import (
+    bilinear,
+    celu_,
+    cosine_similarity,
+    hardshrink,
+    pairwise_distance,
+    pdist,
+    prelu,
+    relu_,
+    rms_norm,
+    rrelu_,
+    selu_,
+    threshold_,
+)
+from clorch.nn.functional._bags import MODES, pool_bags
+from clorch.nn.functional._dropout import drop, dropped, require_probability
+from clorch.nn.functional._embedding import embedding_renorm_, refuse_sparse
+from clorch.nn.functional._gates import randomized_relu
+from clorch.nn.functional._likelihood import divergences
+from clorch.nn.functional._ranking import triplet_losses
+from clorch.nn.functional._reduction import reduced
+
+__all__ = [
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_no_training",
+    "_softmax_backward_data",
+    "alpha_dropout",
+    "alpha_dropout_",
+    "batch_norm",
+    "bilinear",
+    "binary_cross_entropy_with_logits",
+    "celu",
+    "celu_",
+    "cosine_embedding_loss",
+    "cosine_similarity",
+    "ctc_loss",
+    "dropout",
+    "dropout_",
+    "embedding",
+    "embedding_bag",
+    "embedding_renorm_",
+    "feature_alpha_dropout",
+    "feature_alpha_dropout_",
+    "feature_dropout",
+    "feature_dropout_",
+    "group_norm",
+    "hardshrink",
+    "hinge_embedding_loss",
+    "instance_norm",
+    "kl_div",
+    "layer_norm",
+    "margin_ranking_loss",
+    "native_batch_norm",
+    "native_dropout",
+    "native_group_norm",
+    "native_layer_norm",
+    "pairwise_distance",
+    "pdist",
+    "poisson_nll_loss",
+    "prelu",
+    "relu",
+    "relu_",
+    "rms_norm",
+    "rrelu",
+    "rrelu_",
+    "selu",
+    "selu_",
+    "threshold",
+    "threshold_",
+    "triplet_margin_loss",
+]
+
+
+def relu(input: Tensor) -> Tensor:
+    return F.relu(input)
+
+
+def selu(input: Tensor) -> Tensor:
+    return F.selu(input)
+
+
+def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    return F.celu(input, alpha)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
+) -> Tensor:
+    return randomized_relu(input, lower, upper, training, False, generator)
+
+
+@composite(OUT)
+def threshold(input: Tensor, threshold: float, value: float) -> Any:
+    return F.threshold(input, threshold, value)
+
+
+@op(promote=Promote.MATCH, portable=True)
+def _softmax_backward(grad_output: Array, output: Array, dim: int) -> Array:
+    return softmax_gradient(grad_output, output, dim)
+
+
+@composite(OUT, name="_softmax_backward_data")
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Any:
+    return _softmax_backward(grad_output, output, dim).to(input_dtype)
+
+
+def _dropout_named(name: str, **kind: Any) -> Any:
+    @composite(name=name)
+    def call(input: Tensor, p: float, train: bool) -> Any:
+        require_probability(p, RuntimeError)
+        return drop(input, p, train, name.endswith("_"), **kind)
+
+    call.__qualname__ = name
+    return call
+
+
+dropout = _dropout_named("dropout")
+dropout_ = _dropout_named("dropout_")
+feature_dropout = _dropout_named("feature_dropout", leading=2)
+feature_dropout_ = _dropout_named("feature_dropout_", leading=2)
+alpha_dropout = _dropout_named("alpha_dropout", alpha=True)
+alpha_dropout_ = _dropout_named("alpha_dropout_", alpha=True)
+feature_alpha_dropout = _dropout_named("feature_alpha_dropout", leading=2, alpha=True)
+feature_alpha_dropout_ = _dropout_named("feature_alpha_dropout_", leading=2, alpha=True)
+
+
+@composite()
+def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False:
+        return input.clone(), ones_like(input, dtype=dtypes.bool)
+    require_probability(p, RuntimeError)
+    keep = empty_like(input, dtype=dtypes.bool).bernoulli_(1 - p)
+    return dropped(input, keep, 1 / (1 - p) if p < 1 else 0.0), keep
+
+
+@composite()
+def embedding(
+    weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Any:
+    padding = padding_idx if 0 <= padding_idx < len(weight) else None
+    return F.embedding(indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+
+
+@composite()
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    refuse_sparse(sparse)
+    pooling = _numbered(MODES, mode, "mode")
+    return pool_bags(
+        weight, indices, offsets, scale_grad_by_freq, pooling, per_sample_weights, include_last_offset, padding_idx
+    )
+
+
+def _numbered(choices: Sequence[str], number: int, name: str) -> str:
+    if not isinstance(number, int):
+        raise TypeError(f"argument '{name}' must be int, not {type(number).__name__}")
+    if not 0 <= number < len(choices):
+        raise RuntimeError(f"{name} must be one of {dict(enumerate(choices))}, but got {number}")
+    return choices[number]
+
+
+def _reduction(number: int) -> str:
+    return _numbered(("none", "mean", "sum"), number, "reduction")
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 1
+) -> Any:
+    return F.binary_cross_entropy_with_logits(input, target, weight, None, None, _reduction(reduction), pos_weight)
+
+
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+) -> Any:
+    return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_reduction(reduction))
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: int = 1,
+    zero_infinity: bool = False,
+) -> Any:
+    return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
+
+
+def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1) -> Any:
+    return F.hinge_embedding_loss(input, target, margin, reduction=_reduction(reduction))
+
+
+@composite()
+def kl_div(input: Tensor, target: Tensor, reduction: int = 1, *, log_target: bool = False) -> Any:
+    return reduced(divergences(input, target, log_target), _reduction(reduction))
+
+
+def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1) -> Any:
+    return F.margin_ranking_loss(input1, input2, target, margin, reduction=_reduction(reduction))
+
+
+def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int) -> Any:
+    return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_reduction(reduction))
+
+
+@composite()
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: int = 1,
+) -> Any:
+    losses = triplet_losses(anchor, positive, negative, lambda *pair: pairwise_distance(*pair, p, eps), margin, swap)
+    return reduced(losses, _reduction(reduction))

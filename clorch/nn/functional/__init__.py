@@ -12,6 +12,8 @@ from clorch.nn.functional._dropout import *
 from clorch.nn.functional._embedding import *
 from clorch.nn.functional._gates import *
 from clorch.nn.functional._grid import *
+from clorch.nn.functional._instance_normalization import *
+from clorch.nn.functional._likelihood import *
 from clorch.nn.functional._linear import *
 from clorch.nn.functional._multi_head import *
 from clorch.nn.functional._normalization import *

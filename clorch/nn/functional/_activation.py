@@ -16,6 +16,7 @@ from clorch._ops.toolkit import (
     INPLACE,
     INTEGRAL,
     METHOD,
+    OUT,
     Array,
     Promote,
     Scalar,
@@ -103,7 +104,7 @@ def _gelu_gradient(grad: Array, input: Array, approximate: str) -> Array:
     return grad * 0.5 * (1 + inner + input * slope)
 
 
-@activation(gradient=_gelu_gradient)
+@activation(forms=OUT, gradient=_gelu_gradient)
 def gelu(input: Array, approximate: str = "none") -> Array:
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"approximate argument must be either none or tanh, not {approximate!r}")

@@ -34,7 +34,9 @@ def _gradients(
 
 
 def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
-    return formats.like_input(result, operands) if result.ndim == 4 else layout_of(result)
+    """As PyTorch's fused kernels have it. What they cannot take gives a contiguous result."""
+    fused = result.ndim == 4 and all(operand.strides[-1] == 1 for operand in operands[:3])
+    return formats.like_input(result, operands) if fused else layout_of(result)
 
 
 @op(
@@ -110,4 +112,5 @@ def scaled_dot_product_attention(
         if dropout_p < 1:
             keep.bernoulli_(1 - dropout_p)
     scale = 1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale
-    return _attend(query, key, value, attn_mask, keep, dropout_p, is_causal, scale)
+    result = _attend(query, key, value, attn_mask, keep, dropout_p, is_causal, scale)
+    return result.contiguous() if keep is not None and query.device.type == "cpu" else result

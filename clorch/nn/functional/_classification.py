@@ -23,9 +23,16 @@ from clorch._ops.toolkit import (
 )
 from clorch._runtime.arrays import logistic
 from clorch._runtime.layout import Spec
+from clorch.nn.functional._linear import linear
 from clorch.nn.functional._reduction import chosen_reduction, reduced
 
-__all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "nll_loss"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "linear_cross_entropy",
+    "nll_loss",
+]
 
 
 def _class_dim(input: Array | Spec | Tensor) -> int:
@@ -163,6 +170,44 @@ def cross_entropy(
         target = target * (1 - smoothing) + smoothing / input.size(dim)
     terms = log_probabilities * target
     return reduced(-(terms if weight is None else terms * _along_classes(weight, input)).sum(dim), reduction)
+
+
+@composite()
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Any:
+    if options is not None:
+        raise NotImplementedError("clorch does not compute linear_cross_entropy in chunks. Use options=None")
+    outputs = linear_weight.shape[:-1]
+    if input.ndim not in (1, 2) or not outputs or input.size(-1) != linear_weight.size(-1):
+        raise RuntimeError(
+            "Expected an input of shape (F) or (N, F) and a linear_weight of shape (C, *, F), "
+            f"but got {list(input.shape)} and {list(linear_weight.shape)}"
+        )
+    if len(outputs) > 1 and input.ndim == 1:
+        raise RuntimeError(f"A linear_weight of shape {list(linear_weight.shape)} needs a batched input")
+    if linear_bias is not None and linear_bias.shape != outputs:
+        raise RuntimeError(f"Expected linear_bias of shape {list(outputs)}, but got {list(linear_bias.shape)}")
+    if ignore_index is not None and target.is_floating_point():
+        raise RuntimeError("ignore_index cannot be given with a target of class probabilities")
+    logits = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
+    return cross_entropy(
+        logits.unflatten(-1, outputs),
+        target,
+        weight,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )
 
 
 def _check_probabilities(input: Array, target: Array) -> None:

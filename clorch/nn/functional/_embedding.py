@@ -1,4 +1,4 @@
-"""Looking rows up in a table."""
+"""Looking rows up in a table, and one-hot rows."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ import numpy as np
 
 from clorch._core.mutation import assign
 from clorch._ops.indexing import require_in_range
-from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, composite, dtypes, op, set_at, xp
+from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, checks, composite, dtypes, op, set_at, xp
 from clorch._runtime.layout import Spec
 
-__all__ = ["embedding"]
+__all__ = ["embedding", "one_hot"]
 
 
 def _check_rows(input: Array, weight_spec: Spec) -> None:
     require_in_range(input, weight_spec.shape[0], 0, lowest=0)
 
 
-def _rows(input: Array, weight: Array | Spec) -> Array:
+def table_rows(input: Array, weight: Array | Spec) -> Array:
     if input.dtype not in (np.int64, np.int32):
         raise RuntimeError(
             f"Expected tensor for argument 'indices' to be torch.int64 or torch.int32, not {dtypes.of(input)}"
@@ -27,7 +27,7 @@ def _rows(input: Array, weight: Array | Spec) -> Array:
 
 
 def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: int | None, by_frequency: bool) -> Array:
-    rows = _rows(input, weight_spec)
+    rows = table_rows(input, weight_spec)
     if padding_idx is not None:
         grad = xp.where((rows == padding_idx)[..., None], 0, grad)
     if by_frequency:
@@ -37,14 +37,23 @@ def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: i
 
 @op(portable=True, gradient={"weight": _table_gradient}, check=_check_rows)
 def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency: bool) -> Array:
-    return weight[_rows(input, weight)]
+    return weight[table_rows(input, weight)]
 
 
 @op(promote=Promote.MATCH, portable=True, check=_check_rows, differentiable=False)
 def _embedding_renorm(input: Raw, weight: Array, max_norm: float, norm_type: float) -> Array:
-    rows = _rows(input, weight).reshape(-1)
+    rows = table_rows(input, weight).reshape(-1)
     norms = xp.linalg.norm(weight[rows], norm_type, axis=1, keepdims=True)
     return set_at(weight, rows, weight[rows] * xp.where(norms > max_norm, max_norm / (norms + 1e-7), 1))
+
+
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    return assign(input, _embedding_renorm(indices, input, max_norm, norm_type))
+
+
+def refuse_sparse(sparse: bool) -> None:
+    if sparse:
+        raise NotImplementedError("clorch has no sparse gradients. Use sparse=False")
 
 
 @composite()
@@ -59,12 +68,34 @@ def embedding(
 ) -> Any:
     if weight.ndim != 2:
         raise RuntimeError(f"'weight' must be 2-D, but its shape is {list(weight.shape)}")
-    if sparse:
-        raise NotImplementedError("clorch has no sparse gradients. Use sparse=False")
+    refuse_sparse(sparse)
     if padding_idx is not None:
         if not -len(weight) <= padding_idx < len(weight):
             raise AssertionError(f"Padding_idx must be within num_embeddings, but {padding_idx} is not")
         padding_idx %= len(weight)
     if max_norm is not None:
-        assign(weight.detach(), _embedding_renorm(input, weight, max_norm, norm_type))
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
     return _embedding(input, weight, padding_idx, scale_grad_by_freq)
+
+
+def _check_classes(input: Array, num_classes: int) -> None:
+    bad = (input < 0) | (input >= num_classes)
+    if bad.any():
+        raise RuntimeError(
+            f"Class values must be non-negative and below num_classes ({num_classes}), not {input[bad][0]}"
+        )
+
+
+@op(portable=True, differentiable=False, check=_check_classes)
+def _one_hot(input: Raw, num_classes: int) -> Array:
+    return (input[..., None] == xp.arange(num_classes)).astype(np.int64)
+
+
+@composite()
+def one_hot(input: Tensor, num_classes: int = -1) -> Any:
+    if input.dtype is not dtypes.int64:
+        raise RuntimeError(f"one_hot takes class values of dtype torch.int64, not {input.dtype}")
+    num_classes = checks.integer(num_classes, "num_classes")
+    if input.numel() == 0 and num_classes <= 0:
+        raise RuntimeError("one_hot cannot infer the number of classes from an empty tensor. Pass num_classes")
+    return _one_hot(input, int(input.max()) + 1 if num_classes == -1 else num_classes)

@@ -1,12 +1,12 @@
-"""The affine map."""
+"""The affine and bilinear maps."""
 
 from __future__ import annotations
 
 from clorch._ops.products import as_rows, product
-from clorch._ops.toolkit import Array, Promote, checks, op
+from clorch._ops.toolkit import OUT, Array, Promote, checks, op
 from clorch._runtime.layout import Spec
 
-__all__ = ["linear"]
+__all__ = ["bilinear", "linear"]
 
 
 def _input_gradient(grad: Array, weight: Array) -> Array:
@@ -18,6 +18,7 @@ def _weight_gradient(grad: Array, input: Array, weight_spec: Spec) -> Array:
 
 
 @op(
+    OUT,
     promote=Promote.MATMUL,
     portable=True,
     gradient={"input": _input_gradient, "weight": _weight_gradient, "bias": lambda grad: grad},
@@ -36,3 +37,19 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
         return result
     checks.require_broadcastable_to(bias.shape, result.shape)
     return result + bias
+
+
+@op(promote=Promote.MATMUL, portable=True)
+def bilinear(input1: Array, input2: Array, weight: Array, bias: Array | None = None) -> Array:
+    if (
+        input1.shape[:-1] != input2.shape[:-1]
+        or weight.ndim != 3
+        or weight.shape[1:] != input1.shape[-1:] + input2.shape[-1:]
+    ):
+        shapes = ", ".join(str(list(each.shape)) for each in (input1, input2, weight))
+        raise RuntimeError(f"bilinear needs inputs and a weight of shapes (*, A), (*, B) and (O, A, B), not {shapes}")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(f"bilinear needs a bias of shape [{len(weight)}], not {list(bias.shape)}")
+    totals = ((as_rows(input1) @ weight) * as_rows(input2)).sum(-1, dtype=weight.dtype)
+    result = totals.T.reshape(*input1.shape[:-1], len(weight))
+    return result if bias is None else result + bias

@@ -34,16 +34,16 @@ _TRAITS: dict[str, Any] = {
 }
 
 
-def _mean(array: Array, axes: tuple[int, ...]) -> Array:
+def mean_over(array: Array, axes: tuple[int, ...]) -> Array:
     return array.sum(axes, keepdims=True) / math.prod(array.shape[axis] for axis in axes)
 
 
-def _moments(input: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    mean = _mean(input, axes)
-    return mean, _mean(xp.square(input - mean), axes)
+def moments(input: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    mean = mean_over(input, axes)
+    return mean, mean_over(xp.square(input - mean), axes)
 
 
-def _affine(array: Array, weight: Array | None, bias: Array | None) -> Array:
+def affine(array: Array, weight: Array | None, bias: Array | None) -> Array:
     scaled = array if weight is None else array * weight
     return scaled if bias is None else scaled + bias
 
@@ -56,29 +56,38 @@ def _with_dtype_of(input: Tensor, result: Tensor, *parameters: Tensor | None) ->
     return result if result.dtype is input.dtype else result.to(input.dtype)
 
 
+def trailing_axes(input: Array, shape: Sequence[int], *parameters: Array | None) -> tuple[int, ...]:
+    """The axes that `shape`, which the parameters must have too, stands for."""
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"Given normalized_shape={list(shape)}, expected input with shape [*, {', '.join(map(str, shape))}], "
+            f"but got input of size {list(input.shape)}"
+        )
+    for parameter in parameters:
+        if parameter is not None and parameter.shape != shape:
+            raise RuntimeError(f"Expected weight and bias of shape {list(shape)}, but got {list(parameter.shape)}")
+    return tuple(range(input.ndim - len(shape), input.ndim))
+
+
 def _layer_norm_gradients(
     grad: Array, residuals: Sequence[Array], input: Array, weight: Array | None, shape: Sequence[int]
 ) -> tuple[Array, Array, Array]:
-    (mean, scale), axes = residuals, tuple(range(input.ndim - len(shape), input.ndim))
-    standard, inner = (input - mean) * scale, _affine(grad, weight, None)
-    return scale * (inner - _mean(inner, axes) - standard * _mean(inner * standard, axes)), grad * standard, grad
+    (mean, scale), axes = residuals, trailing_axes(input, shape)
+    standard, inner = (input - mean) * scale, affine(grad, weight, None)
+    return (
+        scale * (inner - mean_over(inner, axes) - standard * mean_over(inner * standard, axes)),
+        grad * standard,
+        grad,
+    )
 
 
 @op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2)
 def _native_layer_norm(
     input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Array, Array]:
-    if not shape or input.shape[-len(shape) :] != shape:
-        raise RuntimeError(
-            f"Given normalized_shape={list(shape)}, expected input with shape [*, {', '.join(map(str, shape))}], "
-            f"but got input of size {list(input.shape)}"
-        )
-    for parameter in (weight, bias):
-        if parameter is not None and parameter.shape != shape:
-            raise RuntimeError(f"Expected weight and bias of shape {list(shape)}, but got {list(parameter.shape)}")
-    mean, variance = _moments(input, tuple(range(input.ndim - len(shape), input.ndim)))
+    mean, variance = moments(input, trailing_axes(input, shape, weight, bias))
     scale = rsqrt(variance + eps)
-    return _affine((input - mean) * scale, weight, bias), mean, scale
+    return affine((input - mean) * scale, weight, bias), mean, scale
 
 
 @composite()
@@ -93,7 +102,7 @@ def layer_norm(
     return _with_dtype_of(input, result, weight, bias)
 
 
-def _require_per_channel(input: Array, **vectors: Array | None) -> None:
+def require_per_channel(input: Array, **vectors: Array | None) -> None:
     for name, vector in vectors.items():
         if vector is not None and vector.shape != input.shape[1:2]:
             raise RuntimeError(
@@ -108,7 +117,7 @@ def _batch_norm_gradients(
     (mean, scale), axes = residuals, tuple(range(input.ndim - 1))
     standard, count = (xp.moveaxis(input, 1, -1) - mean) * scale, input.size // max(input.shape[1], 1)
     for_weight, for_bias = (grad * standard).sum(axes), grad.sum(axes)
-    for_input = _affine(scale, weight, None) * (grad - for_bias / count - standard * (for_weight / count))
+    for_input = affine(scale, weight, None) * (grad - for_bias / count - standard * (for_weight / count))
     return xp.moveaxis(for_input, -1, 1), for_weight, for_bias
 
 
@@ -129,16 +138,17 @@ def _batch_norm_training(
     eps: float,
 ) -> tuple[Array, ...]:
     """The output, then the new running statistics if there are any."""
-    _require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     data = xp.moveaxis(input, 1, -1)  # As convolution has it, so that XLA cancels the transposes.
-    mean, variance = _moments(data, tuple(range(input.ndim - 1)))
+    mean, variance = moments(data, tuple(range(input.ndim - 1)))
     scale, count = rsqrt(variance + eps), math.prod(data.shape[:-1])
-    output = xp.moveaxis(_affine((data - mean) * scale, weight, bias), -1, 1)
+    output = xp.moveaxis(affine((data - mean) * scale, weight, bias), -1, 1)
     if running_mean is None or running_var is None:
         return output, mean, scale
     if count:
         running_mean = (1 - momentum) * running_mean + momentum * mean.reshape(-1)
-        running_var = (1 - momentum) * running_var + momentum * (count / (count - 1)) * variance.reshape(-1)
+        unbiasing = count / (count - 1) if count > 1 else math.nan
+        running_var = (1 - momentum) * running_var + momentum * unbiasing * variance.reshape(-1)
     return output, running_mean, running_var, mean, scale
 
 
@@ -151,9 +161,42 @@ def _batch_norm_training(
 def _batch_norm_evaluating(
     input: Array, running_mean: Array, running_var: Array, weight: Array | None, bias: Array | None, eps: float
 ) -> Array:
-    _require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     standard = (xp.moveaxis(input, 1, -1) - running_mean) * rsqrt(running_var + eps)
-    return xp.moveaxis(_affine(standard, weight, bias), -1, 1)
+    return xp.moveaxis(affine(standard, weight, bias), -1, 1)
+
+
+def require_statistics(running_mean: Tensor | None, running_var: Tensor | None, training: bool) -> None:
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("running_mean and running_var must either both be None or neither be None")
+    if running_mean is None and not training:
+        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+
+
+def normalized_batch(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> Any:
+    parameters = (running_mean, running_var, weight, bias)
+    if input.ndim < 2 and input.numel() == 0:
+        return input.clone()
+    checks.wrap_dim(1, input.ndim)
+    require_statistics(running_mean, running_var, training)
+    if not training:
+        return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *parameters)
+    results = _batch_norm_training(input, *parameters, momentum, eps)
+    if running_mean is None or running_var is None:
+        return _with_dtype_of(input, results, *parameters)
+    output = _with_dtype_of(input, results[0], *parameters)
+    for statistic, updated in zip((running_mean, running_var), results[1:], strict=True):
+        assign(statistic.data, updated.detach().to(statistic.dtype))
+    return output
 
 
 @composite()
@@ -167,24 +210,11 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Any:
-    channels, parameters = input.size(1), (running_mean, running_var, weight, bias)
-    if training and input.numel() == channels:
+    if training and math.prod(input.shape[:1] + input.shape[2:]) == 1:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm eps must be positive, but got {eps}")
-    if (running_mean is None) != (running_var is None):
-        raise ValueError("running_mean and running_var must either both be None or neither be None")
-    if not training:
-        if running_mean is None:
-            raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-        return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *parameters)
-    results = _batch_norm_training(input, *parameters, momentum, eps)
-    if running_mean is None or running_var is None:
-        return _with_dtype_of(input, results, *parameters)
-    output = _with_dtype_of(input, results[0], *parameters)
-    for statistic, updated in zip((running_mean, running_var), results[1:], strict=True):
-        assign(statistic.data, updated.detach().to(statistic.dtype))
-    return output
+    return normalized_batch(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
 @op(**_TRAITS, strides=formats.channels_last_if_any)
@@ -194,11 +224,11 @@ def _native_group_norm(input: Array, groups: int, weight: Array | None, bias: Ar
             "Expected an input of at least 2 dimensions whose channels are divisible by num_groups, "
             f"but got input of shape {list(input.shape)} and num_groups={groups}"
         )
-    _require_per_channel(input, weight=weight, bias=bias)
+    require_per_channel(input, weight=weight, bias=bias)
     grouped = input.reshape(input.shape[0], groups, math.prod(input.shape[1:]) // groups)
-    mean, variance = _moments(grouped, (2,))
+    mean, variance = moments(grouped, (2,))
     standard = ((grouped - mean) * rsqrt(variance + eps)).reshape(input.shape)
-    return xp.moveaxis(_affine(xp.moveaxis(standard, 1, -1), weight, bias), -1, 1)
+    return xp.moveaxis(affine(xp.moveaxis(standard, 1, -1), weight, bias), -1, 1)
 
 
 @composite()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from clorch._core.modes import modes
 from clorch._ops.toolkit import Tensor
 
 
@@ -20,3 +21,8 @@ def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: 
 
 def reduced(losses: Tensor, reduction: str) -> Any:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
+def require_constant(tensor: Tensor | None, name: str) -> None:
+    if tensor is not None and tensor.requires_grad and modes.grad:
+        raise RuntimeError(f"The loss is not differentiable with respect to argument '{name}'. Detach it")

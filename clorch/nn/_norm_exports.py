@@ -1,0 +1,135 @@
+"""The norms under their top-level signatures, and the `native_` forms, which also return their statistics.
+
+`cudnn_enabled` only chooses between PyTorch's kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._ops.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
+from clorch._runtime.arrays import rsqrt
+from clorch.nn import functional as F
+from clorch.nn.functional._instance_normalization import normalized_instances
+from clorch.nn.functional._normalization import moments, normalized_batch
+
+
+@composite()
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Any:
+    return normalized_batch(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+@composite()
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Any:
+    return normalized_instances(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Any:
+    return F.layer_norm(input, normalized_shape, weight, bias, eps)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Any:
+    return F.group_norm(input, num_groups, weight, bias, eps)
+
+
+@op(portable=True)
+def _mean_and_scale(input: Array, axes: tuple[int, ...], eps: float) -> tuple[Array, Array]:
+    mean, variance = moments(input, axes)
+    return mean if input.size else xp.zeros_like(mean), rsqrt(variance + eps)
+
+
+def _statistics(input: Tensor, axes: Sequence[int], eps: float, *parameters: Tensor | None) -> list[Any]:
+    """The mean and the reciprocal standard deviation. The CPU keeps them in the parameters' dtype."""
+    wide = dtypes.widened(input.dtype)
+    given = next((each for each in parameters if each is not None), input)
+    dtype = given.dtype if input.device.type == "cpu" else wide
+    return [each.to(dtype) for each in _mean_and_scale(input.to(wide), tuple(axes), eps)]
+
+
+@composite()
+def native_layer_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Any:
+    output = F.layer_norm(input, normalized_shape, weight, bias, eps)
+    axes = range(input.ndim - len(normalized_shape), input.ndim)
+    return output, *_statistics(input.detach(), axes, eps, weight, bias)
+
+
+@composite()
+def native_group_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
+) -> Any:
+    output = F.group_norm(input, group, weight, bias, eps)
+    statistics = _statistics(input.reshape(N, group, C // group * HxW), (2,), eps, weight, bias)
+    return output, *(each.squeeze(2) for each in statistics)
+
+
+@composite(OUT)
+def native_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Any:
+    output = normalized_batch(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    statistics = _statistics(input.detach(), (0, *range(2, input.ndim)), eps, weight, bias, running_mean)
+    return output, *(each.reshape(-1) if training else each.new_empty(0) for each in statistics)
+
+
+def _native_batch_norm_legit(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, *args: Any, **kwargs: Any
+) -> Any:
+    """`native_batch_norm`, but the running statistics may be left out."""
+    statistics = (None, None) if len(args) + len(kwargs.keys() - {"out"}) == 3 else ()
+    return native_batch_norm(input, weight, bias, *statistics, *args, **kwargs)
+
+
+def _native_batch_norm_legit_no_training(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> Any:
+    return native_batch_norm(input, weight, bias, running_mean, running_var, False, momentum, eps)
