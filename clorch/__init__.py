@@ -36,6 +36,7 @@ from clorch._ops.statistics import *
 from clorch._ops.totals import *
 from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
+from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from clorch.autograd.grad_mode import *
 from clorch.random import *
 from clorch.storage import *

@@ -2,55 +2,87 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from clorch._core import anomalies
 from clorch._core.graph import Edge, Grads, Node, accumulate
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
 from clorch._runtime import segment
 
+Roots = Sequence[tuple[Edge, Tensor | None]]
+
+
+class _ThisThread(threading.local):
+    # The innermost pass that is running. A custom Function or a hook may start one inside another.
+    current: Pass | None = None
+
+
+this_thread = _ThisThread()
+
 
 def run(
-    roots: Sequence[tuple[Edge, Tensor]],
+    roots: Roots,
     *,
     retain_graph: bool,
     create_graph: bool,
     targets: Sequence[Edge] | None = None,
 ) -> dict[Edge, Tensor]:
     """Send gradients back from `roots`. With `targets`, return the gradients that reach them and touch no `.grad`."""
-    previous = modes.grad, modes.autocast
+    previous, outer = (modes.grad, modes.autocast), this_thread.current
     modes.grad, modes.autocast = create_graph, None
     try:
-        found = _Pass(roots, targets).run(retain_graph)
+        this_thread.current = Pass(roots, targets)
+        found = this_thread.current.run(retain_graph)
     finally:
-        modes.grad, modes.autocast = previous
-    if targets is None:
+        (modes.grad, modes.autocast), this_thread.current = previous, outer
+    if targets is None and outer is None:
         segment.end_backward_pass()
     return found
 
 
-class _Pass:
-    def __init__(self, roots: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None) -> None:
+class Pass:
+    def __init__(self, roots: Roots, targets: Sequence[Edge] | None) -> None:
         self.arrived: dict[Node, list[Any]] = {}
         self.queue: list[tuple[int, Node]] = []
         self.targets = None if targets is None else set(targets)
-        self.useful = None if targets is None else _leading_to(set(targets), [edge[0] for edge, _ in roots])
+        self.starts = [edge[0] for edge, _ in roots]
+        self.useful = None if targets is None else _leading_to(set(targets), self.reachable)
         for edge, grad in roots:
             self.send(edge, grad)
 
-    def send(self, edge: Edge, grad: Tensor) -> None:
+    @functools.cached_property
+    def reachable(self) -> set[Node]:
+        found, stack = set(self.starts), list(self.starts)
+        while stack:
+            for edge in stack.pop().edges:
+                if edge is not None and edge[0] not in found:
+                    found.add(edge[0])
+                    stack.append(edge[0])
+        return found
+
+    def will_reach(self, edge: Edge) -> bool:
+        if self.targets is not None and self.useful is not None and edge not in self.targets:
+            return edge[0] in self.useful
+        return edge[0] in self.reachable
+
+    def send(self, edge: Edge, grad: Tensor | None) -> None:
         node, index = edge
         grads = self.arrived.get(node)
         if grads is None:
             grads = self.arrived[node] = [None] * node.output_count
             heapq.heappush(self.queue, (-node.sequence_number, node))
-        grads[index] = grad if grads[index] is None else grads[index] + grad
+        if grad is not None:
+            grads[index] = grad if grads[index] is None else grads[index] + grad
 
     def run(self, retain_graph: bool) -> dict[Edge, Tensor]:
         found: dict[Edge, Tensor] = {}
         targets, useful = self.targets, self.useful
+        watching = anomalies.enabled
         while self.queue:
             node = heapq.heappop(self.queue)[1]
             grads = self.arrived.pop(node)
@@ -63,13 +95,16 @@ class _Pass:
                 if node not in useful:
                     continue
                 wanted = tuple([edge is not None and (edge in targets or edge[0] in useful) for edge in node.edges])
-            results = (
-                _visit(node, grads, wanted) if node.pre_hooks or node.post_hooks else node.pull_back(grads, wanted)
-            )
+            if watching:
+                results = anomalies.watch(node, functools.partial(visit, node, grads, wanted))
+            elif node.pre_hooks or node.post_hooks or grads[0] is None:
+                results = visit(node, grads, wanted)
+            else:
+                results = node.pull_back(grads, wanted)
             if not retain_graph:
                 node.release()
             for edge, grad, is_wanted in zip(node.edges, results, wanted, strict=True):
-                if is_wanted and edge is not None and grad is not None:
+                if is_wanted and edge is not None:
                     self.send(edge, grad)
         return found
 
@@ -84,10 +119,12 @@ def _show_to_tensors(node: Node, grads: list[Any]) -> None:
             accumulate(tensor, grads[index])
 
 
-def _visit(node: Node, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+def visit(node: Node, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+    """Run a node between its hooks."""
     for hook in list((node.pre_hooks or {}).values()):
         grads = _replacements(hook(tuple(grads)), grads)
-    results = node.pull_back(grads, wanted) if any(grad is not None for grad in grads) else [None] * len(wanted)
+    runs = node.runs_without_gradients or any(grad is not None for grad in grads)
+    results = node.pull_back(grads, wanted) if runs else [None] * len(wanted)
     for hook in list((node.post_hooks or {}).values()):
         results = _replacements(hook(tuple(results), tuple(grads)), results)
     return results
@@ -114,14 +151,8 @@ def _replacement(returned: Any, original: Tensor) -> Tensor:
     return returned
 
 
-def _leading_to(targets: set[Edge], roots: Iterable[Node]) -> set[Node]:
+def _leading_to(targets: set[Edge], reachable: Iterable[Node]) -> set[Node]:
     """The nodes through which a gradient can flow to a target."""
-    reachable, stack = set(roots), list(roots)
-    while stack:
-        for edge in stack.pop().edges:
-            if edge is not None and edge[0] not in reachable:
-                reachable.add(edge[0])
-                stack.append(edge[0])
     useful: set[Node] = set()
     for node in sorted(reachable, key=lambda node: node.sequence_number):
         if any(edge is not None and (edge in targets or edge[0] in useful) for edge in node.edges):

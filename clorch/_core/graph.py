@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,17 +13,33 @@ from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of, wrap
 from clorch._runtime import dtypes
 from clorch._runtime.layout import Layout
+from clorch.utils.hooks import RemovableHandle
 
 Edge = tuple["Node", int]
 Grads = Sequence[Tensor | None]
 
-_next_sequence_number = itertools.count().__next__
+_count = itertools.count().__next__
+_next_sequence_number: Callable[[], int] = _count
+
+
+def stamp_new_nodes(stamp: Callable[[int], int] | None) -> None:
+    """Pass each new node's sequence number through `stamp`. Swapping the counter costs nothing while it is unused."""
+    global _next_sequence_number
+    _next_sequence_number = _count if stamp is None else lambda: stamp(_count())
+
+
+def add_hook(hooks: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
 
 
 class Node:
     """One step of the tape. It is always newer than the nodes that its edges lead to."""
 
     output_count = 1
+    # Whether `pull_back` is called even if every gradient that arrives is None.
+    runs_without_gradients = False
     # Hooks on the gradient of each output, tensors that retain it, and hooks around the node itself.
     tensor_hooks: dict[int, dict[int, Callable[..., Any]]] | None = None
     retained: dict[int, weakref.ref[Tensor]] | None = None
@@ -49,6 +66,22 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple(edge or (None, 0) for edge in self.edges)
+
+    @functools.cached_property
+    def metadata(self) -> dict[Any, Any]:
+        return {}
+
+    def register_prehook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call `fn(grad_outputs)` before this node runs. It may return gradients to use in their place."""
+        if self.pre_hooks is None:
+            self.pre_hooks = OrderedDict()
+        return add_hook(self.pre_hooks, fn)
+
+    def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call `fn(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
+        if self.post_hooks is None:
+            self.post_hooks = OrderedDict()
+        return add_hook(self.post_hooks, fn)
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"

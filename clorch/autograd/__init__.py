@@ -1,10 +1,31 @@
 """Automatic differentiation."""
 
 from clorch._core.missing import missing_names
-from clorch.autograd import _tensor_methods
+from clorch.autograd import _tensor_methods, function, functional, grad_mode, graph
 from clorch.autograd._backward import backward, grad
+from clorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
+from clorch.autograd.function import Function
 from clorch.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from clorch.autograd.gradcheck import gradcheck, gradgradcheck
+from clorch.autograd.variable import Variable
 
-__all__ = ["backward", "enable_grad", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "function",
+    "functional",
+    "grad",
+    "grad_mode",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]
 
 __getattr__ = missing_names(__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from clorch._core import engine
@@ -12,10 +12,19 @@ from clorch._ops.joining import stack
 from clorch.autograd.grad_mode import set_grad_enabled
 
 Tensors = Tensor | Sequence[Tensor]
+Inputs = Tensor | Iterable[Tensor] | dict[str, Tensor]
 
 
 def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, Tensor) else list(given)
+
+
+def _chosen(inputs: Inputs) -> list[Any]:
+    if not isinstance(inputs, Mapping):
+        return _listed(inputs)
+    if type(inputs) is not dict:
+        raise TypeError(f"`inputs` must be a plain dict, not {type(inputs).__name__}. Pass dict(inputs)")
+    return list(inputs.values())
 
 
 def _roots(outputs: Tensors, given: Any) -> list[tuple[Edge, Tensor]]:
@@ -76,7 +85,7 @@ def backward(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     grad_variables: Any = None,
-    inputs: Tensors | None = None,
+    inputs: Inputs | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of the leaves, or of `inputs` alone."""
     if grad_tensors is not None and grad_variables is not None:
@@ -86,20 +95,20 @@ def backward(
     if inputs is None:
         engine.run(roots, retain_graph=retain_graph, create_graph=create_graph)
         return
-    chosen = _listed(inputs)
+    chosen = _chosen(inputs)
     targets = dict(zip(_targets(chosen), chosen, strict=True))
     found = engine.run(roots, retain_graph=retain_graph, create_graph=create_graph, targets=list(targets))
     with set_grad_enabled(create_graph):
         for edge, gradient in found.items():
             if isinstance(edge[0], AccumulateGrad):
-                edge[0].pull_back([gradient], ())
+                engine.visit(edge[0], [gradient], ())
             elif not targets[edge]._retains_grad:
                 accumulate(targets[edge], gradient)
 
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Inputs,
     grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
@@ -107,13 +116,13 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+) -> Any:
+    """The gradients of `outputs` with respect to `inputs`, as a tuple or a dict. No `.grad` changes."""
     if materialize_grads and allow_unused is False:
         raise ValueError("Expected allow_unused to be True or not passed when materialize_grads=True, but got False.")
     if not only_inputs:
         raise NotImplementedError("only_inputs=False is not supported. Use torch.autograd.backward to fill `.grad`")
-    chosen = _listed(inputs)
+    chosen = _chosen(inputs)
     targets = _targets(chosen)
     retain_graph = create_graph if retain_graph is None else retain_graph
     seeds = [grad_outputs]
@@ -136,4 +145,4 @@ def grad(
                 f"The differentiated Tensor at index {position} appears to not have been used in the graph. "
                 "Set allow_unused=True if this is the desired behavior."
             )
-    return tuple(results)
+    return dict(zip(inputs, results, strict=True)) if isinstance(inputs, dict) else tuple(results)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 from clorch._core.define import Form, composite, method, tensor_property
-from clorch._core.graph import Node, is_differentiable, refresh_view
+from clorch._core.graph import Node, add_hook, is_differentiable, refresh_view
 from clorch._core.tensor import Tensor, detached, over
 from clorch.autograd import _backward
 from clorch.utils.hooks import RemovableHandle
@@ -66,6 +67,12 @@ def _set_grad(self: Tensor, grad: Any) -> None:
 
 @tensor_property(setter=_set_grad, deleter=lambda self: _set_grad(self, None))
 def grad(self: Tensor) -> Tensor | None:
+    if self._grad is None and self._node is not None and not self._retains_grad:
+        warnings.warn(
+            "The .grad attribute of a Tensor that is not a leaf Tensor is being accessed. backward() fills it only "
+            "after a call of .retain_grad() on that tensor",
+            stacklevel=2,
+        )
     return self._grad
 
 
@@ -123,12 +130,6 @@ def retains_grad(self: Tensor) -> bool:
     return self._retains_grad
 
 
-def _added(hooks: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    return handle
-
-
 @method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
     if not self.requires_grad:
@@ -136,9 +137,9 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandl
     node = self._node
     if node is None:
         self._backward_hooks = self._backward_hooks or OrderedDict()
-        return _added(self._backward_hooks, hook)
+        return add_hook(self._backward_hooks, hook)
     node.tensor_hooks = node.tensor_hooks or {}
-    return _added(node.tensor_hooks.setdefault(self._output_index, OrderedDict()), hook)
+    return add_hook(node.tensor_hooks.setdefault(self._output_index, OrderedDict()), hook)
 
 
 @method
@@ -146,4 +147,4 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
     if not self.requires_grad or not self.is_leaf:
         raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
     self._post_accumulate_grad_hooks = self._post_accumulate_grad_hooks or OrderedDict()
-    return _added(self._post_accumulate_grad_hooks, hook)
+    return add_hook(self._post_accumulate_grad_hooks, hook)

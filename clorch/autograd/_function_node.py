@@ -1,0 +1,144 @@
+"""A custom Function's place on the tape: how its outputs join it, and what its backward may return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.modes import modes
+from clorch._core.mutation import adopt_history, require_writable
+from clorch._core.tensor import Tensor, detached
+from clorch._ops.factories import zeros
+from clorch._runtime.layout import Spec
+from clorch.autograd._context import FunctionCtx
+
+_MADE_IN_FUNCTION = (
+    "the view is an output of a custom Function, whose backward the write would bypass. Clone that output first"
+)
+
+
+def _spec_of(item: Any) -> Spec | None:
+    return item._layout.spec if isinstance(item, Tensor) else None
+
+
+def _is_among(tensor: Tensor, items: Sequence[Any]) -> bool:
+    return any(tensor is item for item in items)
+
+
+class BackwardCFunction(Node):
+    """It has one edge for each tensor argument, and shows the attributes of `ctx` as its own."""
+
+    runs_without_gradients = True
+    output_specs: Sequence[Spec | None]
+
+    def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:
+        super().__init__([edge_of(arg) for arg in args if isinstance(arg, Tensor)])
+        self._backward, self._ctx = backward, ctx
+        self.input_specs = [_spec_of(arg) for arg in args]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_ctx"), name)
+
+    def apply(self, *grads: Tensor | None) -> Any:
+        return self._backward(self._ctx, *grads)
+
+    def release(self) -> None:
+        self._ctx._release_saved()
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        if self._ctx.materialize_grads:
+            grads = [
+                zeros(spec.shape, dtype=spec.dtype, device=spec.device) if grad is None and spec else grad
+                for grad, spec in zip(grads, self.output_specs, strict=True)
+            ]
+        recording = modes.grad
+        try:
+            returned = self.apply(*grads)
+        finally:
+            modes.grad = recording
+        returned = returned if isinstance(returned, tuple) else (returned,)
+        count = len(self.input_specs)
+        if len(returned) < count or any(extra is not None for extra in returned[count:]):
+            raise RuntimeError(
+                f"function {self.name()} returned an incorrect number of gradients "
+                f"(expected {count}, got {len(returned)})"
+            )
+        results: list[Tensor | None] = []
+        for position, (grad, spec) in enumerate(zip(returned, self.input_specs, strict=False)):
+            if spec is None and grad is not None:
+                raise RuntimeError(
+                    f"function {self.name()} returned a gradient different than None at position {position + 1}, "
+                    "but the corresponding forward input was not a Variable"
+                )
+            if grad is not None and not isinstance(grad, Tensor):
+                raise RuntimeError(f"{self.name()}: expected Variable or None (got {type(grad).__name__})")
+            if spec is not None:
+                index = len(results)
+                results.append(None if grad is None or self.edges[index] is None else self._fit(grad, spec, index))
+        return results
+
+    def _fit(self, grad: Tensor, spec: Spec, index: int) -> Tensor:
+        """Undo the broadcasting and the promotion of an input."""
+        if grad._layout.spec is spec:
+            return grad
+        invalid = f"Function {self.name()} returned an invalid gradient at index {index}"
+        lead = grad.ndim - spec.ndim
+        if lead < 0 or any(size not in (1, got) for size, got in zip(spec.shape, grad.shape[lead:], strict=True)):
+            raise RuntimeError(
+                f"{invalid} - got {list(grad.shape)} but expected shape compatible with {list(spec.shape)}"
+            )
+        if not grad.is_floating_point() and grad.is_complex() != spec.dtype.is_complex:
+            raise RuntimeError(f"{invalid} - got {grad.dtype} for an input of {spec.dtype}")
+        dims = [dim for dim, size in enumerate(grad.shape) if dim < lead or size != spec.shape[dim - lead]]
+        if dims:
+            grad = grad.sum(dims).reshape(spec.shape)
+        if grad.device is not spec.device and grad.ndim:
+            raise RuntimeError(f"{invalid} - expected device {spec.device} but got {grad.device}")
+        fitted: Tensor = grad.to(spec.device, spec.dtype)
+        return fitted
+
+
+def connect(
+    node: BackwardCFunction | None, ctx: FunctionCtx, args: Sequence[Any], returned: Sequence[Any]
+) -> list[Any]:
+    """What the call returns, given what `forward` did. Without a node, no gradient is being recorded."""
+    for tensor in ctx.dirty_tensors:
+        if not _is_among(tensor, returned):
+            raise RuntimeError("Some elements marked as dirty during the forward method were not returned as output.")
+        if tensor._counter is not None:
+            tensor._counter[0] += 1
+    outputs = list(returned)
+    for index, output in enumerate(returned):
+        if not isinstance(output, Tensor):
+            continue
+        is_dirty = _is_among(output, ctx.dirty_tensors)
+        if node is None or not is_differentiable(output.dtype) or _is_among(output, ctx.non_differentiable):
+            outputs[index] = _outside_graph(output, is_dirty, _is_among(output, args), node is not None)
+        elif is_dirty:
+            if output._base is not None and sum(isinstance(each, Tensor) for each in returned) > 1:
+                raise RuntimeError("A Function that writes to a view in place can return only that one Tensor")
+            require_writable(output, tracked=True)
+            adopt_history(output, (node, index))
+        else:
+            outputs[index] = _attached(output.view_as(output) if _is_among(output, args) else output, node, index)
+    if node is not None:
+        node.output_count, node.output_specs = len(outputs), [_spec_of(output) for output in outputs]
+    ctx._end_forward(node, outputs, args)
+    return outputs
+
+
+def _attached(output: Tensor, node: Node, index: int) -> Tensor:
+    if output._base is not None:
+        output._unwritable_because, output._history_is_lost = _MADE_IN_FUNCTION, False
+        output._node_version = output._version
+    attach(output, node, index)
+    return output
+
+
+def _outside_graph(output: Tensor, is_dirty: bool, is_input: bool, recording: bool) -> Any:
+    if not output.requires_grad:
+        return output.view_as(output) if is_input and not is_dirty else output
+    if not recording and (is_dirty or (output._base is not None and not is_input)):
+        return output
+    return output.detach_() if is_dirty and output._base is None else detached(output, type(output))

@@ -1,0 +1,137 @@
+"""Ops with a gradient that the user writes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.modes import modes
+from clorch._core.tensor import Tensor, detached
+from clorch.autograd._context import FunctionCtx
+from clorch.autograd._function_node import BackwardCFunction, connect
+from clorch.autograd.grad_mode import no_grad
+
+__all__ = ["BackwardCFunction", "Function", "FunctionCtx", "FunctionMeta", "InplaceFunction", "once_differentiable"]
+
+
+class FunctionMeta(type):
+    """Gives each Function a class of nodes that is named after it."""
+
+    def __init__(cls, name: str, bases: tuple[type, ...], attributes: dict[str, Any]) -> None:
+        super().__init__(name, bases, attributes)
+        cls._backward_cls = type(f"{name}Backward", (BackwardCFunction,), {"_forward_cls": cls})
+
+
+class Function(metaclass=FunctionMeta):
+    """Subclass it with static `forward` and `backward` methods, and call `apply`.
+
+    `forward` takes `ctx` first, unless the class defines `setup_context(ctx, inputs, output)`.
+    """
+
+    generate_vmap_rule = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"A Function is not called through an instance. Use {type(self).__name__}.apply(...)")
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        raise NotImplementedError("setup_context is not implemented.")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("A custom autograd.Function needs a backward or a vjp method to be differentiated.")
+
+    vjp = backward
+
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        raise NotImplementedError("A custom autograd.Function needs a jvp method for forward mode AD.")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        raise NotImplementedError("A custom autograd.Function needs a vmap method or generate_vmap_rule=True for vmap.")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        takes_ctx = cls.setup_context is Function.setup_context
+        if kwargs or not takes_ctx:
+            args = _positional(cls.forward, takes_ctx, args, kwargs)
+        ctx = FunctionCtx()
+        ctx.needs_input_grad = tuple([isinstance(arg, Tensor) and arg.requires_grad for arg in args])
+        node = cls._backward_cls(cls._pull_back, ctx, args) if modes.grad and any(ctx.needs_input_grad) else None
+        with no_grad():
+            if takes_ctx:
+                returned = cls.forward(ctx, *args)
+            else:
+                returned = cls.forward(*args)
+                cls.setup_context(ctx, args, returned)
+        if not isinstance(returned, tuple):
+            return connect(node, ctx, args, [returned])[0]
+        return tuple(connect(node, ctx, args, returned))
+
+    @classmethod
+    def _pull_back(cls, ctx: FunctionCtx, *grads: Tensor | None) -> Any:
+        if cls.vjp is Function.vjp:
+            return cls.backward(ctx, *grads)
+        if cls.backward is not Function.backward:
+            raise RuntimeError(f"{cls.__name__} implements both 'backward' and 'vjp'. Keep one of them")
+        return cls.vjp(ctx, *grads)
+
+
+class InplaceFunction(Function):
+    """An older base class."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+
+_signature = functools.lru_cache(maxsize=1024)(inspect.signature)
+
+
+def _positional(
+    forward: Callable[..., Any], takes_ctx: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """The arguments in order, since `backward` returns their gradients by position."""
+    bound = _signature(forward).bind(*[None] * takes_ctx, *args, **kwargs)
+    if not takes_ctx:
+        bound.apply_defaults()
+    unplaced = [name for name in bound.kwargs if name in kwargs]
+    if unplaced:
+        raise TypeError(f"apply() cannot pass '{unplaced[0]}' to forward() by position. Give the arguments before it")
+    return bound.args[takes_ctx:]
+
+
+class Error(Node):
+    """Stands behind the gradients of a `once_differentiable` backward."""
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        raise RuntimeError("trying to differentiate twice a function that was marked with @once_differentiable")
+
+
+def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `backward` that autograd cannot follow, so that differentiating it raises."""
+
+    @functools.wraps(fn)
+    def backward(ctx: Any, *args: Any) -> Any:
+        with no_grad():
+            returned = fn(ctx, *args)
+        edges = [edge_of(arg) for arg in args if isinstance(arg, Tensor)] if modes.grad else []
+        if not any(edges):
+            return returned
+        grads = list(returned) if isinstance(returned, tuple) else [returned]
+        node = Error(edges)
+        node.output_count = len(grads)
+        for index, grad in enumerate(grads):
+            if isinstance(grad, Tensor) and is_differentiable(grad.dtype):
+                grads[index] = detached(grad)
+                attach(grads[index], node, index)
+        return tuple(grads) if isinstance(returned, tuple) else grads[0]
+
+    return backward

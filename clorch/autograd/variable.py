@@ -1,0 +1,28 @@
+"""`Variable`, which older scripts wrap their tensors in."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from clorch._core.tensor import Tensor, detached
+
+__all__ = ["Variable"]
+
+
+class _VariableMeta(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableMeta):
+    """Every tensor is an instance. Calling it gives a new leaf over the same data."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if data is not None and not isinstance(data, Tensor):
+            raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+        if volatile:
+            warnings.warn("volatile was removed and now has no effect. Use torch.no_grad()", stacklevel=2)
+            if requires_grad:
+                raise ValueError("Variable can't be volatile and require_grad at the same time")
+        return detached(Tensor() if data is None else data).requires_grad_(bool(requires_grad))
