@@ -5,48 +5,59 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core import batches
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
 from clorch._core.modes import modes
 from clorch._core.plan import Derivative, Plan
 from clorch._core.pullback import Recipe
-from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._runtime import batching, policy, segment
+from clorch._core.tensor import Tensor, on_host, value_of, wrap
+from clorch._runtime import batching, cold, policy, segment
 from clorch._runtime.devices import CPU, META
 from clorch._runtime.value import Value
 
 
 def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
     """`operands` are tensors and numbers, in the order of the kernel's inputs."""
-    values = []
     tracked, computed = False, True
     for operand in operands:
         if isinstance(operand, Tensor):
-            storage = operand._storage
-            if operand._layout is storage.layout and storage.shared is None:
-                value = storage.value
-            else:
-                value = storage.read(operand._layout, operand._offset)
             if operand._base is not None:
                 refresh_view(operand)
             if operand._requires_grad:
                 tracked = True
-            if value.data is None:
+            storage = operand._storage
+            if storage.value.data is None and storage.shared is None:
                 computed = False
-            values.append(value)
-        else:
-            values.append(operand)
     derivative = plan.derivative if tracked and modes.grad else None
+    if computed and derivative is None and _runs_at_once(plan):
+        return _computed_now(plan, operands)
+    values = [
+        operand._storage.read(operand._layout, operand._offset) if isinstance(operand, Tensor) else operand
+        for operand in operands
+    ]
     postponed = plan.check is not None and not _check_now(plan, values)
-    if computed and derivative is None and not postponed and _runs_at_once(plan):
-        results = segment.compute(plan.kernel, values)
-    else:
-        results = segment.record(plan.kernel, values)
-        if postponed and plan.check is not None:
-            segment.guard(results[0], plan.check[0], [values[index] for index in plan.check[1]])
+    results = segment.record(plan.kernel, values)
+    if postponed and plan.check is not None:
+        segment.guard(results[0], plan.check[0], [values[index] for index in plan.check[1]])
     outputs = list(map(wrap, results, plan.layouts))
     if derivative is not None:
         _put_on_tape(plan, derivative, operands, values, results, outputs)
+    return outputs
+
+
+def _computed_now(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
+    """Nothing can change the operands meanwhile, so even memory that NumPy shares is read where it lies."""
+    arrays = [on_host(operand) if isinstance(operand, Tensor) else operand for operand in operands]
+    if plan.check is not None:
+        cold.run_check(plan.check[0], [arrays[index] for index in plan.check[1]])
+    outputs = []
+    for result, layout in zip(cold.run_kernel(plan.kernel, arrays), plan.layouts, strict=False):
+        array = np.asarray(result)
+        if any(array is each or (array.base is not None and np.may_share_memory(array, each)) for each in arrays):
+            array = array.copy()
+        outputs.append(wrap(Value(layout.spec, array), layout))
     return outputs
 
 

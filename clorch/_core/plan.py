@@ -13,6 +13,10 @@ from clorch._runtime.layout import Layout
 from clorch._runtime.storage import SMALL_ELEMENTS
 
 
+# A check of the data, and the operands that it reads.
+Check = tuple[Callable[..., None], Sequence[int]]
+
+
 @dataclasses.dataclass(frozen=True)
 class Rule:
     """A hand-written gradient for the operands at `targets`.
@@ -44,16 +48,19 @@ class Derivative:
 class Plan:
     """The kernel's first outputs become tensors with `layouts`. Any others are residuals, kept for a gradient rule."""
 
-    def __init__(self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None) -> None:
+    def __init__(
+        self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None, check: Check | None = None
+    ) -> None:
         self.kernel, self.layouts = kernel, layouts
         self.differentiable = [index for index, layout in enumerate(layouts) if is_differentiable(layout.dtype)]
         self.derivative = derivative if self.differentiable else None
         # Index arithmetic stays on the host whatever its size, so that a bad index can be reported at the call.
         integral = not any(is_differentiable(spec.dtype) for spec in (*kernel.inputs, *kernel.outputs) if spec.ndim)
         small = kernel.elements <= 2 * SMALL_ELEMENTS
-        self.runs_at_once = kernel.device is CPU and (small or (integral and kernel.outputs[0].ndim > 0))
-        # A check of the data, and the operands that it reads.
-        self.check: tuple[Callable[..., None], Sequence[int]] | None = None
+        # Picking a batch by index must not make the whole data set an input of the training step.
+        picks_few = check is not None and 4 * kernel.outputs[0].size <= kernel.elements
+        self.runs_at_once = kernel.device is CPU and (small or picks_few or (integral and kernel.outputs[0].ndim > 0))
+        self.check = check
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}

@@ -78,7 +78,9 @@ def build(body: Callable[..., Any], signature: Signature, traits: Traits, argume
         returned = body(**call.arguments(arrays))
         several = isinstance(returned, tuple | list)
         returned_several[:] = [several]
-        results = [xp.asarray(result) for result in (returned if several else [returned])]
+        if not several:
+            return [call.narrow(xp.asarray(returned))]
+        results = [xp.asarray(result) for result in returned]
         visible = len(results) - traits.residuals
         return [call.narrow(result) for result in results[:visible]] + results[visible:]
 
@@ -90,11 +92,10 @@ def build(body: Callable[..., Any], signature: Signature, traits: Traits, argume
         raise RuntimeError(f"{signature.name}: {error}") from None
     strides = traits.strides or (formats.elementwise if traits.pointwise else formats.contiguous)
     visible = kernel.outputs[: len(kernel.outputs) - traits.residuals]
-    plan = Plan(kernel, [strides(spec, layouts) for spec in visible], call.derivative(len(visible)))
+    check = None if traits.check is None else call.check(traits.check)
+    plan = Plan(kernel, [strides(spec, layouts) for spec in visible], call.derivative(len(visible)), check)
     if returned_several[0] and not (traits.residuals and len(visible) == 1):
         plan.pack = traits.returns or tuple
-    if traits.check is not None:
-        plan.check = call.check(traits.check)
     return plan
 
 
@@ -127,7 +128,10 @@ class _Call:
             self._place(position, argument)
         self.device = self._common_device()
         self.compute, self.result = self._dtypes()
-        self.conversions = [self._conversion(slot) for slot in self.slots]
+        targets = [self._conversion(slot) for slot in self.slots]
+        self.conversions = [
+            (i, to) for i, to in enumerate(targets) if to is not None and to is not self.slots[i].spec.dtype
+        ]
 
     def _place(self, position: int, argument: Any) -> None:
         signature = self.signature
@@ -194,12 +198,15 @@ class _Call:
 
     def arguments(self, arrays: Sequence[Any], names: Sequence[str] | None = None) -> dict[str, Any]:
         """The body's arguments, or those that `names` picks, from the kernel's inputs."""
-        converted = [
-            array if dtype is None or array is None else cast(array, dtype)
-            for array, dtype in zip(arrays, self.conversions, strict=True)
-        ]
+        converted = list(arrays)
+        for index, dtype in self.conversions:
+            if converted[index] is not None:
+                converted[index] = cast(converted[index], dtype)
         if names is None:
-            return self.statics | {name: self._pick(name, converted) for name in self.places}
+            arguments = self.statics.copy()
+            for name, place in self.places.items():
+                arguments[name] = converted[place] if type(place) is int else self._pick(name, converted)
+            return arguments
         specs = [slot.spec for slot in self.slots]
         return {
             name: self._pick(name.removesuffix("_spec"), specs if name.endswith("_spec") else converted)

@@ -10,6 +10,7 @@ import numpy as np
 from clorch._runtime import hot, tuning
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.kernel import Kernel
+from clorch._runtime.ownership import may_be_overwritten, reference_counts
 from clorch._runtime.program import Program, evaluate, single
 
 # From this size on, glibc would map and unmap each temporary.
@@ -32,6 +33,8 @@ def run_check(check: Callable[..., None], operands: list[Any]) -> None:
 
 def _apply(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
     function = kernel.numpy_form
+    if function and kernel.in_place_form and not reference_counts(operands)[0] and may_be_overwritten(operands[0]):
+        function = kernel.in_place_form
     if function is None:
         return hot.run(single(kernel), [_for_xla(*pair) for pair in zip(operands, kernel.inputs, strict=True)], ())
     if kernel.elements > _LARGE_KERNEL_ELEMENTS:

@@ -51,6 +51,9 @@ def _options(text: str, device: Any) -> dict[str, Any]:
     wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
     if device.platform != "cpu":
         wanted["xla_gpu_enable_triton_gemm"] = False  # It multiplies compile time, and the step is no faster.
+    elif "stablehlo.convolution" in text:
+        # By default YNNPACK also takes convolutions and reductions, which makes such steps up to three times slower.
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = "individual_dot"
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in flags and _accepts(device, name, value)}
 

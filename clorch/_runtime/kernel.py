@@ -33,6 +33,8 @@ class Kernel:
         outputs: Sequence[Spec] | None = None,
     ) -> None:
         self.function, self.inputs, self.device, self.portable = function, tuple(inputs), device, portable
+        # A NumPy form that may overwrite its first operand, for when nothing else needs that.
+        self.in_place_form: Function | None = None
         self.outputs = self._infer_outputs() if outputs is None else tuple(outputs)
         self.elements = sum(spec.size for spec in (*self.inputs, *self.outputs))
 

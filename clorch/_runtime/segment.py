@@ -14,13 +14,14 @@ from clorch._runtime import batching, cold, hot, policy
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META, device
 from clorch._runtime.kernel import Kernel
+from clorch._runtime.ownership import reference_counts
 from clorch._runtime.policy import Cut
 from clorch._runtime.program import Program, Step, dependents
-from clorch._runtime.value import Absent, Value, reference_counts, without_data
+from clorch._runtime.value import Absent, Value, without_data
 
 # These bounds keep memory flat in a loop that never reads a value.
 _MOST_STEPS = 8192
-_MOST_STRANDED_BYTES = 64 << 20
+_MOST_STRANDED_BYTES = 256 << 20
 
 _lock = threading.RLock()
 _unfinished: dict[Segment, None] = {}
@@ -59,10 +60,14 @@ class Segment:
         self.next_audit = _MOST_STRANDED_BYTES
         self.backward_passes = 0
         self.sealed = False
+        # Once it has run: the slots that are still wanted, and a list that holds the list of their arrays.
+        self.outputs: Sequence[int] = ()
+        self.delivered: list[list[Any]] = []
 
     def admit(self, value: Value) -> int:
         value.array()
-        self.input_bytes += value.spec.nbytes
+        if value.slot is None:
+            self.input_bytes += value.spec.nbytes
         return self.inputs.setdefault(value, ~len(self.inputs))
 
     def is_full(self) -> bool:
@@ -70,8 +75,10 @@ class Segment:
             return True
         self.next_audit = self.input_bytes + _MOST_STRANDED_BYTES
         pairs = zip(reference_counts(self.inputs), self.inputs, strict=True)
+        # Batches and random draws pile up. Earlier results and what is being overwritten were there all along.
         replaced = {value.replaces for value in self.results}
-        stranded = sum(value.spec.nbytes for count, value in pairs if not count and self.inputs[value] not in replaced)
+        fresh = [value for count, value in pairs if not count and value.slot is None]
+        stranded = sum(value.spec.nbytes for value in fresh if self.inputs[value] not in replaced)
         return stranded > _MOST_STRANDED_BYTES
 
     def run(self, cut: Cut = Cut.READ) -> None:
@@ -80,16 +87,21 @@ class Segment:
             self.sealed = True
             if self not in _unfinished:
                 return
-            program = self._program()
-            inputs = [value.data for value in self.inputs]
-            if not program.outputs:
-                self._finish(program, [])
-            elif policy.is_hot(program, cut):
-                executable = hot.prepare(program)
-                if self in _unfinished:  # A signal handler may have read a value during the compilation.
-                    self._run_donating(executable, inputs)
-            else:
-                self._finish(program, cold.run(program, inputs, self.scalars))
+            if not self.delivered:
+                self._execute(self._program(), cut)
+            if self in _unfinished:
+                self._finish()
+
+    def _execute(self, program: Program, cut: Cut) -> None:
+        self.outputs = program.outputs
+        if not program.outputs:
+            self.delivered.append([])
+        elif not policy.is_hot(program, cut):
+            self.delivered.append(cold.run(program, [value.data for value in self.inputs], self.scalars))
+        else:
+            executable = hot.prepare(program)
+            if self in _unfinished:  # A signal handler may have read a value during the compilation.
+                executable.launch([value.for_launch() for value in self.inputs], self.scalars, self.delivered)
 
     def _program(self) -> Program:
         outputs = [slot for slot, count in enumerate(reference_counts(self.results)) if count]
@@ -103,34 +115,27 @@ class Segment:
         others = sorted(set(outputs).difference(heirs.values()))
         return Program(tuple(self.steps), specs, (*heirs.values(), *others), tuple(heirs))
 
-    def _run_donating(self, executable: hot.Executable, inputs: list[Any]) -> None:
-        arrays: list[Any] = []
-        try:
-            executable.launch(inputs, self.scalars, arrays)
-        finally:
-            if arrays:  # Even when interrupted: the donated inputs are gone, so there is no running again.
-                self._finish(executable.program, arrays[0])
-
-    def _finish(self, program: Program, arrays: Sequence[Any]) -> None:
-        for slot, array in zip(program.outputs, arrays, strict=True):
+    def _finish(self) -> None:
+        for slot, array in zip(self.outputs, self.delivered[0], strict=True):
             self.results[slot].data = array
-        try:
-            self._check_guards()
-        finally:
-            for value in self.results:
-                if value.source is self:
-                    value.source = value.replaces = None
-            _unfinished.pop(self, None)
-            self.results, self.inputs, self.guards, self.overwritten = [], {}, [], None
+        failure = self._check_guards()
+        for value in self.results:
+            if value.source is self:
+                value.source = value.replaces = None
+        del _unfinished[self]
+        self.results, self.inputs, self.guards, self.delivered, self.overwritten = [], {}, [], [], None
+        if failure is not None:
+            raise failure[0](failure[1])
 
-    def _check_guards(self) -> None:
+    def _check_guards(self) -> tuple[type[Exception], str] | None:
         for passed, guard in enumerate(self.guards):
             try:
                 run_check(guard.check, guard.operands)
             except Exception as error:
                 message = f"{error}\nThe call that caused this error was made earlier, at\n{guard.line}"
                 self._undo_from(passed, message)
-                raise type(error)(message) from None
+                return type(error), message
+        return None
 
     def _undo_from(self, failed: int, message: str) -> None:
         """Leave things as an exception at the guarded call would have: later writes undone, its results unusable."""
@@ -205,12 +210,6 @@ def record(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
     return results
 
 
-def compute(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
-    """Run `kernel` now."""
-    arrays = cold.run_kernel(kernel, [operand.array() if type(operand) is Value else operand for operand in operands])
-    return [Value(spec, array) for spec, array in zip(kernel.outputs, arrays, strict=True)]
-
-
 def guard(result: Value, check: Callable[..., None], operands: Sequence[Any]) -> None:
     """Have `check` examine `operands` when the step just recorded, which gives `result`, has run."""
     segment = result.source
@@ -218,6 +217,12 @@ def guard(result: Value, check: Callable[..., None], operands: Sequence[Any]) ->
         segment, (check, operands) = segment.whole.source, batching.whole_check(check, operands)
     segment.guards.append(_Guard(check, operands, len(segment.steps) - 1, user_line()))
     this_thread.guarded = segment
+
+
+def settle_checks() -> None:
+    """Run the checks that are waiting, before a change that their failure could not undo."""
+    if this_thread.guarded is not None and this_thread.guarded.guards:
+        this_thread.guarded.run()
 
 
 def flush(cut: Cut = Cut.READ) -> None:

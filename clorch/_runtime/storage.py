@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from clorch._runtime import batching, dtypes, policy, segment, windows
 from clorch._runtime.devices import CPU, META
 from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.ownership import is_sole_holder, is_sole_view, may_be_overwritten
 from clorch._runtime.value import Value, without_data
 
 # Up to this many elements, NumPy finishes an op about as fast as it could be recorded and launched.
@@ -79,7 +79,7 @@ class Storage:
             guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
             self._replace(value, window)
-        elif self._is_on_host() and policy.executor != "hot" and self._prefers_host(value):
+        elif policy.executor != "hot" and self._prefers_host(value):
             update = value.numpy()
             windows.host_window(self._own_flat(), window, offset)[...] = update
         else:
@@ -88,9 +88,7 @@ class Storage:
 
     def _write_shared(self, window: Layout, offset: int, value: Value) -> None:
         update = value.numpy()
-        guarded = segment.this_thread.guarded
-        if guarded is not None and guarded.guards:  # NumPy code sees this write at once, so it cannot be undone.
-            guarded.run()
+        segment.settle_checks()  # NumPy code sees this write at once, so it could not be undone.
         if not self.shared.flags.writeable:
             raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
         windows.host_window(self.shared, window, offset)[...] = update
@@ -131,7 +129,9 @@ class Storage:
         return self.value.data is not None and self.layout.device is CPU
 
     def _prefers_host(self, update: Value) -> bool:
-        return update.data is not None or (self.layout.spec.nbytes >= _HUGE_BYTES and not batching.levels_of(update))
+        if self.layout.device is not CPU or batching.levels_of(update) or batching.levels_of(self.value):
+            return False
+        return self.layout.spec.nbytes >= _HUGE_BYTES or (self.value.data is not None and update.data is not None)
 
     def _note_batches(self, update: Value) -> None:
         for level in batching.levels_of(update):
@@ -139,7 +139,7 @@ class Storage:
                 level.overwritten.setdefault(self, (self.value, self.layout))
 
     def _is_still_shared(self) -> bool:
-        if not _is_sole_view(self.shared):
+        if not is_sole_view(self.shared):
             return True
         self.value, self.shared = Value(self.layout.spec, windows.unflatten(self.shared, self.layout)), None
         return False
@@ -154,25 +154,8 @@ class Storage:
 
     def _own_flat(self) -> np.ndarray[Any, Any]:
         """The contents as a flat array that nothing else can see, so that it may be changed in place."""
-        if sys.getrefcount(self.value) > _ONE_HOLDER or not self._holds_private_memory():
+        self.value.array()
+        unshared = is_sole_holder(self, "value") and is_sole_holder(self.value, "data")
+        if not (unshared and may_be_overwritten(self.value.data)):
             self.value = Value(self.layout.spec, windows.unflatten(self._flat().copy(), self.layout))
         return self._flat()
-
-    def _holds_private_memory(self) -> bool:
-        value = self.value
-        if type(value.data) is not np.ndarray or sys.getrefcount(value.data) > _ONE_HOLDER:
-            return False
-        return bool(value.data.flags.writeable and (value.data.flags.owndata or _is_sole_view(value.data)))
-
-
-def _is_sole_view(array: np.ndarray[Any, Any]) -> bool:
-    """Whether `array` is the only way to reach the memory that it views."""
-    return type(array.base) is np.ndarray and array.base.flags.owndata and sys.getrefcount(array.base) == _ONE_HOLDER
-
-
-def _count_one_holder() -> int:
-    view = np.empty(1)[:]
-    return sys.getrefcount(view.base)
-
-
-_ONE_HOLDER = _count_one_holder()

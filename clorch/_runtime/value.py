@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,16 +10,20 @@ import numpy as np
 from clorch._runtime import devices, dtypes
 from clorch._runtime.layout import Spec, spec_of
 
+_RECURRING_LAUNCHES = 3
+
 
 class Value:
     """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
 
-    __slots__ = ("data", "replaces", "slot", "source", "spec")
+    __slots__ = ("data", "launches", "replaces", "slot", "source", "spec")
 
-    def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int = 0) -> None:
+    def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
+        # `slot` is its place among its segment's results, and None if it never was pending.
         self.spec, self.data, self.source, self.slot = spec, data, source, slot
         # For a pending value written over a computed one: that one's place among the segment's inputs.
         self.replaces: int | None = None
+        self.launches = 0
 
     def array(self) -> Any:
         source = self.source
@@ -33,6 +35,15 @@ class Value:
     def numpy(self) -> np.ndarray[Any, Any]:
         """The data on the host. It may be shared with other values, so never write to it."""
         return np.asarray(self.array())
+
+    def for_launch(self) -> Any:
+        """The data, as an input of an executable. XLA copies a NumPy array each time, so one that recurs is converted."""
+        if type(self.data) is np.ndarray and self.spec.size > 1:
+            self.launches += 1
+            if self.launches == _RECURRING_LAUNCHES:
+                with jax.enable_x64(True):
+                    self.data = jax.device_put(self.data, devices.jax_device(self.spec.device), may_alias=False)
+        return self.data
 
     def moved_to(self, device: devices.device) -> Value:
         spec = spec_of(self.spec.shape, self.spec.dtype, device)
@@ -64,11 +75,3 @@ def without_data(spec: Spec) -> Value:
 def from_host(array: np.ndarray[Any, Any]) -> Value:
     """A CPU value that takes over `array`, which nobody may write to afterwards."""
     return Value(spec_of(array.shape, dtypes.of(array), devices.CPU), array)
-
-
-def reference_counts(objects: Iterable[Any]) -> list[int]:
-    """How many references each object has, besides that of the one container that `objects` iterates over."""
-    return [count - _OWN_REFERENCES for count in map(sys.getrefcount, objects)]
-
-
-_OWN_REFERENCES = next(map(sys.getrefcount, [object()]))

@@ -75,7 +75,9 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     def read(array: Any, offset: Any) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
-            return [host_window(np.ascontiguousarray(flat), window, int(offset))]
+            viewed = host_window(np.ascontiguousarray(flat), window, int(offset))
+            # A view of a small part would keep the next write from reusing the memory.
+            return [viewed.copy() if 8 * viewed.size < flat.size else viewed]
         if box is None:
             return [flat[offset + _positions(window)]]
         taken = jax.lax.dynamic_slice(flat.reshape(box.grid), box.starts(offset), box.sizes)
@@ -87,10 +89,10 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
 
 @functools.lru_cache(_CACHED_KERNELS)
 def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
-    def write(array: Any, update: Any, offset: Any) -> list[Any]:
+    def write(array: Any, update: Any, offset: Any, in_place: bool = False) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
-            flat = flat.copy()
+            flat = np.ascontiguousarray(flat) if in_place and flat.flags.writeable else flat.copy()
             host_window(flat, window, int(offset))[...] = update
         elif box is None or math.prod(box.sizes) != update.size:
             flat = set_at(flat, offset + _positions(window), update)
@@ -99,7 +101,9 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
             flat = jax.lax.dynamic_update_slice(flat.reshape(box.grid), block, box.starts(offset)).reshape(-1)
         return [unflatten(reinterpret(flat, home.dtype), home)]
 
-    return Kernel(write, [home.spec, window.spec, _OFFSET], home.device, portable=True, outputs=[home.spec])
+    kernel = Kernel(write, [home.spec, window.spec, _OFFSET], home.device, portable=True, outputs=[home.spec])
+    kernel.in_place_form = functools.partial(write, in_place=True)
+    return kernel
 
 
 def flatten(array: Any, layout: Layout) -> Any:

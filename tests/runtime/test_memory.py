@@ -1,9 +1,13 @@
 """Memory stays flat however long a loop runs."""
 
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
 
+import clorch as torch
+from clorch._runtime import windows
 from tests.processes import run_python
 
 SCRIPT = """
@@ -42,3 +46,36 @@ def test_peak_memory_stops_growing(loop):
     halfway, end = (int(peak) * bytes_per_unit for peak in run_python("-c", SCRIPT, loop).stdout.split())
     assert end - halfway < 4 << 20
     assert end < 1 << 30
+
+
+def peak_allocation(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_picking_a_batch_does_not_copy_a_shared_data_set():
+    array = np.ones((4096, 256), np.float32)
+    data, rows = torch.from_numpy(array), torch.tensor([5, 7])
+    data[rows].sum().item()
+    assert peak_allocation(lambda: data[rows].sum().item()) < array.nbytes // 16
+
+
+@pytest.mark.parametrize("rows", [1 << 12, 1 << 15])
+def test_filling_a_buffer_row_by_row_does_not_copy_it_each_time(rows, monkeypatch):
+    buffer, row, addresses = torch.zeros(rows, 256), torch.ones(256), set()
+    host_window = windows.host_window
+
+    def note_memory(flat, window, offset):
+        addresses.add(flat.ctypes.data)
+        return host_window(flat, window, offset)
+
+    monkeypatch.setattr(windows, "host_window", note_memory)
+    for index in range(1, 50):
+        buffer[index] = buffer[index - 1] + row
+    assert buffer[:50, 0].tolist() == list(range(50))
+    assert len(addresses) <= 2
+    assert peak_allocation(lambda: buffer.__setitem__(60, row)) < buffer.nbytes // 16
