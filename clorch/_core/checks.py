@@ -8,6 +8,8 @@ from typing import Any
 
 from clorch._runtime.layout import Shape
 
+_MOST_DIMS = 64
+
 
 def integer(given: Any, name: str) -> int:
     if type(given) is int:
@@ -42,6 +44,8 @@ def wrap_dims(dims: Any, ndim: int) -> Shape:
 
 def reduced_axes(dims: Any, ndim: int) -> Shape:
     """The axes that a reduction's `dim` names. None and an empty list name them all."""
+    if ndim > _MOST_DIMS:
+        raise RuntimeError(f"only tensors with up to {_MOST_DIMS} dims are supported, but this one has {ndim}")
     wrapped = () if dims is None else wrap_dims(dims, ndim)
     return wrapped if wrapped and ndim else tuple(range(ndim))
 

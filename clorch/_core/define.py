@@ -2,40 +2,26 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from clorch._core import overriding, planner
 from clorch._core.apply import apply
-from clorch._core.graph import edge_of
+from clorch._core.destinations import Form, fitted, into, without_autocast
 from clorch._core.modes import modes
-from clorch._core.mutation import assign, resize
+from clorch._core.mutation import assign
 from clorch._core.plan import Plan
-from clorch._core.promotion import can_cast
 from clorch._core.signature import Role, Signature, as_number, frozen, with_pytorch_keywords
 from clorch._core.tensor import Tensor
 from clorch._runtime import dtypes
-from clorch._runtime.layout import layout_of
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
 _MOST_PLANS_PER_OP = 4096
 _STATIC = Role.STATIC
-
-
-class Form(enum.Flag):
-    """What exists besides the function: `Tensor.name`, `Tensor.name_`, and the `out=` argument."""
-
-    FUNCTION = 0
-    METHOD = enum.auto()
-    INPLACE = enum.auto()
-    OUT = enum.auto()
-    ALL = METHOD | INPLACE | OUT
 
 
 def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any) -> Callable[[Function], Function]:
@@ -52,7 +38,7 @@ def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any)
             if overriding.in_use and overriding.applies(args, kwargs):
                 return overriding.dispatch(call, args, kwargs)
             if "out" in kwargs and Form.OUT in forms:
-                return _into(kwargs.pop("out"), call, args, kwargs)
+                return into(kwargs.pop("out"), call, forms, args, kwargs)
             arguments = signature.bind(args, kwargs)
             if modes.autocast is not None:
                 arguments = modes.autocast(op_name, arguments) or arguments
@@ -87,7 +73,7 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
                 return overriding.dispatch(call, args, kwargs)
             if kwargs:
                 if "out" in kwargs and Form.OUT in forms:
-                    return _into(kwargs.pop("out"), call, args, kwargs)
+                    return into(kwargs.pop("out"), call, forms, args, kwargs)
                 kwargs = with_pytorch_keywords(kwargs, accepted)
             try:
                 if needs_tensor and args and not isinstance(args[0], Tensor):
@@ -95,7 +81,7 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
                         f"{op_name}(): argument '{first.name}' must be Tensor, not {type(args[0]).__name__}"
                     )
                 if modes.autocast is not None and (converted := modes.autocast(op_name, (*args, *kwargs.values()))):
-                    return _without_autocast(
+                    return without_autocast(
                         body, converted[: len(args)], dict(zip(kwargs, converted[len(args) :], strict=True))
                     )
                 return body(*args, **kwargs)
@@ -145,7 +131,7 @@ def in_place(function: Function) -> Function:
             return overriding.dispatch(call, (input, *args), kwargs)
         if not isinstance(input, Tensor):
             raise TypeError(f"{call.__name__}(): argument 'input' must be Tensor, not {type(input).__name__}")
-        return assign(input, _fitted(_without_autocast(function, (input, *args), kwargs), input))
+        return assign(input, fitted(without_autocast(function, (input, *args), kwargs), input))
 
     call.__name__ = call.__qualname__ = function.__name__ + "_"
     return call
@@ -160,14 +146,6 @@ def _publish(call: Function, name: str, forms: Form) -> Function:
     if Form.INPLACE in forms:
         setattr(Tensor, name + "_", in_place(call))
     return call
-
-
-def _without_autocast(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    previous, modes.autocast = modes.autocast, None
-    try:
-        return function(*args, **kwargs)
-    finally:
-        modes.autocast = previous
 
 
 def _describe(signature: Signature, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -201,56 +179,3 @@ def _describe_operand(argument: Any, operands: list[Any]) -> Any:
         raise OverflowError(f"int too big to convert: {number}")
     operands.append(number)
     return type(number)
-
-
-def _fitted(result: Tensor, target: Tensor) -> Tensor:
-    if result._layout.spec is target._layout.spec:
-        return result
-    if result.shape != target.shape:
-        raise RuntimeError(
-            f"output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
-        )
-    if result.device is not target.device:
-        raise RuntimeError(
-            f"Expected all tensors to be on the same device, but found {target.device} and {result.device}"
-        )
-    if not can_cast(result.dtype, target.dtype):
-        raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
-    converted: Tensor = result.to(target.dtype)
-    return converted
-
-
-def _into(out: Any, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if out is None:
-        return call(*args, **kwargs)
-    returned = _without_autocast(call, args, kwargs)
-    several = not isinstance(returned, Tensor)
-    results, targets = (returned, out) if several else ([returned], [out])
-    if (
-        not isinstance(targets, tuple | list)
-        or len(targets) != len(results)
-        or not all(isinstance(t, Tensor) for t in targets)
-    ):
-        raise TypeError(
-            f"{call.__name__}(): argument 'out' must be {f'{len(results)} Tensors' if several else 'Tensor'}"
-        )
-    if modes.grad and any(edge_of(tensor) for tensor in (*results, *targets)):
-        raise RuntimeError(
-            f"{call.__name__}(): functions with out=... arguments don't support automatic differentiation, "
-            "but one of the arguments requires grad."
-        )
-    for result, target in zip(results, targets, strict=True):
-        if not can_cast(result.dtype, target.dtype):
-            raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
-    for result, target in zip(results, targets, strict=True):
-        if result.shape != target.shape:
-            if target.numel():
-                message = (
-                    f"An output with one or more elements was resized from {list(target.shape)} to {list(result.shape)}"
-                )
-                warnings.warn(message, UserWarning, stacklevel=3)
-            resize(target, result.shape)
-            if result._layout.dense:
-                target._layout = layout_of(target._layout.spec, result._layout.strides)
-        assign(target, _fitted(result, target))
-    return type(returned)(targets) if several else out

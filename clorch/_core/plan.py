@@ -12,7 +12,6 @@ from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Layout
 from clorch._runtime.storage import SMALL_ELEMENTS
 
-
 # A check of the data, and the operands that it reads.
 Check = tuple[Callable[..., None], Sequence[int]]
 

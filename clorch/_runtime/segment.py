@@ -106,6 +106,7 @@ class Segment:
     def _program(self) -> Program:
         outputs = [slot for slot, count in enumerate(reference_counts(self.results)) if count]
         references = reference_counts(self.inputs)
+        references = [count + value.lent for count, value in zip(references, self.inputs, strict=True)]
         specs = tuple([value.spec for value in self.inputs])
         heirs = {}
         for slot in outputs:

@@ -16,7 +16,7 @@ _RECURRING_LAUNCHES = 3
 class Value:
     """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
 
-    __slots__ = ("data", "launches", "replaces", "slot", "source", "spec")
+    __slots__ = ("data", "launches", "lent", "replaces", "slot", "source", "spec")
 
     def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
         # `slot` is its place among its segment's results, and None if it never was pending.
@@ -24,6 +24,7 @@ class Value:
         # For a pending value written over a computed one: that one's place among the segment's inputs.
         self.replaces: int | None = None
         self.launches = 0
+        self.lent = False  # Code outside clorch has seen the buffer, so it is never donated.
 
     def array(self) -> Any:
         source = self.source

@@ -1,0 +1,103 @@
+"""Storing an op's result in a tensor that exists: the first argument of an in-place form, or `out=`."""
+
+from __future__ import annotations
+
+import enum
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clorch._core.graph import edge_of
+from clorch._core.modes import modes
+from clorch._core.mutation import assign, require_writable, resize
+from clorch._core.promotion import can_cast
+from clorch._core.tensor import Tensor
+from clorch._runtime.layout import layout_of
+
+Function = Callable[..., Any]
+
+
+class Form(enum.Flag):
+    """What exists besides the function: `Tensor.name`, `Tensor.name_`, and the `out=` argument."""
+
+    FUNCTION = 0
+    METHOD = enum.auto()
+    INPLACE = enum.auto()
+    OUT = enum.auto()
+    ALL = METHOD | INPLACE | OUT
+    # These restrict `OUT`: it must have the result's dtype, or must share no memory with an argument.
+    EXACT_OUT = enum.auto()
+    SEPARATE_OUT = enum.auto()
+
+
+def without_autocast(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    previous, modes.autocast = modes.autocast, None
+    try:
+        return function(*args, **kwargs)
+    finally:
+        modes.autocast = previous
+
+
+def fitted(result: Tensor, target: Tensor) -> Tensor:
+    if result._layout.spec is target._layout.spec:
+        return result
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
+        )
+    if result.device is not target.device:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but found {target.device} and {result.device}"
+        )
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+    converted: Tensor = result.to(target.dtype)
+    return converted
+
+
+def _overlaps(target: Tensor, argument: Any) -> bool:
+    if not isinstance(argument, Tensor) or argument._storage is not target._storage:
+        return False
+    first, last = zip(*((each._offset, each._offset + each._layout.span) for each in (target, argument)), strict=True)
+    return target._layout.dense and argument._layout.dense and max(first) < min(last)
+
+
+def into(out: Any, call: Function, forms: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if out is None:
+        return call(*args, **kwargs)
+    returned = without_autocast(call, args, kwargs)
+    several = not isinstance(returned, Tensor)
+    results, targets = (returned, out) if several else ([returned], [out])
+    if (
+        not isinstance(targets, tuple | list)
+        or len(targets) != len(results)
+        or not all(isinstance(t, Tensor) for t in targets)
+    ):
+        raise TypeError(
+            f"{call.__name__}(): argument 'out' must be {f'{len(results)} Tensors' if several else 'Tensor'}"
+        )
+    if modes.grad and any(edge_of(tensor) for tensor in (*results, *targets)):
+        raise RuntimeError(
+            f"{call.__name__}(): functions with out=... arguments don't support automatic differentiation, "
+            "but one of the arguments requires grad."
+        )
+    for result, target in zip(results, targets, strict=True):
+        require_writable(target, False)
+        if Form.SEPARATE_OUT in forms and any(_overlaps(target, argument) for argument in (*args, *kwargs.values())):
+            raise RuntimeError(f"{call.__name__}(): unsupported operation: `out` shares memory with an argument")
+        if Form.EXACT_OUT in forms and result.dtype is not target.dtype:
+            raise RuntimeError(f"Expected out tensor to have dtype {result.dtype}, but got {target.dtype} instead")
+        if not can_cast(result.dtype, target.dtype):
+            raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+    for result, target in zip(results, targets, strict=True):
+        if result.shape != target.shape:
+            if target.numel():
+                message = (
+                    f"An output with one or more elements was resized from {list(target.shape)} to {list(result.shape)}"
+                )
+                warnings.warn(message, UserWarning, stacklevel=3)
+            resize(target, result.shape)
+            if result._layout.dense:
+                target._layout = layout_of(target._layout.spec, result._layout.strides)
+        assign(target, fitted(result, target))
+    return type(returned)(targets) if several else out
