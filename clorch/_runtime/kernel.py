@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import dtypes, interpreter
+from clorch._runtime import dtypes
 from clorch._runtime.arrays import tracing, with_numpy
 from clorch._runtime.devices import CPU, device
 from clorch._runtime.layout import Spec, spec_of
@@ -63,7 +63,11 @@ class Kernel:
         """The kernel as a function of NumPy arrays, or None if only XLA can run it."""
         if self.device is not CPU:
             return None
-        return self.function if self.portable else interpreter.translate(self.jaxpr)
+        if self.portable:
+            return self.function
+        from clorch._runtime import interpreter  # `jax.extend` is slow to import.
+
+        return interpreter.translate(self.jaxpr)
 
 
 def abstract(spec: Spec) -> jax.ShapeDtypeStruct:
