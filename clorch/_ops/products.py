@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -45,13 +46,12 @@ def require_multipliable(left: Array, right: Array) -> None:
         raise RuntimeError("mat1 and mat2 shapes cannot be multiplied ({} and {})".format(*shapes))
 
 
-@op(
-    METHOD | OUT,
-    promote=Promote.MATMUL,
-    portable=True,
-    gradient={"input": left_gradient, "other": right_gradient},
-    node="MmBackward0",
+_product_op = functools.partial(
+    op, promote=Promote.MATMUL, portable=True, gradient={"input": left_gradient, "other": right_gradient}
 )
+
+
+@_product_op(METHOD | OUT, node="MmBackward0")
 def matmul(input: Array, other: Array) -> Array:
     if not input.ndim or not other.ndim:
         raise RuntimeError(
@@ -60,6 +60,15 @@ def matmul(input: Array, other: Array) -> Array:
     require_multipliable(input, other)
     checks.broadcast(input.shape[:-2], other.shape[:-2])
     return product(input, other)
+
+
+def _multiply(input: Array, other: Array) -> Array:
+    require_multipliable(input, other)
+    return input @ other
+
+
+# Autocast and the tape tell these apart by name.
+_mm, _mv, _dot, _bmm = (_product_op(name=name)(_multiply) for name in ("mm", "mv", "dot", "bmm"))
 
 
 def require_ranks(name: str, left: Tensor, right: Tensor, ranks: tuple[int, int]) -> None:
@@ -92,22 +101,22 @@ def in_out_dtype(name: str, left: Tensor, right: Tensor, out_dtype: dtypes.dtype
 @composite(METHOD | OUT)
 def mm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
     require_ranks("mm", input, mat2, (2, 2))
-    return matmul(*in_out_dtype("mm", input, mat2, out_dtype))
+    return _mm(*in_out_dtype("mm", input, mat2, out_dtype))
 
 
 @composite(METHOD | OUT)
 def mv(input: Tensor, vec: Tensor) -> Any:
     require_ranks("mv", input, vec, (2, 1))
-    return matmul(input, vec)
+    return _mv(input, vec)
 
 
 @composite(METHOD | OUT)
 def dot(input: Tensor, tensor: Tensor) -> Any:
     require_ranks("dot", input, tensor, (1, 1))
-    return matmul(input, tensor)
+    return _dot(input, tensor)
 
 
 @composite(METHOD | OUT)
 def bmm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
     require_ranks("bmm", input, mat2, (3, 3))
-    return matmul(*in_out_dtype("bmm", input, mat2, out_dtype))
+    return _bmm(*in_out_dtype("bmm", input, mat2, out_dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from clorch._ops.algebra.matrices import conjugate, require_same_dtype, require_tensors, warn_once
+from clorch._ops.algebra.matrices import conjugate, require_inexact, require_same_dtype, require_tensors, warn_once
 from clorch._ops.arithmetic import scaled
 from clorch._ops.products import in_out_dtype, left_gradient, require_multipliable, require_ranks, right_gradient
 from clorch._ops.toolkit import (
@@ -19,6 +19,7 @@ from clorch._ops.toolkit import (
     Scalar,
     Tensor,
     alias,
+    cast,
     checks,
     composite,
     dtypes,
@@ -112,10 +113,14 @@ def addbmm_(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alph
 
 
 @op(
-    promote=Promote.COMMON,
+    promote=Promote.EXACT,
     portable=True,
     strides=lambda result, operands: formats.elementwise(result, operands[:1]),
-    saves=("vec1", "vec2"),
+    gradient={
+        "input": lambda grad, beta: scaled(grad, beta),
+        "vec1": lambda grad, vec2, alpha: scaled(cast(grad @ vec2, grad.dtype), alpha),
+        "vec2": lambda grad, vec1, alpha: scaled(cast(vec1 @ grad, grad.dtype), alpha),
+    },
 )
 def _addr(input: Array, vec1: Array, vec2: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array:
     checks.require_broadcastable_to(input.shape, (len(vec1), len(vec2)))
@@ -149,10 +154,14 @@ def vdot(input: Tensor, other: Tensor) -> Any:
     return _vdot(input, other)
 
 
-@op(OUT, promote=Promote.MATCH, portable=True)
-def vecdot(x: Array, y: Array, *, dim: int = -1) -> Array:
-    axes = checks.reduced_axes(dim, len(checks.broadcast(x.shape, y.shape)))
-    return (conjugate(x) * y).sum(axes)
+@composite(OUT)
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
+    require_tensors("linalg.vecdot", y=y)
+    require_inexact("linalg.vecdot", x)
+    require_same_dtype("linalg.vecdot", x, y)
+    if x.ndim == y.ndim == 1 and x.shape == y.shape and dim in (0, -1):
+        return _vdot(x, y)
+    return (x.conj() * y).sum(dim)
 
 
 @composite(METHOD | OUT)
@@ -170,8 +179,9 @@ def _crossed(left: Array, right: Array, axis: int) -> Array:
 
 
 @op(
-    promote=Promote.MATMUL,
+    promote=Promote.EXACT,
     portable=True,
+    refuses=(BOOLEAN,),
     gradient={
         "input": lambda grad, other, axis: _crossed(other, grad, axis),
         "other": lambda grad, input, axis: _crossed(grad, input, axis),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from clorch._ops.algebra.failures import SINGULAR, checked
 from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
+    broadcast_batches,
     conjugate,
     diagonal_of,
     first_true,
@@ -59,7 +61,8 @@ def _first_failure(lower: Array) -> Array:
 @adjoint_rule
 def _cholesky_gradient(grad: Any, result: Any, upper: bool) -> Array:
     lower = _flipped(result[0], upper)
-    inner = 0.5 * hermitian_from_lower(adjoint(lower) @ _flipped(grad[0], upper))
+    half = jnp.tril(adjoint(lower) @ _flipped(grad[0], upper))
+    inner = 0.5 * (half + adjoint(jnp.tril(half, -1)))
     return substitute(lower, substitute(adjoint(lower), inner, lower=False), lower=True, left=False)
 
 
@@ -92,6 +95,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Any:
     return linalg_cholesky(input, upper=upper)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _solve(factor: Array, right_side: Array, upper: bool) -> Array:
     lower = _flipped(factor, upper)
     return substitute(adjoint(lower), substitute(lower, right_side, lower=True), lower=False)
@@ -103,15 +107,24 @@ def _by_factor(by_matrix: Array, factor: Array, upper: bool) -> Array:
     return factor @ symmetric if upper else symmetric @ factor
 
 
-@adjoint_rule
-def _solve_gradient(grad: Array, factor: Array, result: Array, upper: bool) -> tuple[Array, Array]:
+def _solve_and_keep(factor: Array, right_side: Array, upper: bool) -> tuple[Array, tuple[Array, Array]]:
+    solution = _solve(factor, right_side, upper)
+    return solution, (factor, solution)
+
+
+def _solve_pullback(upper: bool, kept: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    factor, solution = map(conjugate, kept)
     by_right_side = _solve(factor, grad, upper)
-    return _by_factor(-by_right_side @ adjoint(result), factor, upper), by_right_side
+    return _by_factor(-by_right_side @ adjoint(solution), factor, upper), by_right_side
 
 
-@lapack_op(gradient={("factor", "right_side"): _solve_gradient})
+# An op's gradient rule would not do, as the second derivative must also treat the factor this way.
+_solve.defvjp(_solve_and_keep, _solve_pullback)
+
+
+@lapack_op()
 def _cholesky_solve(factor: Array, right_side: Array, upper: bool) -> Array:
-    return _solve(factor, right_side, upper)
+    return _solve(*broadcast_batches(factor, right_side), upper)
 
 
 @composite(METHOD | OUT)

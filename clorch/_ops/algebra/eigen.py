@@ -83,7 +83,7 @@ def _eig_gradient(grad: Any, result: Any) -> Array:
 
 
 @lapack_op(gradient=_eig_gradient, node="LinalgEigBackward0")
-def _eig(input: Array) -> tuple[Array, Array, Array]:
+def _eig(input: Array) -> tuple[Array, ...]:
     failed = ~jnp.isfinite(input).all((-2, -1))
     if not input.size:
         return diagonal_of(input) + 0j, input + 0j, failed

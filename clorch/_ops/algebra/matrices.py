@@ -97,7 +97,7 @@ def diagonal_of(array: Array) -> Array:
 
 
 def on_diagonal(array: Array) -> Array:
-    return jnp.eye(*array.shape[-2:], dtype=bool)
+    return jnp.eye(array.shape[-2], array.shape[-1], dtype=bool)
 
 
 def with_diagonal(array: Array, diagonal: Array) -> Array:

@@ -14,6 +14,7 @@ from clorch._ops.algebra.matrices import (
     hermitian_from_lower,
     identity_like,
     lapack_op,
+    on_diagonal,
     require_factorable,
     require_matrices,
     require_same_dtype,
@@ -118,7 +119,7 @@ def _require_reflectors(name: str, input: Tensor, tau: Tensor) -> None:
 
 @lapack_op(node="LinalgHouseholderProductBackward0")
 def _householder_product(input: Array, tau: Array) -> Array:
-    return _reflected(input, tau, jnp.eye(*input.shape[-2:], dtype=input.dtype), False)
+    return _reflected(input, tau, on_diagonal(input).astype(input.dtype), False)
 
 
 @composite(OUT)

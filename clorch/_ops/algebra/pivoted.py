@@ -15,6 +15,7 @@ from clorch._ops.algebra.matrices import (
     first_true,
     identity_like,
     lapack_op,
+    on_diagonal,
     require_factorable,
     require_matrices,
     require_system,
@@ -143,7 +144,7 @@ def _permutation_matrix(pivots: Raw, rows: int, dtype: dtypes.dtype) -> Array:
 @op(linear=True, node="LuUnpackBackward0")
 def _triangles(packed: Array) -> tuple[Array, Array]:
     steps = min(packed.shape[-2:])
-    lower = jnp.tril(packed, -1) + jnp.eye(*packed.shape[-2:], dtype=packed.dtype)
+    lower = jnp.tril(packed, -1) + on_diagonal(packed)
     return lower[..., :steps], jnp.triu(packed[..., :steps, :])
 
 

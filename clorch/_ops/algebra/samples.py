@@ -6,7 +6,7 @@ import math
 import warnings
 from typing import Any
 
-from clorch._ops.algebra.matrices import adjoint, require_matrices, require_tensors
+from clorch._ops.algebra.matrices import require_matrices, require_tensors
 from clorch._ops.toolkit import (
     FLOATING,
     INTEGRAL,
@@ -15,7 +15,6 @@ from clorch._ops.toolkit import (
     Promote,
     Raw,
     Tensor,
-    cast,
     checks,
     composite,
     dtypes,
@@ -91,27 +90,30 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_M
     return _cdist(x1, x2, float(p))
 
 
-def _require_usable_weights(fweights: Array | None, aweights: Array | None) -> None:
-    total = None
-    for name, weights in (("fweights", fweights), ("aweights", aweights)):
-        if weights is not None and weights.size:
-            if (weights < 0).any():
-                raise RuntimeError(f"cov(): {name} cannot be negative")
-            total = weights if total is None else total * weights
-    if total is not None and not total.any():
+def _require_usable_weights(weights: Array, fweights: Array | None, aweights: Array | None) -> None:
+    for name, given in (("fweights", fweights), ("aweights", aweights)):
+        if given is not None and (given < 0).any():
+            raise RuntimeError(f"cov(): {name} cannot be negative")
+    if weights.size and not weights.any():
         raise RuntimeError("cov(): weights sum to zero, can't be normalized")
 
 
-@op(promote=Promote.FLOAT, portable=True, check=_require_usable_weights, saves=("fweights", "aweights"))
-def _cov(input: Array, correction: int, fweights: Raw | None, aweights: Raw | None) -> Array:
-    variables = input if input.ndim == 2 else input.reshape(1, input.size)
-    weights = xp.ones(variables.shape[1], input.real.dtype)
-    for given in (fweights, aweights):
-        weights = weights if given is None else weights * cast(given, weights.dtype)
+@op(
+    portable=True,
+    check=_require_usable_weights,
+    gradient={"weights": lambda grad: grad, ("fweights", "aweights"): None},
+)
+def _checked_weights(weights: Array, fweights: Raw | None, aweights: Raw | None) -> Array:
+    return weights
+
+
+def _weighted_cov(variables: Tensor, correction: int, fweights: Any, aweights: Any) -> Any:
+    weights = aweights if fweights is None else fweights if aweights is None else fweights * aweights
+    weights = _checked_weights(weights, fweights, aweights)
     total = weights.sum()
-    lost = correction if aweights is None else correction * (weights * cast(aweights, weights.dtype)).sum() / total
-    deviations = variables - (variables * weights).sum(1, keepdims=True) / total
-    return (deviations @ adjoint(deviations * weights) / xp.maximum(total - lost, 0)).squeeze()
+    deviations = variables - (variables * weights).sum(1, True) / total
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    return deviations.mm((deviations * weights).mH) / (total - lost).clamp(min=0)
 
 
 def _require_weights(name: str, weights: Tensor | None, category: int, count: int) -> None:
@@ -134,10 +136,15 @@ def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, a
     count = input.shape[-1] if input.ndim else 1
     _require_weights("fweights", fweights, INTEGRAL, count)
     _require_weights("aweights", aweights, FLOATING, count)
+    correction = checks.integer(correction, "correction")
     if fweights is None and count <= correction:
         message = f"cov(): degrees of freedom is <= 0. Give more observations than the correction of {correction}"
         warnings.warn(message, UserWarning, stacklevel=3)
-    return _cov(input, checks.integer(correction, "correction"), fweights, aweights)
+    variables = input if input.ndim == 2 else input.reshape(1, count)
+    if fweights is not None or aweights is not None:
+        return _weighted_cov(variables, correction, fweights, aweights).squeeze()
+    deviations = variables - variables.sum(1, True) / count
+    return (deviations.mm(deviations.mH) / max(count - correction, 0)).squeeze()
 
 
 def _clipped(array: Array) -> Array:

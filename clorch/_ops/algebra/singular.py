@@ -26,7 +26,8 @@ _LegacyFactors = named_result("svd", "U S V")
 NOT_FINITE = "The algorithm failed to converge because the input matrix contained non-finite values."
 
 
-def decompose(matrix: Array, full: bool = False) -> tuple[Array, Array, Array]:
+def decompose(matrix: Array, full: bool = False) -> Any:
+    """U, S and Vh."""
     if matrix.size:
         return jax.lax.linalg.svd(matrix, full_matrices=full)
     rows, columns = matrix.shape[-2:]
