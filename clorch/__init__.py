@@ -1,5 +1,7 @@
 """clorch runs PyTorch programs on JAX. Each module imported with `*` lists its exports in `__all__`."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from clorch import autograd, kernel_cache, utils
 from clorch._core import pickling as _pickling
 from clorch._core.missing import missing_names as _missing_names
@@ -38,39 +40,49 @@ from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from clorch.autograd.grad_mode import *
-from clorch.random import *
+from clorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from clorch.storage import *
 
 # isort: split
 # These packages are written on top of the names above.
-from clorch import (
-    _C,
-    amp,
-    backends,
-    cuda,
-    fft,
-    func,
-    linalg,
-    masked,
-    multiprocessing,
-    nn,
-    optim,
-    overrides,
-    random,
-    return_types,
-    serialization,
-    signal,
-    special,
-    testing,
-    types,
-    version,
-)
+from clorch import amp, nn, random, version
+from clorch.amp import GradScaler
 from clorch.amp.autocast_mode import *
-from clorch.func import vmap
 from clorch.nn._dense_exports import *
 from clorch.nn._spatial_exports import *
-from clorch.serialization import *
-from clorch.utils import data as _data
 from clorch.version import __version__
 
-__getattr__ = _missing_names(__name__)
+# These add nothing to Tensor, so they load when first used.
+if _TYPE_CHECKING:
+    from clorch import (
+        _C,
+        backends,
+        cuda,
+        fft,
+        func,
+        linalg,
+        masked,
+        multiprocessing,
+        optim,
+        overrides,
+        return_types,
+        serialization,
+        signal,
+        special,
+        testing,
+        types,
+    )
+    from clorch.func import vmap
+    from clorch.serialization import load, save
+
+_PACKAGES = """
+    _C backends cuda fft func linalg masked multiprocessing optim overrides return_types serialization signal special
+    testing types
+"""
+_LAZY = {name: name for name in _PACKAGES.split()} | {"load": "serialization", "save": "serialization", "vmap": "func"}
+
+__getattr__ = _missing_names(__name__, _LAZY)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from clorch._runtime import policy, segment
+from clorch._runtime import cache, policy, segment
 
 __all__ = ["are_deterministic_algorithms_enabled", "executor", "synchronize", "use_deterministic_algorithms"]
 
@@ -36,6 +36,8 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms(): argument 'mode' must be bool, not {type(mode).__name__}")
     segment.flush()
+    if mode != policy.deterministic:
+        cache.drop_executables()  # A GPU's are compiled for one mode.
     policy.deterministic = mode
 
 

@@ -1,18 +1,25 @@
-"""The error for a name that a module lacks."""
+"""What a module does about a name that it has not defined."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def missing_names(module: str) -> Callable[[str], Any]:
-    """A module-level `__getattr__`."""
+def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
+    """A module-level `__getattr__`. `lazy` maps names to the submodules to import for them: themselves, or their home."""
 
     def __getattr__(name: str) -> Any:
-        raise AttributeError(
-            f"module '{module.replace('clorch', 'torch', 1)}' has no attribute '{name}'. "
-            "If PyTorch has it, clorch does not provide it yet"
-        )
+        if lazy is None or name not in lazy:
+            raise AttributeError(
+                f"module '{module.replace('clorch', 'torch', 1)}' has no attribute '{name}'. "
+                "If PyTorch has it, clorch does not provide it yet"
+            )
+        home = importlib.import_module(f"{module}.{lazy[name]}")
+        found = home if lazy[name] == name else getattr(home, name)
+        setattr(sys.modules[module], name, found)
+        return found
 
     return __getattr__

@@ -37,7 +37,12 @@ def remember(program: Any, executable: Any) -> None:
         counters.bytes -= executables.popitem(last=False)[1].nbytes
 
 
+def drop_executables() -> None:
+    executables.clear()
+    counters.bytes = 0
+
+
 def clear() -> None:
     global counters
-    executables.clear()
+    drop_executables()
     counters = _Counters()

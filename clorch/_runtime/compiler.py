@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jaxlib
 
-from clorch._runtime import cache, disk
+from clorch._runtime import cache, disk, policy
 
 
 def compile(lowered: Any, device: Any) -> tuple[Any, int]:
@@ -51,6 +51,7 @@ def _options(text: str, device: Any) -> dict[str, Any]:
     wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
     if device.platform != "cpu":
         wanted["xla_gpu_enable_triton_gemm"] = False  # It multiplies compile time, and the step is no faster.
+        wanted["xla_gpu_deterministic_ops"] = policy.deterministic
     elif "stablehlo.convolution" in text:
         # By default YNNPACK also takes convolutions and reductions, which makes such steps up to three times slower.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = "individual_dot"

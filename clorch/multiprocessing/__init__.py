@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, plus `spawn`. A tensor sent to another process is copied, not shared."""
+"""Python's `multiprocessing`, plus `spawn`. A tensor sent to another process is copied, unless it was shared."""
 
 import multiprocessing as _multiprocessing
 from multiprocessing import *

@@ -1,5 +1,10 @@
 """Data loading, hooks and other utilities."""
 
-from clorch._core.missing import missing_names
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__getattr__ = missing_names(__name__)
+from clorch._core.missing import missing_names as _missing_names
+
+if _TYPE_CHECKING:
+    from clorch.utils import data, dlpack, hooks
+
+__getattr__ = _missing_names(__name__, {name: name for name in ("data", "dlpack", "hooks")})
