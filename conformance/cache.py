@@ -35,7 +35,7 @@ def digest(files: Iterable[Path], *packages: str) -> str:
 
 
 @functools.cache
-def _version() -> str:
+def version() -> str:
     return digest((HERE / f"{module}.py" for module in _RECORDING_MODULES), "torch", "numpy")
 
 
@@ -55,7 +55,7 @@ def write(path: Path, content: Any) -> None:
 
 
 def entries() -> list[Entry]:
-    path = folder() / "recordings" / _version() / "entries"
+    path = folder() / "recordings" / version() / "entries"
     found: list[Entry] | None = read(path)
     if found is None:
         found = [entry for suite in SUITES for entry in importlib.import_module(f"conformance.{suite}").entries()]
@@ -65,7 +65,7 @@ def entries() -> list[Entry]:
 
 def recording(entry: Entry, dtype: str, seed: int, count: int | None) -> Recording:
     """A recording with at least the first `count` cases, or with all of them."""
-    path = folder() / "recordings" / _version() / entry.suite / f"{entry.name}-{dtype}-{seed}"
+    path = folder() / "recordings" / version() / entry.suite / f"{entry.name}-{dtype}-{seed}"
     found: Recording | None = read(path)
     if found is None or len(found.cases) < min(found.total, count or found.total):
         found = importlib.import_module(f"conformance.{entry.suite}").record(entry.name, dtype, seed, count)

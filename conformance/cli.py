@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--executor", type=_some_of(EXECUTORS), default=EXECUTORS, help="cold,hot")
     add("--device", type=_some_of(_DEVICES), help="cpu,cuda (default: those that there are)")
     add("--samples", type=_at_least(1), metavar="N", help="at most N samples for each entry and dtype")
+    add("--hot-samples", type=_at_least(1), metavar="N", help="on the hot executor, at most N instead")
     add("--seed", type=_at_least(0), default=0, help="decides the samples' values and order")
     slices = parser.add_mutually_exclusive_group().add_argument
     slices("--sample", type=_at_least(0), metavar="I", help="only sample number I")
@@ -86,7 +87,15 @@ def _options(given: argparse.Namespace) -> Options:
     if given.table and (given.names or given.present):
         raise ValueError("--table counts every entry, so it takes no names and no --present")
     return Options(
-        given.checks, given.dtypes, given.executor, devices, given.samples, given.sample, given.seed, given.quick
+        given.checks,
+        given.dtypes,
+        given.executor,
+        devices,
+        given.samples,
+        given.sample,
+        given.seed,
+        given.quick,
+        given.hot_samples,
     )
 
 
@@ -146,7 +155,7 @@ def main(argv: list[str] | None = None) -> int:
         entries = [entry for entry in entries if not replay.is_missing(entry)]
     results = _run(entries, options, differences, given)
     if not given.record:
-        print(report.summary(results, options.checks))
+        print(report.summary(results, options))
         if not any(results.values()):
             parser.exit(2, f"{parser.prog}: error: these options leave nothing to compare\n")
         if given.json:

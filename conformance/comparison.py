@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance import invariants
+from conformance import invariants, referee
 from conformance.portable import Array, Window, leaves, mapped
 from conformance.probes import DRAWS, PROBES
 from conformance.records import Case, Recording, Trial
 from conformance.snapshots import Raised, Snapshot
 
 _ALIASING = ("shares storage with input", "input after the call")
+_DERIVATIVES = ("gradient", "second derivative", "derivative by grad_output")
 # The two-sample Kolmogorov-Smirnov bound that equal distributions exceed once in a million times.
 _LARGEST_DISTANCE = math.sqrt(-math.log(1e-6 / 2) / DRAWS)
 
@@ -23,9 +24,32 @@ _LARGEST_DISTANCE = math.sqrt(-math.log(1e-6 / 2) / DRAWS)
 class Difference(NamedTuple):
     check: str
     message: str
+    rounding: bool = False
 
 
-def differences(recording: Recording, case: Case, trial: Trial, ours: Any, *, same_stream: bool) -> list[Difference]:
+class _Finding(NamedTuple):
+    aspect: str
+    message: str
+    rounding: bool = False
+
+
+class _Numbers(NamedTuple):
+    where: str
+    ours: Array
+    theirs: Array
+    dtype: str
+
+
+def differences(
+    recording: Recording,
+    case: Case,
+    trial: Trial,
+    ours: Any,
+    *,
+    same_stream: bool,
+    in_double_precision: Callable[[], Any] = lambda: None,
+) -> list[Difference]:
+    """`in_double_precision` gives the referee's observation. It is called only if numbers alone differ."""
     theirs, checks = case.expected[trial], PROBES[trial.probe].checks
     if isinstance(theirs, Raised):
         if isinstance(ours, Raised) and theirs.types[0] in ours.types:
@@ -34,16 +58,16 @@ def differences(recording: Recording, case: Case, trial: Trial, ours: Any, *, sa
         return [Difference(checks[0], f"{happened}, but PyTorch raises {theirs}")]
     if isinstance(ours, Raised):
         return [Difference(check, f"raised {ours}") for check in checks]
-    comparison = _Comparison(recording, case, same_stream or not case.random)
+    comparison = _Comparison(recording, case, same_stream or not case.random, in_double_precision)
     found = []
     for key in theirs:
-        for aspect, message in comparison.of(key, ours[key], theirs[key]):
+        for aspect, message, rounding in comparison.of(key, ours[key], theirs[key]):
             if key in _ALIASING:
-                found.append(Difference("aliasing", message))
+                found.append(Difference("aliasing", message, rounding))
             elif aspect in checks:
-                found.append(Difference(aspect, message))
+                found.append(Difference(aspect, message, rounding))
             elif aspect != "strides":
-                found.append(Difference(checks[0], message))
+                found.append(Difference(checks[0], message, rounding))
             if aspect == "shapes" and key == "result" and "values" in checks:
                 found.append(Difference("values", message))
     return found
@@ -54,35 +78,48 @@ class _Comparison:
     recording: Recording
     case: Case
     reproducible: bool
+    in_double_precision: Callable[[], Any]
 
-    def of(self, key: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str]]:
-        """The aspect and a description of each difference."""
-        outline = list(_outline(key, ours, theirs))
+    def of(self, key: str, ours: Any, theirs: Any) -> Iterator[_Finding]:
+        outline = [_Finding(*each) for each in _outline(key, ours, theirs)]
         yield from outline
-        pairs = [] if any(aspect == "shapes" for aspect, _ in outline) else list(_tensor_pairs(key, ours, theirs))
-        if not pairs or (self.recording.name in invariants.UNINITIALIZED and key == "result"):
+        aspects = {finding.aspect for finding in outline}
+        if "shapes" in aspects or (self.recording.name in invariants.UNINITIALIZED and key == "result"):
             return
         if key == "draws":
-            yield from _distribution(ours.values, theirs.values)
+            yield from (_Finding(*each) for each in _distribution(ours.values, theirs.values))
         elif self.reproducible:
-            yield from self._values(key, pairs)
+            yield from self._values(key, ours, theirs, refereed=aspects <= {"strides"})
 
-    def _values(self, key: str, pairs: list[tuple[str, Snapshot, Snapshot]]) -> Iterator[tuple[str, str]]:
-        name = self.recording.name
-        arrays = [(where, ours.values, theirs.values, theirs.dtype) for where, ours, theirs in pairs]
-        if key == "result" and name in invariants.INVARIANTS:
-            expected = self._facts([theirs.values for _, _, theirs in pairs])
-            try:
-                found = self._facts([ours.values for _, ours, _ in pairs])
-            except (IndexError, ValueError) as error:
-                yield "values", f"the result cannot be a right answer: {error}"
-                return
+    def _values(self, key: str, ours: Any, theirs: Any, *, refereed: bool) -> Iterator[_Finding]:
+        try:
+            compared = self._numbers(key, ours, theirs)
+        except (IndexError, ValueError) as error:
+            yield _Finding("values", f"the result cannot be a right answer: {error}")
+            return
+        for where, mine, expected, dtype in compared:
+            tolerance = self._tolerance(dtype)
+            if message := _mismatch(mine, expected, *tolerance):
+                exact = self._exact(key, theirs).get(where) if refereed else None
+                rounding = exact is not None and referee.is_rounding(mine, expected, exact, *tolerance)
+                yield _Finding("values", f"{where}: {message}", rounding)
+
+    def _exact(self, key: str, theirs: Any) -> dict[str, Array]:
+        observed = self.in_double_precision()
+        if observed is None or any(aspect == "shapes" for aspect, _ in _outline(key, observed[key], theirs)):
+            return {}
+        return {numbers.where: numbers.ours for numbers in self._numbers(key, observed[key], theirs)}
+
+    def _numbers(self, key: str, ours: Any, theirs: Any) -> list[_Numbers]:
+        """The arrays to compare: the tensors' elements or, where those are not unique, what they must satisfy."""
+        name, pairs = self.recording.name, list(_tensor_pairs(key, ours, theirs))
+        arrays = [(where, mine.values, expected.values, expected.dtype) for where, mine, expected in pairs]
+        if pairs and key == "result" and name in invariants.INVARIANTS:
+            expected, found = (self._facts([each[side] for each in arrays]) for side in (2, 1))
             arrays = [(fact, found[fact], expected[fact], pairs[0][2].dtype) for fact in expected]
-        elif name in invariants.TIES and key in ("gradient", "second derivative", "derivative by grad_output"):
+        elif pairs and name in invariants.TIES and key in _DERIVATIVES:
             arrays = self._without_ties(key, arrays)
-        for where, ours, theirs, dtype in arrays:
-            if message := _mismatch(np.asarray(ours), np.asarray(theirs), *self._tolerance(dtype)):
-                yield "values", f"{where}: {message}"
+        return [_Numbers(where, np.asarray(mine), np.asarray(other), dtype) for where, mine, other, dtype in arrays]
 
     def _without_ties(self, key: str, arrays: list[Any]) -> list[Any]:
         source = self.case.args[0].array()

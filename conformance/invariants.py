@@ -125,6 +125,7 @@ TIES: dict[str, Invariant] = {
     "kthvalue": _kthvalue,
     "median": _selected,
     "mode": _selected,
+    "msort": lambda result, source: {"values": result[0]},
     "nanmedian": _selected,
     "sort": _sort,
     "topk": _topk,

@@ -20,6 +20,7 @@ class Status(enum.StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     KNOWN = "known"
+    ROUNDING = "rounding"  # Failed, and the referee found that every failure is rounding.
     STALE = "passed unexpectedly"
     UNDECIDED = "undecided"  # Known to differ, perhaps on a sample that this run left out.
 
@@ -88,8 +89,8 @@ def judge(entry: str, cells: list[Cell], differences: list[Known], *, whole_run:
     verdicts = []
     for cell in cells:
         known = next((known for known in differences if known.covers(entry, cell)), None)
-        if cell.failed:
-            status = Status.KNOWN if known else Status.FAILED
+        if cell.first_failure is not None:
+            status = Status.KNOWN if known else Status.ROUNDING if cell.first_failure.rounding else Status.FAILED
         else:
             status = Status.PASSED if not known else Status.STALE if cell.complete else Status.UNDECIDED
         verdicts.append(Verdict(cell, status, known))

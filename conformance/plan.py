@@ -21,6 +21,7 @@ class Options:
     only_sample: int | None = None
     seed: int = 0
     quick: bool = False
+    hot_samples: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def batches(entry: Entry, options: Options) -> list[Batch]:
                     compiles = executor == "hot" or device != "cpu"
                     probes, samples = _quick_slice(probes, dtype, dtype in dtypes[:1], compiles=compiles)
                     samples = options.samples or samples
+                if executor == "hot" and options.hot_samples and options.only_sample is None:
+                    samples = options.hot_samples
                 if probes:
                     planned.append(Batch(dtype, executor, device, tuple(probes), samples))
     return planned

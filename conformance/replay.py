@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import traceback
 import warnings
@@ -11,7 +12,7 @@ from typing import Any
 
 import clorch
 from clorch._runtime import segment
-from conformance import cache, comparison, portable, probes
+from conformance import cache, comparison, portable, probes, referee
 from conformance.plan import Batch, Options, batches
 from conformance.records import Entry, Recording, Trial
 from conformance.snapshots import Raised, settled
@@ -22,6 +23,7 @@ class Failure:
     sample: int
     message: str
     detail: str
+    rounding: bool = False
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Cell:
     complete: bool = True  # No sample and no probe was left out.
     samples: int = 0
     failed: int = 0
-    first_failure: Failure | None = None
+    first_failure: Failure | None = None  # One that is not rounding, if there is any.
 
 
 def is_missing(entry: Entry) -> bool:
@@ -58,7 +60,7 @@ def run_entry(entry: Entry, options: Options) -> list[Cell]:
         for dtype, grouped in itertools.groupby(batches(entry, options), lambda batch: batch.dtype):
             group = list(grouped)
             counts = [batch.samples or 0 for batch in group]
-            recording = cache.recording(entry, dtype, options.seed, max(counts) or None)
+            recording = cache.recording(entry, dtype, options.seed, max(counts) if all(counts) else None)
             for batch in group:
                 cells += _run_batch(recording, batch, options)
     return cells
@@ -69,25 +71,31 @@ def _run_batch(recording: Recording, batch: Batch, options: Options) -> list[Cel
     trials = [(n, trial) for n in numbers for trial in recording.cases[n].expected if trial.probe in batch.probes]
     observed = _observe(recording, batch, trials)
     samples: dict[str, set[int]] = {}
-    failures: dict[str, dict[int, Failure]] = {}
+    failures: dict[str, list[Failure]] = {}
     for number, trial in trials:
         for check in probes.PROBES[trial.probe].checks:
             samples.setdefault(check, set()).add(number)
-        for check, failure in _failures(recording, batch, number, trial, observed[number, trial]):
-            failures.setdefault(check, {}).setdefault(number, failure)
+        for check, failure in _failures(recording, batch, options.seed, number, trial, observed[number, trial]):
+            failures.setdefault(check, []).append(failure)
     cells = []
     for check in filter(samples.__contains__, options.checks):
-        failed = list(failures.get(check, {}).values())
+        failed = {failure.sample for failure in failures.get(check, [])}
+        first = min(failures.get(check, []), key=lambda failure: failure.rounding, default=None)
         complete = len(numbers) == recording.total and not options.quick
         where = batch.dtype, batch.executor, batch.device
-        cells.append(Cell(check, *where, complete, len(samples[check]), len(failed), failed[0] if failed else None))
+        cells.append(Cell(check, *where, complete, len(samples[check]), len(failed), first))
     return cells
 
 
-def _failures(recording: Recording, batch: Batch, number: int, trial: Trial, ours: Any) -> list[tuple[str, Failure]]:
+def _failures(
+    recording: Recording, batch: Batch, seed: int, number: int, trial: Trial, ours: Any
+) -> list[tuple[str, Failure]]:
     case, error = recording.cases[number], ours if isinstance(ours, Exception) else None
     outcome = ours if error is None else Raised.of(error)
-    found = comparison.differences(recording, case, trial, outcome, same_stream=batch.device == "cpu")
+    exact = functools.partial(referee.in_double_precision, recording, batch.dtype, seed, number, trial)
+    found = comparison.differences(
+        recording, case, trial, outcome, same_stream=batch.device == "cpu", in_double_precision=exact
+    )
     if not found:
         return []
     args, kwargs = probes.arguments(case, trial)
@@ -95,7 +103,7 @@ def _failures(recording: Recording, batch: Batch, number: int, trial: Trial, our
     if error is not None:
         detail += "\n" + "".join(traceback.format_exception(error)).rstrip()
     label = trial.probe if trial.form == "function" else trial.form
-    return [(check, Failure(number, f"{label}: {message}", detail)) for check, message in found]
+    return [(check, Failure(number, f"{label}: {message}", detail, rounding)) for check, message, rounding in found]
 
 
 def _observe(recording: Recording, batch: Batch, trials: list[tuple[int, Trial]]) -> dict[tuple[int, Trial], Any]:

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.known import WHOLE_FAILURES, Status, Verdict
 from conformance.plan import Options
@@ -18,6 +18,17 @@ Results = dict[Entry, list[Verdict]]
 _START, _END = "<!-- conformance: start -->", "<!-- conformance: end -->"
 _NUMBERS = re.compile(r"(b?float|complex|u?int)\d+|\b(bool|nan|inf|True|False)\b|[\d.,\s()\[\]+-]|(?<=\d)[ej]")
 _UNTESTED = "not compared: PyTorch runs no sample of it on the CPU in the chosen dtypes"
+_HEADLINE = ("values", "gradients")
+_ROUNDING = (
+    "These entries fail by rounding only. Against PyTorch's result in double precision, clorch's is within the "
+    "tolerance, or its largest error is at most twice PyTorch's own."
+)
+
+
+class Total(NamedTuple):
+    passed: int
+    passed_or_rounding: int
+    of: int
 
 
 def unexpected(verdicts: list[Verdict]) -> list[Verdict]:
@@ -26,6 +37,10 @@ def unexpected(verdicts: list[Verdict]) -> list[Verdict]:
 
 def _faults(verdicts: list[Verdict]) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.status not in (Status.PASSED, Status.STALE)]
+
+
+def _rounding(verdicts: list[Verdict]) -> list[Verdict]:
+    return [verdict for verdict in verdicts if verdict.status is Status.ROUNDING]
 
 
 def _listed(words: Iterable[str]) -> str:
@@ -53,9 +68,10 @@ def repeat_command(entry: Entry, verdict: Verdict, seed: int) -> str:
 
 def failure_lines(entry: Entry, verdicts: list[Verdict], seed: int, *, verbose: bool) -> Iterator[str]:
     """A paragraph for each kind of unexpected result. Those that differ only in their numbers are one kind."""
-    kinds: dict[str, list[Verdict]] = {}
-    for verdict in unexpected(verdicts):
-        kinds.setdefault(_NUMBERS.sub("", _message(verdict).split(": ", 1)[-1]), []).append(verdict)
+    kinds: dict[tuple[Status, str], list[Verdict]] = {}
+    for verdict in unexpected(verdicts) + (_rounding(verdicts) if verbose else []):
+        kind = _NUMBERS.sub("", _message(verdict).split(": ", 1)[-1])
+        kinds.setdefault((verdict.status, kind), []).append(verdict)
     for group in kinds.values():
         first, cells = group[0], [verdict.cell for verdict in group]
         if first.cell.check in WHOLE_FAILURES:
@@ -63,7 +79,8 @@ def failure_lines(entry: Entry, verdicts: list[Verdict], seed: int, *, verbose: 
         else:
             fields = ("check", "dtype", "executor", "device")
             scope = " | ".join(_listed(getattr(cell, field) for cell in cells) for field in fields)
-            yield f"FAIL {entry.name} [{scope}] {first.cell.failed} of {first.cell.samples} samples"
+            label = "ROUNDING" if first.status is Status.ROUNDING else "FAIL"
+            yield f"{label} {entry.name} [{scope}] {first.cell.failed} of {first.cell.samples} samples"
             yield f"    {_message(first)}"
         if verbose and first.cell.first_failure and first.cell.first_failure.detail:
             yield textwrap.indent(first.cell.first_failure.detail, "      ")
@@ -71,32 +88,51 @@ def failure_lines(entry: Entry, verdicts: list[Verdict], seed: int, *, verbose: 
             yield f"    {repeat_command(entry, first, seed)}"
 
 
-def totals(results: Results, checks: tuple[str, ...]) -> dict[str, tuple[int, int]]:
-    """For each check, how many entries pass and how many it applies to."""
-    counted = {}
-    for check in checks:
-        passes = []
-        for entry, verdicts in results.items():
-            relevant = [verdict for verdict in verdicts if verdict.cell.check == check]
-            if check in entry.checks:
-                relevant += [verdict for verdict in _faults(verdicts) if verdict.cell.check in WHOLE_FAILURES]
-            if relevant:
-                passes.append(not _faults(relevant))
-        counted[check] = sum(passes), len(passes)
-    passing = sum(bool(verdicts) and not _faults(verdicts) for verdicts in results.values())
-    return counted | {"every check": (passing, len(results))}
+def _total(entries: list[list[Verdict]]) -> Total:
+    """An entry with no verdict was not compared, and does not pass."""
+    faults = [{verdict.status for verdict in _faults(verdicts)} for verdicts in entries if verdicts]
+    return Total(faults.count(set()), sum(each <= {Status.ROUNDING} for each in faults), len(entries))
 
 
-def summary(results: Results, checks: tuple[str, ...]) -> str:
-    counts = ", ".join(f"{check} {passed}/{total}" for check, (passed, total) in totals(results, checks).items())
+def _total_for(results: Results, checks: tuple[str, ...], dtype: str | None = None) -> Total:
+    entries = []
+    for entry, verdicts in results.items():
+        relevant = [each for each in verdicts if each.cell.check in checks and dtype in (None, each.cell.dtype)]
+        if set(checks) & set(entry.checks) and dtype in (None, *entry.dtypes):
+            relevant += [verdict for verdict in _faults(verdicts) if verdict.cell.check in WHOLE_FAILURES]
+        if relevant:
+            entries.append(relevant)
+    return _total(entries)
+
+
+def totals(results: Results, options: Options) -> dict[str, Total]:
+    """For each check, and for values and gradients together, how many of the entries that it applies to pass."""
+    counted = {check: _total_for(results, (check,)) for check in options.checks}
+    counted["every check"] = _total(list(results.values()))
+    if set(_HEADLINE) <= set(options.checks):
+        counted["values and gradients"] = _total_for(results, _HEADLINE)
+        for dtype in options.dtypes:
+            counted[f"values and gradients in {dtype}"] = _total_for(results, _HEADLINE, dtype)
+    return counted
+
+
+def _fraction(total: Total) -> str:
+    with_rounding = f" ({total.passed_or_rounding})" if total.passed_or_rounding > total.passed else ""
+    return f"{total.passed}/{total.of}{with_rounding}"
+
+
+def summary(results: Results, options: Options) -> str:
+    counts = ", ".join(f"{check} {_fraction(total)}" for check, total in totals(results, options).items())
     every = results.values()
     kinds = {
         "with unexpected results": sum(bool(unexpected(verdicts)) for verdicts in every),
         "with known differences": sum(any(verdict.known for verdict in verdicts) for verdicts in every),
+        "with rounding differences": sum(bool(_rounding(verdicts)) for verdicts in every),
         "missing": sum(any(each.cell.check == "missing" for each in _faults(verdicts)) for verdicts in every),
         "with no sample to run": sum(not verdicts for verdicts in every),
     }
-    return f"Entries that pass: {counts}\nEntries " + ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
+    tally = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
+    return f"Entries that pass (or differ by rounding only): {counts}\nEntries {tally}"
 
 
 def as_json(results: Results, options: Options, source: str) -> dict[str, Any]:
@@ -106,11 +142,11 @@ def as_json(results: Results, options: Options, source: str) -> dict[str, Any]:
             "reason": verdict.known.reason if verdict.known else None,
         }
 
-    counted = totals(results, options.checks)
+    counted = totals(results, options)
     return {
         "source": source,
         "options": dataclasses.asdict(options),
-        "totals": {check: {"passed": passed, "of": total} for check, (passed, total) in counted.items()},
+        "totals": {check: total._asdict() for check, total in counted.items()},
         "entries": {entry.name: list(map(row, verdicts)) for entry, verdicts in results.items()},
     }
 
@@ -120,27 +156,59 @@ def _failing_rows(entry: Entry, verdicts: list[Verdict]) -> Iterator[str]:
         yield f"| `{entry.name}` | | | {_UNTESTED} |"
     reasons: dict[str, list[Verdict]] = {}
     for verdict in _faults(verdicts):
-        reasons.setdefault(verdict.known.reason if verdict.known else "", []).append(verdict)
+        if verdict.status is not Status.ROUNDING:
+            reasons.setdefault(verdict.known.reason if verdict.known else "", []).append(verdict)
     for reason, group in reasons.items():
         text = " ".join((reason or f"Unexplained. {_message(group[0])}").split()).replace("|", "\\|")
         checks, dtypes = _listed(each.cell.check for each in group), _listed(each.cell.dtype for each in group)
         yield f"| `{entry.name}` | {checks} | {dtypes} | {text} |"
 
 
+def _rounding_table(results: Results) -> list[str]:
+    """Entries whose rounding affects the same checks in the same dtypes share a row."""
+    names: dict[str, list[str]] = {}
+    for entry, verdicts in results.items():
+        checks: dict[str, list[str]] = {}
+        for verdict in _rounding(verdicts):
+            checks.setdefault(verdict.cell.dtype, []).append(verdict.cell.check)
+        if checks:
+            scope = "; ".join(f"{dtype}: {_listed(failing)}" for dtype, failing in checks.items())
+            names.setdefault(scope, []).append(f"`{entry.name}`")
+    rows = [f"| {_listed(group)} | {scope} |" for scope, group in sorted(names.items())]
+    return ["", _ROUNDING, "", "| Entries | Dtypes and checks |", "| --- | --- |", *rows] if rows else []
+
+
+def _extent(options: Options) -> str:
+    """What ran, in words."""
+
+    def samples(executor: str) -> str:
+        limit = (options.hot_samples if executor == "hot" else None) or options.samples
+        if options.only_sample is not None:
+            return f"sample number {options.only_sample}"
+        if options.quick:
+            return "the quick slice"
+        return f"at most {limit} of the samples" if limit else "every sample"
+
+    ran = " and ".join(f"the {executor} executor ran {samples(executor)}" for executor in options.executors)
+    return f"For each entry and dtype, {ran}."
+
+
 def write_table(path: Path, results: Results, options: Options, command: str) -> None:
     """Replace the marked part of the page, and keep whatever is written around it."""
-    counted = totals(results, options.checks)
+    counted = totals(results, options)
     lines = [
         _START,
-        f"Measured by `{command}` on {_listed(options.devices)}. Missing ops and known differences count as failures.",
+        f"Measured by `{command}` on {_listed(options.devices)}. {_extent(options)}",
+        "Missing ops, known differences and rounding count as failures.",
         "",
-        "| Check | Entries that pass | Entries it applies to |",
-        "| --- | ---: | ---: |",
-        *(f"| {check} | {passed} | {total} |" for check, (passed, total) in counted.items()),
+        "| Check | Entries that pass | Pass, or differ by rounding only | Entries it applies to |",
+        "| --- | ---: | ---: | ---: |",
+        *(f"| {check} | {' | '.join(map(str, total))} |" for check, total in counted.items()),
         "",
         "| Failing entry | Checks | Dtypes | Reason |",
         "| --- | --- | --- | --- |",
         *(row for entry, verdicts in results.items() for row in _failing_rows(entry, verdicts)),
+        *_rounding_table(results),
         _END,
     ]
     page = path.read_text() if path.exists() else "# Parity with PyTorch\n"

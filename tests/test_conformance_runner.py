@@ -13,7 +13,7 @@ import pytest
 
 import clorch
 from clorch._runtime import policy
-from conformance import cache, cli, comparison, known, pool, portable, replay, runner
+from conformance import cache, cli, comparison, known, pool, portable, referee, replay, runner
 from conformance.plan import Options
 from conformance.records import Trial
 from conformance.snapshots import Snapshot
@@ -123,6 +123,90 @@ def test_a_fault_fails_its_own_checks_and_no_others(monkeypatch, name, path, fau
 def test_a_fault_is_caught(monkeypatch, name, path, fault, check):
     plant(monkeypatch, path, fault)
     assert check in failing(name)
+
+
+def rounding_only(name, dtype, check):
+    """Whether the referee puts a check's failures down to rounding. The check must fail."""
+    (cell,) = replay.run_entry(entry(name), Options((check,), (dtype,), ("cold",), samples=8))
+    assert cell.failed
+    return cell.first_failure.rounding
+
+
+def in_double(op, x, *args, **kwargs):
+    return op(x.double(), *args, **kwargs).to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        (lambda tanh, x: tanh(x) * 1.05, "values"),
+        (lambda tanh, x: x / (1 + x.abs()), "values"),
+        (lambda tanh, x: tanh(x) + (x - x.detach()) * 0.05, "gradients"),
+        (lambda tanh, x: tanh(x) + (x - x.detach()) * (x - x.detach()) * 0.05, "second"),
+        (lambda tanh, x: tanh(x) * float("nan"), "values"),
+    ],
+)
+def test_a_wrong_formula_is_not_rounding(monkeypatch, dtype, fault, check):
+    plant(monkeypatch, "tanh", fault)
+    assert not rounding_only("tanh", dtype, check)
+
+
+def test_a_wrong_formula_is_not_rounding_where_pytorch_rounds_badly(monkeypatch):
+    plant(monkeypatch, "softmax", in_double)
+    assert rounding_only("softmax", "bfloat16", "gradients")
+    plant(monkeypatch, "softmax", lambda softmax, x, *args: softmax(x + (x - x.detach()) * 0.2, *args))
+    assert not rounding_only("softmax", "bfloat16", "gradients")
+
+
+def test_other_random_numbers_are_not_rounding(monkeypatch):
+    plant(monkeypatch, "randn_like", lambda randn_like, x, **options: -randn_like(x, **options))
+    assert not rounding_only("randn_like", "float32", "values")
+
+
+def test_the_referee_starts_from_the_rounded_inputs_and_weights():
+    recording, trial = cache.recording(entry("neg"), "bfloat16", 0, 1), Trial("gradients", "function")
+    (exact,) = referee.in_double_precision(recording, "bfloat16", 0, 0, trial)["gradient"]
+    assert exact.dtype == "float64"
+    assert np.array_equal(exact.values, recording.cases[0].expected[trial]["gradient"][0].values)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ([1.0, 2.19], [1.1, 2.0], True),
+        ([1.0, 2.21], [1.1, 2.0], False),
+        ([1.0, 2.0], [np.inf, 2.0], True),
+        ([np.inf, 2.1], [np.inf, 1.9], True),
+        ([1.0, 3.0], [np.inf, 2.0], False),
+        ([np.nan, 2.0], [1.1, 2.0], False),
+        ([1, 3], [2, 2], False),
+    ],
+)
+def test_the_allowance_is_twice_pytorchs_finite_error(ours, theirs, expected):
+    assert referee.is_rounding(np.array(ours), np.array(theirs), np.array([1, 2]), 1e-6, 0) == expected
+
+
+def test_rounding_fails_in_the_totals_but_does_not_fail_the_run(monkeypatch, tmp_path):
+    only = [entry("softmax")]
+    monkeypatch.setattr(cache, "entries", lambda: only)
+    plant(monkeypatch, "softmax", in_double)
+    page = tmp_path / "parity.md"
+    command = "--dtypes float32,bfloat16 --checks values,gradients --executor cold --jobs 0 --fresh --table"
+    assert cli.main([*command.split(), str(page)]) == 0
+    text = page.read_text()
+    assert "| gradients | 0 | 1 | 1 |" in text and "| `softmax` | bfloat16: gradients |" in text
+    assert "| values and gradients in bfloat16 | 0 | 1 | 1 |" in text
+    assert "| values and gradients in float32 | 1 | 1 | 1 |" in text
+
+
+def test_the_hot_executor_can_run_fewer_samples():
+    cells = replay.run_entry(entry("mul"), Options(("values",), ("float64",), hot_samples=2))
+    total = cache.recording(entry("mul"), "float64", 0, None).total
+    assert [(cell.executor, cell.samples, cell.complete) for cell in cells] == [
+        ("cold", total, True),
+        ("hot", 2, False),
+    ]
 
 
 def test_each_executor_is_run(monkeypatch):
@@ -239,8 +323,8 @@ def test_known_differences_are_strict_and_count_as_failures(monkeypatch, capsys,
     plant(monkeypatch, "Tensor.exp", lambda exp, x: x.neg())
     assert cli.main([*command, "--json", str(tmp_path / "out.json")]) == 0
     totals = json.loads((tmp_path / "out.json").read_text())["totals"]
-    assert totals["method"] == totals["every check"] == {"passed": 0, "of": 1}
-    assert totals["values"] == {"passed": 1, "of": 1}
+    assert totals["method"] == totals["every check"] == {"passed": 0, "passed_or_rounding": 0, "of": 1}
+    assert totals["values"] == {"passed": 1, "passed_or_rounding": 1, "of": 1}
 
 
 @pytest.mark.parametrize(
@@ -274,7 +358,7 @@ def test_a_missing_op_fails_in_every_total_and_in_the_table(monkeypatch, capsys,
         assert cli.main([*SMALL, "--jobs", "0", "--fresh", "--table", str(page)]) == 1
     text = page.read_text()
     assert text.startswith("# Title\n\nProse.\n") and text.count("| `sqrt` | missing |") == 1
-    assert all(f"| {check} | 1 | 2 |" in text for check in two[0].checks)
+    assert all(f"| {check} | 1 | 1 | 2 |" in text for check in two[0].checks)
 
 
 def test_a_run_resumes_until_the_source_changes(monkeypatch):
@@ -294,7 +378,7 @@ def test_a_cached_run_does_not_import_pytorch():
 
 
 def test_a_lost_entry_fails_as_a_crash_and_is_tried_again(monkeypatch, capsys):
-    command = ["exp", *SMALL, "--jobs", "1"]
+    command = ["exp", *SMALL, "--jobs", "1", "--fresh"]
     monkeypatch.setattr(pool, "run", lambda function, tasks, *limits: [(task, pool.Lost("died")) for task in tasks])
     assert cli.main(command) == 1
     assert "FAIL exp: died" in (printed := capsys.readouterr().out) and "values 0/1" in printed

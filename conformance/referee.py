@@ -1,0 +1,56 @@
+"""Decides whether numbers that miss PyTorch's tolerance differ by rounding only. They fail either way."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from conformance import cache
+from conformance.invariants import widened
+from conformance.portable import Array
+from conformance.records import Recording, Trial
+
+NARROW_DTYPES = ("float32", "bfloat16", "complex64")
+_TIMES_PYTORCHS_ERROR = 2
+
+
+@functools.cache
+def _version() -> str:
+    return f"{cache.version()}-{cache.digest([cache.HERE / 'widening.py'])}"
+
+
+def in_double_precision(recording: Recording, dtype: str, seed: int, number: int, trial: Trial) -> Any:
+    """What PyTorch observes in that trial in double precision, or None if that settles nothing."""
+    if dtype not in NARROW_DTYPES:
+        return None
+    name = f"{recording.name}-{dtype}-{seed}-{number}-{trial.probe}-{trial.form}"
+    path = cache.folder() / "double" / _version() / name
+    found = cache.read(path)
+    if found is None:
+        found = [importlib.import_module("conformance.widening").observe(recording, recording.cases[number], trial)]
+        cache.write(path, found)
+    return found[0]
+
+
+def is_rounding(ours: Array, theirs: Array, exact: Array, rtol: float, atol: float) -> bool:
+    """Whether `ours` is within tolerance of `exact`, or no more than twice as far from it as `theirs` is."""
+    if theirs.dtype.kind not in "fc":
+        return np.array_equal(ours, exact)
+    ours, theirs, exact = map(widened, (ours, theirs, exact))
+    with np.errstate(all="ignore"):
+        if np.isclose(ours, exact, rtol, atol, equal_nan=True).all():
+            return True
+        our_errors, their_errors = abs(ours - exact), abs(theirs - exact)
+    # An infinity or a NaN must be one that PyTorch has too, and PyTorch's own are no allowance for other elements.
+    measurable = np.isfinite(our_errors)
+    if not (measurable | _same(ours, theirs) | _same(ours, exact)).all():
+        return False
+    allowance = _TIMES_PYTORCHS_ERROR * their_errors[np.isfinite(their_errors)].max(initial=0)
+    return bool(our_errors[measurable].max(initial=0) <= allowance)
+
+
+def _same(first: Array, second: Array) -> Any:
+    return (first == second) | (np.isnan(first) & np.isnan(second))
