@@ -63,7 +63,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> A
         return input.new_empty(0)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     chosen = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64)
-    return input.index_select(0, tensor(chosen, device=input.device)).view(-1, r).clone()
+    return stack([input.index_select(0, tensor(column, device=input.device)) for column in chosen.reshape(-1, r).T], 1)
 
 
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
