@@ -12,6 +12,7 @@ from typing import Any, TypedDict, Unpack
 import ml_dtypes
 import numpy as np
 
+from clorch._core import overriding
 from clorch._core.signature import as_number
 from clorch._core.tensor import over, value_of, wrap
 from clorch._ops.toolkit import OUT, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
@@ -79,7 +80,10 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     into = composite(OUT)(body)
 
     @functools.wraps(body)
-    def call(*args: Any, out: Tensor | None = None, **options: Any) -> Any:
+    def call(*args: Any, **options: Any) -> Any:
+        if overriding.in_use and overriding.applies(args, options):
+            return overriding.dispatch(call, args, options)
+        out = options.pop("out", None)
         if out is None:
             return body(*args, **options)
         if isinstance(out, Tensor):

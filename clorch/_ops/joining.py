@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.destinations import Form
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, formats, op, xp
 from clorch._runtime.layout import Layout, Spec, layout_of
 
@@ -33,7 +34,9 @@ def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
     return layout_of(result)
 
 
-@op(OUT, promote=Promote.EXACT, portable=True, gradient=_cat_gradient, strides=_channels_last_if_all)
+@op(
+    OUT | Form.SEPARATE_OUT, promote=Promote.EXACT, portable=True, gradient=_cat_gradient, strides=_channels_last_if_all
+)
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:
         raise ValueError("torch.cat(): expected a non-empty list of Tensors")
