@@ -10,8 +10,7 @@ from typing import Any
 
 from clorch._core.generator import Generator
 from clorch._ops.factories import empty_like, ones_like
-from clorch._ops.softmax import softmax_gradient
-from clorch._ops.toolkit import OUT, Array, Promote, Tensor, composite, dtypes, op
+from clorch._ops.toolkit import OUT, Tensor, composite, dtypes
 from clorch.nn import functional as F
 from clorch.nn._norm_exports import (
     _native_batch_norm_legit,
@@ -49,7 +48,6 @@ from clorch.nn.functional._reduction import reduced
 __all__ = [
     "_native_batch_norm_legit",
     "_native_batch_norm_legit_no_training",
-    "_softmax_backward_data",
     "alpha_dropout",
     "alpha_dropout_",
     "batch_norm",
@@ -124,16 +122,6 @@ def threshold(input: Tensor, threshold: float, value: float) -> Any:
     return F.threshold(input, threshold, value)
 
 
-@op(promote=Promote.MATCH, portable=True)
-def _softmax_backward(grad_output: Array, output: Array, dim: int) -> Array:
-    return softmax_gradient(grad_output, output, dim)
-
-
-@composite(OUT, name="_softmax_backward_data")
-def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Any:
-    return _softmax_backward(grad_output, output, dim).to(input_dtype)
-
-
 def _dropout_named(name: str, **kind: Any) -> Any:
     @composite(name=name)
     def call(input: Tensor, p: float, train: bool) -> Any:
@@ -161,6 +149,12 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
     require_probability(p, RuntimeError)
     keep = empty_like(input, dtype=dtypes.bool).bernoulli_(1 - p)
     return dropped(input, keep, 1 / (1 - p) if p < 1 else 0.0), keep
+
+
+@composite()
+def native_dropout_backward(grad_output: Tensor, mask: Tensor, scale: float) -> Any:
+    """PyTorch has this under `ops.aten` only."""
+    return grad_output * mask * float(scale)
 
 
 @composite()

@@ -133,3 +133,17 @@ def _native_batch_norm_legit_no_training(
     eps: float,
 ) -> Any:
     return native_batch_norm(input, weight, bias, running_mean, running_var, False, momentum, eps)
+
+
+def _batch_norm_with_update(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> Any:
+    """The last result is cuDNN's workspace, which is empty without cuDNN."""
+    results = native_batch_norm(input, weight, bias, running_mean, running_var, True, momentum, eps)
+    return *results, input.new_empty(0, dtype=dtypes.uint8)

@@ -23,6 +23,7 @@ from clorch._ops.toolkit import (
 )
 from clorch._runtime.arrays import logistic
 from clorch._runtime.layout import Spec
+from clorch.nn.functional._chunking import LinearCrossEntropyOptions, accumulation_dtype
 from clorch.nn.functional._linear import linear
 from clorch.nn.functional._reduction import chosen_reduction, reduced
 
@@ -183,10 +184,8 @@ def linear_cross_entropy(
     reduction: str = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
-    options: Any = None,
+    options: LinearCrossEntropyOptions | None = None,
 ) -> Any:
-    if options is not None:
-        raise NotImplementedError("clorch does not compute linear_cross_entropy in chunks. Use options=None")
     outputs = linear_weight.shape[:-1]
     if input.ndim not in (1, 2) or not outputs or input.size(-1) != linear_weight.size(-1):
         raise RuntimeError(
@@ -199,15 +198,27 @@ def linear_cross_entropy(
         raise RuntimeError(f"Expected linear_bias of shape {list(outputs)}, but got {list(linear_bias.shape)}")
     if ignore_index is not None and target.is_floating_point():
         raise RuntimeError("ignore_index cannot be given with a target of class probabilities")
-    logits = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
-    return cross_entropy(
-        logits.unflatten(-1, outputs),
+    operands = [
+        input,
+        linear_weight.flatten(0, -2),
+        None if linear_bias is None else linear_bias.flatten(),
         target,
         weight,
+    ]
+    narrow = input.dtype
+    wide = narrow if options is None else accumulation_dtype(options, narrow)
+    *projection, labels, class_weights = (
+        each.to(wide) if each is not None and each.dtype is narrow else each for each in operands
+    )
+    loss = cross_entropy(
+        linear(*projection).unflatten(-1, outputs),
+        labels,
+        class_weights,
         ignore_index=-100 if ignore_index is None else ignore_index,
         reduction=reduction,
         label_smoothing=label_smoothing,
     )
+    return loss if wide is narrow else loss.to(narrow)
 
 
 def _check_probabilities(input: Array, target: Array) -> None:

@@ -21,18 +21,15 @@ def require_probability(p: float, error: type[Exception] = ValueError) -> None:
         raise error(f"dropout probability has to be between 0 and 1, but got {p}")
 
 
-def _gradient(grad: Array, keep: Array, scale: Array) -> Array:
-    return grad * (keep * scale)
-
-
-@activation(gradient=_gradient, node="MulBackward0")
+@activation(gradient=lambda grad, keep, scale: grad * (keep * scale), node="MulBackward0")
 def dropped(input: Array, keep: Raw, scale: Scalar) -> Array:
     return input * (keep * scale)
 
 
-@activation(gradient=_gradient, node="AddBackward0")
-def _alpha_dropped(input: Array, keep: Raw, scale: Scalar, p: Scalar) -> Array:
-    return input * (keep * scale) + (p - ~keep) * (_SATURATION * scale)
+def _alpha_dropped(input: Tensor, keep: Tensor, p: float) -> Any:
+    """Scaled and shifted, so that a mean of 0 and a variance of 1 survive."""
+    scale, kept = ((_SATURATION**2 * p + 1) * (1 - p)) ** -0.5, keep.to(input.dtype)
+    return input * (kept * scale) + ((kept - 1) * (_SATURATION * scale) + _SATURATION * scale * p)
 
 
 def drop(input: Tensor, p: float, training: bool, inplace: bool, *, leading: int = 0, alpha: bool = False) -> Any:
@@ -42,6 +39,8 @@ def drop(input: Tensor, p: float, training: bool, inplace: bool, *, leading: int
         return input
     if p == 1:
         return input.mul_(0) if inplace else input * 0
+    if not input.is_floating_point():
+        raise RuntimeError(f"dropout needs a floating point input, not {input.dtype}")
     if input.ndim < leading:
         raise RuntimeError(f"Dropping channels needs at least {leading} dimensions, but the input has {input.ndim}")
     if leading:
@@ -50,7 +49,7 @@ def drop(input: Tensor, p: float, training: bool, inplace: bool, *, leading: int
         keep = empty_like(input, dtype=dtypes.bool)
     keep.bernoulli_(1 - p)
     if alpha:
-        return activate(_alpha_dropped, inplace, input, keep, ((_SATURATION**2 * p + 1) * (1 - p)) ** -0.5, p)
+        return activate(_alpha_dropped, inplace, input, keep, p)
     return activate(dropped, inplace, input, keep, 1 / (1 - p))
 
 
