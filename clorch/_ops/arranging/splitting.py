@@ -116,7 +116,9 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     if step <= 0:
         raise RuntimeError(f"unfold: step is {step} but must be > 0")
     if not self.ndim:
-        return make_view(self, self._layout.restrided(shape, strides), self._offset, "UnfoldBackward0", Tensor.sum)
+        return make_view(
+            self, self._layout.restrided(shape, strides), self._offset, "UnfoldBackward0", lambda grad: grad.sum()
+        )
     shape[dim], strides[dim], strides[-1] = (length - size) // step + 1, strides[dim] * step, strides[dim]
     layout = self._layout.restrided(shape, strides)
     return make_view(self, layout, self._offset, "UnfoldBackward0", lambda grad: overlap_add(grad, dim, length, step))
