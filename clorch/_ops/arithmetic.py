@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from clorch._ops.operands import either_number, is_boolean, require_a_tensor, require_no_overflow, with_factor
 from clorch._ops.toolkit import (
     ALL,
     BOOLEAN,
     COMPLEX,
     FUNCTION,
+    METHOD,
+    OUT,
     Array,
     Operand,
     Promote,
@@ -17,6 +20,7 @@ from clorch._ops.toolkit import (
     alias,
     composite,
     dtypes,
+    method,
     pointwise,
     xp,
 )
@@ -27,6 +31,7 @@ __all__ = [
     "addcmul",
     "div",
     "divide",
+    "float_power",
     "floor_divide",
     "fmod",
     "lerp",
@@ -47,9 +52,12 @@ def scaled(array: Array, factor: Scalar) -> Array:
 
 
 @pointwise(
-    promote=Promote.COMMON, gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}
+    forms=OUT,
+    name="add",
+    promote=Promote.COMMON,
+    gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
 )
-def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
+def plain_add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input + scaled(other, alpha)
 
 
@@ -62,13 +70,9 @@ def _sub(input: Operand, other: Operand, alpha: Scalar = 1) -> Array:
     return input - scaled(other, alpha)
 
 
-def _is_boolean(operand: Any) -> bool:
-    return operand._layout.dtype is dtypes.bool if isinstance(operand, Tensor) else isinstance(operand, bool)
-
-
-@composite(ALL)
-def sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
-    if _is_boolean(input) or _is_boolean(other):
+@composite(OUT, name="sub")
+def plain_sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
+    if is_boolean(input) or is_boolean(other):
         raise RuntimeError(
             "Subtraction, the `-` operator, with a bool tensor is not supported. Use `~` or `^` instead."
         )
@@ -76,7 +80,7 @@ def sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
 
 
 @composite()
-def rsub(input: Tensor, other: Any, *, alpha: Any = 1) -> Any:
+def rsub(input: Tensor, other: Any, alpha: Any = 1) -> Any:
     return sub(other, input, alpha=alpha)
 
 
@@ -145,7 +149,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     return (_trunc_divide if rounding_mode == "trunc" else floor_divide)(input, other)
 
 
-@pointwise(
+@either_number(
     **_DIVISION, gradient={"input": lambda grad: grad, "other": lambda grad, input, other: -grad * (input // other)}
 )
 def remainder(input: Operand, other: Operand) -> Array:
@@ -159,17 +163,17 @@ def remainder(input: Operand, other: Operand) -> Array:
         "other": lambda grad, input, other: -grad * _truncated_quotient(input, other),
     },
 )
-def fmod(input: Operand, other: Operand) -> Array:
+def fmod(input: Array, other: Operand) -> Array:
     return xp.fmod(input, other)
 
 
 def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
-    return xp.where(exponent == 0, 0, grad * exponent * _power(input, xp.where(exponent == 0, 1, exponent) - 1))
+    return xp.where(exponent == 0, 0, grad * (exponent * _power(input, xp.where(exponent == 0, 1, exponent) - 1)))
 
 
 def _exponent_gradient(grad: Array, input: Array, exponent: Array, result: Array) -> Array:
     vanishes = (input == 0) & (exponent.real >= 0) & (exponent.imag == 0)
-    return xp.where(vanishes, 0, grad * result * xp.log(xp.where(vanishes, 1, input)))
+    return xp.where(vanishes, 0, grad * (result * xp.log(xp.where(vanishes, 1, input))))
 
 
 def _power(base: Array, exponent: Array) -> Array:
@@ -223,20 +227,73 @@ def pow(input: Any, exponent: Any) -> Any:
             raise RuntimeError("Integers to negative integer powers are not allowed.")
         if exponent in _SIMPLE_POWERS:
             return _simple_pow(input, exponent, exponent)
+        require_no_overflow(exponent, input)
+    require_a_tensor("pow", input, exponent)
     return _general_pow(input, exponent)
 
 
-@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN,), saves=("tensor1", "tensor2"))
-def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
-    return input + scaled(tensor1, value) * tensor2
+@composite(METHOD | OUT)
+def float_power(input: Any, exponent: Any) -> Any:
+    require_a_tensor("float_power", input, exponent)
+    wide = _double_dtype(input, exponent)
+    return pow(*(each.to(wide) if isinstance(each, Tensor) else each for each in (input, exponent)))
 
 
-@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN, dtypes.INTEGRAL), saves=("tensor1", "tensor2"))
-def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
-    return input + scaled(tensor1, value) / tensor2
+@method
+def float_power_(input: Tensor, exponent: Any) -> Any:
+    wide = _double_dtype(input, exponent)
+    if input.dtype is not wide:
+        raise RuntimeError(f"the base given to float_power_ has dtype {input.dtype} but the result requires {wide}")
+    return input.pow_(exponent.to(wide) if isinstance(exponent, Tensor) else exponent)
+
+
+def _double_dtype(*operands: Any) -> dtypes.dtype:
+    is_complex = any(each.is_complex() if isinstance(each, Tensor) else isinstance(each, complex) for each in operands)
+    return dtypes.complex128 if is_complex else dtypes.float64
 
 
 @pointwise(
+    forms=OUT,
+    promote=Promote.COMMON,
+    refuses=(BOOLEAN,),
+    gradient={
+        "input": lambda grad: grad,
+        "tensor1": lambda grad, tensor2, value: grad * scaled(tensor2, value),
+        "tensor2": lambda grad, tensor1, value: grad * scaled(tensor1, value),
+    },
+)
+def _addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+    return input + scaled(tensor1, value) * tensor2
+
+
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    gradient={
+        "input": lambda grad: grad,
+        "tensor1": lambda grad, tensor2, value: grad * (value / tensor2),
+        "tensor2": lambda grad, tensor1, tensor2, value: -grad * (scaled(tensor1, value) / (tensor2 * tensor2)),
+    },
+)
+def _addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+    return input + scaled(tensor1, value) / tensor2
+
+
+@composite(OUT, name="addcdiv")
+def _checked_addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Any:
+    if _is_integral(tensor1) and _is_integral(tensor2):
+        raise RuntimeError(
+            "Integer division with addcdiv is not supported. Convert tensor1 or tensor2 to a float dtype"
+        )
+    return _addcdiv(input, tensor1, tensor2, value=value)
+
+
+def _is_integral(operand: Any) -> bool:
+    return isinstance(operand, Tensor) and operand._layout.dtype._category < dtypes.FLOATING
+
+
+@pointwise(
+    forms=FUNCTION,
     promote=Promote.COMMON,
     refuses=(BOOLEAN, dtypes.INTEGRAL),
     gradient={
@@ -245,11 +302,24 @@ def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) 
         "weight": lambda grad, input, end: grad * (end - input),
     },
 )
-def lerp(input: Array, end: Array, weight: Operand) -> Array:
+def _lerp(input: Array, end: Array, weight: Operand) -> Array:
     # Starting from the nearer end makes both ends exact.
     return xp.where(xp.abs(weight) < 0.5, input + weight * (end - input), end - (end - input) * (1 - weight))
 
 
+@composite(ALL)
+def lerp(input: Tensor, end: Tensor, weight: Any) -> Any:
+    if isinstance(end, Tensor) and end.dtype is not input.dtype:
+        raise RuntimeError(f"expected dtype {input.dtype} for `end` but got dtype {end.dtype}")
+    if isinstance(weight, Tensor) and weight.ndim and weight.dtype is not input.dtype:
+        raise RuntimeError(f"expected dtype {input.dtype} for `weight` but got dtype {weight.dtype}")
+    if isinstance(weight, complex) and not input.is_complex():
+        raise RuntimeError(f"the weight {weight} cannot be converted to type {input.dtype}")
+    return _lerp(input, end, weight)
+
+
+add, sub = with_factor(plain_add, "alpha", 2), with_factor(plain_sub, "alpha", 2)
+addcmul, addcdiv = with_factor(_addcmul, "value", 3), with_factor(_checked_addcdiv, "value", 3)
 subtract = alias(sub, "subtract")
 multiply = alias(mul, "multiply")
 divide = alias(div, "divide")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from clorch._ops.operands import either_number
 from clorch._ops.toolkit import BOOLEAN, COMPLEX, FLOATING, Array, Operand, Promote, pointwise, xp
 
 __all__ = [
@@ -19,10 +20,10 @@ __all__ = [
     "logical_xor",
 ]
 
-_on_bits = functools.partial(pointwise, promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
+_on_bits = functools.partial(either_number, promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
 
 
-@_on_bits()
+@pointwise(promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
 def bitwise_not(input: Array) -> Array:
     return ~input
 

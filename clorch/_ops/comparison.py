@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from clorch._core.tensor import on_host
 from clorch._ops.factories import require_representable
+from clorch._ops.operands import require_no_overflow
 from clorch._ops.toolkit import (
     ALL,
     COMPLEX,
@@ -42,6 +45,8 @@ __all__ = [
     "clip_",
     "eq",
     "equal",
+    "fmax",
+    "fmin",
     "ge",
     "greater",
     "greater_equal",
@@ -125,6 +130,23 @@ def minimum(input: Array, other: Array) -> Array:
     return xp.minimum(input, other)
 
 
+def _number_gradients(first_wins: Callable[[Array, Array], Array]) -> dict[str, Any]:
+    return {
+        "input": lambda grad, input, other: xp.where(first_wins(input, other) | xp.isnan(other), grad, 0),
+        "other": lambda grad, input, other: xp.where(first_wins(input, other) | xp.isnan(other), 0, grad),
+    }
+
+
+@_ordering(forms=METHOD | OUT, gradient=_number_gradients(operator.ge))
+def fmax(input: Array, other: Array) -> Array:
+    return xp.where((input >= other) | xp.isnan(other), input, other)
+
+
+@_ordering(forms=METHOD | OUT, gradient=_number_gradients(operator.le))
+def fmin(input: Array, other: Array) -> Array:
+    return xp.where((input <= other) | xp.isnan(other), input, other)
+
+
 def _clamp_gradient(grad: Array, input: Array, min: Array | None, max: Array | None) -> Array:
     inside = (True if min is None else input >= min) & (True if max is None else input <= max)
     return xp.where(inside, grad, 0)
@@ -138,12 +160,23 @@ def _ceiling_gradient(grad: Array, input: Array, min: Array | None, max: Array) 
     return xp.where((input > max) | (False if min is None else max < min), grad, 0)
 
 
-@_ordering(gradient={"input": _clamp_gradient, "min": _floor_gradient, "max": _ceiling_gradient}, node="ClampBackward1")
-def clamp(input: Array, min: Operand | None = None, max: Operand | None = None) -> Array:
+@_ordering(
+    forms=FUNCTION,
+    gradient={"input": _clamp_gradient, "min": _floor_gradient, "max": _ceiling_gradient},
+    node="ClampBackward1",
+)
+def _clamp(input: Array, min: Operand | None = None, max: Operand | None = None) -> Array:
     if min is None and max is None:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
     raised = input if min is None else xp.maximum(input, min)
     return raised if max is None else xp.minimum(raised, max)
+
+
+@composite(ALL)
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Any:
+    require_no_overflow(min, input, max)
+    require_no_overflow(max, input, min)
+    return _clamp(input, min, max)
 
 
 @composite(ALL)
@@ -175,12 +208,16 @@ def _where(condition: Raw, input: Operand, other: Operand) -> Array:
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if type(input) is int:
+        require_no_overflow(input, other)
+    if type(other) is int:
+        require_no_overflow(other, input)
     return _where(condition, input, other)
 
 
 @composite(METHOD, name="where")
 def _where_method(self: Tensor, condition: Tensor, other: Any) -> Any:
-    return _where(condition, self, other)
+    return where(condition, self, other)
 
 
 @pointwise(
@@ -200,7 +237,11 @@ def _masked_fill(input: Array, mask: Raw, value: Raw) -> Array:
 
 @composite(METHOD | INPLACE)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
-    return _masked_fill(input, mask, value if isinstance(value, Tensor) else require_representable(value, input.dtype))
+    if not isinstance(value, Tensor):
+        value = require_representable(value, input.dtype)
+    elif value.ndim == 0 and value.is_complex() and not input.is_complex():
+        require_representable(value.item(), input.dtype)
+    return _masked_fill(input, mask, value)
 
 
 not_equal = alias(ne, "not_equal")

@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._ops.toolkit import ALL, BOOLEAN, Array, Promote, Tensor, alias, composite, in_place, pointwise, xp
+from clorch._ops.toolkit import (
+    ALL,
+    BOOLEAN,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Tensor,
+    alias,
+    composite,
+    dtypes,
+    in_place,
+    method,
+    pointwise,
+    xp,
+)
 from clorch._runtime import arrays
 
 __all__ = [
@@ -18,6 +33,8 @@ __all__ = [
     "neg",
     "neg_",
     "negative",
+    "negative_",
+    "positive",
     "reciprocal",
     "reciprocal_",
     "rsqrt",
@@ -45,9 +62,26 @@ def _abs_gradient(grad: Array, input: Array) -> Array:
     return xp.where(input == 0, 0, grad * nonzero.conj() / xp.abs(nonzero))
 
 
-@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN,), gradient=_abs_gradient)
+@pointwise(forms=METHOD | OUT, promote=Promote.COMMON, refuses=(BOOLEAN,), gradient=_abs_gradient)
 def abs(input: Array) -> Array:
     return xp.abs(input)
+
+
+_abs_in_place = in_place(abs)
+
+
+@method
+def abs_(input: Tensor) -> Any:
+    if isinstance(input, Tensor) and input.is_complex():
+        raise RuntimeError("In-place abs is not supported for complex tensors.")
+    return _abs_in_place(input)
+
+
+@composite(METHOD)
+def positive(input: Tensor) -> Tensor:
+    if input.dtype is dtypes.bool:
+        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
+    return input
 
 
 @composite(ALL)
@@ -92,6 +126,7 @@ def sigmoid(input: Array) -> Array:
 
 absolute = alias(abs, "absolute")
 negative = alias(neg, "negative")
-abs_, exp_, log_, neg_, reciprocal_, rsqrt_, sigmoid_, sqrt_, square_, tanh_ = map(
-    in_place, (abs, exp, log, neg, reciprocal, rsqrt, sigmoid, sqrt, square, tanh)
+exp_, log_, neg_, reciprocal_, rsqrt_, sigmoid_, sqrt_, square_, tanh_ = map(
+    in_place, (exp, log, neg, reciprocal, rsqrt, sigmoid, sqrt, square, tanh)
 )
+negative_ = neg_

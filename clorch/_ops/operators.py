@@ -14,23 +14,40 @@ from clorch._ops.toolkit import Tensor, dtypes, in_place, method
 _OPERAND_TYPES = (Tensor, float, int, complex, np.number, np.bool_)
 
 
-def _add_operator(name: str, function: Callable[..., Any], *, reflected: bool = False) -> None:
+def _add_operator(name: str, function: Callable[..., Any]) -> None:
     def operator(self: Tensor, other: Any) -> Any:
         if not isinstance(other, _OPERAND_TYPES):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = tensor(other, device="cpu")
-        return function(other, self) if reflected else function(self, other)
+        return function(self, other)
 
     operator.__name__ = operator.__qualname__ = f"__{name}__"
     method(operator)
 
 
+def _reflected(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def swapped(self: Tensor, other: Any) -> Any:
+        if isinstance(self, Tensor):
+            return function(other, self)
+        if name in ("add", "mul", "and", "or", "xor"):
+            raise TypeError(f"__r{name}__() requires a Tensor, but received {type(self).__name__}")
+        return function(other, self) if isinstance(other, Tensor) or name.endswith("div") else NotImplemented
+
+    return swapped
+
+
+def _times_reciprocal(numerator: Any, denominator: Tensor) -> Any:
+    """PyTorch divides a number by a tensor in two steps, and rounds after each."""
+    return arithmetic.mul(denominator.reciprocal(), numerator)
+
+
 for _name, _function in {
-    "add": arithmetic.add,
-    "sub": arithmetic.sub,
+    "add": arithmetic.plain_add,
+    "sub": arithmetic.plain_sub,
     "mul": arithmetic.mul,
     "truediv": arithmetic.true_divide,
+    "div": arithmetic.true_divide,
     "floordiv": arithmetic.floor_divide,
     "mod": arithmetic.remainder,
     "pow": arithmetic.pow,
@@ -42,7 +59,9 @@ for _name, _function in {
     "rshift": bitwise.bitwise_right_shift,
 }.items():
     _add_operator(_name, _function)
-    _add_operator("r" + _name, _function, reflected=True)
+    _add_operator(
+        "r" + _name, _reflected(_name, _times_reciprocal if _function is arithmetic.true_divide else _function)
+    )
     if _name != "matmul":
         _add_operator("i" + _name, in_place(_function))
 
@@ -56,10 +75,8 @@ def __neg__(self: Tensor) -> Any:
 
 
 @method
-def __pos__(self: Tensor) -> Tensor:
-    if self.dtype is dtypes.bool:
-        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
-    return self
+def __pos__(self: Tensor) -> Any:
+    return elementary.positive(self)
 
 
 @method

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def _require_parts(first: Array, second: Array) -> None:
 
 
 @pointwise(forms=OUT, gradient={"real": lambda grad: grad.real, "imag": lambda grad: -grad.imag})
-def complex(real: Array, imag: Array) -> Array:
+def _complex(real: Array, imag: Array) -> Array:
     _require_parts(real, imag)
     return from_parts(real, imag)
 
@@ -66,9 +67,26 @@ def _radius_gradient(grad: Array, result: Array) -> Array:
 
 
 @pointwise(forms=OUT, gradient={"abs": _radius_gradient, "angle": lambda grad, result: -(grad * result).imag})
-def polar(abs: Array, angle: Array) -> Array:
+def _polar(abs: Array, angle: Array) -> Array:
     _require_parts(abs, angle)
     return from_parts(abs * xp.cos(angle), abs * xp.sin(angle))
+
+
+def _require_matching_out(part: Tensor, out: Tensor | None) -> None:
+    if isinstance(out, Tensor) and part.is_floating_point() and out.dtype is not part.dtype.to_complex():
+        raise RuntimeError(f"Expected dtype {part.dtype.to_complex()} but got {out.dtype} for argument 'out'")
+
+
+@composite()
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Any:
+    _require_matching_out(real, out)
+    return _complex(real, imag, out=out)
+
+
+@composite()
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Any:
+    _require_matching_out(abs, out)
+    return _polar(abs, angle, out=out)
 
 
 def _angle_gradient(grad: Array, input: Array) -> Array:
@@ -175,7 +193,10 @@ def is_neg(input: Tensor) -> bool:
 def adjoint(input: Tensor) -> Any:
     if input.ndim == 1:
         raise RuntimeError("tensor.mH is only supported on matrices or batches of matrices. Got 1-D tensor.")
-    return conj(input.transpose(-2, -1) if input.ndim else input)
+    if input.ndim == 0:
+        warnings.warn("The adjoint of a 0-D tensor is deprecated. Use conj() instead", UserWarning, stacklevel=3)
+        return conj(input)
+    return conj(input.transpose(-2, -1))
 
 
 @tensor_property()

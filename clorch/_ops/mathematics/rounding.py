@@ -14,11 +14,14 @@ from clorch._ops.toolkit import (
     METHOD,
     OUT,
     Array,
+    Operand,
     Promote,
+    Scalar,
     Tensor,
     alias,
     checks,
     composite,
+    dtypes,
     in_place,
     pointwise,
     xp,
@@ -27,12 +30,14 @@ from clorch._ops.toolkit import (
 __all__ = [
     "ceil",
     "ceil_",
+    "copysign",
     "fix",
     "fix_",
     "floor",
     "floor_",
     "frac",
     "frac_",
+    "heaviside",
     "round",
     "round_",
     "sgn",
@@ -72,14 +77,14 @@ def _round(input: Array) -> Array:
 
 
 @_stepped(forms=FUNCTION, name="round", refuses=(BOOLEAN, INTEGRAL, COMPLEX), node="RoundBackward1")
-def _round_to_decimals(input: Array, decimals: int) -> Array:
-    scale = xp.asarray(float(f"1e{abs(decimals)}"), input.dtype)
-    return xp.rint(input * scale) / scale if decimals > 0 else xp.rint(input / scale) * scale
+def _round_to_decimals(input: Array, scale: Scalar, after_point: bool) -> Array:
+    return xp.rint(input * scale) / scale if after_point else xp.rint(input / scale) * scale
 
 
 @composite(ALL)
 def round(input: Tensor, *, decimals: int = 0) -> Any:
-    return _round_to_decimals(input, decimals) if checks.integer(decimals, "decimals") else _round(input)
+    decimals = checks.integer(decimals, "decimals")
+    return _round_to_decimals(input, float(f"1e{abs(decimals)}"), decimals > 0) if decimals else _round(input)
 
 
 @pointwise(promote=Promote.COMMON, refuses=(BOOLEAN, INTEGRAL, COMPLEX), gradient=lambda grad: grad)
@@ -112,6 +117,26 @@ def sgn(input: Array) -> Array:
 @pointwise(forms=METHOD | OUT, promote=Promote.COMMON, refuses=(COMPLEX,))
 def signbit(input: Array) -> Array:
     return input < 0 if _is_whole(input) else xp.signbit(input)
+
+
+def _copysign_gradient(grad: Array, input: Array, result: Array) -> Array:
+    return xp.where(input == 0, 0, grad * (result / xp.where(input == 0, 1, input)))
+
+
+@pointwise(
+    promote=Promote.FLOAT,
+    refuses=(COMPLEX,),
+    gradient={"input": _copysign_gradient, "other": lambda grad: xp.zeros_like(grad)},
+)
+def copysign(input: Array, other: Operand) -> Array:
+    return xp.copysign(input, other)
+
+
+@pointwise(refuses=(COMPLEX,))
+def heaviside(input: Array, values: Array) -> Array:
+    if input.dtype != values.dtype:
+        raise RuntimeError(f"heaviside needs tensors of one dtype, but got {dtypes.of(input)} and {dtypes.of(values)}")
+    return xp.where(input == 0, values, (input > 0).astype(input.dtype))
 
 
 fix = alias(trunc, "fix")

@@ -1,0 +1,92 @@
+"""Floating-point numbers as mantissas, exponents and neighbours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._core.promotion import result_type
+from clorch._ops.mathematics.portable import power_of_two
+from clorch._ops.toolkit import (
+    ALL,
+    BOOLEAN,
+    COMPLEX,
+    FLOATING,
+    FUNCTION,
+    INTEGRAL,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Raw,
+    Tensor,
+    composite,
+    in_place,
+    named_result,
+    on_numpy,
+    pointwise,
+    xp,
+)
+
+__all__ = ["frexp", "ldexp", "ldexp_", "nextafter"]
+
+# Scaling by this power of two takes every finite float64 but zero out of range.
+_WIDEST_SHIFT = 2200
+
+_NOT_FLOATING = (BOOLEAN, INTEGRAL, COMPLEX)
+
+
+@pointwise(
+    forms=METHOD | OUT,
+    promote=Promote.COMMON,
+    refuses=_NOT_FLOATING,
+    returns=named_result("frexp", "mantissa exponent"),
+    gradient=lambda grad, result: _shifted(grad[0], -result[1]),
+)
+def frexp(input: Array) -> tuple[Array, Array]:
+    mantissa, exponent = xp.frexp(input)
+    return mantissa, xp.where(xp.isfinite(input), exponent, 0).astype(np.int32)
+
+
+def _shifted(array: Array, exponent: Array) -> Array:
+    exponent = xp.clip(exponent.astype(np.int64), -_WIDEST_SHIFT, _WIDEST_SHIFT).astype(np.int32)
+    if on_numpy():
+        return np.ldexp(array, exponent)
+    # The whole factor may be out of range when the product is not. Three steps span any dtype.
+    limit = np.finfo(array.dtype).maxexp - 2
+    for _ in range(3):
+        step = xp.clip(exponent, -limit, limit)
+        array, exponent = array * power_of_two(step.astype(array.dtype)), exponent - step
+    return array
+
+
+@pointwise(forms=FUNCTION, promote=Promote.COMMON, gradient=lambda grad, other: _shifted(grad, other))
+def _ldexp(input: Array, other: Raw) -> Array:
+    return _shifted(input, other)
+
+
+@composite(ALL)
+def ldexp(input: Tensor, other: Tensor) -> Any:
+    if not isinstance(other, Tensor):
+        raise TypeError(f"ldexp(): argument 'other' must be Tensor, not {type(other).__name__}")
+    if input.is_floating_point() and other.dtype._category < FLOATING:
+        return _ldexp(input, other)
+    if input.dtype._category >= FLOATING:
+        other = other.to(result_type([input._layout.spec, other._layout.spec]))
+    return input * 2.0**other
+
+
+@pointwise(
+    promote=Promote.EXACT,
+    refuses=_NOT_FLOATING,
+    gradient={
+        "input": lambda grad, input, other: xp.where(input != other, grad, 0),
+        "other": lambda grad: xp.zeros_like(grad),
+    },
+)
+def nextafter(input: Array, other: Array) -> Array:
+    return xp.nextafter(input, other)
+
+
+ldexp_ = in_place(ldexp)

@@ -1,0 +1,66 @@
+"""The normal distribution's functions, and entropy."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+from jax import lax
+
+from clorch._ops.mathematics.portable import in_double, polynomial, weighted
+from clorch._ops.toolkit import Array, Operand, xp
+from clorch._runtime.arrays import erf
+from clorch.special._definition import binary, unary
+
+_ROOT_PI, _ROOT_TWO_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)
+
+# From here on, 12 terms of the asymptotic series of erfcx reach double precision.
+_ASYMPTOTIC_FROM = 12
+_ASYMPTOTIC_SERIES = [math.prod(0.5 - j for j in range(1, k + 1)) for k in range(12)]
+
+
+def _scaled_erfc(x: Array) -> Array:
+    far = polynomial(_ASYMPTOTIC_SERIES, 1 / (x * x)) / _ROOT_PI / x
+    return jnp.where(x < _ASYMPTOTIC_FROM, jnp.exp(x * x) * lax.erfc(x), far)
+
+
+@unary(portable=False, gradient=lambda grad, input, result: (2 * input * result - 2 / _ROOT_PI) * grad)
+def erfcx(input: Array) -> Array:
+    return in_double(_scaled_erfc, input)
+
+
+@unary(gradient=lambda grad, input: grad * xp.exp(-(input * input) / 2) / _ROOT_TWO_PI)
+def ndtr(input: Array) -> Array:
+    return (1 + erf(input * _ROOT_HALF)) / 2
+
+
+def _log_ndtr(x: Array) -> Array:
+    scaled = x * _ROOT_HALF
+    return jnp.where(x < -1, jnp.log(_scaled_erfc(-scaled) / 2) - scaled * scaled, jnp.log1p(-lax.erfc(scaled) / 2))
+
+
+@unary(portable=False, gradient=lambda grad, input, result: grad / _ROOT_TWO_PI * xp.exp(-(result + input * input / 2)))
+def log_ndtr(input: Array) -> Array:
+    return in_double(_log_ndtr, input)
+
+
+@unary(portable=False, gradient=lambda grad, result: grad * _ROOT_TWO_PI * xp.exp(result * result / 2))
+def ndtri(input: Array) -> Array:
+    import jax.scipy.special
+
+    return jnp.where((input >= 0) & (input <= 1), jax.scipy.special.ndtri(input), math.nan)
+
+
+@unary(gradient=lambda grad, input: grad * -(1 + xp.log(input)))
+def entr(input: Array) -> Array:
+    return xp.where(input < 0, -math.inf, xp.where(input == 0, 0, -input * xp.log(input)))
+
+
+@binary(
+    gradient={
+        "input": lambda grad, input, other: xp.where((input == 0) & (other <= -1), 0, weighted(grad, xp.log1p, other)),
+        "other": lambda grad, input, other: grad * input / (other + 1),
+    }
+)
+def xlog1py(input: Operand, other: Operand) -> Array:
+    return weighted(input, xp.log1p, other)
