@@ -185,3 +185,23 @@ def test_refusals(call):
 @pytest.mark.xfail(strict=True, reason="PyTorch wraps any index of take_along_dim around, where clorch reports it")
 def test_take_along_dim_far_out_of_range():
     agree(lambda t: sample(t, 4).take_along_dim(t.tensor([7]), 0))
+
+
+def test_a_slice_filled_twice_counts_once_in_the_gradient():
+    def body(lib):
+        x, value = sample(lib, 3, 2, grad=True), lib.tensor(2.0, requires_grad=True)
+        return with_gradients(lib, x.index_fill(0, lib.tensor([1, 1, 2]), value), x, value)
+
+    agree(body)
+
+
+def test_second_derivatives_of_a_scattered_product_with_a_zero():
+    start = clorch.tensor([2.0, 3.0], requires_grad=True)
+    source = clorch.tensor([0.0, 5.0, -7.0, 0.0, 0.0], requires_grad=True)
+    scattered = start.scatter_reduce(0, clorch.tensor([0, 0, 0, 1, 1]), source, "prod").sum()
+    spelled_out = start[0] * source[0] * source[1] * source[2] + start[1] * source[3] * source[4]
+    found = []
+    for total in (scattered, spelled_out):
+        first = clorch.cat(clorch.autograd.grad(total, (start, source), create_graph=True))
+        found.append(clorch.cat(clorch.autograd.grad(first, (start, source), clorch.arange(1.0, 8))).tolist())
+    assert found[0] == pytest.approx(found[1])
