@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.comparison import maximum, minimum
 from clorch._ops.reductions import restore_dims
 from clorch._ops.toolkit import (
@@ -48,12 +49,12 @@ def shared_gradient(grad: Array, input: Array, result: Array, dim: Any) -> Array
     return restore_dims(grad, input, dim) / chosen.sum(checks.reduced_axes(dim, input.ndim), keepdims=True) * chosen
 
 
-@_ordering(METHOD | OUT, gradient=shared_gradient)
+@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient)
 def amax(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
     return input.max(nonempty_axes(input, dim, "amax"), keepdims=keepdim)
 
 
-@_ordering(METHOD | OUT, gradient=shared_gradient)
+@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient)
 def amin(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
     return input.min(nonempty_axes(input, dim, "amin"), keepdims=keepdim)
 
@@ -61,7 +62,7 @@ def amin(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
 _MinMax = named_result("aminmax", "min max")
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
     dim = None if dim is None else checks.integer(dim, "dim")
     nonempty_axes(input._layout.spec, dim, "aminmax")
@@ -75,12 +76,12 @@ def _position(find: str, input: Array, dim: int | None, keepdim: bool) -> Array:
     return getattr(xp, find)(input, axes[0] if dim is not None and axes else None, keepdims=keepdim).astype(np.int64)
 
 
-@_ordering(METHOD | OUT, refuses=(BOOLEAN, COMPLEX))
+@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX))
 def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     return _position("argmax", input, dim, keepdim)
 
 
-@_ordering(METHOD | OUT, refuses=(BOOLEAN, COMPLEX))
+@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX))
 def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     return _position("argmin", input, dim, keepdim)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.tensor import on_host, wrap
 from clorch._ops.addressing import (
     ELEMENTS,
@@ -77,7 +78,7 @@ def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) ->
     return selected if input.ndim else selected.reshape(())
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     if sparse_grad:
         raise NotImplementedError("gather(): clorch has strided tensors only, so sparse_grad must be False")
@@ -89,7 +90,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     return _gather(input, dim, index, ELEMENTS)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_select", index, INDEX_DTYPES)
@@ -100,14 +101,14 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Any:
     return _index_select(input, dim, index, SLICES if plain else SLICES_WITH_RUNTIME_ERROR)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def take(input: Tensor, index: Tensor) -> Any:
     require_index("take", index, LONG_ONLY)
     taken = _index_select(input.reshape(-1), 0, index, SLICES_FROM_EITHER_END)
     return taken if index.ndim else taken.squeeze(0).clone()
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
     require_index("take_along_dim", indices, LONG_ONLY)
     if dim is None:
@@ -128,7 +129,7 @@ def _positions(found: Any, like: Tensor) -> Any:
     return wrap(from_host(np.ascontiguousarray(found, np.int64))).to(like.device)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def masked_select(input: Tensor, mask: Tensor) -> Any:
     require_mask("masked_select", mask)
     shape = checks.broadcast(input.shape, mask.shape)
@@ -136,7 +137,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Any:
     return _index_select(input.expand(shape).reshape(-1), 0, chosen, SLICES)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if input.is_meta:
         raise NotImplementedError("nonzero(): the result's shape depends on the data, and a meta tensor has none")

@@ -44,6 +44,11 @@ def in_double(array: Array) -> Array:
     return array if wide is None else cast(array, wide)
 
 
+def rounded_to(array: Array, dtype: dtypes.dtype | None) -> Array:
+    """`array` as coarse as `dtype` if that is a half type, for an intermediate value that PyTorch stores in one."""
+    return array if dtype is None or dtype.itemsize > 2 else cast(cast(array, dtype), array.dtype)
+
+
 def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *arguments: Any) -> Any:
     """Apply a reduction that takes `dtype=`: the input is converted first, and the result has that dtype."""
     return reduction(input, *arguments) if dtype is None else reduction(input.to(dtype), *arguments).to(dtype)

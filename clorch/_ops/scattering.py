@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.addressing import (
     ELEMENTS,
     INDEX_DTYPES,
@@ -237,7 +238,7 @@ def _elements(name: str, input: Tensor, dim: int, index: Tensor, source: Any) ->
     return dim, index, source, ELEMENTS
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
 ) -> Any:
@@ -254,12 +255,12 @@ def scatter(
     return scatter_reduce(input, dim, index, source, "sum" if reduce == "add" else "prod")
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Any:
     return _scatter_add(input, *_elements("scatter_add", input, dim, index, src))
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -289,7 +290,7 @@ def _require_slices(
         )
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_add", index, INDEX_DTYPES)
@@ -305,7 +306,7 @@ def _times(input: Array, factor: Raw) -> Array:
     return input * cast(factor, input.dtype)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_copy", index, LONG_ONLY)
@@ -324,7 +325,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     return _index_fill(input, checks.wrap_dim(dim, input.ndim), index, value, SLICES_FROM_EITHER_END)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:

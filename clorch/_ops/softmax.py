@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from clorch._core.destinations import Form
+from clorch._ops.reductions import rounded_to
 from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -49,19 +51,23 @@ def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
 
 
 @op(**_REAL_FLOATS, gradient=_log_softmax_gradient)
-def _log_softmax(input: Array, dim: int) -> Array:
+def _log_softmax(input: Array, dim: int, total_dtype: dtypes.dtype | None) -> Array:
     shifted = _shifted(input, dim)
-    return shifted - xp.log(_total(xp.exp(shifted), dim))
+    total = rounded_to(_total(xp.exp(shifted), dim), total_dtype)
+    return shifted - rounded_to(xp.log(total), total_dtype)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Any:
     return _softmax(input if dtype is None else input.to(dtype), checks.integer(dim, "dim"))
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Any:
-    return _log_softmax(input if dtype is None else input.to(dtype), checks.integer(dim, "dim"))
+    input, dim = input if dtype is None else input.to(dtype), checks.wrap_dim(dim, input.ndim)
+    # PyTorch's CPU kernel for the last dimension keeps the total in a half type, where its others keep float32.
+    is_coarse = input.is_cpu and dim == input.ndim - 1
+    return _log_softmax(input, dim, input.dtype if is_coarse else None)
 
 
 @op(**_REAL_FLOATS)

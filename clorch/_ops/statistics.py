@@ -7,12 +7,11 @@ import math
 import warnings
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._core.promotion import promote_types
 from clorch._core.signature import as_number
-from clorch._ops.reductions import reduced_count, restore_dims
+from clorch._ops.reductions import reduced_count, restore_dims, rounded_to
 from clorch._ops.toolkit import (
     FLOATING,
     METHOD,
@@ -29,6 +28,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.layout import Spec
 
 __all__ = ["dist", "norm", "std", "std_mean", "var", "var_mean"]
 
@@ -62,15 +62,19 @@ def _variance(input: Array, dim: Any, correction: float, keepdim: bool) -> Array
     return total / max(reduced_count(input, dim) - correction, 0)
 
 
-def _var_gradient(grad: Array, input: Array, dim: Any, correction: float) -> Array:
-    deviations = _conjugate(cast(_deviations(input, dim), input.dtype))
-    freedom = reduced_count(input, dim) - correction
-    scaled = deviations * (2 / freedom) if freedom > 0 else xp.abs(deviations) * math.inf
-    return restore_dims(grad, input, dim) * scaled
+def _var_gradient(grad: Array, input: Array, input_spec: Spec, dim: Any, correction: float) -> Array:
+    deviations = cast(_deviations(input, dim), input.dtype)
+    if input_spec.dtype.itemsize == 2:
+        # PyTorch measures from a mean that it has rounded to the half type.
+        deviations = rounded_to(input - rounded_to(input - deviations, input_spec.dtype), input_spec.dtype)
+    grad, freedom = restore_dims(grad, input, dim), reduced_count(input, dim) - correction
+    if freedom <= 0:
+        return grad * (xp.abs(deviations) * math.inf)
+    return rounded_to(grad * (2 / freedom), input_spec.dtype) * _conjugate(deviations)
 
 
-def _std_gradient(grad: Array, input: Array, result: Array, dim: Any, correction: float) -> Array:
-    return _var_gradient(_ratio(grad, 2 * result), input, dim, correction)
+def _std_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, dim: Any, correction: float) -> Array:
+    return _var_gradient(rounded_to(_ratio(grad, 2 * result), input_spec.dtype), input, input_spec, dim, correction)
 
 
 @_reduction(gradient=_var_gradient)
@@ -209,12 +213,6 @@ def vector_norm(
     return _norm(_norm_input(x, dtype), float(ord), dim, keepdim)
 
 
-@op(promote=Promote.MATCH)
-def _nuclear_norm(input: Array, axes: tuple[int, int], keepdim: bool) -> Array:
-    total = jnp.linalg.svdvals(jnp.moveaxis(input, axes, (-2, -1))).sum(-1)
-    return restore_dims(total, input, axes) if keepdim else total
-
-
 @composite(OUT)
 def _any_norm(input: Tensor, p: Any, dim: Any, keepdim: bool, dtype: dtypes.dtype | None) -> Any:
     if not isinstance(p, str):
@@ -226,7 +224,9 @@ def _any_norm(input: Tensor, p: Any, dim: Any, keepdim: bool, dtype: dtypes.dtyp
     axes = checks.reduced_axes(dim, input.ndim)
     if len(axes) != 2:
         raise RuntimeError(f"norm: dim must be a 2-tuple for p='{p}', but got {axes}")
-    return _nuclear_norm(_norm_input(input, dtype), axes, keepdim)
+    from clorch._ops.algebra.norms import matrix_norm  # That module is written on top of this one.
+
+    return matrix_norm(input, "nuc", axes, keepdim, dtype=dtype)
 
 
 def norm(

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
 from clorch._ops.extrema import nonempty_axes
-from clorch._ops.reductions import accumulated, in_double, restore_dims
+from clorch._ops.reductions import accumulated, in_double, restore_dims, rounded_to
 from clorch._ops.segments import segment_reduce
 from clorch._ops.toolkit import (
     ALL,
@@ -29,6 +30,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.layout import Spec
 
 __all__ = [
     "_segment_reduce",
@@ -72,8 +74,9 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> An
     return accumulated(_cumprod, input, dtype, dim)
 
 
-def _logsumexp_gradient(grad: Array, input: Array, result: Array, dim: Any) -> Array:
-    return restore_dims(grad, input, dim) * xp.exp(input - restore_dims(result, input, dim))
+def _logsumexp_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, dim: Any) -> Array:
+    exponents = rounded_to(input - restore_dims(result, input, dim), input_spec.dtype)
+    return restore_dims(grad, input, dim) * rounded_to(xp.exp(exponents), input_spec.dtype)
 
 
 @op(METHOD | OUT, promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
@@ -105,7 +108,7 @@ def _add_complex_exponent(total: Array, term: Array) -> tuple[Array, Array]:
     return total, total
 
 
-@op(METHOD | OUT, promote=Promote.MATCH, gradient=_logcumsumexp_gradient)
+@op(METHOD | OUT | Form.EXACT_OUT, promote=Promote.MATCH, gradient=_logcumsumexp_gradient)
 def logcumsumexp(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
     if input.size <= 1:
@@ -143,7 +146,7 @@ def count_nonzero(input: Array, dim: Any = None) -> Array:
     return (input != 0).sum(checks.reduced_axes(dim, input.ndim), dtype=np.int64)
 
 
-@op(METHOD | OUT, refuses=(COMPLEX,), differentiable=False)
+@op(METHOD | OUT | Form.EXACT_OUT, refuses=(COMPLEX,), differentiable=False)
 def hash_tensor(input: Array, dim: Any = (), *, keepdim: bool = False, mode: int = 0) -> Array:
     """The exclusive or of the elements' bits, once they are widened to 64."""
     if mode != 0:

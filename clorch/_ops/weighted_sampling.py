@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.generator import Generator, stream_for
 from clorch._core.mutation import require_writable
 from clorch._core.tensor import on_host, wrap
@@ -160,7 +161,7 @@ def _inverse_cumulative(weights: Array, uniform: Array) -> Array:
     return xp.minimum(found.reshape(uniform.shape), weights.shape[-1] - 1)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Any:

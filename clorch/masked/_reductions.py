@@ -24,7 +24,7 @@ def prod(
     input: Tensor, dim: Dims = None, *, keepdim: bool | None = False, dtype: DType = None, mask: Tensor | None = None
 ) -> Any:
     result = filled(input, mask, 1)
-    for axis in sorted(checks.reduced_axes(dim, input.ndim), reverse=True):
+    for axis in sorted(checks.wrap_dims(() if dim is None else dim, input.ndim) or range(input.ndim), reverse=True):
         result = result.prod(axis, bool(keepdim), dtype=dtype)
     return result.to(dtype or (input.dtype if input.dtype._category >= FLOATING else dtypes.int64))
 

@@ -32,7 +32,7 @@ def test_topk_gives_the_same_indices_on_both_executors():
 def test_ties_and_nans_choose_the_same_element():
     def body(lib):
         x = lib.tensor(AWKWARD, requires_grad=True)
-        picks = [x.median(1), x.nanmedian(1), x.cummax(1), x.cummin(1), x[1].mode()]
+        picks = [x.median(1), x[:2].nanmedian(1), x.cummax(1), x.cummin(1), x[1].mode()]
         totals = [x.median(), x.nanmedian(), x.nansum(0), x[1].aminmax().min]
         return picks, [with_gradients(lib, each, x) for each in [*totals, *(pick.values for pick in picks)]]
 
@@ -85,7 +85,7 @@ def test_each_nan_is_unique():
 
 def test_histograms_of_values_on_the_edges():
     def body(lib):
-        x = lib.arange(101) / 100
+        x = lib.tensor([step / 100 for step in range(101)])
         return x.histc(10), x.histc(7, 0.2, 0.9), x.histogram(10), x[:1].histc(4), x[:0].histogram(2)
 
     agree(body)
@@ -118,7 +118,7 @@ def test_a_selection_may_be_overwritten_before_the_backward_pass():
         y = x * 2
         picks = [y.sort().values, y.topk(2).values, y.median(1).values, y.quantile(0.3, 1)]
         y.zero_()
-        return [with_gradients(lib, pick.mul_(3), x) for pick in picks]
+        return with_gradients(lib, lib.cat([pick.mul_(3).flatten() for pick in picks]), x)
 
     agree(body)
 

@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.tensor import on_host
 from clorch._ops.addressing import require_tensor
 from clorch._ops.factories import linspace
@@ -26,6 +28,7 @@ from clorch._ops.toolkit import (
     composite,
     dtypes,
     named_result,
+    on_numpy,
     op,
     xp,
 )
@@ -94,12 +97,16 @@ def _histc(input: Array, low: Array, high: Array, bins: int) -> Array:
         return cast(cast(array, exact), dtypes.widened(exact))
 
     values, low, high = rounded(input.reshape(-1)), rounded(low), rounded(high)
-    places = rounded(rounded(rounded(values - low) * bins) / rounded(high - low))
+    width = rounded(high - low)
+    if not on_numpy():
+        # XLA would multiply by the reciprocal, whose rounding moves a value on an edge to another bin.
+        width = jax.lax.optimization_barrier(xp.broadcast_to(width, values.shape))
+    places = rounded(rounded(rounded(values - low) * bins) / width)
     slots = xp.where((values >= low) & (values <= high), xp.clip(places.astype(np.int64), 0, bins - 1), bins)
     return cast(add_at(xp.zeros(bins + 1, np.int64), slots, 1)[:bins], input.dtype)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def histc(input: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
     if not input.is_floating_point() and (input.is_cpu or input.dtype._category != INTEGRAL):
         raise NotImplementedError(f'"histc" not implemented for {input.dtype}')
@@ -176,7 +183,7 @@ def histogramdd(
     )
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def histogram(
     input: Tensor,
     bins: Any = 100,

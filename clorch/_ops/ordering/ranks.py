@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.signature import as_number
 from clorch._ops.extrema import nonempty_axes, picked_gradient, shared_gradient
 from clorch._ops.ordering.sorting import selection, stable_order
@@ -51,7 +52,7 @@ def _ranked(name: str, input: Array, dim: int, keepdim: bool, rank_of: Callable[
     return (xp.expand_dims(found[0], axes), xp.expand_dims(found[1], axes)) if keepdim else found
 
 
-@_ranking(METHOD | OUT, returns=named_result("kthvalue", "values indices"))
+@_ranking(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT, returns=named_result("kthvalue", "values indices"))
 def kthvalue(input: Array, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     def rank_of(rows: Array) -> Array:
         if not 1 <= checks.integer(k, "k") <= rows.shape[-1]:
@@ -96,13 +97,13 @@ def _require_dim_to_keep(name: str, dim: int | None, keepdim: bool) -> None:
         raise TypeError(f"{name}() takes keepdim only together with dim")
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     _require_dim_to_keep("median", dim, keepdim)
     return _overall_median(input, False) if dim is None else _median(input, dim, keepdim)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     _require_dim_to_keep("nanmedian", dim, keepdim)
     return _overall_median(input, True) if dim is None else _nanmedian(input, dim, keepdim)
@@ -114,7 +115,9 @@ def _end_of_first_longest_run(rows: Array) -> Array:
     return (positions - jax.lax.cummax(starts, rows.ndim - 1)).argmax(-1)
 
 
-@_ranking(METHOD | OUT, portable=False, refuses=(COMPLEX,), returns=named_result("mode", "values indices"))
+@_ranking(
+    METHOD | OUT | Form.EXACT_OUT, portable=False, refuses=(COMPLEX,), returns=named_result("mode", "values indices")
+)
 def mode(input: Array, dim: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     return _ranked("mode", input, dim, keepdim, _end_of_first_longest_run)
 
@@ -171,14 +174,14 @@ def _quantiles(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool,
     return found.movedim(-1, 0) if isinstance(q, Tensor) and q.ndim else found
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def quantile(
     input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Any:
     return _quantiles("quantile", input, q, dim, keepdim, interpolation)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def nanquantile(
     input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Any:

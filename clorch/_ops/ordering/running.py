@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.ordering.sorting import placed_gradient, selection
 from clorch._ops.toolkit import METHOD, OUT, Array, checks, named_result
 
@@ -28,11 +29,11 @@ def _records(running: Callable[[Array, int], Array], input: Array, dim: int) -> 
 _RUNNING: dict[str, Any] = {"portable": False, "gradient": placed_gradient, "saves": ("input",)}
 
 
-@selection(METHOD | OUT, **_RUNNING, returns=named_result("cummax", "values indices"))
+@selection(METHOD | OUT | Form.EXACT_OUT, **_RUNNING, returns=named_result("cummax", "values indices"))
 def cummax(input: Array, dim: int) -> tuple[Array, Array]:
     return _records(jax.lax.cummax, input, dim)
 
 
-@selection(METHOD | OUT, **_RUNNING, returns=named_result("cummin", "values indices"))
+@selection(METHOD | OUT | Form.EXACT_OUT, **_RUNNING, returns=named_result("cummin", "values indices"))
 def cummin(input: Array, dim: int) -> tuple[Array, Array]:
     return _records(jax.lax.cummin, input, dim)

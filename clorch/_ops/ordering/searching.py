@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.addressing import require_tensor
 from clorch._ops.toolkit import (
     BOOLEAN,
@@ -79,7 +80,7 @@ _search = op(name="searchsorted", **_SEARCH)(_insertion_points)
 _search_with_sorter = op(name="searchsorted", check=_check_sorter, **_SEARCH)(_insertion_points)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def searchsorted(
     sorted_sequence: Tensor,
     input: Any,
@@ -112,7 +113,7 @@ def searchsorted(
     return _search_with_sorter(sorted_sequence, input, sorter, right or side == "right", out_int32)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Any:
     require_tensor("bucketize", "boundaries", boundaries)
     if boundaries.ndim != 1:
@@ -130,7 +131,7 @@ def _isin(elements: Operand, test_elements: Operand, invert: bool) -> Array:
     return (tests[xp.minimum(xp.searchsorted(tests, elements), tests.size - 1)] == elements) ^ invert
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     """`assume_unique` is a speed hint, which this method has no use for."""
     if not isinstance(elements, Tensor):
@@ -143,7 +144,7 @@ def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, inve
     return _isin(elements, test_elements, bool(invert))
 
 
-@op(METHOD | OUT, portable=True, differentiable=False)
+@op(METHOD | OUT | Form.EXACT_OUT, portable=True, differentiable=False)
 def nonzero_static(input: Array, *, size: int, fill_value: int = -1) -> Array:
     if checks.integer(size, "size") < 0:
         raise RuntimeError(f"nonzero_static: 'size' must be a non-negative integer, but got {size}")

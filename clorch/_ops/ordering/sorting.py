@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._ops.addressing import ELEMENTS
 from clorch._ops.toolkit import (
     BOOLEAN,
@@ -66,19 +67,19 @@ def _sort(input: Array, dim: int, descending: bool) -> tuple[Array, Array]:
     return _with_values(input, stable_order(input, axis, descending), axis)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
     """Always stable, which `stable=False` allows."""
     require_real("sort", input)
     return _sort(input, dim, descending)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
     return sort(input.detach(), dim, descending, stable=stable).indices
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def msort(input: Tensor) -> Any:
     return sort(input, 0).values
 
@@ -107,7 +108,7 @@ def _topk(input: Array, k: int, dim: int, largest: bool) -> tuple[Array, Array]:
     return _with_values(input, _leading_order(input, k, axis, largest), axis)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """Always sorted, which `sorted=False` allows."""
     return _topk(input, checks.integer(k, "k"), dim, largest)
