@@ -8,30 +8,34 @@ from typing import Any
 import jax
 
 from clorch._ops.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch.nn.functional._windows import Sizes, published
 
-__all__ = ["conv1d", "conv2d", "conv3d"]
-
-Sizes = int | Sequence[int]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_tbc"]
 
 
-def _require_fit(input: Array, weight: Array, bias: Array | None, groups: int) -> None:
+def require_fit(input: Array, weight: Array, bias: Array | None, groups: int, channels: int, features: int) -> None:
+    """`weight` takes `channels` channels to `features`."""
     if weight.shape[0] % groups or weight.shape[0] < groups:
         raise RuntimeError(
             f"Given groups={groups}, expected the weight's {weight.shape[0]} filters to be divisible by it"
         )
-    if input.shape[1] != weight.shape[1] * groups:
+    if input.shape[1] != channels:
         raise RuntimeError(
             f"Given groups={groups}, weight of size {list(weight.shape)}, expected input{list(input.shape)} to have "
-            f"{weight.shape[1] * groups} channels, but got {input.shape[1]} channels instead"
+            f"{channels} channels, but got {input.shape[1]} channels instead"
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
+    if bias is not None and bias.shape != (features,):
         raise RuntimeError(
-            f"Given weight of size {list(weight.shape)}, expected bias to be 1-dimensional with {weight.shape[0]} "
+            f"Given weight of size {list(weight.shape)}, expected bias to be 1-dimensional with {features} "
             f"elements, but got bias of size {list(bias.shape)} instead"
         )
+    if 0 in weight.shape[2:]:
+        raise RuntimeError(f"kernel size should be greater than zero, but got weight of size {list(weight.shape)}")
+    if 0 in input.shape[2:] and 0 not in input.shape[:2]:
+        raise RuntimeError(f"Only the batch and the channels may be empty, but got input of size {list(input.shape)}")
 
 
-def _channels_last(spatial: int) -> Any:
+def dimension_numbers(spatial: int) -> Any:
     """Dimension numbers for XLA's fastest form: channels last in the data, and (..., in, out) in the filters."""
     data = (0, spatial + 1, *range(1, spatial + 1))
     return jax.lax.ConvDimensionNumbers(data, (spatial + 1, spatial, *range(spatial)), data)
@@ -47,7 +51,7 @@ def _convolution(
     dilation: Sequence[int],
     groups: int,
 ) -> Array:
-    _require_fit(input, weight, bias, groups)
+    require_fit(input, weight, bias, groups, weight.shape[1] * groups, weight.shape[0])
     padded = [size + sum(sides) for size, sides in zip(input.shape[2:], padding, strict=True)]
     reach = [step * (size - 1) + 1 for size, step in zip(weight.shape[2:], dilation, strict=True)]
     if any(size < needed for size, needed in zip(padded, reach, strict=True)):
@@ -55,13 +59,15 @@ def _convolution(
             f"Calculated padded input size per channel: {padded}. Kernel size: {reach}. "
             "Kernel size can't be greater than actual input size"
         )
+    if not input.shape[1]:  # With no channels to read, PyTorch gives none either.
+        weight, bias = weight[:0], None
     result = jax.lax.conv_general_dilated(
         xp.moveaxis(input, 1, -1),
         xp.moveaxis(weight, (1, 0), (-2, -1)),
         stride,
         padding,
         rhs_dilation=dilation,
-        dimension_numbers=_channels_last(len(stride)),
+        dimension_numbers=dimension_numbers(len(stride)),
         feature_group_count=groups,
     )
     return xp.moveaxis(result if bias is None else result + bias, -1, 1)
@@ -85,10 +91,27 @@ def _sides(
     return [(total // 2, total - total // 2) for total in totals]
 
 
+def checked_steps(
+    name: str, spatial: int, input: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes, groups: int
+) -> tuple[Sequence[int], Sequence[int]]:
+    """The strides and dilations, once the arguments that every convolution has are found valid."""
+    if not isinstance(weight, Tensor):
+        raise TypeError(f"{name}(): argument 'weight' must be Tensor, not {type(weight).__name__}")
+    if input.ndim not in (spatial + 1, spatial + 2) or weight.ndim != spatial + 2:
+        raise RuntimeError(
+            f"Expected {spatial + 1}D (unbatched) or {spatial + 2}D (batched) input to {name} and a {spatial + 2}D "
+            f"weight, but got input of size {list(input.shape)} and weight of size {list(weight.shape)}"
+        )
+    strides, dilations = checks.per_dim(stride, spatial, "stride"), checks.per_dim(dilation, spatial, "dilation")
+    if min(*strides, *dilations, checks.integer(groups, "groups")) <= 0:
+        raise RuntimeError(f"stride, dilation and groups must be positive, but got {stride}, {dilation} and {groups}")
+    return strides, dilations
+
+
 def _define(spatial: int) -> Any:
     name = f"conv{spatial}d"
 
-    @composite(name=name)
+    @published(name)
     def convolve(
         input: Tensor,
         weight: Tensor,
@@ -98,16 +121,7 @@ def _define(spatial: int) -> Any:
         dilation: Sizes = 1,
         groups: int = 1,
     ) -> Any:
-        if input.ndim not in (spatial + 1, spatial + 2) or weight.ndim != spatial + 2:
-            raise RuntimeError(
-                f"Expected {spatial + 1}D (unbatched) or {spatial + 2}D (batched) input to {name} and a {spatial + 2}D "
-                f"weight, but got input of size {list(input.shape)} and weight of size {list(weight.shape)}"
-            )
-        strides, dilations = checks.per_dim(stride, spatial, "stride"), checks.per_dim(dilation, spatial, "dilation")
-        if min(*strides, *dilations, groups) <= 0:
-            raise RuntimeError(
-                f"stride, dilation and groups must be positive, but got {stride}, {dilation} and {groups}"
-            )
+        strides, dilations = checked_steps(name, spatial, input, weight, stride, dilation, groups)
         options = (strides, _sides(padding, weight, strides, dilations), dilations, groups)
         if input.ndim == spatial + 1:
             return _convolution(input.unsqueeze(0), weight, bias, *options).squeeze(0)
@@ -117,3 +131,12 @@ def _define(spatial: int) -> Any:
 
 
 conv1d, conv2d, conv3d = map(_define, (1, 2, 3))
+
+
+@composite()
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Any:
+    """A convolution of (time, batch, channel) input with a (kernel, in, out) weight."""
+    if input.ndim != 3 or weight.ndim != 3:
+        raise RuntimeError(f"conv_tbc needs a 3D input and weight, but got {input.ndim}D and {weight.ndim}D")
+    result = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
+    return result.permute(2, 0, 1).contiguous()

@@ -1,1 +1,92 @@
-__all__: list[str] = []
+"""Transposed convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from clorch._ops.toolkit import Array, Promote, Tensor, checks, formats, op, xp
+from clorch.nn.functional._convolution import checked_steps, dimension_numbers, require_fit
+from clorch.nn.functional._windows import Sizes, published
+
+__all__ = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+
+
+def _mirrored(weight: Array, groups: int) -> Array:
+    """An (in, out / groups, ...) weight as the (..., in / groups, out) filters of the equivalent plain convolution."""
+    channels, features, *kernel = weight.shape
+    grouped = xp.flip(weight, range(2, weight.ndim)).reshape(groups, channels // groups, features, *kernel)
+    return xp.moveaxis(grouped, (1, 0, 2), (-3, -2, -1)).reshape(*kernel, channels // groups, groups * features)
+
+
+@op(
+    promote=Promote.MATMUL, strides=formats.channels_last_if_any, saves=("input", "weight"), node="ConvolutionBackward0"
+)
+def _conv_transpose(
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    groups: int,
+    dilation: Sequence[int],
+) -> Array:
+    require_fit(input, weight, bias, groups, weight.shape[0], weight.shape[1] * groups)
+    sides, sizes = [], []
+    for size, kernel, step, pad, extra, spacing in zip(
+        input.shape[2:], weight.shape[2:], stride, padding, output_padding, dilation, strict=True
+    ):
+        reach = spacing * (kernel - 1)
+        sides.append((reach - pad, reach - pad + extra))
+        sizes.append((size - 1) * step + reach - 2 * pad + extra + 1)
+    if min(sizes) < 0:
+        raise RuntimeError(f"Given input size {list(input.shape)}, the calculated output size {sizes} is too small")
+    result = jax.lax.conv_general_dilated(
+        xp.moveaxis(input, 1, -1),
+        _mirrored(weight, groups),
+        (1,) * len(stride),
+        sides,
+        lhs_dilation=stride,
+        rhs_dilation=dilation,
+        dimension_numbers=dimension_numbers(len(stride)),
+        feature_group_count=groups,
+    )
+    return xp.moveaxis(result if bias is None else result + bias, -1, 1)
+
+
+def _define(spatial: int) -> Any:
+    name = f"conv_transpose{spatial}d"
+
+    @published(name)
+    def convolve(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Any:
+        strides, dilations = checked_steps(name, spatial, input, weight, stride, dilation, groups)
+        pads = checks.per_dim(padding, spatial, "padding")
+        extras = checks.per_dim(output_padding, spatial, "output_padding")
+        if min(*pads, *extras) < 0:
+            raise RuntimeError(f"negative padding is not supported, but got {padding} and {output_padding}")
+        if any(extra >= max(steps) for extra, *steps in zip(extras, strides, dilations, strict=True)):
+            raise RuntimeError(
+                f"output padding must be smaller than either stride or dilation, but got {output_padding} "
+                f"with stride {stride} and dilation {dilation}"
+            )
+        options = (strides, pads, extras, groups, dilations)
+        if input.ndim == spatial + 1:
+            return _conv_transpose(input.unsqueeze(0), weight, bias, *options).squeeze(0)
+        return _conv_transpose(input, weight, bias, *options)
+
+    return convolve
+
+
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_define, (1, 2, 3))
