@@ -63,11 +63,13 @@ if _TYPE_CHECKING:
         linalg,
         masked,
         multiprocessing,
+        ops,
         optim,
         overrides,
         return_types,
         serialization,
         signal,
+        sparse,
         special,
         testing,
         types,
@@ -76,8 +78,8 @@ if _TYPE_CHECKING:
     from clorch.serialization import load, save
 
 _PACKAGES = """
-    _C backends cuda fft func linalg masked multiprocessing optim overrides return_types serialization signal special
-    testing types
+    _C backends cuda fft func linalg masked multiprocessing ops optim overrides return_types serialization signal
+    sparse special testing types
 """
 _LAZY = {name: name for name in _PACKAGES.split()} | {"load": "serialization", "save": "serialization", "vmap": "func"}
 

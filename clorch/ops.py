@@ -6,8 +6,11 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import clorch
 from clorch._core.missing import missing_names
 from clorch._ops.slicing import sliced
+from clorch.nn._dense_exports import native_dropout_backward
+from clorch.nn._norm_exports import _batch_norm_with_update
 
 __all__ = ["aten"]
 
@@ -28,6 +31,9 @@ class _Operator:
 aten = types.ModuleType(f"{__name__}.aten")
 vars(aten).update(
     __getattr__=missing_names(aten.__name__),
+    _batch_norm_with_update=_Operator(_batch_norm_with_update, "default"),
+    _softmax_backward_data=_Operator(clorch._softmax_backward_data, "default"),
+    native_dropout_backward=_Operator(native_dropout_backward, "default"),
     alias=_Operator(lambda self: self[...], "default"),
     slice=_Operator(sliced, "Tensor"),
 )

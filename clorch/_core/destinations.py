@@ -56,6 +56,10 @@ def fitted(result: Tensor, target: Tensor) -> Tensor:
 
 
 def _overlaps(target: Tensor, argument: Any) -> bool:
+    if isinstance(argument, tuple | list):
+        return any(_overlaps(target, each) for each in argument)
+    if argument is target:
+        return True
     if not isinstance(argument, Tensor) or argument._storage is not target._storage:
         return False
     first, last = zip(*((each._offset, each._offset + each._layout.span) for each in (target, argument)), strict=True)

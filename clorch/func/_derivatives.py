@@ -48,7 +48,8 @@ class Linearized:
             returned = func(*_trees.refilled(primals, self.inputs))
         if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
             raise RuntimeError("With has_aux=True the function must return a tuple: (output, aux)")
-        self.output, self.aux = returned if has_aux else (returned, None)
+        self.output: Any = returned[0] if has_aux else returned
+        self.aux: Any = returned[1] if has_aux else None
         self.outputs = _tensors(self.output, "the function's outputs")
 
     def _variable(self, tensor: Tensor) -> Any:

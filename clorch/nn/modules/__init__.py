@@ -16,6 +16,7 @@ from clorch.nn.modules.activation import (
 from clorch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from clorch.nn.modules.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from clorch.nn.modules.conv import Conv1d, Conv2d, Conv3d
+from clorch.nn.modules.distance import CosineSimilarity, PairwiseDistance
 from clorch.nn.modules.dropout import Dropout
 from clorch.nn.modules.flatten import Flatten, Unflatten
 from clorch.nn.modules.linear import Identity, Linear
@@ -55,6 +56,7 @@ __all__ = [
     "Conv1d",
     "Conv2d",
     "Conv3d",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
@@ -75,6 +77,7 @@ __all__ = [
     "ModuleDict",
     "ModuleList",
     "NLLLoss",
+    "PairwiseDistance",
     "ParameterDict",
     "ParameterList",
     "RNNBase",
