@@ -96,7 +96,7 @@ class ObjectKey:
         if self._uses_numpy and self._uses_random:
             raise Opaque
 
-    def _key(self, item: Any) -> Hashable:
+    def _key(self, item: Any) -> Any:
         kind = type(item)
         if kind in _PLAIN or isinstance(item, np.dtype):
             return kind, item
@@ -122,7 +122,7 @@ class ObjectKey:
             return _Same(item)
         return self._code_key(item)
 
-    def _code_key(self, item: Any) -> Hashable:
+    def _code_key(self, item: Any) -> Any:
         kind = type(item)
         if kind is types.ModuleType and _is_pure(item.__name__):
             self._uses_numpy |= item is np
@@ -172,12 +172,10 @@ class JaxprKey:
             settings = tuple([(name, self.parameter(params[name])) for name in sorted(params)])
             results = tuple([variable.aval for variable in equation.outvars])
             parts.append((equation.primitive, settings, tuple(map(read, equation.invars)), results))
-            numbers.update(
-                {variable: (len(parts), index) for index, variable in enumerate(equation.outvars)}  # type: ignore[misc]
-            )
+            numbers.update({variable: (len(parts), index) for index, variable in enumerate(equation.outvars)})
         return *parts, tuple(map(read, jaxpr.outvars))
 
-    def parameter(self, item: Any) -> Hashable:
+    def parameter(self, item: Any) -> Any:
         if isinstance(item, Jaxpr | ClosedJaxpr):
             return self._equations(getattr(item, "jaxpr", item)), *map(_contents, getattr(item, "consts", ()))
         if isinstance(item, tuple | list):
