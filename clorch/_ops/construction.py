@@ -142,7 +142,8 @@ def from_numpy(array: np.ndarray[Any, Any], /) -> Tensor:
     if layout.dense:
         flat = windows.flatten(np.asarray(array), layout)
     else:
-        flat = np.lib.stride_tricks.as_strided(array, (layout.span,), (dtype.itemsize,))
+        raw = np.asarray(array).view(f"V{dtype.itemsize}")  # as_strided cannot describe every 8-bit float.
+        flat = np.lib.stride_tricks.as_strided(raw, (layout.span,), (dtype.itemsize,)).view(array.dtype)
     return over(Storage.sharing(flat), layout)
 
 

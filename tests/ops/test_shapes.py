@@ -2,6 +2,7 @@
 
 import array
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -97,7 +98,7 @@ def test_copies_of_views():
     def body(lib):
         x, z = sample(lib, 4, 3, 2, grad=True), sample(lib, 3, dtype="complex64")
         copies = [lib.select_copy(x, 1, -1), lib.slice_copy(x, 0, 1, None, 2), *lib.split_copy(x, 3)]
-        others = [lib.detach_copy(x), lib.view_as_real_copy(z), lib.view_as_complex_copy(x.detach())]
+        others = [lib.detach_copy(z), lib.view_as_real_copy(z), lib.view_as_complex_copy(x.detach())]
         return [with_gradients(lib, copy, x) for copy in copies], others, lib.view_copy(x, lib.int32)
 
     agree(body)
@@ -186,6 +187,16 @@ def test_buffers_and_arrays_are_shared_unless_copied():
         return part, list(buffer), data.tolist(), converted, same is x, copy, lib.asarray([[1, 2.5]])
 
     agree(body)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e5m2, ml_dtypes.bfloat16, np.float64])
+def test_from_numpy_shares_an_array_with_gaps(dtype):
+    data = np.arange(6).astype(dtype)
+    every_other = clorch.from_numpy(data[::2])
+    data[2] = 7
+    every_other[0] = 3
+    assert every_other.float().tolist() == [3, 7, 4]
+    assert data[0] == 3
 
 
 def test_python_functions_of_elements():
