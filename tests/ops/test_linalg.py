@@ -171,6 +171,14 @@ def test_values_alone_have_gradients_when_they_repeat():
     agree(body, **COLD)
 
 
+def test_cdist_of_more_differences_than_one_block_holds():
+    def body(lib):
+        points, centers = (sample(lib, rows, 200, dtype="float64", grad=True) for rows in (150, 90))
+        return with_gradients(lib, lib.cdist(points, centers, 3), points, centers)
+
+    agree(body)
+
+
 def test_a_zero_factor_hides_nan():
     def body(lib):
         unknown, matrix = lib.full((2, 2), math.nan), sample(lib, 2, 2)

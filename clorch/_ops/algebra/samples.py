@@ -18,12 +18,14 @@ from clorch._ops.toolkit import (
     checks,
     composite,
     dtypes,
+    on_numpy,
     op,
     xp,
 )
 
 # Beyond this many rows, PyTorch finds Euclidean distances from a matrix product.
 _MOST_ROWS_TO_SUBTRACT = 25
+_MOST_DIFFERENCES = 1 << 20
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 
@@ -35,29 +37,48 @@ def _over_distances(array: Array, distances: Array) -> Array:
     return xp.where(distances == 0, 0, array / xp.where(distances == 0, 1, distances))
 
 
-def _cdist_gradient(grad: Array, x1: Array, x2: Array, result: Array, p: float) -> tuple[Array, Array]:
-    differences, distances = _differences(x1, x2), result[..., None]
-    if p == math.inf:
-        slopes = xp.sign(differences) * (xp.abs(differences) == distances)
-    elif p in (0, 1):
-        slopes = xp.sign(differences) * p
-    elif p == 2:
-        slopes = _over_distances(differences, distances)
-    else:
-        shares = _over_distances(xp.abs(differences), distances)
-        slopes = xp.sign(differences) * xp.where(shares == 0, 1, shares) ** (p - 1)
-    weighted = grad[..., None] * slopes
-    return weighted.sum(-2), -weighted.sum(-3)
+def _row_blocks(x1: Array, x2: Array) -> list[slice]:
+    """NumPy would hold every difference at once, so it takes a few rows at a time. XLA fuses them away."""
+    if not on_numpy():
+        return [slice(None)]
+    per_row = math.prod(checks.broadcast(x1.shape[:-2], x2.shape[:-2])) * math.prod(x2.shape[-2:])
+    step = max(_MOST_DIFFERENCES // max(per_row, 1), 1)
+    return [slice(start, start + step) for start in range(0, max(x1.shape[-2], 1), step)]
 
 
-@op(promote=Promote.MATCH, portable=True, gradient={("x1", "x2"): _cdist_gradient})
-def _cdist(x1: Array, x2: Array, p: float) -> Array:
-    magnitudes = xp.abs(_differences(x1, x2))
+def _lengths(differences: Array, p: float) -> Array:
+    magnitudes = xp.abs(differences)
     if p == math.inf:
         return magnitudes.max(-1, initial=0)
     if p == 0:
         return xp.sign(magnitudes).sum(-1)
     return xp.sqrt((magnitudes * magnitudes).sum(-1)) if p == 2 else (magnitudes**p).sum(-1) ** (1 / p)
+
+
+def _slopes(differences: Array, distances: Array, p: float) -> Array:
+    if p == math.inf:
+        return xp.sign(differences) * (xp.abs(differences) == distances)
+    if p in (0, 1):
+        return xp.sign(differences) * p
+    if p == 2:
+        return _over_distances(differences, distances)
+    shares = _over_distances(xp.abs(differences), distances)
+    return xp.sign(differences) * xp.where(shares == 0, 1, shares) ** (p - 1)
+
+
+def _cdist_gradient(grad: Array, x1: Array, x2: Array, result: Array, p: float) -> tuple[Array, Array]:
+    by_x1, by_x2 = [], 0
+    for rows in _row_blocks(x1, x2):
+        slopes = _slopes(_differences(x1[..., rows, :], x2), result[..., rows, :, None], p)
+        weighted = grad[..., rows, :, None] * slopes
+        by_x1.append(weighted.sum(-2))
+        by_x2 = by_x2 - weighted.sum(-3)
+    return xp.concatenate(by_x1, -2), by_x2
+
+
+@op(promote=Promote.MATCH, portable=True, gradient={("x1", "x2"): _cdist_gradient})
+def _cdist(x1: Array, x2: Array, p: float) -> Array:
+    return xp.concatenate([_lengths(_differences(x1[..., rows, :], x2), p) for rows in _row_blocks(x1, x2)], -2)
 
 
 def _euclidean_gradient(grad: Array, x1: Array, x2: Array, result: Array) -> tuple[Array, Array]:
