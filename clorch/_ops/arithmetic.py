@@ -21,6 +21,7 @@ from clorch._ops.toolkit import (
     composite,
     dtypes,
     method,
+    on_numpy,
     pointwise,
     xp,
 )
@@ -92,6 +93,13 @@ def mul(input: Operand, other: Operand) -> Array:
     return input * other
 
 
+def _quotient(input: Array, other: Array) -> Array:
+    """XLA would multiply by a broadcast divisor's reciprocal, which puts 41 / 41 below 1. A select hides it."""
+    if on_numpy() or other.size >= input.size:
+        return input / other
+    return input / xp.where(xp.isnan(input), input, other)
+
+
 @pointwise(
     promote=Promote.FLOAT,
     gradient={
@@ -101,7 +109,7 @@ def mul(input: Operand, other: Operand) -> Array:
     node="DivBackward0",
 )
 def true_divide(input: Operand, other: Operand) -> Array:
-    return input / other
+    return _quotient(input, other)
 
 
 def _require_nonzero_divisor(other: Array) -> None:
@@ -130,7 +138,7 @@ def floor_divide(input: Operand, other: Operand) -> Array:
 def _truncated_quotient(input: Array, other: Array) -> Array:
     if input.dtype.kind in "iu":
         return (input - xp.fmod(input, other)) // other
-    return xp.trunc(input / other)
+    return xp.trunc(_quotient(input, other))
 
 
 @pointwise(forms=FUNCTION, **_DIVISION, gradient={"input": _zero, "other": _zero}, node="DivBackward1")
@@ -229,7 +237,8 @@ def pow(input: Any, exponent: Any) -> Any:
             return _simple_pow(input, exponent, exponent)
         require_no_overflow(exponent, input)
     require_a_tensor("pow", input, exponent)
-    return _general_pow(input, exponent)
+    result = _general_pow(input, exponent)
+    return result if isinstance(input, Tensor) else result.contiguous()
 
 
 @composite(METHOD | OUT)

@@ -59,7 +59,9 @@ def _abs_gradient(grad: Array, input: Array) -> Array:
     if input.dtype.kind != "c":
         return grad * xp.sign(input)
     nonzero = xp.where(input == 0, 1, input)
-    return xp.where(input == 0, 0, grad * nonzero.conj() / xp.abs(nonzero))
+    # Rescaled first, so that the second derivative does not square a tiny magnitude.
+    unit = nonzero / arrays.constant(xp.abs(nonzero))
+    return xp.where(input == 0, 0, grad * unit.conj() / xp.abs(unit))
 
 
 @pointwise(forms=METHOD | OUT, promote=Promote.COMMON, refuses=(BOOLEAN,), gradient=_abs_gradient)

@@ -56,6 +56,8 @@ def test_results_that_programs_expect_to_be_exact():
             powers.log2() == steps,
             tens.log10().frac() == 0,
             scaled,
+            steps * 41 / 41 == steps,
+            lib.div(steps * 41, 41, rounding_mode="trunc"),
         ]
 
     agree(body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,13 @@ from clorch._ops.toolkit import (
     Tensor,
     composite,
     dtypes,
+    formats,
     in_place,
     pointwise,
     tensor_property,
     xp,
 )
-from clorch._runtime.layout import layout_of, spec_of
+from clorch._runtime.layout import Layout, Spec, layout_of, spec_of
 
 __all__ = [
     "adjoint",
@@ -95,7 +97,11 @@ def _angle_gradient(grad: Array, input: Array) -> Array:
     return xp.where(input == 0, 0, grad * -1j / input)
 
 
-@pointwise(forms=METHOD | OUT, promote=Promote.FLOAT, gradient=_angle_gradient)
+def _angle_strides(spec: Spec, operands: Sequence[Layout]) -> Layout:
+    return (formats.contiguous if operands[0].dtype.is_complex else formats.elementwise)(spec, operands)
+
+
+@pointwise(forms=METHOD | OUT, promote=Promote.FLOAT, gradient=_angle_gradient, strides=_angle_strides)
 def angle(input: Array) -> Array:
     if input.dtype.kind == "c":
         return xp.arctan2(input.imag, input.real)

@@ -22,7 +22,7 @@ def _corrections() -> list[float]:
 
 
 def _at_positive(s: Array, q: Array) -> Array:
-    total = sum((q + k) ** -s for k in range(_TERMS))
+    total = ((q[..., None] + xp.arange(_TERMS)) ** -xp.asarray(s)[..., None]).sum(-1)
     start = q + _TERMS
     first = start**-s
     total = total + first * (start / (s - 1) + 0.5)
@@ -35,15 +35,14 @@ def _at_positive(s: Array, q: Array) -> Array:
 
 def hurwitz_zeta(s: Array, q: Array) -> Array:
     """The sum of (q + k) ** -s over k from 0."""
+    s, q = xp.broadcast_arrays(s, q)
     is_negative = q < 0
-    is_pole = (q <= 0) & (q == xp.floor(q))
+    is_pole = (q <= 0) & ((q == xp.floor(q)) | (s == math.inf))
     fraction = q - xp.floor(q)
     # The terms with a negative base are the difference of two sums with positive ones.
-    mirrored = _at_positive(s, xp.where(is_negative, 1 - fraction, 1)) - _at_positive(
-        s, xp.where(is_negative, 1 - q, 1)
-    )
-    before_zero = xp.where(is_negative, xp.where(s % 2 == 0, mirrored, -mirrored), 0)
-    total = before_zero + _at_positive(s, xp.where(is_negative, fraction, q))
+    starts = [xp.where(is_negative, start, unused) for start, unused in ((fraction, q), (1 - fraction, 1), (1 - q, 1))]
+    total, mirrored, excess = _at_positive(s, xp.stack(starts))
+    total = total + xp.where(is_negative, xp.where(s % 2 == 1, excess - mirrored, mirrored - excess), 0)
     total = xp.where(is_pole, math.inf, xp.where(is_negative & (s != xp.floor(s)), math.nan, total))
     return xp.where(s == 1, math.inf, xp.where(s < 1, math.nan, total))
 

@@ -120,7 +120,7 @@ def signbit(input: Array) -> Array:
 
 
 def _copysign_gradient(grad: Array, input: Array, result: Array) -> Array:
-    return xp.where(input == 0, 0, grad * (result / xp.where(input == 0, 1, input)))
+    return grad * xp.sign(input) * xp.sign(result)
 
 
 @pointwise(
