@@ -1,5 +1,6 @@
 """clorch runs PyTorch programs on JAX. Each module imported with `*` lists its exports in `__all__`."""
 
+import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from clorch import autograd, kernel_cache, utils
@@ -76,6 +77,8 @@ if _TYPE_CHECKING:
     )
     from clorch.func import vmap
     from clorch.serialization import load, save
+
+torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
 _PACKAGES = """
     _C backends cuda fft func linalg masked multiprocessing ops optim overrides return_types serialization signal

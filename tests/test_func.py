@@ -126,3 +126,26 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
 def test_mistakes(mistake):
     fail_alike(lambda lib: mistake(lib, lib.ones(2, 3)))
+
+
+def test_custom_function_with_a_shared_input():
+    def body(lib):
+        class Scale(lib.autograd.Function):
+            generate_vmap_rule = True
+
+            @staticmethod
+            def forward(x, weight):
+                return x * weight
+
+            @staticmethod
+            def setup_context(ctx, inputs, output):
+                ctx.save_for_backward(*inputs)
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * 2, grad * ctx.saved_tensors[0]
+
+        x, weight = sample(lib, 4, 3, grad=True), sample(lib, 3, grad=True)
+        return with_gradients(lib, lib.vmap(Scale.apply, (0, None))(x, weight), x, weight)
+
+    agree(body)

@@ -23,10 +23,7 @@ DTYPES = ["bool", "uint8", "int64", "float16", "bfloat16", "float8_e4m3fn", "flo
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("as_capsule", [False, True])
 @pytest.mark.parametrize(("source", "target"), [(torch, clorch), (clorch, torch), (clorch, clorch)])
-def test_dlpack_shares_strided_memory(source, target, dtype, as_capsule, request):
-    if dtype == "float8_e5m2" and target is clorch:
-        reason = "from_numpy uses NumPy's as_strided on arrays with gaps, which cannot describe this dtype"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=TypeError, strict=True))
+def test_dlpack_shares_strided_memory(source, target, dtype, as_capsule):
     original = sample(source, 3, 4, dtype=dtype).t()[1:]
     shared = target.from_dlpack(source.utils.dlpack.to_dlpack(original) if as_capsule else original)
     assert (str(shared.dtype), shared.stride()) == (str(original.dtype), original.stride())

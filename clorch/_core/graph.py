@@ -195,9 +195,10 @@ class Placement:
         return cls(base._layout, base._offset, view._layout, view._offset)
 
     def _zeros(self, like: Tensor) -> Tensor:
+        """Room for both, in an even number of elements, since the view may pair them into complex numbers."""
         ends = [self.base_offset + self.base.span]
         ends.append(-(-(self.view_offset + self.view.span) * self.view.dtype.itemsize // self.base.dtype.itemsize))
-        zeros: Tensor = like.new_zeros(max(ends), dtype=self.base.dtype)
+        zeros: Tensor = like.new_zeros(max(ends) + max(ends) % 2, dtype=self.base.dtype)
         return zeros
 
     def _base_in(self, flat: Tensor) -> Any:

@@ -59,6 +59,8 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
             kind = type(item)
             if kind is Tensor or getattr(kind, "__torch_function__", disabled) is disabled:
                 continue
+            if not isinstance(item, Tensor) and hasattr(kind, "untyped_storage"):
+                continue  # One of PyTorch's own tensors would only call us back.
             if (this_thread.subclasses_enabled or not isinstance(item, Tensor)) and kind not in map(type, found):
                 found.insert(
                     next((i for i, seen in enumerate(found) if isinstance(item, type(seen))), len(found)), item

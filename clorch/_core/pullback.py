@@ -9,7 +9,8 @@ import jax
 
 from clorch._core.graph import is_differentiable
 from clorch._core.plan import Derivative, Plan, Rule
-from clorch._runtime.arrays import cast, xp
+from clorch._runtime import dtypes
+from clorch._runtime.arrays import cast, total, xp
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, layout_of, spec_of
 
@@ -96,7 +97,7 @@ def _fit(grad: Any, spec: Spec) -> Any:
         grad = xp.broadcast_to(grad, xp.broadcast_shapes(grad.shape, spec.shape))
         lead = grad.ndim - spec.ndim
         axes = (*range(lead), *(lead + dim for dim, size in enumerate(spec.shape) if size != grad.shape[lead + dim]))
-        grad = grad.sum(axes).reshape(spec.shape)
+        grad = total(cast(grad, dtypes.widened(dtypes.of(grad))), axes).reshape(spec.shape)
     return cast(grad, spec.dtype)
 
 

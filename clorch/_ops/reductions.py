@@ -23,6 +23,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.arrays import total
 from clorch._runtime.layout import Spec
 
 __all__ = ["all", "any", "cumsum", "mean", "sum"]
@@ -56,7 +57,7 @@ def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *argu
 
 @op(promote=Promote.LONG, portable=True, gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim))
 def _sum(input: Array, dim: Any, keepdim: bool) -> Array:
-    return input.sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
+    return total(input, checks.reduced_axes(dim, input.ndim), keepdim)
 
 
 @composite(METHOD | OUT)
@@ -80,7 +81,7 @@ def _mean_gradient(grad: Array, input_spec: Spec, dim: Any) -> Array:
 
 @op(promote=Promote.COMMON, portable=True, refuses=(BOOLEAN, INTEGRAL), gradient=_mean_gradient)
 def _mean(input: Array, dim: Any, keepdim: bool) -> Array:
-    return input.sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim) / reduced_count(input, dim)
+    return total(input, checks.reduced_axes(dim, input.ndim), keepdim) / reduced_count(input, dim)
 
 
 @composite(METHOD | OUT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from clorch._runtime import dtypes
+
+_LONGEST_PLAIN_SUM = 64
 
 
 class _ActiveLibrary(threading.local):
@@ -68,6 +71,15 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
     elif target.kind not in "iu" and target.itemsize < 4 and source.itemsize > 4:
         array = array.astype(np.float32)
     return array.astype(target)
+
+
+def total(array: Any, axes: tuple[int, ...], keepdims: bool = False) -> Any:
+    """A sum. Except along the innermost axis NumPy adds one by one, so there a long one needs a wider accumulator."""
+    if on_numpy() and array.dtype == np.float32 and len(axes) < array.ndim:
+        one_by_one = [array.shape[axis] for axis in axes if array.strides[axis] != array.itemsize]
+        if math.prod(one_by_one) > _LONGEST_PLAIN_SUM:
+            return array.sum(axes, np.float64, keepdims=keepdims).astype(np.float32)
+    return array.sum(axes, keepdims=keepdims)
 
 
 def add_at(array: Any, index: Any, updates: Any) -> Any:

@@ -122,6 +122,9 @@ def _unflatten(flat: Any, shape: Shape, order: Shape) -> Any:
 def reinterpret(flat: Any, dtype: dtypes.dtype) -> Any:
     if flat.dtype == dtype._numpy:
         return flat
+    if dtype.is_complex and not isinstance(flat, np.ndarray):  # JAX's own view would spread a NaN to both parts.
+        parts = reinterpret(flat, dtype.to_real())
+        return jax.lax.complex(parts[0::2], parts[1::2])
     return (np.ascontiguousarray(flat) if isinstance(flat, np.ndarray) else flat).view(dtype._numpy)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core import batches
 from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
 from clorch._core.modes import modes
 from clorch._core.mutation import adopt_history, require_writable
-from clorch._core.tensor import Tensor, detached
+from clorch._core.tensor import Tensor, detached, value_of
 from clorch._ops.factories import zeros
 from clorch._runtime.layout import Spec
 from clorch.autograd._context import FunctionCtx
@@ -33,7 +34,9 @@ class BackwardCFunction(Node):
     output_specs: Sequence[Spec | None]
 
     def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:
-        super().__init__([edge_of(arg) for arg in args if isinstance(arg, Tensor)])
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        edges = [edge_of(tensor) for tensor in tensors]
+        super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if modes.vmap_levels else edges)
         self._backward, self._ctx = backward, ctx
         self.input_specs = [_spec_of(arg) for arg in args]
 

@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 import pytest
+import torch
 
 import clorch
 from tests.oracle import agree, fail_alike, sample
@@ -109,6 +110,19 @@ def test_views_of_another_dtype_share_memory():
         return x, x.view(lib.int16)
 
     agree(body)
+
+
+def test_complex_view_keeps_its_parts_apart():
+    agree(lambda lib: lib.view_as_real(lib.view_as_complex(lib.tensor([[1.0, lib.inf]]) * 1).clone()))
+
+
+def test_long_sums_across_rows_stay_accurate():
+    agree(lambda lib: lib.full((200_000, 2), 0.1).sum(0))
+
+
+def test_pytorchs_own_tensor_is_refused():
+    with pytest.raises(TypeError, match="must be Tensor"):
+        clorch.exp(torch.ones(1))
 
 
 def test_numpy_shares_memory_both_ways():

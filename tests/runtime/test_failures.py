@@ -63,6 +63,14 @@ def test_late_error_lets_nothing_into_the_parameters(warm_up):
     assert trainer.state() != before
 
 
+def test_late_error_does_not_cost_a_parameter_whose_data_is_replaced(executor):
+    weight = torch.tensor(TABLE, requires_grad=True)
+    F.cross_entropy(weight, pending(torch.tensor([0, 1, 2]))).backward()
+    with pytest.raises(IndexError):
+        weight.data = weight.data - weight.grad
+    assert weight.tolist() == TABLE
+
+
 @pytest.mark.parametrize("run", [run_clorch, run_python])
 def test_error_that_was_never_read_fails_the_process(run):
     script = "import clorch as torch\nbad = (torch.ones(1, requires_grad=True) * 9).long()\ntorch.ones(3)[bad]"

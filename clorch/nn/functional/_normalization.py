@@ -22,7 +22,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.arrays import rsqrt
+from clorch._runtime.arrays import rsqrt, total
 
 __all__ = ["batch_norm", "group_norm", "layer_norm"]
 
@@ -35,7 +35,7 @@ _TRAITS: dict[str, Any] = {
 
 
 def mean_over(array: Array, axes: tuple[int, ...]) -> Array:
-    return array.sum(axes, keepdims=True) / math.prod(array.shape[axis] for axis in axes)
+    return total(array, axes, keepdims=True) / math.prod(array.shape[axis] for axis in axes)
 
 
 def moments(input: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
@@ -116,7 +116,7 @@ def _batch_norm_gradients(
     grad = xp.moveaxis(grad[0] if isinstance(grad, tuple) else grad, 1, -1)
     (mean, scale), axes = residuals, tuple(range(input.ndim - 1))
     standard, count = (xp.moveaxis(input, 1, -1) - mean) * scale, input.size // max(input.shape[1], 1)
-    for_weight, for_bias = (grad * standard).sum(axes), grad.sum(axes)
+    for_weight, for_bias = total(grad * standard, axes), total(grad, axes)
     for_input = affine(scale, weight, None) * (grad - for_bias / count - standard * (for_weight / count))
     return xp.moveaxis(for_input, -1, 1), for_weight, for_bias
 
