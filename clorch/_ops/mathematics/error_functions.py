@@ -7,6 +7,7 @@ import math
 
 from jax import lax
 
+from clorch._ops.mathematics.portable import in_double
 from clorch._ops.toolkit import COMPLEX, Array, Promote, in_place, pointwise, xp
 from clorch._runtime import arrays
 
@@ -29,7 +30,7 @@ def erfc(input: Array) -> Array:
 
 @_real(portable=False, saves=("input",), gradient=lambda grad, result: xp.exp(result * result) / _SLOPE_AT_ZERO * grad)
 def erfinv(input: Array) -> Array:
-    return lax.erf_inv(input)
+    return in_double(lax.erf_inv, input)  # In float32, XLA loses digits near both ends.
 
 
 erf_, erfc_ = map(in_place, (erf, erfc))

@@ -22,6 +22,7 @@ from clorch._ops.toolkit import (
     Raw,
     Tensor,
     composite,
+    dtypes,
     in_place,
     named_result,
     on_numpy,
@@ -74,7 +75,9 @@ def ldexp(input: Tensor, other: Tensor) -> Any:
         return _ldexp(input, other)
     if input.dtype._category >= FLOATING:
         other = other.to(result_type([input._layout.spec, other._layout.spec]))
-    return input * 2.0**other
+    # The two bases give the same values, and the strides that PyTorch has for each dtype.
+    takes_number = other.dtype is dtypes.float32 or other.dtype._category < FLOATING
+    return input * (2.0 if takes_number else other.new_full((), 2)) ** other
 
 
 @pointwise(

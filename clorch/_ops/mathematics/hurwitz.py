@@ -17,7 +17,7 @@ def _corrections() -> list[float]:
     """B(2k) / (2k)! for k from 1, where B are the Bernoulli numbers: the series of x / (exp(x) - 1)."""
     series = [Fraction(1)]
     for order in range(1, 2 * _TERMS + 1):
-        series.append(-sum(term / math.factorial(order - k + 1) for k, term in enumerate(series)))
+        series.append(-Fraction(sum(term / math.factorial(order - k + 1) for k, term in enumerate(series))))
     return [float(term) for term in series[2::2]]
 
 
