@@ -107,7 +107,7 @@ def gradient(input: Tensor, *, spacing: Any = None, dim: int | Sequence[int] | N
     if isinstance(spacing, Tensor) and spacing.ndim:
         raise TypeError("gradient(): spacing must be a number, or a list of numbers or of tensors, not one tensor")
     listed = isinstance(spacing, tuple | list)
-    spacings = spacing if listed else [1 if spacing is None else spacing] * len(dims)
+    spacings: Sequence[Any] = spacing if listed else [1 if spacing is None else spacing] * len(dims)
     if len(spacings) != len(dims):
         raise RuntimeError(f"gradient(): expected a spacing for each of {len(dims)} dimensions, got {len(spacings)}")
     derivatives = []
