@@ -9,7 +9,7 @@ from typing import Any
 
 
 def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
-    """A module-level `__getattr__`. `lazy` maps names to the submodules to import for them: themselves, or their home."""
+    """A module-level `__getattr__`. `lazy` maps each name that loads on first use to the submodule that provides it."""
 
     def __getattr__(name: str) -> Any:
         if lazy is None or name not in lazy:

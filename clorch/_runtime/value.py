@@ -38,7 +38,7 @@ class Value:
         return np.asarray(self.array())
 
     def for_launch(self) -> Any:
-        """The data, as an input of an executable. XLA copies a NumPy array each time, so one that recurs is converted."""
+        """The data, for an executable. XLA copies a NumPy array each time, so one that recurs is converted."""
         if type(self.data) is np.ndarray and self.spec.size > 1:
             self.launches += 1
             if self.launches == _RECURRING_LAUNCHES:

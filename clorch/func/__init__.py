@@ -1,4 +1,4 @@
-"""Transforms of functions. `vmap` applies `jax.vmap` to each kernel, and the derivatives use each kernel's `jax.vjp`."""
+"""Transforms of functions. `vmap` applies `jax.vmap` to each kernel, and derivatives use each one's pullback."""
 
 from clorch._core.missing import missing_names
 from clorch.func._derivatives import grad, grad_and_value, jvp, linearize, vjp

@@ -60,7 +60,7 @@ class Linearized:
         return leaf.clone()  # A leaf could not be written to.
 
     def exported(self, tree: Any) -> Any:
-        """`tree` without its history, unless that leads to a leaf that this transform and those inside it did not make."""
+        """`tree` without its history, unless that leads to a leaf from outside this transform."""
         tracked = [leaf for leaf in _trees.leaves(tree) if isinstance(leaf, Tensor) and leaf.requires_grad]
         stack = [leaf.grad_fn or AccumulateGrad(leaf) for leaf in tracked] if modes.grad else []
         seen = set(stack)
