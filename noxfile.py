@@ -25,7 +25,18 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     session.install("-e", ".[test]")
-    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", *session.posargs)
+    # Many tests start Python, which is much slower if it may not keep bytecode.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", "--dist", "worksteal", *session.posargs)
+    if not session.posargs:
+        session.run("python", "-m", "conformance", "--quick")
+
+
+@nox.session
+def conformance(session: nox.Session) -> None:
+    """Every sample of every op in PyTorch's database, on both executors."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "conformance", *session.posargs)
 
 
 @nox.session

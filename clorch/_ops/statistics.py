@@ -190,7 +190,7 @@ def _norm(input: Array, ord: float, dim: Any, keepdim: bool) -> Array:
     return (magnitude**ord).sum(axes, keepdims=keepdim) ** (1 / ord)
 
 
-def _norm_input(input: Tensor, dtype: dtypes.dtype | None) -> Any:
+def norm_input(input: Tensor, dtype: dtypes.dtype | None) -> Any:
     if input.dtype._category < FLOATING:
         raise RuntimeError(f"norm: Expected a floating point or complex tensor as input. Got {input.dtype}")
     if dtype is None:
@@ -210,7 +210,7 @@ def vector_norm(
     ord = ord.item() if isinstance(ord, Tensor) else as_number(ord)
     if not isinstance(ord, int | float):
         raise TypeError(f"vector_norm(): argument 'ord' must be a real number, not {type(ord).__name__}")
-    return _norm(_norm_input(x, dtype), float(ord), dim, keepdim)
+    return _norm(norm_input(x, dtype), float(ord), dim, keepdim)
 
 
 @composite(OUT)

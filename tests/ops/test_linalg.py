@@ -1,6 +1,5 @@
 """What the conformance samples leave out: einsum's syntax, failures, pivoting, and complex gradients in double."""
 
-import inspect
 import math
 import pickle
 
@@ -129,13 +128,11 @@ def test_a_failure_on_the_host_raises_at_the_call(use):
 
 
 @pytest.mark.parametrize("name", ["inv", "cholesky"])
-def test_a_pending_failure_raises_later_and_undoes_writes(executor, name):
-    use, later = FAILURES[name], clorch.zeros(())
-    result = use(clorch, pending(clorch.tensor(SINGULAR)))
-    later += 1
-    with pytest.raises(clorch.linalg.LinAlgError, match=rf'test_linalg.py", line {inspect.getsourcelines(use)[1]}'):
-        result.tolist()
-    assert later.item() == 0
+def test_a_failure_on_pending_data_raises_at_the_call_too(executor, name):
+    matrix = pending(clorch.tensor(SINGULAR))
+    with pytest.raises(clorch.linalg.LinAlgError, match="Batch element 1"):
+        FAILURES[name](clorch, matrix)
+    assert matrix.tolist() == SINGULAR
 
 
 def test_the_error_survives_pickling():

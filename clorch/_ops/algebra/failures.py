@@ -1,4 +1,4 @@
-"""How a factorization fails: on its data, which is checked without a cut in the program, or in the backward pass."""
+"""How a factorization fails: on its data, or in the backward pass."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from clorch._core.graph import Grads, Node, attach, edge_of, named
 from clorch._core.modes import modes
 from clorch._ops.toolkit import Array, Raw, Tensor, formats, op
+from clorch._runtime import segment
 
 
 class LinAlgError(RuntimeError):
@@ -41,8 +42,9 @@ def _checked(input: Array, info: Raw, name: str, message: str) -> Array:
 
 
 def checked(name: str, message: str, info: Tensor, *results: Tensor) -> Any:
-    """`results`, which raise `LinAlgError` instead if any status in `info` is not zero."""
+    """`results`, unless a status in `info` is not zero."""
     guarded = tuple(_checked(result, info, name, message) for result in results)
+    segment.settle_checks()  # Scripts catch this error to retry with jitter, so it must come from the call.
     return guarded[0] if len(guarded) == 1 else guarded
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from clorch._ops.algebra.matrices import require_factorable, require_inexact, require_matrices
 from clorch._ops.algebra.singular import svdvals
 from clorch._ops.algebra.solving import inv_ex
-from clorch._ops.statistics import _norm_input, vector_norm
+from clorch._ops.statistics import norm_input, vector_norm
 from clorch._ops.toolkit import ALL, OUT, Tensor, checks, composite, dtypes, formats
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -36,7 +36,7 @@ def matrix_norm(
         raise RuntimeError(f"linalg.matrix_norm: dim must be a 2-tuple. Got {dim}")
     if ord == "fro":
         return vector_norm(input, 2, dims, keepdim, dtype=dtype)
-    matrices = _norm_input(input, dtype).movedim(dims, (-2, -1))
+    matrices = norm_input(input, dtype).movedim(dims, (-2, -1))
     if ord == "nuc":
         result = svdvals(matrices).sum(-1)
     elif abs(ord) == 2:
