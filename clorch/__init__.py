@@ -13,8 +13,18 @@ from clorch._ops import operators as _operators
 from clorch._ops import subclassing as _subclassing
 from clorch._ops.algebra import *
 from clorch._ops.arithmetic import *
-from clorch._ops.arranging import *
+from clorch._ops.arranging.buffers import *
+from clorch._ops.arranging.diagonals import *
+from clorch._ops.arranging.grids import *
+from clorch._ops.arranging.numpy_indexing import *
+from clorch._ops.arranging.repeating import *
+from clorch._ops.arranging.splitting import *
+from clorch._ops.arranging.stacking import *
+from clorch._ops.arranging.strided_only import *
+from clorch._ops.arranging.unchecked_indexing import *
+from clorch._ops.arranging.view_copies import *
 from clorch._ops.bitwise import *
+from clorch._ops.calculus import *
 from clorch._ops.comparison import *
 from clorch._ops.construction import *
 from clorch._ops.copies import *
@@ -26,17 +36,33 @@ from clorch._ops.indexing import *
 from clorch._ops.inspection import *
 from clorch._ops.interchange import *
 from clorch._ops.joining import *
-from clorch._ops.mathematics import *
-from clorch._ops.ordering import *
+from clorch._ops.mathematics.bessel import *
+from clorch._ops.mathematics.classification import *
+from clorch._ops.mathematics.complex_numbers import *
+from clorch._ops.mathematics.divisors import *
+from clorch._ops.mathematics.error_functions import *
+from clorch._ops.mathematics.floats import *
+from clorch._ops.mathematics.gamma import *
+from clorch._ops.mathematics.logarithms import *
+from clorch._ops.mathematics.rounding import *
+from clorch._ops.mathematics.trigonometry import *
+from clorch._ops.ordering.distinct import *
+from clorch._ops.ordering.histograms import *
+from clorch._ops.ordering.ranks import *
+from clorch._ops.ordering.running import *
+from clorch._ops.ordering.searching import *
+from clorch._ops.ordering.sorting import *
 from clorch._ops.products import *
 from clorch._ops.reductions import *
 from clorch._ops.reshaping import *
 from clorch._ops.sampling import *
+from clorch._ops.scattering import *
 from clorch._ops.slicing import *
 from clorch._ops.softmax import *
 from clorch._ops.spectral import *
 from clorch._ops.statistics import *
 from clorch._ops.totals import *
+from clorch._ops.weighted_sampling import *
 from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled

@@ -9,6 +9,8 @@ from clorch._ops.addressing import require_tensor
 from clorch._ops.joining import cat
 from clorch._ops.toolkit import METHOD, OUT, Tensor, checks, composite, dtypes
 
+__all__ = ["cumulative_trapezoid", "diff", "gradient", "trapezoid", "trapz"]
+
 
 def _part(tensor: Tensor, dim: int, start: int | None, stop: int | None) -> Any:
     return tensor[(*[slice(None)] * dim, slice(start, stop))]

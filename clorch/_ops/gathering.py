@@ -22,39 +22,11 @@ from clorch._ops.addressing import (
     require_mask,
     require_vector,
 )
-from clorch._ops.scattering import (
-    index_add,
-    index_copy,
-    index_fill,
-    index_reduce,
-    masked_scatter,
-    put,
-    scatter,
-    scatter_add,
-    scatter_reduce,
-)
 from clorch._ops.toolkit import METHOD, OUT, Array, Raw, Tensor, add_at, cast, checks, composite, dtypes, op, xp
 from clorch._runtime.layout import Spec
 from clorch._runtime.value import from_host
 
-__all__ = [
-    "argwhere",
-    "gather",
-    "index_add",
-    "index_copy",
-    "index_fill",
-    "index_reduce",
-    "index_select",
-    "masked_scatter",
-    "masked_select",
-    "nonzero",
-    "put",
-    "scatter",
-    "scatter_add",
-    "scatter_reduce",
-    "take",
-    "take_along_dim",
-]
+__all__ = ["argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
 
 _ELEMENTS_FROM_EITHER_END = Addressing(False, RuntimeError, allows_negative=True)
 

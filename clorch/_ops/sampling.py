@@ -33,22 +33,9 @@ from clorch._ops.toolkit import (
     dtypes,
     method,
 )
-from clorch._ops.weighted_sampling import bernoulli, multinomial, normal, poisson
 from clorch._runtime import distributions
 
-__all__ = [
-    "bernoulli",
-    "multinomial",
-    "normal",
-    "poisson",
-    "rand",
-    "rand_like",
-    "randint",
-    "randint_like",
-    "randn",
-    "randn_like",
-    "randperm",
-]
+__all__ = ["rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm"]
 
 
 def _uniform(dtype: dtypes.dtype, low: float = 0.0, high: float = 1.0) -> Choice:

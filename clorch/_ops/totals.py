@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from clorch._core.destinations import Form
-from clorch._ops.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
 from clorch._ops.extrema import nonempty_axes
 from clorch._ops.reductions import accumulated, in_double, restore_dims, rounded_to
 from clorch._ops.segments import segment_reduce
@@ -36,9 +35,6 @@ __all__ = [
     "_segment_reduce",
     "count_nonzero",
     "cumprod",
-    "cumulative_trapezoid",
-    "diff",
-    "gradient",
     "hash_tensor",
     "logcumsumexp",
     "logsumexp",
@@ -46,8 +42,6 @@ __all__ = [
     "nansum",
     "prod",
     "segment_reduce",
-    "trapezoid",
-    "trapz",
 ]
 
 _segment_reduce = segment_reduce

@@ -1,0 +1,33 @@
+"""What is public stays in every later release, so no internal name may leak."""
+
+import pytest
+import torch
+
+import clorch
+
+ADDITIONS = {"call_jax", "executor", "from_jax", "install", "ix", "kernel_cache", "synchronize"}
+
+
+def public(namespace):
+    return {name for name in dir(namespace) if not name.startswith("_")}
+
+
+def test_top_level_adds_only_the_documented_names():
+    assert {name for name in public(clorch) if not hasattr(torch, name)} == ADDITIONS
+
+
+def test_tensor_adds_only_jax():
+    assert public(clorch.Tensor) - public(torch.Tensor) == {"jax"}
+
+
+@pytest.mark.parametrize("package", ["autograd", "fft", "func", "linalg", "masked", "nn", "optim", "special"])
+def test_package_exports_only_pytorchs_names(package):
+    assert [name for name in getattr(clorch, package).__all__ if not hasattr(getattr(torch, package), name)] == []
+
+
+def test_functional_has_only_pytorchs_names():
+    assert public(clorch.nn.functional) - public(torch.nn.functional) == set()
+
+
+def test_every_listed_name_loads():
+    assert all(hasattr(clorch, name) for name in dir(clorch))
