@@ -63,6 +63,7 @@ from clorch._ops.spectral import *
 from clorch._ops.statistics import *
 from clorch._ops.totals import *
 from clorch._ops.weighted_sampling import *
+from clorch._storage_methods import resize_as_
 from clorch._types import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled

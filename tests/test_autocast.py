@@ -42,18 +42,7 @@ CALLS = {
 }
 
 
-DIFFERENCES = {
-    "circular": "it shares an op with reflection, which runs in float32",
-}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.xfail(name in DIFFERENCES, reason=DIFFERENCES.get(name, "")))
-        for name in CALLS
-    ],
-)
+@pytest.mark.parametrize("name", CALLS)
 def test_cpu_rules(name):
     def body(lib):
         results = []

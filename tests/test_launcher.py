@@ -56,12 +56,16 @@ def test_a_program_sees_what_python_shows_it(python, tmp_path, command):
     assert python(*LAUNCHER, *arguments, stdin=REPORT) == expected
 
 
+# A background job inherits an ignored SIGINT, so the script asks for the usual handler.
+INTERRUPT = "from signal import *\nsignal(SIGINT, default_int_handler)\nraise_signal(SIGINT)"
+
+
 @pytest.mark.parametrize(
     ("script", "status"),
     [
         ("def fail():\n    raise ValueError('no')\nfail()", 1),
         ("def broken(:", 1),
-        ("import signal\nsignal.raise_signal(signal.SIGINT)", -signal.SIGINT),
+        (INTERRUPT, -signal.SIGINT),
     ],
     ids=["exception", "syntax", "ctrl-c"],
 )

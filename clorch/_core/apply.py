@@ -37,7 +37,7 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
         operand._storage.read(operand._layout, operand._offset) if isinstance(operand, Tensor) else operand
         for operand in operands
     ]
-    postponed = plan.check is not None and not _check_now(plan, values)
+    postponed = plan.check is not None and not _check_now(plan, operands)
     results = segment.record(plan.kernel, values)
     if postponed and plan.check is not None:
         segment.guard(results[0], plan.check[0], [values[index] for index in plan.check[1]])
@@ -67,16 +67,16 @@ def _runs_at_once(plan: Plan) -> bool:
     return False
 
 
-def _check_now(plan: Plan, values: Sequence[Any]) -> bool:
+def _check_now(plan: Plan, operands: Sequence[Any]) -> bool:
     """Check the data if it is on the host. Return whether the check is done with."""
     assert plan.check is not None
     check, reads = plan.check
-    operands = [values[index] for index in reads]
+    checked = [operands[index] for index in reads]
     if plan.kernel.device is META:
         return True
-    if any(type(each) is Value and (each.data is None or each.spec.device is not CPU) for each in operands):
+    if not all(each._storage.is_on_host() for each in checked if isinstance(each, Tensor)):
         return False
-    segment.run_check(check, operands)
+    cold.run_check(check, [on_host(each) if isinstance(each, Tensor) else each for each in checked])
     return True
 
 

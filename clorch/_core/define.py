@@ -37,8 +37,11 @@ def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any)
         def call(*args: Any, **kwargs: Any) -> Any:
             if overriding.in_use and overriding.applies(args, kwargs):
                 return overriding.dispatch(call, args, kwargs)
-            if "out" in kwargs and Form.OUT in forms:
-                return into(kwargs.pop("out"), call, forms, args, kwargs)
+            if kwargs or len(args) > signature.most_positional:
+                if "out" in kwargs and Form.OUT in forms:
+                    return into(kwargs.pop("out"), call, forms, args, kwargs)
+                if traits.adapt is not None:
+                    args, kwargs = traits.adapt(args, kwargs)
             arguments = signature.bind(args, kwargs)
             if modes.autocast is not None:
                 arguments = modes.autocast(op_name, arguments) or arguments

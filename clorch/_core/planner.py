@@ -49,6 +49,10 @@ class Traits:
     saves: Collection[str] | None = None
     # How many trailing results are only for the gradient rule.
     residuals: int = 0
+    # Raises on arguments of the wrong types. It gets them all, by name, once for each kind of call.
+    validate: Callable[..., None] | None = None
+    # Sees `(args, kwargs)` of calls with keywords or surplus arguments, and returns those to go on with.
+    adapt: Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]] | None = None
     # Raises on bad data, given NumPy arrays. The body must still survive such data.
     check: Callable[..., None] | None = None
     # A named tuple type for the results.
@@ -68,6 +72,8 @@ class _Slot(NamedTuple):
 
 
 def build(body: Callable[..., Any], signature: Signature, traits: Traits, arguments: Sequence[Any]) -> Plan:
+    if traits.validate is not None:
+        traits.validate(**dict(zip(signature.names, arguments, strict=True)))
     call = _Call(signature, traits, arguments)
     layouts = [slot.layout for slot in call.slots if slot.layout is not None and slot.role is not Role.SCALAR]
     if traits.pointwise:

@@ -53,31 +53,27 @@ def scaled(array: Array, factor: Scalar) -> Array:
 
 
 @pointwise(
-    forms=OUT,
-    name="add",
     promote=Promote.COMMON,
+    adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
 )
-def plain_add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
+def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input + scaled(other, alpha)
 
 
+def _refuse_booleans(input: Any, other: Any, alpha: Any) -> None:
+    if is_boolean(input) or is_boolean(other):
+        raise RuntimeError("Subtraction, the `-` operator, with a bool tensor is not supported. Use `~` or `^`.")
+
+
 @pointwise(
-    forms=FUNCTION,
     promote=Promote.COMMON,
+    validate=_refuse_booleans,
+    adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
 )
-def _sub(input: Operand, other: Operand, alpha: Scalar = 1) -> Array:
+def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input - scaled(other, alpha)
-
-
-@composite(OUT, name="sub")
-def plain_sub(input: Any, other: Any, *, alpha: Any = 1) -> Any:
-    if is_boolean(input) or is_boolean(other):
-        raise RuntimeError(
-            "Subtraction, the `-` operator, with a bool tensor is not supported. Use `~` or `^` instead."
-        )
-    return _sub(input, other, alpha)
 
 
 @composite()
@@ -236,14 +232,14 @@ def pow(input: Any, exponent: Any) -> Any:
         if exponent in _SIMPLE_POWERS:
             return _simple_pow(input, exponent, exponent)
         require_no_overflow(exponent, input)
-    require_a_tensor("pow", input, exponent)
+    require_a_tensor(input=input, exponent=exponent)
     result = _general_pow(input, exponent)
     return result if isinstance(input, Tensor) else result.contiguous()
 
 
 @composite(METHOD | OUT)
 def float_power(input: Any, exponent: Any) -> Any:
-    require_a_tensor("float_power", input, exponent)
+    require_a_tensor(input=input, exponent=exponent)
     wide = _double_dtype(input, exponent)
     return pow(*(each.to(wide) if isinstance(each, Tensor) else each for each in (input, exponent)))
 
@@ -262,39 +258,36 @@ def _double_dtype(*operands: Any) -> dtypes.dtype:
 
 
 @pointwise(
-    forms=OUT,
     promote=Promote.COMMON,
     refuses=(BOOLEAN,),
+    adapt=with_factor("value", 3),
     gradient={
         "input": lambda grad: grad,
         "tensor1": lambda grad, tensor2, value: grad * scaled(tensor2, value),
         "tensor2": lambda grad, tensor1, value: grad * scaled(tensor1, value),
     },
 )
-def _addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
     return input + scaled(tensor1, value) * tensor2
 
 
+def _refuse_integer_division(input: Any, tensor1: Any, tensor2: Any, value: Any) -> None:
+    if _is_integral(tensor1) and _is_integral(tensor2):
+        raise RuntimeError("Integer division with addcdiv is not supported. Convert tensor1 or tensor2 to floats")
+
+
 @pointwise(
-    forms=FUNCTION,
     promote=Promote.COMMON,
+    validate=_refuse_integer_division,
+    adapt=with_factor("value", 3),
     gradient={
         "input": lambda grad: grad,
         "tensor1": lambda grad, tensor2, value: grad * (value / tensor2),
         "tensor2": lambda grad, tensor1, tensor2, value: -grad * (scaled(tensor1, value) / (tensor2 * tensor2)),
     },
 )
-def _addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
+def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
     return input + scaled(tensor1, value) / tensor2
-
-
-@composite(OUT, name="addcdiv")
-def _checked_addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Any:
-    if _is_integral(tensor1) and _is_integral(tensor2):
-        raise RuntimeError(
-            "Integer division with addcdiv is not supported. Convert tensor1 or tensor2 to a float dtype"
-        )
-    return _addcdiv(input, tensor1, tensor2, value=value)
 
 
 def _is_integral(operand: Any) -> bool:
@@ -327,8 +320,6 @@ def lerp(input: Tensor, end: Tensor, weight: Any) -> Any:
     return _lerp(input, end, weight)
 
 
-add, sub = with_factor(plain_add, "alpha", 2), with_factor(plain_sub, "alpha", 2)
-addcmul, addcdiv = with_factor(_addcmul, "value", 3), with_factor(_checked_addcdiv, "value", 3)
 subtract = alias(sub, "subtract")
 multiply = alias(mul, "multiply")
 divide = alias(div, "divide")

@@ -7,37 +7,22 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.define import Form, Function
 from clorch._core.promotion import result_type
 from clorch._ops.factories import require_representable
-from clorch._ops.toolkit import ALL, FUNCTION, Tensor, composite, dtypes, in_place, method, pointwise
+from clorch._ops.toolkit import Tensor, dtypes, pointwise
 
 # No dtype overflows on a number up to this size.
 _SMALL = 127
 
 
-def require_a_tensor(name: str, *operands: Any) -> None:
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            return
-    given = ", ".join(type(operand).__name__ for operand in operands)
-    raise TypeError(f"{name}() received an invalid combination of arguments - got ({given}), but one must be a Tensor")
+def require_a_tensor(**operands: Any) -> None:
+    if not any(isinstance(operand, Tensor) for operand in operands.values()):
+        given = ", ".join(f"{name}: {type(operand).__name__}" for name, operand in operands.items())
+        raise TypeError(f"received an invalid combination of arguments - got ({given}), but one must be a Tensor")
 
 
-def either_number(forms: Form = ALL, **declared: Any) -> Callable[[Function], Function]:
-    """Define an elementwise op of two operands, of which either may be a number but not both."""
-
-    def define(body: Function) -> Function:
-        unchecked = pointwise(forms=FUNCTION, **declared)(body)
-
-        @functools.wraps(body)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            require_a_tensor(unchecked.__name__, *args, *kwargs.values())
-            return unchecked(*args, **kwargs)
-
-        return composite(forms, name=unchecked.__name__)(checked)
-
-    return define
+either_number = functools.partial(pointwise, validate=require_a_tensor)
+"""An elementwise op of two operands, of which either may be a number but not both."""
 
 
 def require_no_overflow(number: Any, *operands: Any) -> None:
@@ -51,21 +36,17 @@ def _takes_part(kind: Any) -> bool:
     return not isinstance(kind, type) or kind in (bool, int, float, complex)
 
 
-def with_factor(function: Function, keyword: str, arity: int) -> Function:
-    """Publish an op that scales an operand by `keyword`. Older programs pass that factor second, by position."""
+def with_factor(keyword: str, arity: int) -> Callable[..., Any]:
+    """The `adapt` of an op that scales an operand by `keyword`. Older programs pass that factor second, by position."""
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def adapt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if len(args) == arity + 1 and keyword not in kwargs:
-            message = f"This overload of {function.__name__} is deprecated. Pass the factor last, as {keyword}="
-            warnings.warn(message, UserWarning, stacklevel=2)
-            kwargs[keyword], args = args[1], (args[0], *args[2:])
-        if kwargs:
-            _check_factor(keyword, kwargs.get(keyword), args)
-        return function(*args, **kwargs)
+            warnings.warn(f"This overload is deprecated. Pass the factor last, as {keyword}=", stacklevel=3)
+            args, kwargs = (args[0], *args[2:]), kwargs | {keyword: args[1]}
+        _check_factor(keyword, kwargs.get(keyword), args)
+        return args, kwargs
 
-    method(in_place(call))
-    return method(call)
+    return adapt
 
 
 def _check_factor(keyword: str, factor: Any, operands: tuple[Any, ...]) -> None:

@@ -43,8 +43,8 @@ def _times_reciprocal(numerator: Any, denominator: Tensor) -> Any:
 
 
 for _name, _function in {
-    "add": arithmetic.plain_add,
-    "sub": arithmetic.plain_sub,
+    "add": arithmetic.add,
+    "sub": arithmetic.sub,
     "mul": arithmetic.mul,
     "truediv": arithmetic.true_divide,
     "div": arithmetic.true_divide,

@@ -131,7 +131,7 @@ class Segment:
     def _check_guards(self) -> tuple[type[Exception], str] | None:
         for passed, guard in enumerate(self.guards):
             try:
-                run_check(guard.check, guard.operands)
+                _run_check(guard.check, guard.operands)
             except Exception as error:
                 message = f"{error}\nThe call that caused this error was made earlier, at\n{guard.line}"
                 self._undo_from(passed, message)
@@ -158,13 +158,13 @@ class Segment:
             states.append((len(self.guards), state))
 
 
-def run_check(check: Callable[..., None], operands: Sequence[Any]) -> None:
+def _run_check(check: Callable[..., None], operands: Sequence[Any]) -> None:
     cold.run_check(check, [operand.numpy() if type(operand) is Value else operand for operand in operands])
 
 
 def _passes(guard: _Guard) -> bool:
     try:
-        run_check(guard.check, guard.operands)
+        _run_check(guard.check, guard.operands)
     except Exception:
         return False
     return True

@@ -48,7 +48,7 @@ class Storage:
         if window.spec.size == 0:
             empty = np.empty(window.shape, window.dtype._numpy)
             return Value(window.spec, empty)
-        if self._is_on_host() and policy.executor != "hot":
+        if self.is_on_host() and policy.executor != "hot":
             if window.spec.nbytes < self.layout.spec.nbytes:
                 # A copy, so that a batch does not drag the whole data set into a program or pin its memory.
                 return Value(window.spec, self.peek(window, offset).copy())
@@ -125,8 +125,8 @@ class Storage:
             flat[: old.spec.size] = windows.flatten(self.value.numpy(), old)
         self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
 
-    def _is_on_host(self) -> bool:
-        return self.value.data is not None and self.layout.device is CPU
+    def is_on_host(self) -> bool:
+        return self.shared is not None or (self.value.data is not None and self.layout.device is CPU)
 
     def _prefers_host(self, update: Value) -> bool:
         if self.layout.device is not CPU or batching.levels_of(update) or batching.levels_of(self.value):
