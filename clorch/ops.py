@@ -11,6 +11,8 @@ from clorch._core.missing import missing_names
 from clorch._ops.slicing import sliced
 from clorch.nn._dense_exports import native_dropout_backward
 from clorch.nn._norm_exports import _batch_norm_with_update
+from clorch.nn.functional._resampling import _upsample_bilinear2d_aa
+from clorch.nn.functional._unpooling import max_pool2d_with_indices_backward
 
 __all__ = ["aten"]
 
@@ -35,5 +37,7 @@ vars(aten).update(
     _softmax_backward_data=_Operator(clorch._softmax_backward_data, "default"),
     native_dropout_backward=_Operator(native_dropout_backward, "default"),
     alias=_Operator(lambda self: self[...], "default"),
+    _upsample_bilinear2d_aa=_Operator(_upsample_bilinear2d_aa, "default"),
+    max_pool2d_with_indices_backward=_Operator(max_pool2d_with_indices_backward, "default"),
     slice=_Operator(sliced, "Tensor"),
 )

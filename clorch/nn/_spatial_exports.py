@@ -24,7 +24,7 @@ from clorch.nn.functional import (
 )
 from clorch.nn.functional._grid import affine_grid_generator, grid_sampler
 from clorch.nn.functional._padding import constant_pad_nd
-from clorch.nn.functional._windows import Sizes, published
+from clorch.nn.functional._windows import Sizes
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -84,7 +84,7 @@ def adaptive_max_pool1d(input: Tensor, output_size: Sizes) -> Any:
 
 
 def _without_return_indices(pool: Any) -> Any:
-    @published(pool.__name__)
+    @composite(name=pool.__name__)
     def max_pool(
         input: Tensor,
         kernel_size: Sizes,
@@ -99,7 +99,7 @@ def _without_return_indices(pool: Any) -> Any:
 
 
 def _define_grid_sampler(spatial: int) -> Any:
-    @published(f"grid_sampler_{spatial}d")
+    @composite(name=f"grid_sampler_{spatial}d")
     def sample(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Any:
         if input.ndim != spatial + 2:
             raise RuntimeError(f"grid_sampler_{spatial}d(): expected {spatial + 2}D input, but got {list(input.shape)}")

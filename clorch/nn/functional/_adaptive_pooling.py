@@ -10,13 +10,25 @@ import jax
 import numpy as np
 
 from clorch._ops.sampling import rand
-from clorch._ops.toolkit import BOOLEAN, COMPLEX, INTEGRAL, Array, Promote, Raw, Tensor, checks, formats, op, xp
+from clorch._ops.toolkit import (
+    BOOLEAN,
+    COMPLEX,
+    INTEGRAL,
+    Array,
+    Promote,
+    Raw,
+    Tensor,
+    checks,
+    composite,
+    formats,
+    op,
+    xp,
+)
 from clorch.nn.functional._windows import (
     Sizes,
     Table,
     argmax_in_windows,
     maxima_at,
-    published,
     require_planes,
     take_or_zero,
 )
@@ -83,7 +95,7 @@ def _output_sizes(input: Tensor, spatial: int, output_size: OutputSize) -> tuple
 
 
 def _define_adaptive_avg(spatial: int) -> Any:
-    @published(f"adaptive_avg_pool{spatial}d")
+    @composite(name=f"adaptive_avg_pool{spatial}d")
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Any:
         result = _adaptive_avg_pool(input, _output_sizes(input, spatial, output_size))
         return result.contiguous() if spatial == 3 else result
@@ -92,7 +104,7 @@ def _define_adaptive_avg(spatial: int) -> Any:
 
 
 def _define_adaptive_max(name: str, spatial: int, always_indices: bool = False) -> Any:
-    @published(name)
+    @composite(name=name)
     def adaptive_max_pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
         indices = _adaptive_max_pool(input, _output_sizes(input, spatial, output_size))
         values = maxima_at(input, indices, spatial)
@@ -148,7 +160,7 @@ def _fractional_samples(input: Tensor, spatial: int, given: Tensor | None) -> An
 
 
 def _define_fractional(name: str, spatial: int, always_indices: bool = False) -> Any:
-    @published(name)
+    @composite(name=name)
     def fractional_max_pool(
         input: Tensor,
         kernel_size: Sizes,

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from clorch._ops.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
-from clorch.nn.functional._windows import Sizes, published
+from clorch.nn.functional._windows import Sizes
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_tbc"]
 
@@ -111,7 +111,7 @@ def checked_steps(
 def _define(spatial: int) -> Any:
     name = f"conv{spatial}d"
 
-    @published(name)
+    @composite(name=name)
     def convolve(
         input: Tensor,
         weight: Tensor,

@@ -32,7 +32,6 @@ from clorch.nn.functional._windows import (
     channels_first,
     channels_last,
     maxima_at,
-    published,
     require_planes,
 )
 
@@ -228,7 +227,7 @@ def avg_pool3d(
 
 
 def _define_max_pool(name: str, spatial: int, always_indices: bool = False) -> Any:
-    @published(name)
+    @composite(name=name)
     def max_pool(
         input: Tensor,
         kernel_size: Sizes,
@@ -245,7 +244,7 @@ def _define_max_pool(name: str, spatial: int, always_indices: bool = False) -> A
 
 
 def _define_lp_pool(spatial: int, avg_pool: Any, max_pool: Any) -> Any:
-    @published(f"lp_pool{spatial}d")
+    @composite(name=f"lp_pool{spatial}d")
     def lp_pool(
         input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> Any:

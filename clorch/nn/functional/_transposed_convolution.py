@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from clorch._ops.toolkit import Array, Promote, Tensor, checks, formats, op, xp
+from clorch._ops.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
 from clorch.nn.functional._convolution import checked_steps, dimension_numbers, require_fit
-from clorch.nn.functional._windows import Sizes, published
+from clorch.nn.functional._windows import Sizes
 
 __all__ = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
@@ -60,7 +60,7 @@ def _conv_transpose(
 def _define(spatial: int) -> Any:
     name = f"conv_transpose{spatial}d"
 
-    @published(name)
+    @composite(name=name)
     def convolve(
         input: Tensor,
         weight: Tensor,

@@ -25,7 +25,7 @@ from clorch._ops.toolkit import (
     xp,
 )
 from clorch.nn.functional._pooling import pool_axes
-from clorch.nn.functional._windows import Sizes, flat_planes, published, read_planes, require_planes, shaped_planes
+from clorch.nn.functional._windows import Sizes, flat_planes, read_planes, require_planes, shaped_planes
 
 __all__ = ["max_unpool1d", "max_unpool2d", "max_unpool3d"]
 
@@ -82,7 +82,7 @@ def _chosen_sizes(output_size: Sequence[int], usual: Sequence[int], strides: Seq
 
 
 def _define(spatial: int) -> Any:
-    @published(f"max_unpool{spatial}d")
+    @composite(name=f"max_unpool{spatial}d")
     def max_unpool(
         input: Tensor,
         indices: Tensor,

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._ops.toolkit import FUNCTION, Array, Raw, Tensor, composite, formats, op, xp
+from clorch._ops.toolkit import Array, Raw, Tensor, formats, op, xp
 
 Sizes = int | Sequence[int]
 Table = np.ndarray[Any, Any]
-
-
-def published(name: str, forms: Any = FUNCTION) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`composite` for a function that is made once for each rank. Pickle finds it under `name` in its module."""
-
-    def define(body: Callable[..., Any]) -> Callable[..., Any]:
-        body.__name__ = body.__qualname__ = name
-        return composite(forms)(body)
-
-    return define
 
 
 class Axis(NamedTuple):
