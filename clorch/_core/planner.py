@@ -28,7 +28,8 @@ class Traits:
     """What an op declares besides its body.
 
     Gradient rules and checks are functions whose parameters are picked by name from the op's own. `<name>_spec` gives
-    an operand's shape and dtype without keeping its data. A rule may also take `grad`, `result` and `residuals`.
+    an operand's shape and dtype without keeping its data. A rule may also take `grad`, `result`, `residuals`, and
+    `rounded`, a function that marks where PyTorch stores an intermediate in the result's dtype.
     """
 
     promote: Promote = Promote.NONE
@@ -237,6 +238,9 @@ class _Call:
             arrays = [array if array is None or array.dtype != narrow else cast(array, wide) for array in arrays]
         return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
+    def _rounded(self, array: Any) -> Any:
+        return self._widen([self.narrow(array)])
+
     def _slots_of(self, names: Collection[str]) -> list[int]:
         return [index for name in names for index, slot in enumerate(self.slots) if slot.parameter == name]
 
@@ -270,7 +274,7 @@ class _Call:
 
     def _rule(self, targets: Sequence[str], function: Callable[..., Any], visible: int, shared: bool) -> Rule:
         parameters = _parameter_names(function)
-        names = [name for name in parameters if name not in ("grad", "result", "residuals")]
+        names = [name for name in parameters if name not in ("grad", "result", "residuals", "rounded")]
 
         def run(grads: Sequence[Any], operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
             arguments = self.arguments(operands, names)
@@ -280,12 +284,15 @@ class _Call:
                 arguments["result"] = self._widen(results[:visible])
             if "residuals" in parameters:
                 arguments["residuals"] = results[visible:]
+            if "rounded" in parameters:
+                arguments["rounded"] = self._rounded
             returned = function(**arguments)
             found = []
             for name, grad in zip(targets, returned if shared else [returned], strict=True):
                 place = self.places.get(name, ())
                 found += [grad] if type(place) is int else [grad[i] for i, slot in enumerate(place) if slot is not None]
-            return found
+            # PyTorch rounds each element of a pointwise gradient before it undoes the broadcasting.
+            return [self.narrow(grad) for grad in found] if self.traits.pointwise else found
 
         reads_results = "result" in parameters or "residuals" in parameters
         return Rule(self._slots_of(targets), run, frozenset(self._slots_of(names)), reads_results)
