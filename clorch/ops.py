@@ -37,7 +37,7 @@ vars(aten).update(
     _softmax_backward_data=_Operator(clorch._softmax_backward_data, "default"),
     native_dropout_backward=_Operator(native_dropout_backward, "default"),
     alias=_Operator(lambda self: self[...], "default"),
-    _upsample_bilinear2d_aa=_Operator(_upsample_bilinear2d_aa, "default"),
+    _upsample_bilinear2d_aa=_Operator(_upsample_bilinear2d_aa, "default", "vec"),
     max_pool2d_with_indices_backward=_Operator(max_pool2d_with_indices_backward, "default"),
     slice=_Operator(sliced, "Tensor"),
 )

@@ -54,7 +54,7 @@ def _options(text: str, device: Any) -> dict[str, Any]:
         wanted["xla_gpu_deterministic_ops"] = policy.deterministic
     elif "stablehlo.convolution" in text:
         # By default YNNPACK also takes convolutions and reductions, which makes such steps up to three times slower.
-        wanted["xla_cpu_experimental_ynn_fusion_type"] = "individual_dot"
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in flags and _accepts(device, name, value)}
 

@@ -7,6 +7,7 @@ import pytest
 
 import clorch as torch
 from clorch import kernel_cache
+from clorch._runtime import compiler
 from tests.processes import run_python
 from tests.training import Trainer, program_runs
 
@@ -114,6 +115,13 @@ def test_stats_count_and_print():
     assert (stats.hits, stats.misses, stats.count, stats.hit_rate) == (3, 1, 1, 0.75)
     assert stats.bytes > 0 and stats.compile_seconds > 0
     assert "3 hits, 1 misses, hit rate 75.0%" in str(stats)
+
+
+def test_xla_accepts_the_options_chosen_for_convolutions(monkeypatch):
+    """One that it does not know is dropped silently, and only a benchmark would show that."""
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    options = compiler._options("stablehlo.convolution", jax.local_devices(backend="cpu")[0])
+    assert set(options) == {"xla_allow_excess_precision", "xla_cpu_experimental_ynn_fusion_type"}
 
 
 def test_unknown_executor_is_refused():

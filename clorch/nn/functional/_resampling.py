@@ -173,11 +173,16 @@ def upsample_bilinear(input: Tensor, size: Sizes | None = None, scale_factor: Fa
 @composite(OUT, name="_upsample_bilinear2d_aa")
 def _upsample_bilinear2d_aa(
     input: Tensor,
-    output_size: Sequence[int],
+    output_size: Sequence[int] | None,
     align_corners: bool,
-    scales_h: float | None = None,
+    scales_h: Any = None,
     scales_w: float | None = None,
+    *,
+    scale_factors: Sequence[float] | None = None,
 ) -> Any:
+    factors = scales_h if isinstance(scales_h, tuple | list) else scale_factors
+    if output_size is None or factors is not None:
+        return interpolate(input, output_size, factors, "bilinear", align_corners, antialias=True)
     sizes = checks.sizes((output_size,), "output_size")
     if input.ndim != 4 or len(sizes) != 2:
         raise RuntimeError(f"Expected 4D input and two sizes, but got {list(input.shape)} and {list(sizes)}")
