@@ -115,7 +115,7 @@ class _Comparison:
         name, pairs = self.recording.name, list(_tensor_pairs(key, ours, theirs))
         arrays = [(where, mine.values, expected.values, expected.dtype) for where, mine, expected in pairs]
         if pairs and key == "result" and name in invariants.INVARIANTS:
-            expected, found = (self._facts([each[side] for each in arrays]) for side in (2, 1))
+            expected, found = self._facts([each[2] for each in arrays]), self._facts([each[1] for each in arrays])
             arrays = [(fact, found[fact], expected[fact], pairs[0][2].dtype) for fact in expected]
         elif pairs and name in invariants.TIES and key in _DERIVATIVES:
             arrays = self._without_ties(key, arrays)

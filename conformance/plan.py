@@ -38,6 +38,7 @@ class Batch:
 def batches(entry: Entry, options: Options) -> list[Batch]:
     dtypes = [dtype for dtype in entry.dtypes if dtype in options.dtypes]
     if options.quick and len(dtypes) > 2:
+        dtypes.sort(key=lambda dtype: dtype != "float64")
         dtypes = [dtypes[0], random.Random(f"{options.seed} {entry.name}").choice(dtypes[1:])]
     planned = []
     for dtype in [*dtypes, BAD_INPUTS] if "errors" in entry.checks else dtypes:
@@ -65,4 +66,6 @@ def _applies(probe: str, dtype: str, device: str, options: Options) -> bool:
 def _quick_slice(probes: list[str], dtype: str, first: bool, *, compiles: bool) -> tuple[list[str], int]:
     if compiles:
         return [probe for probe in probes if first and probe in ("forward", "draws", "gradients")], 1
+    if dtype != "float64":  # Narrow second derivatives are mostly rounding, which changes with the processor.
+        probes = [probe for probe in probes if probe != "second derivatives"]
     return probes, 8 if dtype == BAD_INPUTS else 3 if first else 1

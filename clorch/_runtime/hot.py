@@ -40,7 +40,9 @@ class Executable:
         sharding = jax.sharding.SingleDeviceSharding(devices.jax_device(self.device))
         specs = [self.program.inputs[index] for index in self.argument_order]
         specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
-        jitted = jax.jit(self._traced, donate_argnums=range(len(self.program.donated)), out_shardings=sharding)
+        # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
+        donated = range(len(self.program.donated))
+        jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
         with tracing():
             return jitted.lower(*(jax.ShapeDtypeStruct(s.shape, s.dtype._numpy, sharding=sharding) for s in specs))
 

@@ -32,6 +32,12 @@ def test_runs_give_the_same_bits_with_an_empty_full_or_damaged_cache(tmp_path):
     assert train(tmp_path) == (first, misses)
 
 
+def test_programs_that_differ_only_in_which_input_they_use_are_kept_apart():
+    first, second = clorch.tensor([1.0, 2.0, 4.0]), clorch.tensor([8.0, 16.0, 32.0])
+    with clorch.executor("hot"):
+        assert [(first * first, second * second)[kept].tolist() for kept in (0, 1)] == [[1, 4, 16], [64, 256, 1024]]
+
+
 def test_default_folder_is_the_users_cache(tmp_path):
     run_python("-c", TRAIN, CLORCH_CACHE_DIR="", HOME=tmp_path, XDG_CACHE_HOME=tmp_path / "cache")
     assert [path.parent.name for path in tmp_path.rglob("*.clorch-program")] == ["clorch"]
