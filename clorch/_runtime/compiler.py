@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -23,7 +24,8 @@ def compile(lowered: Any, device: Any) -> tuple[Any, int]:
     text = lowered.as_text()
     options = _options(text, device)
     key = hashlib.sha256(repr((text, options, _target(device))).encode()).hexdigest()
-    stored = disk.read(key)
+    storable = "callback" not in text  # The text does not say which Python function a callback runs.
+    stored = disk.read(key) if storable else None
     if stored is not None:
         try:
             compiled = serialize_executable.deserialize_and_load(
@@ -38,12 +40,11 @@ def compile(lowered: Any, device: Any) -> tuple[Any, int]:
     compiled = lowered.compile(compiler_options=options)
     cache.counters.misses += 1
     cache.counters.compile_seconds += time.perf_counter() - start
-    try:
-        stored = serialize_executable.serialize(compiled)[0]
-    except (ValueError, NotImplementedError, RuntimeError):  # Some programs and backends cannot be stored.
-        return compiled, len(text)
-    disk.write(key, stored)
-    return compiled, len(stored)
+    if storable:
+        with contextlib.suppress(ValueError, NotImplementedError, RuntimeError):  # Some backends cannot serialize.
+            stored = serialize_executable.serialize(compiled)[0]
+            disk.write(key, stored)
+    return compiled, len(stored or text)
 
 
 def _options(text: str, device: Any) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import clorch
@@ -36,6 +38,14 @@ def test_programs_that_differ_only_in_which_input_they_use_are_kept_apart():
     first, second = clorch.tensor([1.0, 2.0, 4.0]), clorch.tensor([8.0, 16.0, 32.0])
     with clorch.executor("hot"):
         assert [(first * first, second * second)[kept].tolist() for kept in (0, 1)] == [[1, 4, 16], [64, 256, 1024]]
+
+
+def test_programs_that_differ_only_in_a_python_callback_are_kept_apart():
+    def through(callback):
+        return clorch.call_jax(lambda x: jax.pure_callback(callback, x, x), clorch.ones(2) * 4).tolist()
+
+    with clorch.executor("hot"):
+        assert [through(np.sqrt), through(np.square)] == [[2, 2], [16, 16]]
 
 
 def test_default_folder_is_the_users_cache(tmp_path):
