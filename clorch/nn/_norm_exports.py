@@ -12,7 +12,7 @@ from clorch._ops.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
 from clorch._runtime.arrays import rsqrt
 from clorch.nn import functional as F
 from clorch.nn.functional._instance_normalization import normalized_instances
-from clorch.nn.functional._normalization import moments, normalized_batch
+from clorch.nn.functional._normalization import moments, normalized_batch, statistics_dtype
 
 
 @composite()
@@ -74,10 +74,8 @@ def _mean_and_scale(input: Array, axes: tuple[int, ...], eps: float) -> tuple[Ar
 
 
 def _statistics(input: Tensor, axes: Sequence[int], eps: float, *parameters: Tensor | None) -> list[Any]:
-    """The mean and the reciprocal standard deviation. The CPU keeps them in the parameters' dtype."""
-    wide = dtypes.widened(input.dtype)
-    given = next((each for each in parameters if each is not None), input)
-    dtype = given.dtype if input.device.type == "cpu" else wide
+    """The mean and the reciprocal standard deviation."""
+    wide, dtype = dtypes.widened(input.dtype), statistics_dtype(input, *parameters)
     return [each.to(dtype) for each in _mean_and_scale(input.to(wide), tuple(axes), eps)]
 
 

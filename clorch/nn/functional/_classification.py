@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from clorch._ops.reductions import rounded_to
 from clorch._ops.softmax import log_softmax
 from clorch._ops.toolkit import (
     FUNCTION,
@@ -232,7 +234,7 @@ def _check_probabilities(input: Array, target: Array) -> None:
     promote=Promote.MATCH,
     gradient={
         "input": lambda grad, input, target: grad * (input - target) / xp.maximum(input * (1 - input), 1e-12),
-        "target": lambda grad, input: grad * (xp.log1p(-input) - xp.log(input)),
+        "target": lambda grad, input, rounded: -grad * xp.log(rounded(input / rounded(1 - input))),
     },
     check=_check_probabilities,
     node="BinaryCrossEntropyBackward0",
@@ -266,30 +268,36 @@ def binary_cross_entropy(
     return reduced(_weighted(_bernoulli_loss(input, target), weight), chosen_reduction(size_average, reduce, reduction))
 
 
-def _positive_weight(target: Array, pos_weight: Array | None) -> Array:
-    return 1 if pos_weight is None else (pos_weight - 1) * target + 1
+def _log_sigmoid(input: Array) -> Array:
+    return -xp.logaddexp(-input, 0)
 
 
-def _negative_log_sigmoid(input: Array) -> Array:
-    return xp.logaddexp(-input, 0)
+def _logit_gradient(grad: Array, input: Array, target: Array, pos_weight: Array | None, rounded: Any) -> Array:
+    probability = rounded(logistic(input))
+    if pos_weight is None:
+        return grad * (probability - target)
+    positive = rounded(pos_weight * target)
+    return grad * (rounded(rounded(rounded(positive + 1) - target) * probability) - positive)
+
+
+def _label_gradient(grad: Array, input: Array, pos_weight: Array | None, rounded: Any) -> Array:
+    if pos_weight is None:
+        return -grad * input
+    return grad * (rounded(_log_sigmoid(-input)) - rounded(pos_weight * rounded(_log_sigmoid(input))))
 
 
 @pointwise(
     forms=FUNCTION,
     promote=Promote.COMMON,
-    gradient={
-        "input": lambda grad, input, target, pos_weight: (
-            grad
-            * (
-                _positive_weight(target, pos_weight) * logistic(input)
-                - (target if pos_weight is None else pos_weight * target)
-            )
-        ),
-    },
+    gradient={"input": _logit_gradient, "target": _label_gradient},
     node="BinaryCrossEntropyWithLogitsBackward0",
 )
-def _logistic_loss(input: Array, target: Array, pos_weight: Array | None) -> Array:
-    return (1 - target) * input + _positive_weight(target, pos_weight) * _negative_log_sigmoid(input)
+def _logistic_loss(input: Array, target: Array, pos_weight: Array | None, dtype: dtypes.dtype) -> Array:
+    rounded = functools.partial(rounded_to, dtype=dtype)
+    log_probability = rounded(_log_sigmoid(input))
+    if pos_weight is not None:
+        log_probability = rounded(log_probability * rounded(rounded(rounded(pos_weight - 1) * target) + 1))
+    return rounded(rounded(1 - target) * input) - log_probability
 
 
 @composite()
@@ -305,5 +313,5 @@ def binary_cross_entropy_with_logits(
     _require_same_size(input, target)
     if not target.is_floating_point():
         raise RuntimeError(f"result type {input.dtype} can't be cast to the target's type {target.dtype}. Use .float()")
-    losses = _logistic_loss(input, target, pos_weight).to(target.dtype)
+    losses = _logistic_loss(input, target, pos_weight, target.dtype).to(target.dtype)
     return reduced(_weighted(losses, weight), chosen_reduction(size_average, reduce, reduction))

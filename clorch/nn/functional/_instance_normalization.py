@@ -38,13 +38,20 @@ def normalized_instances(
     if not use_input_stats:
         return normalized_batch(input, running_mean, running_var, weight, bias, False, momentum, eps).contiguous()
     require_statistics(running_mean, running_var, True)
-    output = group_norm(input, max(input.size(1), 1), weight, bias, eps).contiguous()
-    if running_mean is not None and running_var is not None and input.numel():
-        require_per_channel(input, running_mean=running_mean, running_var=running_var)
-        instances = input.detach().reshape(*input.shape[:2], -1).to(dtypes.widened(input.dtype))
-        for statistic, found in ((running_mean.data, instances.mean(2)), (running_var.data, instances.var(2))):
-            assign(statistic, ((1 - momentum) * statistic + momentum * found.mean(0)).to(statistic.dtype))
-    return output
+    if input.numel() == 0:
+        return group_norm(input, max(input.size(1), 1), weight, bias, eps).contiguous()
+    # Each sample's channels become channels of their own, in a batch of one.
+    samples, channels = input.size(0), input.size(1)
+    require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    means, variances, weights, biases = (
+        None if each is None else each.repeat(samples) for each in (running_mean, running_var, weight, bias)
+    )
+    instances = input.reshape(1, samples * channels, -1)
+    output = normalized_batch(instances, means, variances, weights, biases, True, momentum, eps)
+    for statistic, updated in ((running_mean, means), (running_var, variances)):
+        if statistic is not None and updated is not None:
+            assign(statistic.data, updated.detach().view(samples, channels).mean(0))
+    return output.contiguous().view(input.shape)
 
 
 @composite()

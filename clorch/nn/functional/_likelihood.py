@@ -13,15 +13,13 @@ from clorch.nn.functional._reduction import chosen_reduction, reduced
 __all__ = ["gaussian_nll_loss", "kl_div", "poisson_nll_loss"]
 
 
-@activation(gradient=lambda grad, input: grad * (xp.log(input) + 1), node="XlogyBackward0")
-def _negative_entropy(input: Array) -> Array:
-    return xp.where(input == 0, 0, input * xp.log(input))
-
-
 def divergences(input: Tensor, target: Tensor, log_target: bool) -> Any:
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div: expected floating point tensors, but got {input.dtype} and {target.dtype}")
-    return target.exp() * (target - input) if log_target else _negative_entropy(target) - target * input
+    if log_target:
+        return target.exp() * (target - input)
+    cross = target * input  # First, so that the target's gradients are added up in PyTorch's order.
+    return target.xlogy(target) - cross
 
 
 @composite()
@@ -56,7 +54,8 @@ def poisson_nll_loss(
     reduction = chosen_reduction(size_average, reduce, reduction)
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
-        log_factorial = target * target.log() - target + 0.5 * (2 * math.pi * target).log()  # By Stirling's formula.
+        correction = 0.5 * (2 * math.pi * target).log()
+        log_factorial = target * target.log() - target + correction  # By Stirling's formula.
         losses = (losses + log_factorial.masked_fill(target <= 1, 0)).to(losses.dtype)
     return reduced(losses, reduction)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.mutation import assign
+from clorch._ops.reductions import rounded_to
 from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -23,6 +24,7 @@ from clorch._ops.toolkit import (
     xp,
 )
 from clorch._runtime.arrays import rsqrt, total
+from clorch._runtime.devices import CPU
 
 __all__ = ["batch_norm", "group_norm", "layer_norm"]
 
@@ -48,6 +50,16 @@ def affine(array: Array, weight: Array | None, bias: Array | None) -> Array:
     return scaled if bias is None else scaled + bias
 
 
+def statistics_dtype(input: Tensor, *parameters: Tensor | None) -> dtypes.dtype:
+    """What PyTorch saves a mean and a scale in. On the CPU that is the parameters' dtype, even if it is a half type."""
+    if input.device is not CPU:
+        return dtypes.widened(input.dtype)
+    for parameter in parameters:
+        if parameter is not None:
+            return parameter.dtype
+    return input.dtype
+
+
 def _with_dtype_of(input: Tensor, result: Tensor, *parameters: Tensor | None) -> Any:
     """A half input may have float32 parameters, and keeps its dtype. No other mixture is allowed."""
     for parameter in parameters:
@@ -69,25 +81,26 @@ def trailing_axes(input: Array, shape: Sequence[int], *parameters: Array | None)
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
+def _through_moments(grad: Array, standard: Array, axes: tuple[int, ...]) -> Array:
+    """What is left of `grad` once the mean and the variance have followed the input."""
+    return grad - mean_over(grad, axes) - standard * mean_over(grad * standard, axes)
+
+
 def _layer_norm_gradients(
     grad: Array, residuals: Sequence[Array], input: Array, weight: Array | None, shape: Sequence[int]
 ) -> tuple[Array, Array, Array]:
     (mean, scale), axes = residuals, trailing_axes(input, shape)
     standard, inner = (input - mean) * scale, affine(grad, weight, None)
-    return (
-        scale * (inner - mean_over(inner, axes) - standard * mean_over(inner * standard, axes)),
-        grad * standard,
-        grad,
-    )
+    return scale * _through_moments(inner, standard, axes), grad * standard, grad
 
 
 @op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2)
 def _native_layer_norm(
-    input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
+    input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float, saved_as: dtypes.dtype
 ) -> tuple[Array, Array, Array]:
     mean, variance = moments(input, trailing_axes(input, shape, weight, bias))
     scale = rsqrt(variance + eps)
-    return affine((input - mean) * scale, weight, bias), mean, scale
+    return affine((input - mean) * scale, weight, bias), rounded_to(mean, saved_as), rounded_to(scale, saved_as)
 
 
 @composite()
@@ -98,7 +111,8 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Any:
-    result = _native_layer_norm(input, checks.sizes((normalized_shape,), "normalized_shape"), weight, bias, eps)
+    shape = checks.sizes((normalized_shape,), "normalized_shape")
+    result = _native_layer_norm(input, shape, weight, bias, eps, statistics_dtype(input, weight, bias))
     return _with_dtype_of(input, result, weight, bias)
 
 
@@ -136,12 +150,16 @@ def _batch_norm_training(
     bias: Array | None,
     momentum: Scalar,
     eps: float,
+    saved_as: dtypes.dtype,
 ) -> tuple[Array, ...]:
     """The output, then the new running statistics if there are any."""
     require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
     data = xp.moveaxis(input, 1, -1)  # As convolution has it, so that XLA cancels the transposes.
     mean, variance = moments(data, tuple(range(input.ndim - 1)))
-    scale, count = rsqrt(variance + eps), math.prod(data.shape[:-1])
+    count = math.prod(data.shape[:-1])
+    if saved_as is dtypes.bfloat16:  # PyTorch rounds the sum of squares too. That would overflow in float16.
+        variance = rounded_to(rounded_to(variance * count, saved_as) / count, saved_as)
+    mean, scale = rounded_to(mean, saved_as), rounded_to(rsqrt(variance + eps), saved_as)
     output = xp.moveaxis(affine((data - mean) * scale, weight, bias), -1, 1)
     if running_mean is None or running_var is None:
         return output, mean, scale
@@ -190,7 +208,7 @@ def normalized_batch(
     require_statistics(running_mean, running_var, training)
     if not training:
         return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *parameters)
-    results = _batch_norm_training(input, *parameters, momentum, eps)
+    results = _batch_norm_training(input, *parameters, momentum, eps, statistics_dtype(input, *parameters))
     if running_mean is None or running_var is None:
         return _with_dtype_of(input, results, *parameters)
     output = _with_dtype_of(input, results[0], *parameters)
@@ -217,22 +235,49 @@ def batch_norm(
     return normalized_batch(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
-@op(**_TRAITS, strides=formats.channels_last_if_any)
-def _native_group_norm(input: Array, groups: int, weight: Array | None, bias: Array | None, eps: float) -> Array:
+def _grouped(array: Array, groups: int) -> Array:
+    return array.reshape(array.shape[0], groups, math.prod(array.shape[1:]) // groups)
+
+
+def _affine_by_channel(array: Array, weight: Array | None, bias: Array | None) -> Array:
+    return xp.moveaxis(affine(xp.moveaxis(array, 1, -1), weight, bias), -1, 1)
+
+
+def _group_norm_gradients(
+    grad: Array, residuals: Sequence[Array], input: Array, weight: Array | None, groups: int
+) -> tuple[Array, Array, Array]:
+    (mean, scale), others = residuals, (0, *range(2, input.ndim))
+    standard = (_grouped(input, groups) - mean) * scale
+    inner = _grouped(_affine_by_channel(grad, weight, None), groups)
+    for_input = scale * _through_moments(inner, standard, (2,))
+    return for_input.reshape(input.shape), total(grad * standard.reshape(input.shape), others), total(grad, others)
+
+
+@op(
+    **_TRAITS,
+    gradient={("input", "weight", "bias"): _group_norm_gradients},
+    residuals=2,
+    strides=formats.channels_last_if_any,
+)
+def _native_group_norm(
+    input: Array, groups: int, weight: Array | None, bias: Array | None, eps: float, saved_as: dtypes.dtype
+) -> tuple[Array, Array, Array]:
     if input.ndim < 2 or groups <= 0 or input.shape[1] % groups:
         raise RuntimeError(
             "Expected an input of at least 2 dimensions whose channels are divisible by num_groups, "
             f"but got input of shape {list(input.shape)} and num_groups={groups}"
         )
     require_per_channel(input, weight=weight, bias=bias)
-    grouped = input.reshape(input.shape[0], groups, math.prod(input.shape[1:]) // groups)
+    grouped = _grouped(input, groups)
     mean, variance = moments(grouped, (2,))
-    standard = ((grouped - mean) * rsqrt(variance + eps)).reshape(input.shape)
-    return xp.moveaxis(affine(xp.moveaxis(standard, 1, -1), weight, bias), -1, 1)
+    scale = rsqrt(variance + eps)
+    standard = ((grouped - mean) * scale).reshape(input.shape)
+    return _affine_by_channel(standard, weight, bias), rounded_to(mean, saved_as), rounded_to(scale, saved_as)
 
 
 @composite()
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Any:
-    return _with_dtype_of(input, _native_group_norm(input, num_groups, weight, bias, eps), weight, bias)
+    result = _native_group_norm(input, num_groups, weight, bias, eps, statistics_dtype(input, weight, bias))
+    return _with_dtype_of(input, result, weight, bias)

@@ -57,7 +57,8 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Any:
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return reduced((margin * 1.0 - input).clamp_min(0).where(target != 1, 0) + input.where(target != -1, 0), reduction)
+    limit = input.new_full((), margin) if input.is_floating_point() else float(margin)
+    return reduced((limit - input).clamp_min(0).where(target != 1, 0) + input.where(target != -1, 0), reduction)
 
 
 @composite()
