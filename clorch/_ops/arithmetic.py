@@ -15,6 +15,7 @@ from clorch._ops.toolkit import (
     Array,
     Operand,
     Promote,
+    Rounding,
     Scalar,
     Tensor,
     alias,
@@ -25,6 +26,7 @@ from clorch._ops.toolkit import (
     pointwise,
     xp,
 )
+from clorch._runtime.layout import Spec
 
 __all__ = [
     "add",
@@ -100,7 +102,7 @@ def _quotient(input: Array, other: Array) -> Array:
     promote=Promote.FLOAT,
     gradient={
         "input": lambda grad, other: grad / other,
-        "other": lambda grad, input, other: -grad * (input / other / other),
+        "other": lambda grad, input, other, rounded: -grad * rounded(rounded(input / other) / other),
     },
     node="DivBackward0",
 )
@@ -142,6 +144,13 @@ def _trunc_divide(input: Operand, other: Operand) -> Array:
     return _truncated_quotient(input, other)
 
 
+def _rounds_before_truncating(input: Any, other: Any) -> bool:
+    """Whether PyTorch stores the quotient in a half type. It does not if there is only one divisor."""
+    if not isinstance(input, Tensor) or not isinstance(other, Tensor) or other.numel() == 1:
+        return False
+    return input.dtype is other.dtype and input.dtype in (dtypes.bfloat16, dtypes.float16)
+
+
 @composite(ALL)
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
@@ -150,11 +159,14 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
         raise RuntimeError(
             f"div expected rounding_mode to be one of None, 'trunc', or 'floor' but found '{rounding_mode}'"
         )
+    if rounding_mode == "trunc" and _rounds_before_truncating(input, other):
+        return true_divide(input, other).trunc()
     return (_trunc_divide if rounding_mode == "trunc" else floor_divide)(input, other)
 
 
 @either_number(
-    **_DIVISION, gradient={"input": lambda grad: grad, "other": lambda grad, input, other: -grad * (input // other)}
+    **_DIVISION,
+    gradient={"input": lambda grad: grad, "other": lambda grad, input, other, rounded: -grad * rounded(input // other)},
 )
 def remainder(input: Operand, other: Operand) -> Array:
     return xp.remainder(input, other)
@@ -164,20 +176,21 @@ def remainder(input: Operand, other: Operand) -> Array:
     **_DIVISION,
     gradient={
         "input": lambda grad: grad,
-        "other": lambda grad, input, other: -grad * _truncated_quotient(input, other),
+        "other": lambda grad, input, other, rounded: -grad * xp.trunc(rounded(_quotient(input, other))),
     },
 )
 def fmod(input: Array, other: Operand) -> Array:
     return xp.fmod(input, other)
 
 
-def _base_gradient(grad: Array, input: Array, exponent: Array) -> Array:
-    return xp.where(exponent == 0, 0, grad * (exponent * _power(input, xp.where(exponent == 0, 1, exponent) - 1)))
+def _base_gradient(grad: Array, input: Array, exponent: Array, rounded: Rounding) -> Array:
+    lowered = rounded(_power(input, rounded(xp.where(exponent == 0, 1, exponent) - 1)))
+    return xp.where(exponent == 0, 0, grad * rounded(exponent * lowered))
 
 
-def _exponent_gradient(grad: Array, input: Array, exponent: Array, result: Array) -> Array:
+def _exponent_gradient(grad: Array, input: Array, exponent: Array, result: Array, rounded: Rounding) -> Array:
     vanishes = (input == 0) & (exponent.real >= 0) & (exponent.imag == 0)
-    return xp.where(vanishes, 0, grad * (result * xp.log(xp.where(vanishes, 1, input))))
+    return xp.where(vanishes, 0, grad * rounded(result * rounded(xp.log(xp.where(vanishes, 1, input)))))
 
 
 def _power(base: Array, exponent: Array) -> Array:
@@ -263,8 +276,8 @@ def _double_dtype(*operands: Any) -> dtypes.dtype:
     adapt=with_factor("value", 3),
     gradient={
         "input": lambda grad: grad,
-        "tensor1": lambda grad, tensor2, value: grad * scaled(tensor2, value),
-        "tensor2": lambda grad, tensor1, value: grad * scaled(tensor1, value),
+        "tensor1": lambda grad, tensor2, value, rounded: grad * rounded(scaled(tensor2, value)),
+        "tensor2": lambda grad, tensor1, value, rounded: grad * rounded(scaled(tensor1, value)),
     },
 )
 def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
@@ -276,14 +289,22 @@ def _refuse_integer_division(input: Any, tensor1: Any, tensor2: Any, value: Any)
         raise RuntimeError("Integer division with addcdiv is not supported. Convert tensor1 or tensor2 to floats")
 
 
+def _dividend_gradient(grad: Array, tensor2: Array, value: Scalar, rounded: Rounding) -> Array:
+    return grad * rounded(rounded(xp.asarray(value, grad.dtype)) / tensor2)
+
+
+def _divisor_gradient(grad: Array, tensor1: Array, tensor2: Array, value: Scalar, rounded: Rounding) -> Array:
+    return -grad * rounded(rounded(scaled(tensor1, value)) / rounded(tensor2 * tensor2))
+
+
 @pointwise(
     promote=Promote.COMMON,
     validate=_refuse_integer_division,
     adapt=with_factor("value", 3),
     gradient={
         "input": lambda grad: grad,
-        "tensor1": lambda grad, tensor2, value: grad * (value / tensor2),
-        "tensor2": lambda grad, tensor1, tensor2, value: -grad * (scaled(tensor1, value) / (tensor2 * tensor2)),
+        "tensor1": _dividend_gradient,
+        "tensor2": _divisor_gradient,
     },
 )
 def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Scalar = 1) -> Array:
@@ -294,14 +315,19 @@ def _is_integral(operand: Any) -> bool:
     return isinstance(operand, Tensor) and operand._layout.dtype._category < dtypes.FLOATING
 
 
+def _start_gradient(grad: Array, weight: Array, weight_spec: Spec, rounded: Rounding) -> Array:
+    # The complement of a weight that is a number keeps its precision.
+    return grad * (rounded(1 - weight) if weight_spec.dtype.itemsize == 2 else 1 - weight)
+
+
 @pointwise(
     forms=FUNCTION,
     promote=Promote.COMMON,
     refuses=(BOOLEAN, dtypes.INTEGRAL),
     gradient={
-        "input": lambda grad, weight: grad * (1 - weight),
+        "input": _start_gradient,
         "end": lambda grad, weight: grad * weight,
-        "weight": lambda grad, input, end: grad * (end - input),
+        "weight": lambda grad, input, end, rounded: grad * rounded(end - input),
     },
 )
 def _lerp(input: Array, end: Array, weight: Operand) -> Array:

@@ -70,10 +70,12 @@ def _parabola_slope(values: Tensor, steps: Tensor, dim: int, point: int) -> Any:
         numerators = -right, right - left, left
     else:
         numerators = right, -span, 2 * right + left
+    # The order of slicing decides the order in which the three gradients are added and rounded.
+    third, second, first = _part(values, dim, 2, None), _part(values, dim, 1, -1), _part(values, dim, None, -2)
     return (
-        numerators[0] / (left * span) * _part(values, dim, None, -2)
-        + numerators[1] / (left * right) * _part(values, dim, 1, -1)
-        + numerators[2] / (right * span) * _part(values, dim, 2, None)
+        numerators[0] / (left * span) * first
+        + numerators[1] / (left * right) * second
+        + numerators[2] / (right * span) * third
     )
 
 
@@ -86,9 +88,9 @@ def _unevenly_spaced_slopes(values: Tensor, dim: int, coordinates: Tensor, edge_
     if coordinates.device is not values.device:
         raise RuntimeError(f"gradient(): the input is on {values.device}, but a spacing is on {coordinates.device}")
     steps = _steps_along(coordinates, dim, values.ndim)
+    inner = _parabola_slope(values, steps, dim, 1)
     head = _part(values, dim, None, edge_order + 1), _part(steps, dim, None, edge_order)
     tail = _part(values, dim, -edge_order - 1, None), _part(steps, dim, -edge_order, None)
-    inner = _parabola_slope(values, steps, dim, 1)
     if edge_order == 1:
         return [_differences(head[0], dim) / head[1], inner, _differences(tail[0], dim) / tail[1]]
     return [_parabola_slope(*head, dim, 0), inner, _parabola_slope(*tail, dim, 2)]

@@ -101,7 +101,7 @@ def rsqrt(input: Array) -> Array:
     return arrays.rsqrt(input)
 
 
-@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: -grad * (result * result))
+@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result, rounded: -grad * rounded(result * result))
 def reciprocal(input: Array) -> Array:
     return 1 / input
 

@@ -158,10 +158,12 @@ def std_mean(
     return _std(input, dim, correction, keepdim), input.mean(dim, keepdim)
 
 
-def _norm_gradient(grad: Array, input: Array, result: Array, ord: float, dim: Any) -> Array:
+def _norm_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, ord: float, dim: Any) -> Array:
     grad, result = restore_dims(grad, input, dim), restore_dims(result, input, dim)
     if ord == 0:
         return xp.zeros_like(input)
+    if ord == 2 and input_spec.dtype.itemsize == 2:
+        return grad * rounded_to(_ratio(input, result), input_spec.dtype)
     if ord == 2:
         return _conjugate(input) * _ratio(grad, result)
     magnitude = xp.abs(input)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from clorch._core import checks, formats
 from clorch._core.define import Form, alias, composite, in_place, method, op, tensor_property
@@ -28,6 +29,7 @@ __all__ = [
     "Operand",
     "Promote",
     "Raw",
+    "Rounding",
     "Scalar",
     "Tensor",
     "add_at",
@@ -50,6 +52,9 @@ __all__ = [
 ]
 
 FUNCTION, METHOD, INPLACE, OUT, ALL = Form.FUNCTION, Form.METHOD, Form.INPLACE, Form.OUT, Form.ALL
+
+Rounding = Callable[[Array], Array]
+"""The type of a gradient rule's `rounded`."""
 
 pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
 """An elementwise op written on `xp`, with every form."""

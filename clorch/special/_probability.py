@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from clorch._ops.mathematics.portable import in_double, polynomial, weighted
-from clorch._ops.toolkit import Array, Operand, xp
+from clorch._ops.toolkit import Array, Operand, Rounding, xp
 from clorch._runtime.arrays import erf
 from clorch.special._definition import binary, unary
 
@@ -56,10 +56,14 @@ def entr(input: Array) -> Array:
     return xp.where(input < 0, -math.inf, xp.where(input == 0, 0, -input * xp.log(input)))
 
 
+def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding) -> Array:
+    return xp.where((input == 0) & (other <= -1), 0, weighted(grad, lambda x: rounded(xp.log1p(x)), other))
+
+
 @binary(
     gradient={
-        "input": lambda grad, input, other: xp.where((input == 0) & (other <= -1), 0, weighted(grad, xp.log1p, other)),
-        "other": lambda grad, input, other: grad * input / (other + 1),
+        "input": _weight_gradient,
+        "other": lambda grad, input, other, rounded: rounded(grad * input) / rounded(other + 1),
     }
 )
 def xlog1py(input: Operand, other: Operand) -> Array:

@@ -46,7 +46,11 @@ def _right_gradient(grad: Array, left: Array, right_spec: Spec, alpha: Scalar) -
 
 
 def _product_adder(name: str) -> Any:
-    gradient = {"input": lambda grad, beta: scaled(grad, beta), "left": _left_gradient, "right": _right_gradient}
+    gradient = {
+        "input": lambda grad, beta, rounded: rounded(scaled(grad, beta)),
+        "left": _left_gradient,
+        "right": _right_gradient,
+    }
 
     @op(name=name, promote=Promote.MATMUL, portable=True, gradient=gradient)
     def add_product(input: Array, left: Array, right: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array:

@@ -173,14 +173,14 @@ def _clipped(array: Array) -> Array:
 
 
 @op(promote=Promote.FLOAT, portable=True, saves=())
-def _correlation(covariance: Array) -> Array:
-    if not covariance.ndim:
-        return covariance / covariance
-    spread = xp.sqrt(covariance.diagonal().real)
-    ratios = covariance / spread[:, None] / spread
+def _within_one(ratios: Array) -> Array:
     return _clipped(ratios.real) + 1j * _clipped(ratios.imag) if ratios.dtype.kind == "c" else _clipped(ratios)
 
 
 @composite(METHOD)
 def corrcoef(input: Tensor) -> Any:
-    return _correlation(cov(input))
+    covariance = cov(input)
+    if not covariance.ndim:
+        return _within_one(covariance / covariance)
+    spread = covariance.diagonal().real.sqrt()
+    return _within_one(covariance / spread[:, None] / spread)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,21 @@ def _ldexp(input: Array, other: Raw) -> Array:
     return _shifted(input, other)
 
 
+@pointwise(
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    gradient={
+        "input": lambda grad, power: grad * power,
+        "power": None,
+        "other": lambda grad, result, rounded: rounded(grad * result) * math.log(2),
+    },
+    node="LdexpBackward0",
+)
+def _times_power(input: Array, power: Array, other: Array) -> Array:
+    """`power` is `2 ** other`. The gradient goes straight to `other`, so that it is rounded as PyTorch's is."""
+    return input * power
+
+
 @composite(ALL)
 def ldexp(input: Tensor, other: Tensor) -> Any:
     if not isinstance(other, Tensor):
@@ -77,7 +93,7 @@ def ldexp(input: Tensor, other: Tensor) -> Any:
         other = other.to(result_type([input._layout.spec, other._layout.spec]))
     # The two bases give the same values, and the strides that PyTorch has for each dtype.
     takes_number = other.dtype is dtypes.float32 or other.dtype._category < FLOATING
-    return input * (2.0 if takes_number else other.new_full((), 2)) ** other
+    return _times_power(input, (2.0 if takes_number else other.new_full((), 2)) ** other, other)
 
 
 @pointwise(

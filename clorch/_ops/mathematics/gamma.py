@@ -23,6 +23,7 @@ from clorch._ops.toolkit import (
     OUT,
     Array,
     Promote,
+    Rounding,
     Tensor,
     checks,
     composite,
@@ -94,10 +95,18 @@ def _polygamma_method(input: Tensor, n: int) -> Any:
     return polygamma(n, input)
 
 
-@_real(forms=FUNCTION, strides=formats.contiguous)
+def _half_steps_down(input: Array, p: int) -> Array:
+    return input[..., None] + jnp.arange(1 - p, 1, dtype=input.dtype) / 2
+
+
+def _mvlgamma_gradient(grad: Array, input: Array, p: int, rounded: Rounding) -> Array:
+    terms = rounded(_log_gamma_derivative(1, rounded(_half_steps_down(input, p))))
+    return grad * rounded(terms.sum(-1))
+
+
+@_real(forms=FUNCTION, strides=formats.contiguous, gradient=_mvlgamma_gradient)
 def _mvlgamma(input: Array, p: int) -> Array:
-    shifts = jnp.arange(1 - p, 1, dtype=input.dtype) / 2
-    return _log_gamma_derivative(0, input[..., None] + shifts).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
+    return _log_gamma_derivative(0, _half_steps_down(input, p)).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
 
 
 @composite(ALL)

@@ -20,6 +20,7 @@ from clorch._ops.toolkit import (
     Array,
     Operand,
     Promote,
+    Rounding,
     Scalar,
     Tensor,
     composite,
@@ -87,9 +88,12 @@ def log10(input: Array) -> Array:
 
 
 def _shares(exponential: Callable[[Array], Array]) -> dict[str, Any]:
+    def share(grad: Array, shortfall: Array, rounded: Rounding) -> Array:
+        return grad / rounded(1 + rounded(exponential(rounded(shortfall))))
+
     return {
-        "input": lambda grad, input, other: grad / (1 + exponential(other - input)),
-        "other": lambda grad, input, other: grad / (1 + exponential(input - other)),
+        "input": lambda grad, input, other, rounded: share(grad, other - input, rounded),
+        "other": lambda grad, input, other, rounded: share(grad, input - other, rounded),
     }
 
 
@@ -131,12 +135,16 @@ def logit(input: Tensor, eps: float | None = None) -> Any:
     return _logit(input, None if eps is None or eps < 0 else eps)
 
 
+def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding) -> Array:
+    return xp.where((input == 0) & (other <= 0), 0, weighted(grad, lambda x: rounded(xp.log(x)), other))
+
+
 @either_number(
     promote=Promote.FLOAT,
     refuses=(COMPLEX,),
     gradient={
-        "input": lambda grad, input, other: xp.where((input == 0) & (other <= 0), 0, weighted(grad, xp.log, other)),
-        "other": lambda grad, input, other: grad * input / other,
+        "input": _weight_gradient,
+        "other": lambda grad, input, other, rounded: rounded(grad * input) / other,
     },
 )
 def xlogy(input: Operand, other: Operand) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from clorch._ops.toolkit import BOOLEAN, COMPLEX, INTEGRAL, Array, Promote, alias, in_place, pointwise, xp
+from clorch._ops.toolkit import BOOLEAN, COMPLEX, INTEGRAL, Array, Promote, Rounding, alias, in_place, pointwise, xp
 from clorch._runtime.arrays import rsqrt
 
 __all__ = [
@@ -87,16 +87,16 @@ def atan(input: Array) -> Array:
     return xp.arctan(input)
 
 
-def _over_squared_radius(numerator: Array, y: Array, x: Array) -> Array:
-    squared = y * y + x * x
-    return numerator * xp.where(squared == 0, 0, 1 / squared)
+def _over_squared_radius(numerator: Array, y: Array, x: Array, rounded: Rounding) -> Array:
+    squared = rounded(rounded(y * y) + rounded(x * x))
+    return rounded(numerator) * xp.where(squared == 0, 0, rounded(1 / squared))
 
 
 @_floating(
     refuses=(COMPLEX,),
     gradient={
-        "input": lambda grad, input, other: _over_squared_radius(grad * other, input, other),
-        "other": lambda grad, input, other: _over_squared_radius(grad * -input, input, other),
+        "input": lambda grad, input, other, rounded: _over_squared_radius(grad * other, input, other, rounded),
+        "other": lambda grad, input, other, rounded: _over_squared_radius(grad * -input, input, other, rounded),
     },
 )
 def atan2(input: Array, other: Array) -> Array:
@@ -129,14 +129,16 @@ def acosh(input: Array) -> Array:
     return xp.arccosh(input)
 
 
-@_floating(gradient=lambda grad, input: grad / (1 - input * input))
+@_floating(gradient=lambda grad, input, rounded: grad / rounded(1 - rounded(input * input)))
 def atanh(input: Array) -> Array:
     return xp.arctanh(input)
 
 
-def _sinc_gradient(grad: Array, input: Array) -> Array:
-    angle = math.pi * input
-    return xp.where(input == 0, 0, grad * ((angle * xp.cos(angle) - xp.sin(angle)) / (angle * input)))
+def _sinc_gradient(grad: Array, input: Array, rounded: Rounding) -> Array:
+    angle = rounded(math.pi * input)
+    numerator = rounded(rounded(angle * rounded(xp.cos(angle))) - rounded(xp.sin(angle)))
+    denominator = rounded(math.pi * rounded(input * input))
+    return xp.where(denominator == 0, 0, grad * rounded(numerator / denominator))
 
 
 @_floating(gradient=_sinc_gradient)
@@ -159,8 +161,8 @@ def rad2deg(input: Array) -> Array:
     promote=Promote.COMMON,
     refuses=(BOOLEAN, INTEGRAL, COMPLEX),
     gradient={
-        "input": lambda grad, input, result: grad * (input / result),
-        "other": lambda grad, other, result: grad * (other / result),
+        "input": lambda grad, input, result, rounded: rounded(grad * input) / result,
+        "other": lambda grad, other, result, rounded: rounded(grad * other) / result,
     },
 )
 def hypot(input: Array, other: Array) -> Array:
