@@ -72,7 +72,7 @@ def _ldexp(input: Array, other: Raw) -> Array:
     forms=FUNCTION,
     promote=Promote.COMMON,
     gradient={
-        "input": lambda grad, power: grad * power,
+        "input": lambda grad, other, rounded: grad * rounded(power_of_two(other)),
         "power": None,
         "other": lambda grad, result, rounded: rounded(grad * result) * math.log(2),
     },
