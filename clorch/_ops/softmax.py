@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from clorch._core.destinations import Form
@@ -28,8 +27,6 @@ __all__ = ["_log_softmax_backward_data", "_softmax_backward_data", "log_softmax"
 
 _REAL_FLOATS: dict[str, Any] = {"promote": Promote.COMMON, "portable": True, "refuses": (BOOLEAN, INTEGRAL, COMPLEX)}
 
-_VECTOR_LENGTH = 16
-
 
 def _total(array: Array, dim: int) -> Array:
     return array.sum(checks.reduced_axes(dim, array.ndim), keepdims=True)
@@ -44,9 +41,9 @@ def softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
 
 
 @op(**_REAL_FLOATS, gradient=softmax_gradient)
-def _softmax(input: Array, dim: int, weight_dtype: dtypes.dtype | None) -> Array:
+def _softmax(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
-    return rounded_to(weights, weight_dtype) / _total(weights, dim)
+    return weights / _total(weights, dim)
 
 
 def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
@@ -60,17 +57,9 @@ def _log_softmax(input: Array, dim: int, total_dtype: dtypes.dtype | None) -> Ar
     return shifted - rounded_to(xp.log(total), total_dtype)
 
 
-def _has_few_columns(input: Tensor, dim: int) -> bool:
-    """Along an outer dimension, PyTorch's CPU kernel rounds the weights of columns too few to fill a vector."""
-    columns = input.shape[checks.wrap_dim(dim, input.ndim) + 1 :]
-    return bool(columns) and math.prod(columns) < _VECTOR_LENGTH
-
-
 @composite(METHOD | OUT | Form.EXACT_OUT)
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Any:
-    input, dim = input if dtype is None else input.to(dtype), checks.integer(dim, "dim")
-    is_coarse = input.dtype.itemsize == 2 and input.is_cpu and _has_few_columns(input, dim)
-    return _softmax(input, dim, input.dtype if is_coarse else None)
+    return _softmax(input if dtype is None else input.to(dtype), checks.integer(dim, "dim"))
 
 
 @composite(METHOD | OUT | Form.EXACT_OUT)

@@ -20,7 +20,6 @@ from clorch._ops.toolkit import (
     OUT,
     Array,
     Promote,
-    Rounding,
     Tensor,
     cast,
     checks,
@@ -58,36 +57,15 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     return accumulated(_prod, input, dtype, None if dim is None else checks.integer(dim, "dim"), keepdim)
 
 
-def _running_product(input: Array, dim: int) -> Array:
+@op(promote=Promote.LONG, portable=True, saves=("input", "result"))
+def _cumprod(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
     return cast(in_double(input).cumprod(axis), input.dtype) if input.ndim else input
 
 
-def _half_cumprod_gradient(grad: Array, input: Array, result: Array, dim: int, rounded: Rounding) -> Array:
-    """Up to the first zero, PyTorch divides each factor out of the rounded results."""
-    if input.size <= 1:
-        return grad
-    axis = dim % input.ndim
-    zeros = (input == 0).cumsum(axis)
-    later = rounded(jax.lax.cumsum(rounded(grad * result), axis, reverse=True))
-    leading = jnp.where(zeros == 0, input, 1)
-    is_first_zero = (zeros == 1) & (input == 0)
-    onward = rounded(jnp.where((zeros == 0) | is_first_zero, 1, input).cumprod(axis))
-    beyond = rounded(jnp.where(zeros == 0, 0, rounded(grad * onward)).sum(axis, keepdims=True))
-    at_first_zero = beyond * rounded(leading.prod(axis, keepdims=True))
-    # Later factors have a gradient of zero, but second derivatives that are not.
-    (exact,) = jax.vjp(lambda factors: factors.cumprod(axis), input)[1](grad)
-    return jnp.select([zeros == 0, is_first_zero], [later / leading, at_first_zero], exact)
-
-
-_cumprod = op(name="cumprod", promote=Promote.LONG, portable=True, saves=("input", "result"))(_running_product)
-_half_cumprod = op(name="cumprod", promote=Promote.LONG, gradient=_half_cumprod_gradient)(_running_product)
-
-
 @composite(ALL)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Any:
-    is_half = (dtype or input.dtype) in (dtypes.bfloat16, dtypes.float16)
-    return accumulated(_half_cumprod if is_half else _cumprod, input, dtype, dim)
+    return accumulated(_cumprod, input, dtype, dim)
 
 
 def _logsumexp_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, dim: Any) -> Array:
@@ -95,19 +73,13 @@ def _logsumexp_gradient(grad: Array, input: Array, input_spec: Spec, result: Arr
     return restore_dims(grad, input, dim) * rounded_to(xp.exp(exponents), input_spec.dtype)
 
 
-@op(name="logsumexp", promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
-def _logsumexp(input: Array, dim: Any, keepdim: bool, step_dtype: dtypes.dtype | None) -> Array:
+@op(METHOD | OUT, promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
+def logsumexp(input: Array, dim: Any, keepdim: bool = False) -> Array:
     axes = checks.reduced_axes(dim, input.ndim)
     largest = constant(input).real.max(axes, keepdims=True, initial=-xp.inf)
     shift = xp.where(xp.isinf(largest), 0, largest)
-    terms = rounded_to(xp.exp(rounded_to(input - shift, step_dtype)), step_dtype)
-    total = rounded_to(xp.log(rounded_to(terms.sum(axes, keepdims=True), step_dtype)), step_dtype) + shift
+    total = xp.log(xp.exp(input - shift).sum(axes, keepdims=True)) + shift
     return total if keepdim else total.squeeze(axes)
-
-
-@composite(METHOD | OUT)
-def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Any:
-    return _logsumexp(input, dim, keepdim, input.dtype if input.is_floating_point() else None)
 
 
 def _logcumsumexp_gradient(grad: Array, input: Array, result: Array, dim: int) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jaxlib
 
-from clorch._runtime import cache, disk, policy
+from clorch._runtime import cache, devices, disk, policy
 
 
 def compile(lowered: Any, device: Any) -> tuple[Any, int]:
@@ -63,7 +63,7 @@ def _options(text: str, device: Any) -> dict[str, Any]:
 @functools.cache
 def _accepts(device: Any, name: str, value: Any) -> bool:
     """Options come and go between JAX versions."""
-    argument = jax.ShapeDtypeStruct((), "float32", sharding=jax.sharding.SingleDeviceSharding(device))
+    argument = jax.ShapeDtypeStruct((), "float32", sharding=devices.sharding_on(device))
     try:
         jax.jit(lambda x: x).lower(argument).compile(compiler_options={name: value})
     except (RuntimeError, ValueError):

@@ -136,3 +136,9 @@ def jax_device(place: device) -> Any:
     """The JAX device behind a resolved device. This starts the backend."""
     tuning.before_backend_starts()
     return jax.local_devices(backend="cpu")[0] if place is CPU else gpus()[place.index or 0]
+
+
+def sharding_on(jax_device: Any) -> Any:
+    # Newer versions of JAX deprecate the class in favour of this function.
+    make = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+    return make(jax_device)

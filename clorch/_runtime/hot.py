@@ -37,7 +37,7 @@ class Executable:
         self.compiled, self.nbytes = compiler.compile(self._lower(), devices.jax_device(self.device))
 
     def _lower(self) -> Any:
-        sharding = jax.sharding.SingleDeviceSharding(devices.jax_device(self.device))
+        sharding = devices.sharding_on(devices.jax_device(self.device))
         specs = [self.program.inputs[index] for index in self.argument_order]
         specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
         # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
