@@ -84,9 +84,8 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
                         f"{op_name}(): argument '{first.name}' must be Tensor, not {type(args[0]).__name__}"
                     )
                 if modes.autocast is not None and (converted := modes.autocast(op_name, (*args, *kwargs.values()))):
-                    return without_autocast(
-                        body, converted[: len(args)], dict(zip(kwargs, converted[len(args) :], strict=True))
-                    )
+                    keywords = dict(zip(kwargs, converted[len(args) :], strict=True))
+                    return without_autocast(body, converted[: len(args)], keywords)
                 return body(*args, **kwargs)
             except (TypeError, AttributeError):
                 if not overriding.has_foreign_type(args, kwargs):
