@@ -10,7 +10,7 @@ import jax
 from clorch._core.graph import is_differentiable
 from clorch._core.plan import Derivative, Plan, Rule
 from clorch._runtime import dtypes
-from clorch._runtime.arrays import cast, total, xp
+from clorch._runtime.arrays import cast, conjugate, total, xp
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, layout_of, spec_of
 
@@ -56,7 +56,7 @@ class Recipe:
             remaining = iter(arrays)
             # JAX's complex gradient is the conjugate of PyTorch's.
             grads = [
-                _conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
+                conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
                 for is_present, spec in zip(present, forward.outputs[:visible], strict=True)
             ]
             operands = [next(remaining) if index in held else None for index in range(len(forward.inputs))]
@@ -64,7 +64,7 @@ class Recipe:
             found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
             for rule in rules:
                 found.update(zip(rule.targets, rule.function(grads, operands, results), strict=True))
-            return [_conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
+            return [conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
 
         inputs = [spec for spec, is_present in zip(forward.outputs, present, strict=False) if is_present]
         inputs += [forward.inputs[index] for index in held]
@@ -103,7 +103,3 @@ def _fit(grad: Any, spec: Spec) -> Any:
 
 def _zeros(spec: Spec) -> Any:
     return xp.zeros(spec.shape, spec.dtype._numpy)
-
-
-def _conjugate(array: Any) -> Any:
-    return array.conj() if array.dtype.kind == "c" else array

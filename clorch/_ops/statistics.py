@@ -28,6 +28,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Spec
 
 __all__ = ["dist", "norm", "std", "std_mean", "var", "var_mean"]
@@ -37,10 +38,6 @@ _reduction = functools.partial(op, promote=Promote.COMMON, portable=True)
 
 def _squared_magnitude(array: Array) -> Array:
     return array.real * array.real + array.imag * array.imag if array.dtype.kind == "c" else array * array
-
-
-def _conjugate(array: Array) -> Array:
-    return array.conj() if array.dtype.kind == "c" else array
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
@@ -70,7 +67,7 @@ def _var_gradient(grad: Array, input: Array, input_spec: Spec, dim: Any, correct
     grad, freedom = restore_dims(grad, input, dim), reduced_count(input, dim) - correction
     if freedom <= 0:
         return grad * (xp.abs(deviations) * math.inf)
-    return rounded_to(grad * (2 / freedom), input_spec.dtype) * _conjugate(deviations)
+    return rounded_to(grad * (2 / freedom), input_spec.dtype) * conjugate(deviations)
 
 
 def _std_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, dim: Any, correction: float) -> Array:
@@ -165,9 +162,9 @@ def _norm_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, o
     if ord == 2 and input_spec.dtype.itemsize == 2:
         return grad * rounded_to(_ratio(input, result), input_spec.dtype)
     if ord == 2:
-        return _conjugate(input) * _ratio(grad, result)
+        return conjugate(input) * _ratio(grad, result)
     magnitude = xp.abs(input)
-    direction = _ratio(_conjugate(input), magnitude) if input.dtype.kind == "c" else xp.sign(input)
+    direction = _ratio(conjugate(input), magnitude) if input.dtype.kind == "c" else xp.sign(input)
     if ord == 1:
         return direction * grad
     if math.isinf(ord):

@@ -54,7 +54,7 @@ __all__ = [
 FUNCTION, METHOD, INPLACE, OUT, ALL = Form.FUNCTION, Form.METHOD, Form.INPLACE, Form.OUT, Form.ALL
 
 Rounding = Callable[[Array], Array]
-"""The type of a gradient rule's `rounded`."""
+"""The type of the `rounded` that gradient rules and update rules take."""
 
 pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
 """An elementwise op written on `xp`, with every form."""

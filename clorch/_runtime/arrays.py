@@ -82,6 +82,10 @@ def total(array: Any, axes: tuple[int, ...], keepdims: bool = False) -> Any:
     return array.sum(axes, keepdims=keepdims)
 
 
+def conjugate(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else array
+
+
 def add_at(array: Any, index: Any, updates: Any) -> Any:
     """A copy of `array` with `updates` added at `index`. Repeated indices accumulate."""
     if not on_numpy():

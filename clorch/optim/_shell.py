@@ -19,7 +19,6 @@ from clorch.optim.optimizer import Optimizer
 
 Group = dict[str, Any]
 State = dict[str, Any]
-Rounding = Callable[[Array], Array]
 
 
 class Update(NamedTuple):

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.toolkit import Array, Tensor, xp
+from clorch._ops.toolkit import Array, Rounding, Tensor, xp
 from clorch.optim._shell import (
     Group,
-    Rounding,
     RuleOptimizer,
     State,
     Update,

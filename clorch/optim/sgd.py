@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clorch._ops.toolkit import Array, Tensor, constant
+from clorch._ops.toolkit import Array, Rounding, Tensor, constant
 from clorch.optim._shell import (
     Group,
-    Rounding,
     RuleOptimizer,
     State,
     Update,

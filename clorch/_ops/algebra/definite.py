@@ -13,7 +13,6 @@ from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
     broadcast_batches,
-    conjugate,
     diagonal_of,
     first_true,
     hermitian_from_lower,
@@ -25,6 +24,7 @@ from clorch._ops.algebra.matrices import (
     warn_once,
 )
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._runtime.arrays import conjugate
 
 _Factor = named_result("linalg_cholesky_ex", "L info")
 _NOT_DEFINITE = (

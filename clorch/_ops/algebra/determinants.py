@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
-    conjugate,
     diagonal_of,
     identity_like,
     lapack_op,
@@ -18,6 +17,7 @@ from clorch._ops.algebra.matrices import (
 )
 from clorch._ops.algebra.pivoted import factor, invert, solve_factored
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._runtime.arrays import conjugate
 
 _SignAndLog = named_result("linalg_slogdet", "sign logabsdet")
 _LegacySignAndLog = named_result("slogdet", "sign logabsdet")

@@ -11,7 +11,6 @@ from clorch._ops.algebra.failures import checked
 from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
-    conjugate,
     diagonal_of,
     lapack_op,
     on_diagonal,
@@ -21,6 +20,7 @@ from clorch._ops.algebra.matrices import (
 )
 from clorch._ops.algebra.pivoted import factor, solve_factored
 from clorch._ops.toolkit import OUT, Array, Tensor, composite, named_result
+from clorch._runtime.arrays import conjugate
 
 _Eigenpairs = named_result("linalg_eig", "eigenvalues eigenvectors")
 _HermitianEigenpairs = named_result("linalg_eigh", "eigenvalues eigenvectors")

@@ -13,7 +13,6 @@ import numpy as np
 from clorch._ops.algebra.failures import SINGULAR, checked, without_derivative
 from clorch._ops.algebra.matrices import (
     broadcast_batches,
-    conjugate,
     diagonal_of,
     first_true,
     hermitian_from_lower,
@@ -25,6 +24,7 @@ from clorch._ops.algebra.matrices import (
 )
 from clorch._ops.algebra.pivoted import factor, solve_factored, take_rows
 from clorch._ops.toolkit import INTEGRAL, OUT, Array, Raw, Tensor, composite, named_result
+from clorch._runtime.arrays import conjugate
 
 _Factors = named_result("linalg_ldl_factor", "LD pivots")
 _FactorsAndInfo = named_result("linalg_ldl_factor_ex", "LD pivots info")

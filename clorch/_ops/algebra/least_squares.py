@@ -13,7 +13,6 @@ from clorch._ops.algebra.failures import checked
 from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
-    conjugate,
     diagonal_of,
     first_true,
     lapack_op,
@@ -26,6 +25,7 @@ from clorch._ops.algebra.orthogonal import factor_qr
 from clorch._ops.algebra.singular import NOT_FINITE, decompose, holds_nan, singular_values
 from clorch._ops.algebra.solving import holds_vectors
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Raw, Tensor, composite, dtypes, named_result, op, xp
+from clorch._runtime.arrays import conjugate
 
 _LeastSquares = named_result("linalg_lstsq", "solution residuals rank singular_values")
 

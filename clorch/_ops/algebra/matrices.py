@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from clorch._ops.toolkit import FLOATING, Array, Promote, Tensor, checks, op
+from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Layout, Spec, layout_of, packed_strides
 
 
@@ -82,10 +83,6 @@ lapack_op = functools.partial(op, promote=Promote.MATCH, strides=_matrices_colum
 @op(portable=True, strides=column_major, gradient=lambda grad: grad, node="CloneBackward0")
 def column_major_copy(input: Array) -> Array:
     return input
-
-
-def conjugate(array: Array) -> Array:
-    return array.conj() if array.dtype.kind == "c" else array
 
 
 def adjoint(array: Array) -> Array:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from clorch._ops.algebra.failures import checked
 from clorch._ops.algebra.matrices import (
     broadcast_batches,
-    conjugate,
     diagonal_of,
     first_true,
     identity_like,
@@ -24,6 +23,7 @@ from clorch._ops.algebra.matrices import (
     warn_once,
 )
 from clorch._ops.toolkit import METHOD, OUT, Array, Raw, Tensor, composite, dtypes, method, named_result, op
+from clorch._runtime.arrays import conjugate
 
 _Factors = named_result("linalg_lu_factor", "LU pivots")
 _FactorsAndInfo = named_result("linalg_lu_factor_ex", "LU pivots info")
