@@ -36,9 +36,14 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(function, theirs), daemon=True)
         self.process.start()
         theirs.close()
-        self.connection.recv()  # Starting up does not count against the first task's time.
         self.task: Any = None
         self.deadline = 0.0
+
+    def begin(self, task: Any, timeout: float) -> None:
+        if not self.deadline:
+            self.connection.recv()  # Starting up does not count against the first task's time.
+        self.task, self.deadline = task, time.monotonic() + timeout
+        self.connection.send(task)
 
     def stop(self) -> None:
         self.process.kill()
@@ -61,12 +66,12 @@ def run(function: Callable[[Any], Any], tasks: Iterable[Any], jobs: int, timeout
     idle: list[_Worker] = []
     busy: list[_Worker] = []
     try:
+        idle.extend(_Worker(function) for _ in range(min(jobs, len(waiting))))
         while waiting or busy:
             while waiting and len(busy) < jobs:
                 worker = idle.pop() if idle else _Worker(function)
                 busy.append(worker)
-                worker.task, worker.deadline = waiting.popleft(), time.monotonic() + timeout
-                worker.connection.send(worker.task)
+                worker.begin(waiting.popleft(), timeout)
             soonest = min(worker.deadline for worker in busy)
             ready = wait([worker.connection for worker in busy], max(soonest - time.monotonic(), 0))
             for worker in [each for each in busy if each.connection in ready or each.deadline <= time.monotonic()]:

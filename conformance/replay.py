@@ -58,7 +58,8 @@ def run_entry(entry: Entry, options: Options) -> list[Cell]:
     if is_missing(entry):
         return whole_failure("missing", f"torch.{entry.path} is missing")
     cells = []
-    with warnings.catch_warnings(action="ignore"):
+    # The recordings are from the CPU, which has no TF32.
+    with warnings.catch_warnings(action="ignore"), clorch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for dtype, grouped in itertools.groupby(batches(entry, options), lambda batch: batch.dtype):
             group = list(grouped)
             counts = [batch.samples or 0 for batch in group]
