@@ -1,4 +1,4 @@
-"""`torch.ops.aten`, for the operators that PyTorch offers under no other name. It has no dispatcher behind it."""
+"""The operators that PyTorch offers under no other name, and those of `library.custom_op`."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from clorch.nn.functional._unpooling import max_pool2d_with_indices_backward
 
 __all__ = ["aten"]
 
-__getattr__ = missing_names(__name__)
-
 
 class _Operator:
     """An operator that is called either directly or through the name of an overload, as in `aten.slice.Tensor`."""
@@ -31,9 +29,28 @@ class _Operator:
         return self._function(*args, **kwargs)
 
 
-aten = types.ModuleType(f"{__name__}.aten")
+def _namespace(name: str) -> types.ModuleType:
+    namespace = types.ModuleType(f"{__name__}.{name}")
+    vars(namespace)["__getattr__"] = missing_names(namespace.__name__)
+    return namespace
+
+
+_custom: dict[str, types.ModuleType] = {}
+
+
+def _publish(qualified: str, function: Callable[..., Any]) -> None:
+    namespace, name = qualified.split("::")
+    if namespace == "aten":
+        raise RuntimeError("The namespace aten is PyTorch's. Choose one of your own")
+    setattr(_custom.setdefault(namespace, _namespace(namespace)), name, _Operator(function, "default"))
+
+
+def __getattr__(name: str) -> Any:
+    return _custom[name] if name in _custom else missing_names(__name__)(name)
+
+
+aten = _namespace("aten")
 vars(aten).update(
-    __getattr__=missing_names(aten.__name__),
     _batch_norm_with_update=_Operator(_batch_norm_with_update, "default"),
     _safe_softmax=_Operator(clorch._safe_softmax, "default"),
     _scaled_mm=_Operator(_scaled_mm, "default"),
