@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor import on_host, wrap
+from clorch._core.tensor import on_host, value_of, wrap
 from clorch._core.views import make_view, through_zeros
 from clorch._ops.construction import tensor
 from clorch._ops.factories import require_representable
@@ -30,6 +30,7 @@ from clorch._ops.toolkit import (
     set_at,
     xp,
 )
+from clorch._runtime.batching import levels_of
 from clorch._runtime.devices import CPU
 from clorch._runtime.layout import Layout, Shape, Spec
 from clorch._runtime.value import from_host
@@ -69,7 +70,8 @@ def as_index(item: Any, masks: Sequence[dtypes.dtype] = _MASKS) -> Any:
             ) from None
     if item.dtype._category > dtypes.INTEGRAL:
         raise IndexError(f"An index tensor must be int64, int32, uint8 or bool, not {item.dtype}")
-    return int(item) if item.ndim == 0 and item.dtype not in masks else item
+    # Under vmap a single number is another for each example, so it stays a tensor.
+    return item if item.ndim or item.dtype in masks or levels_of(value_of(item)) else int(item)
 
 
 def dims_taken(item: Any) -> int:
@@ -106,7 +108,7 @@ def _basic(input: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor | N
             dim, node = dim + 1, "SliceBackward0"
         else:
             if isinstance(item, Tensor):
-                indices += [None] * (len(shape) - indexed) + [item if item.ndim else item.unsqueeze(0)]
+                indices += [None] * (len(shape) - indexed) + [item if dims_taken(item) else item.unsqueeze(0)]
                 indexed = len(shape) + max(dims_taken(item), 1)
             count = unnamed if item is ... else dims_taken(item)
             if item is ...:

@@ -1,0 +1,13 @@
+"""Attention with a function for its scores and its mask. It computes every score, so a sparse mask saves no time."""
+
+from clorch._core.missing import missing_names as _missing_names
+from clorch.nn.attention.flex_attention import _attention, _masks
+from clorch.nn.attention.flex_attention._attention import *
+from clorch.nn.attention.flex_attention._masks import *
+from clorch.nn.attention.flex_attention._masks import _DEFAULT_SPARSE_BLOCK_SIZE
+
+__all__ = []
+__all__ += _attention.__all__
+__all__ += _masks.__all__
+
+__getattr__ = _missing_names(__name__)

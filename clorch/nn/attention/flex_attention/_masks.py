@@ -1,0 +1,141 @@
+"""Masks that a function of positions defines."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import clorch
+from clorch._core import trees
+from clorch._runtime.devices import DeviceLike
+from clorch.func import vmap
+
+__all__ = ["BlockMask", "and_masks", "create_block_mask", "create_mask", "noop_mask", "or_masks"]
+
+Mod = Callable[..., Any]
+
+_DEFAULT_SPARSE_BLOCK_SIZE = 128
+
+
+def at_every_position(mod: Mod, shape: Sequence[int], device: Any, *scores: Any) -> Any:
+    """`mod(*score, batch, head, query, key)` for each element of a 4-D array."""
+    for axis in reversed(range(4)):
+        mod = vmap(mod, in_dims=(*[0] * len(scores), *(0 if each == axis else None for each in range(4))))
+    return mod(*scores, *(clorch.arange(size, device=device) for size in shape))
+
+
+def noop_mask(batch: Any, head: Any, token_q: Any, token_kv: Any) -> Any:
+    return batch.new_ones((), dtype=clorch.bool)
+
+
+def _combined(combine: Mod, start: bool, mask_mods: Sequence[Mod]) -> Mod:
+    if not all(map(callable, mask_mods)):
+        raise RuntimeError(f"Only mask functions can be combined, but got {mask_mods}")
+
+    def mask_mod(b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
+        answers = (each(b, h, q_idx, kv_idx) for each in mask_mods)
+        return functools.reduce(combine, answers, b.new_full((), start, dtype=clorch.bool))
+
+    return mask_mod
+
+
+def and_masks(*mask_mods: Mod) -> Mod:
+    return _combined(operator.and_, True, mask_mods)
+
+
+def or_masks(*mask_mods: Mod) -> Mod:
+    return _combined(operator.or_, False, mask_mods)
+
+
+def create_mask(
+    mod_fn: Mod, B: int | None, H: int | None, Q_LEN: int, KV_LEN: int, device: DeviceLike | None = None
+) -> Any:
+    """Where a mask function is true, or a score function is not minus infinity."""
+    shape = (1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN)
+    device = clorch._C._get_accelerator() if device is None else device
+    required = sum(each.default is each.empty for each in inspect.signature(mod_fn).parameters.values())
+    if required == 5:
+        return ~at_every_position(mod_fn, shape, device, clorch.zeros(shape, device=device)).isneginf()
+    return at_every_position(mod_fn, shape, device)
+
+
+def _listed(blocks: Any) -> tuple[Any, Any]:
+    """For each row, how many blocks it has, and its columns with those blocks first."""
+    return blocks.sum(-1).int(), blocks.int().argsort(dim=-1, descending=True, stable=True).int()
+
+
+def _marked(counts: Any, columns: Any) -> Any:
+    """The inverse of `_listed`."""
+    is_listed = clorch.arange(columns.size(-1), device=columns.device) < counts[..., None]
+    return clorch.zeros_like(columns).scatter_add(-1, columns.long() * is_listed, is_listed.to(columns.dtype)) > 0
+
+
+@dataclasses.dataclass(eq=False)
+class BlockMask:
+    """A mask function, its lengths, and the blocks that it touches. Attention uses the function alone."""
+
+    seq_lengths: tuple[int, int]
+    kv_num_blocks: Any
+    kv_indices: Any
+    full_kv_num_blocks: Any
+    full_kv_indices: Any
+    q_num_blocks: Any
+    q_indices: Any
+    full_q_num_blocks: Any
+    full_q_indices: Any
+    BLOCK_SIZE: tuple[int, int] = (_DEFAULT_SPARSE_BLOCK_SIZE, _DEFAULT_SPARSE_BLOCK_SIZE)
+    mask_mod: Mod = noop_mask
+
+    def __repr__(self) -> str:
+        return f"BlockMask(shape={self.shape}, BLOCK_SIZE={self.BLOCK_SIZE})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.kv_indices.shape[:-2], *self.seq_lengths
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def sparsity(self) -> float:
+        """The percentage of the scores that lie in no block."""
+        return 100 * (1 - int(self.to_dense().sum()) * math.prod(self.BLOCK_SIZE) / self.numel())
+
+    def to_dense(self) -> Any:
+        """One element for each block."""
+        blocks = _marked(self.kv_num_blocks, self.kv_indices)
+        if self.full_kv_num_blocks is not None:
+            blocks = blocks | _marked(self.full_kv_num_blocks, self.full_kv_indices)
+        return blocks.int()
+
+    def to(self, device: DeviceLike) -> BlockMask:
+        return BlockMask(**trees.mapped_where(clorch.Tensor, lambda tensor: tensor.to(device), vars(self)))
+
+
+def create_block_mask(
+    mask_mod: Mod,
+    B: int | None,
+    H: int | None,
+    Q_LEN: int,
+    KV_LEN: int,
+    device: DeviceLike | None = None,
+    BLOCK_SIZE: int | tuple[int, int] = _DEFAULT_SPARSE_BLOCK_SIZE,
+    _compile: bool = False,
+    separate_full_blocks: bool = True,
+    compute_dq_write_order: bool = False,
+    dq_kv_order: bool = True,
+) -> BlockMask:
+    """`_compile` and the last two arguments are hints for PyTorch's kernels."""
+    rows, columns = (BLOCK_SIZE, BLOCK_SIZE) if isinstance(BLOCK_SIZE, int) else BLOCK_SIZE
+    mask = create_mask(mask_mod, B, H, Q_LEN, KV_LEN, device)
+    mask = clorch.nn.functional.pad(mask, (0, -KV_LEN % columns, 0, -Q_LEN % rows))
+    counts = mask.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).sum((3, 5))
+    full = counts == rows * columns if separate_full_blocks else None
+    partial = counts > 0 if full is None else (counts > 0) & ~full
+    by_query = (*_listed(partial), *((None, None) if full is None else _listed(full)))
+    by_key = (*_listed(partial.mT), *((None, None) if full is None else _listed(full.mT)))
+    return BlockMask((Q_LEN, KV_LEN), *by_query, *by_key, (rows, columns), mask_mod)
