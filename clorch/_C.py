@@ -1,12 +1,17 @@
-"""The few of PyTorch's private names that Tensor subclasses cannot be written without."""
+"""The few of PyTorch's private names that Tensor subclasses and widely used libraries rely on."""
 
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Iterator
+from typing import Any
 
 from clorch._core import overriding
 from clorch._core.missing import missing_names
+from clorch._ops.copies import parse_to
+from clorch._refusals import Refused
+from clorch._runtime import devices, dtypes
 
 _disabled_torch_function_impl = overriding.disabled
 DisableTorchFunctionSubclass = overriding.without_subclasses
@@ -17,5 +22,30 @@ def DisableTorchFunction() -> Iterator[None]:
     with overriding.without_subclasses(), overriding.without_modes():
         yield
 
+
+class Graph(Refused, reason="clorch has no TorchScript graphs"):
+    pass
+
+
+class Value(Refused, reason="clorch has no TorchScript graphs"):
+    pass
+
+
+def _get_accelerator() -> devices.device:
+    return devices.device("cuda" if devices.gpus() else "cpu")
+
+
+def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """The device, dtype, `non_blocking` and memory format among the arguments of `Module.to`."""
+    given = parse_to(args, kwargs)
+    if "copy" in given:
+        raise RuntimeError("Module.to() does not accept the argument copy")
+    device = None if given.get("device") is None else devices.device(given["device"])
+    dtype = None if given.get("dtype") is None else dtypes.resolve(given["dtype"])
+    return device, dtype, given.get("non_blocking", False), given.get("memory_format")
+
+
+_nn = types.ModuleType(f"{__name__}._nn")
+vars(_nn).update(__getattr__=missing_names(_nn.__name__), _parse_to=_parse_to)
 
 __getattr__ = missing_names(__name__)

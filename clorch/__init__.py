@@ -89,6 +89,9 @@ if _TYPE_CHECKING:
     from clorch import (
         _C,
         _VF,
+        _dynamo,
+        _inductor,
+        _subclasses,
         accelerator,
         backends,
         checkpoint,
@@ -101,7 +104,9 @@ if _TYPE_CHECKING:
         fft,
         func,
         functional,
+        fx,
         jit,
+        library,
         linalg,
         llm,
         masked,
@@ -142,6 +147,7 @@ _PACKAGES = """
     _C _VF accelerator backends checkpoint compiler cpu cuda datasets distributed distributions fft func jit linalg llm
     masked memory mps multiprocessing ops optim overrides profiler return_types serialization signal sparse special
     testing types vision xpu zoo
+    _dynamo _inductor _subclasses fx library
 """
 _LAZY = {name: name for name in _PACKAGES.split()} | {
     "compile": "compiler",
@@ -158,8 +164,8 @@ _RARE = {
     "memory._freeing": "release scope",
     "_symbolic": """
         SymBool SymFloat SymInt _assert _check _check_index _check_is_size _check_not_implemented _check_tensor_all
-        _check_type _check_value _check_with cond sym_constrain_range sym_constrain_range_for_size sym_float sym_int
-        sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop
+        _check_tensor_all_with _check_type _check_value _check_with cond sym_constrain_range
+        sym_constrain_range_for_size sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop
     """,
     "functional": "functional",
     "quasirandom": "quasirandom",

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor import Tensor
+from clorch._refusals import Refused
 from clorch._runtime import dtypes
 
 Message = Callable[[], str] | None
 
 
-class _Symbolic:
-    def __new__(cls, node: Any) -> Any:
-        raise NotImplementedError(f"clorch has no symbolic numbers. {cls.__name__} exists for isinstance and typing")
+class _Symbolic(Refused, reason="clorch has no symbolic numbers. The class exists for isinstance and typing"):
+    pass
 
 
 class SymInt(_Symbolic):
@@ -112,10 +112,14 @@ def _check_is_size(i: int, message: Message = None, *, max: int | None = None) -
     _check(i >= 0 and (max is None or i <= max), message)
 
 
-def _check_tensor_all(cond: Tensor, message: Message = None) -> None:
+def _check_tensor_all_with(error_type: type[Exception], cond: Tensor, message: Message = None) -> None:
     if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool:
         raise TypeError(f"cond must be a tensor of dtype torch.bool, but got {getattr(cond, 'dtype', type(cond))}")
-    _check(bool(cond.all()), message)
+    _check_with(error_type, bool(cond.all()), message)
+
+
+def _check_tensor_all(cond: Tensor, message: Message = None) -> None:
+    _check_tensor_all_with(RuntimeError, cond, message)
 
 
 def _assert(condition: Any, message: str) -> None:

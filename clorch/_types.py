@@ -85,6 +85,7 @@ __all__ = [
     "int64",
     "jagged",
     "layout",
+    "legacy_contiguous_format",
     "long",
     "memory_format",
     "nan",
@@ -104,3 +105,5 @@ __all__ = [
     "uint32",
     "uint64",
 ]
+
+legacy_contiguous_format = contiguous_format

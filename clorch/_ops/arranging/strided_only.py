@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from clorch import _refusals
 from clorch._ops.toolkit import Tensor, dtypes, method
 
 __all__ = [
@@ -18,16 +19,11 @@ __all__ = [
 
 
 def refusal(name: str) -> Callable[..., NoReturn]:
-    """A function that says why it is not there."""
-
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{name}(): clorch has strided tensors only, and no sparse layouts. "
-            "Use a dense tensor, or index_add and index_select on the indices and values"
-        )
-
-    refuse.__name__ = refuse.__qualname__ = name.rpartition(".")[2]
-    return refuse
+    return _refusals.refusal(
+        name,
+        "clorch has strided tensors only, and no sparse layouts. "
+        "Use a dense tensor, or index_add and index_select on the indices and values",
+    )
 
 
 sparse_bsc_tensor = refusal("sparse_bsc_tensor")

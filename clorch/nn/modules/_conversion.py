@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import clorch
+from clorch._C import _parse_to
 from clorch._core.tensor import Tensor
-from clorch._ops.copies import parse_to
 from clorch._runtime import devices, dtypes
 from clorch._runtime.devices import DeviceLike
 from clorch.autograd.grad_mode import no_grad
@@ -46,11 +46,8 @@ class Conversion(Members):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Takes the arguments of `Tensor.to`. Integer tensors move, but keep their dtype."""
-        given = parse_to(args, kwargs)
-        if "copy" in given:
-            raise RuntimeError("Module.to() does not accept the argument copy")
-        device = None if given.get("device") is None else devices.resolve(given["device"])
-        dtype = None if given.get("dtype") is None else dtypes.resolve(given["dtype"])
+        device, dtype, _, memory_format = _parse_to(*args, **kwargs)
+        device = None if device is None else devices.resolve(device)
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"Module.to() cannot convert to {dtype}: parameters stay floating point or complex")
 
@@ -60,7 +57,7 @@ class Conversion(Members):
             return tensor.to(
                 device=device,
                 dtype=dtype if tensor.is_floating_point() or tensor.is_complex() else None,
-                memory_format=given.get("memory_format") if tensor.ndim in (4, 5) else None,
+                memory_format=memory_format if tensor.ndim in (4, 5) else None,
             )
 
         return self._apply(convert)

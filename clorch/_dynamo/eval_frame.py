@@ -1,0 +1,8 @@
+"""Where libraries look for the class of compiled modules."""
+
+from clorch._core.missing import missing_names
+from clorch.compiler._compile import OptimizedModule
+
+__all__ = ["OptimizedModule"]
+
+__getattr__ = missing_names(__name__)

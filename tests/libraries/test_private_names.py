@@ -1,0 +1,61 @@
+"""What libraries touch in PyTorch's compiler and its private modules."""
+
+import pytest
+
+import clorch
+from clorch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+from tests.oracle import agree, fail_alike
+
+
+def test_hints_leave_a_function_as_it_is():
+    dynamo = clorch._dynamo
+
+    @dynamo.disable(recursive=False)
+    @dynamo.allow_in_graph
+    @clorch.fx.wrap
+    def doubled(x):
+        dynamo.mark_static_address(x)
+        dynamo.mark_dynamic(x, 0)
+        dynamo.graph_break()
+        return 2 * x
+
+    assert doubled(clorch.ones(2)).tolist() == [2, 2]
+
+
+def test_compiled_modules_can_be_recognised():
+    assert isinstance(clorch.compile(clorch.nn.ReLU()), clorch._dynamo.eval_frame.OptimizedModule)
+
+
+def test_a_number_tensor_is_an_index_under_vmap():
+    table = clorch.arange(6).view(2, 3)
+    with TransformGetItemToIndex():
+        picked = clorch.vmap(lambda row, column: table[row, column])(clorch.tensor([1, 0]), clorch.tensor([2, 1]))
+    assert picked.tolist() == [5, 1]
+
+
+@pytest.mark.parametrize(
+    "kind", [clorch.fx.Proxy, clorch.fx.GraphModule, clorch._subclasses.FakeTensor, clorch._C.Graph]
+)
+def test_absent_features_have_classes_without_instances(kind):
+    assert not isinstance(clorch.ones(1), kind | None)
+    with pytest.raises(NotImplementedError, match=f"{kind.__name__}.*clorch"):
+        kind()
+
+
+def test_tracing_is_refused():
+    with pytest.raises(NotImplementedError, match="forward hooks"):
+        clorch.fx.symbolic_trace(clorch.nn.ReLU())
+
+
+def test_parsing_the_arguments_of_to():
+    def body(lib):
+        parse = lib._C._nn._parse_to
+        calls = [parse("cuda:1", lib.half, True), parse(lib.ones(1)), parse(memory_format=lib.legacy_contiguous_format)]
+        return repr(calls)
+
+    agree(body, executors=["cold"])
+
+
+def test_checks_raise_the_given_type():
+    clorch._check_tensor_all_with(KeyError, clorch.tensor([True]))
+    fail_alike(lambda lib: lib._check_tensor_all_with(KeyError, lib.tensor([True, False]), lambda: "odd"), match="odd")
