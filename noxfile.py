@@ -1,5 +1,7 @@
 """Each session makes its own environment. `nox` alone runs what CI runs."""
 
+from pathlib import Path
+
 import nox
 
 nox.options.sessions = ["lint", "tests"]
@@ -20,6 +22,9 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    # Now as users see it, through the stubs.
+    seen_by_users = [*Path("clorch").rglob("*.pyi"), *Path("tests/typing").glob("*.py")]
+    session.run("mypy", "--follow-imports=silent", *seen_by_users)
 
 
 @nox.session

@@ -8,7 +8,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast, overload
 
 from clorch._core.modes import modes
 
@@ -20,6 +20,8 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
@@ -33,6 +35,10 @@ def is_inference_mode_enabled() -> bool:
 class _Mode:
     """A context manager that also decorates functions and generators, with or without being called first."""
 
+    @overload
+    def __new__(cls, function: _F, /) -> _F: ...  # type: ignore[misc]
+    @overload
+    def __new__(cls, *args: bool, **kwargs: bool) -> Self: ...
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
 
@@ -49,7 +55,7 @@ class _Mode:
     def clone(self) -> Self:
         return copy.copy(self)
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _F) -> _F:
         def call(*args: Any, **kwargs: Any) -> Any:
             with copy.copy(self):
                 return function(*args, **kwargs)
@@ -57,7 +63,7 @@ class _Mode:
         def generate(*args: Any, **kwargs: Any) -> Any:
             return (yield from self._resumed_in_mode(function(*args, **kwargs)))
 
-        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        return cast(_F, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
 
     def _resumed_in_mode(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         resume: Callable[[Any], Any] = generator.send
@@ -102,7 +108,7 @@ class set_grad_enabled(_Mode):
         else:
             self._apply()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _F) -> _F:
         self.__exit__()
         self._decorates = True
         return super().__call__(function)
