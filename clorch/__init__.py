@@ -3,8 +3,8 @@
 import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from clorch import autograd, kernel_cache, utils
-from clorch._core import pickling as _pickling
+from clorch import _pickling, autograd, kernel_cache, utils
+from clorch._asarray import asarray
 from clorch._core.missing import missing_names as _missing_names
 from clorch._core.printing import *
 from clorch._core.shortage import *
@@ -66,6 +66,7 @@ from clorch._ops.softmax import *
 from clorch._ops.spectral import *
 from clorch._ops.statistics import *
 from clorch._ops.totals import *
+from clorch._ops.warning import *
 from clorch._ops.weighted_sampling import *
 from clorch._storage_methods import resize_as_
 from clorch._types import *

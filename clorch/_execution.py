@@ -12,9 +12,7 @@ __all__ = [
     "executor",
     "get_deterministic_debug_mode",
     "is_deterministic_algorithms_warn_only_enabled",
-    "is_warn_always_enabled",
     "set_deterministic_debug_mode",
-    "set_warn_always",
     "synchronize",
     "use_deterministic_algorithms",
 ]
@@ -22,7 +20,7 @@ __all__ = [
 synchronize = segment.synchronize
 
 _DEBUG_MODES = ("default", "warn", "error")
-_switches = {"warn_only": False, "warn_always": False}
+_switches = {"warn_only": False}
 
 
 @contextlib.contextmanager
@@ -73,14 +71,3 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 def get_deterministic_debug_mode() -> int:
     return 0 if not policy.deterministic else 1 if _switches["warn_only"] else 2
-
-
-def set_warn_always(b: bool, /) -> None:
-    """Choose whether the warnings that are issued once in a process are issued at every call."""
-    if not isinstance(b, bool):
-        raise RuntimeError(f"set_warn_always expects a bool, but got {type(b).__name__}")
-    _switches["warn_always"] = b
-
-
-def is_warn_always_enabled() -> bool:
-    return _switches["warn_always"]

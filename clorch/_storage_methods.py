@@ -152,3 +152,14 @@ def share_memory_(self: Tensor) -> Tensor:
 @method
 def is_shared(self: Tensor) -> bool:
     return self.is_cuda or _shared_memory.is_shared(self.untyped_storage())
+
+
+@method
+def record_stream(self: Tensor, s: Any) -> None:
+    """Memory is never reused while a program reads it, so there is nothing to note."""
+    from clorch._streams import Stream
+
+    if not isinstance(s, Stream):
+        raise TypeError(f"record_stream(): argument 's' must be torch.Stream, not {type(s).__name__}")
+    if not self.is_cuda:
+        raise NotImplementedError(f"record_stream() is for tensors on an accelerator, but this one is on {self.device}")

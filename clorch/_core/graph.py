@@ -9,11 +9,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core.hooks import RemovableHandle
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
 from clorch._runtime import dtypes
 from clorch._runtime.layout import Layout
-from clorch.utils.hooks import RemovableHandle
 
 Edge = tuple["Node", int]
 Grads = Sequence[Tensor | None]

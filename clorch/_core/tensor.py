@@ -48,13 +48,6 @@ class Tensor:
     _unwritable_because: str | None = None
     _history_is_lost = False
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        from clorch._ops.construction import legacy_tensor
-
-        tensor = legacy_tensor(None, *args, **kwargs)
-        tensor.__class__ = cls
-        return tensor
-
     def __hash__(self) -> int:
         return id(self)
 
@@ -162,6 +155,7 @@ class Tensor:
         # A real `__getattr__` would stop CPython from specializing every attribute access.
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any: ...
         def __iter__(self) -> Iterator[Tensor]: ...
         def __getitem__(self, key: Any) -> Tensor: ...
         def __setitem__(self, key: Any, value: Any) -> None: ...

@@ -7,6 +7,7 @@ from builtins import bool as _bool, float as _float, int as _int, type as _type
 from clorch._core.formats import layout as _layout_, memory_format
 from clorch._core.generator import Generator
 from clorch._core.graph import Node
+from clorch._core.hooks import RemovableHandle
 from clorch._core.size import Size
 from clorch._ops.factories import Options
 from clorch._ops.interchange.dlpack import DLDeviceType
@@ -17,7 +18,6 @@ from clorch._runtime.storage import Storage
 from clorch._runtime.value import Value
 from clorch.return_types import aminmax as _aminmax, cummax as _cummax, cummin as _cummin, frexp as _frexp, geqrf as _geqrf, histogram as _histogram, kthvalue as _kthvalue, max as _max, median as _median, min as _min, mode as _mode, nanmedian as _nanmedian, qr as _qr, slogdet as _slogdet, sort as _sort, svd as _svd, topk as _topk, triangular_solve as _triangular_solve
 from clorch.storage import TypedStorage, UntypedStorage, _Elements
-from clorch.utils.hooks import RemovableHandle
 from collections.abc import Callable, Iterator, Sequence
 from jax import Array
 from numpy import ndarray, number

@@ -149,17 +149,6 @@ def cuda(
     return to(self, device, memory_format=memory_format)
 
 
-@method
-def record_stream(self: Tensor, s: Any) -> None:
-    """Memory is never reused while a program reads it, so there is nothing to note."""
-    from clorch._streams import Stream
-
-    if not isinstance(s, Stream):
-        raise TypeError(f"record_stream(): argument 's' must be torch.Stream, not {type(s).__name__}")
-    if not self.is_cuda:
-        raise NotImplementedError(f"record_stream() is for tensors on an accelerator, but this one is on {self.device}")
-
-
 @op(
     portable=True,
     gradient={"old": lambda grad: xp.zeros_like(grad), "new": lambda grad: grad},

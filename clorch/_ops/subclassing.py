@@ -8,6 +8,13 @@ from typing import Any
 from clorch._core import overriding
 from clorch._core.tensor import Tensor, detached
 from clorch._core.views import make_view
+from clorch._ops.construction import legacy_tensor
+
+
+def __new__(cls: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    tensor = legacy_tensor(None, *args, **kwargs)
+    tensor.__class__ = cls
+    return tensor
 
 
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
@@ -52,6 +59,7 @@ def __init_subclass__(cls: Any, **kwargs: Any) -> None:
 
 
 for _name, _member in {
+    "__new__": staticmethod(__new__),
     "as_subclass": as_subclass,
     "_make_subclass": staticmethod(_make_subclass),
     "__torch_function__": classmethod(__torch_function__),

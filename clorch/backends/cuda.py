@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from clorch._core import precision
 from clorch._core.missing import missing_names
+from clorch._core.switches import (
+    cudnn_sdp_enabled,
+    enable_cudnn_sdp,
+    enable_flash_sdp,
+    enable_math_sdp,
+    enable_mem_efficient_sdp,
+    flash_sdp_enabled,
+    math_sdp_enabled,
+    mem_efficient_sdp_enabled,
+)
 from clorch._runtime import devices
 from clorch.backends._flags import checked_flag, fp32_property
 
@@ -43,20 +51,6 @@ class _Matmul:
         precision.set_float32_matmul_precision("high" if checked_flag("allow_tf32", allowed) else "highest")
 
 
-def _switch() -> tuple[Callable[[bool], None], Callable[[], bool]]:
-    state = True
-
-    def enable(enabled: bool) -> None:
-        nonlocal state
-        state = bool(enabled)
-
-    return enable, lambda: state
-
-
 matmul = _Matmul()
-enable_cudnn_sdp, cudnn_sdp_enabled = _switch()
-enable_flash_sdp, flash_sdp_enabled = _switch()
-enable_math_sdp, math_sdp_enabled = _switch()
-enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch()
 
 __getattr__ = missing_names(__name__)

@@ -1,11 +1,11 @@
 """The switch for the inference path on which `nn.TransformerEncoder` gives zeros at padded positions."""
 
 from clorch._core.missing import missing_names
-from clorch.backends.cuda import _switch
+from clorch._core.switches import switch
 
 __all__ = ["get_fastpath_enabled", "set_fastpath_enabled"]
 
-_set, get_fastpath_enabled = _switch()
+_set, get_fastpath_enabled = switch()
 
 
 def set_fastpath_enabled(value: bool) -> None:

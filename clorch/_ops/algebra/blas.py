@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from clorch._ops.algebra.matrices import require_inexact, require_same_dtype, require_tensors, warn_once
+from clorch._ops.algebra.matrices import require_inexact, require_same_dtype, require_tensors
 from clorch._ops.arithmetic import scaled
 from clorch._ops.products import in_out_dtype, left_gradient, require_multipliable, require_ranks, right_gradient
 from clorch._ops.toolkit import (
@@ -29,6 +29,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._ops.warning import warn_once
 from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Spec
 

@@ -21,9 +21,9 @@ from clorch._ops.algebra.matrices import (
     require_factorable,
     require_system,
     substitute,
-    warn_once,
 )
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._ops.warning import warn_once
 from clorch._runtime.arrays import conjugate
 
 _Factor = named_result("linalg_cholesky_ex", "L info")

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from clorch._execution import is_warn_always_enabled
 from clorch._ops.toolkit import FLOATING, Array, Promote, Tensor, checks, dtypes, op
 from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Layout, Spec, layout_of, packed_strides
-
-_warned: set[str] = set()
-
-
-def warn_once(message: str) -> None:
-    if is_warn_always_enabled() or message not in _warned:
-        _warned.add(message)
-        warnings.warn(message, UserWarning, stacklevel=4)
 
 
 def in_double_precision(tensor: Tensor) -> Any:

@@ -20,9 +20,9 @@ from clorch._ops.algebra.matrices import (
     require_same_dtype,
     require_tensors,
     substitute,
-    warn_once,
 )
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._ops.warning import warn_once
 
 _Factors = named_result("linalg_qr", "Q R")
 _LegacyFactors = named_result("qr", "Q R")

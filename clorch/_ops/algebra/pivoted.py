@@ -20,9 +20,9 @@ from clorch._ops.algebra.matrices import (
     require_system,
     require_tensors,
     substitute,
-    warn_once,
 )
 from clorch._ops.toolkit import METHOD, OUT, Array, Raw, Tensor, composite, dtypes, method, named_result, op
+from clorch._ops.warning import warn_once
 from clorch._runtime.arrays import conjugate
 
 _Factors = named_result("linalg_lu_factor", "LU pivots")

@@ -16,7 +16,6 @@ from clorch._ops.algebra.matrices import (
     require_inexact,
     require_matrices,
     require_tensors,
-    warn_once,
 )
 from clorch._ops.algebra.solving import inv
 from clorch._ops.toolkit import (
@@ -34,6 +33,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._ops.warning import warn_once
 from clorch._runtime.layout import Shape
 
 # With a norm of at most 1, the series' remainder after this many terms is below double precision.

@@ -15,10 +15,10 @@ from clorch._ops.algebra.matrices import (
     require_system,
     require_tensors,
     substitute,
-    warn_once,
 )
 from clorch._ops.algebra.pivoted import factor, first_zero_pivot, invert, solve_factored
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, checks, composite, named_result
+from clorch._ops.warning import warn_once
 from clorch._runtime.layout import Layout, Spec, layout_of
 
 _Inverse = named_result("linalg_inv_ex", "inverse info")

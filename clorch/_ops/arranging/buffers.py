@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor import on_host, over
-from clorch._ops.construction import from_numpy, tensor
+from clorch._ops.construction import tensor
 from clorch._ops.factories import empty
 from clorch._ops.toolkit import Tensor, checks, dtypes, formats, method
 from clorch._runtime import devices
 from clorch._runtime.devices import DeviceLike
 from clorch._runtime.storage import Storage
 
-__all__ = ["asarray", "from_file", "frombuffer"]
+__all__ = ["from_file", "frombuffer"]
 
 
-def _bytes_of(buffer: Any) -> memoryview | None:
+def bytes_of(buffer: Any) -> memoryview | None:
     try:
         return memoryview(buffer)
     except TypeError:
@@ -31,7 +31,7 @@ def frombuffer(
     buffer: Any, *, dtype: dtypes.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
     """A vector that shares the memory of `buffer`."""
-    memory, dtype = _bytes_of(buffer), dtypes.resolve(dtype)
+    memory, dtype = bytes_of(buffer), dtypes.resolve(dtype)
     count, offset = checks.integer(count, "count"), checks.integer(offset, "offset")
     if memory is None:
         raise ValueError(f"frombuffer: {type(buffer).__name__} does not implement the Python buffer protocol")
@@ -77,54 +77,6 @@ def from_file(
         return frombuffer(np.memmap(filename, np.uint8, "r+" if shared else "c", shape=needed), dtype=blank.dtype)
     except OSError as error:
         raise RuntimeError(f"unable to open file <{filename}>: {error.strerror}") from error
-
-
-def _alias_of(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
-    """A tensor over the memory of `obj`, if it has any."""
-    import clorch
-
-    if isinstance(obj, Tensor):
-        return obj
-    if isinstance(obj, np.generic):
-        return None
-    if isinstance(obj, np.ndarray):
-        return from_numpy(obj)
-    if clorch.is_storage(obj):
-        if isinstance(obj, clorch.TypedStorage) and dtype not in (None, obj.dtype):
-            raise RuntimeError(f"Expected a storage of {dtype} or an UntypedStorage, but got one of {obj.dtype}")
-        # PyTorch takes its dtype from the elements, and those of an untyped storage are Python ints.
-        return clorch.TypedStorage(
-            wrap_storage=obj.untyped(), dtype=dtype or getattr(obj, "dtype", dtypes.int64)
-        )._flat()
-    if hasattr(obj, "__dlpack__"):
-        imported: Tensor = clorch.from_dlpack(obj)
-        return imported
-    return None if _bytes_of(obj) is None else frombuffer(obj, dtype=dtype or dtypes.default)
-
-
-def asarray(
-    obj: Any,
-    *,
-    dtype: dtypes.dtype | None = None,
-    device: DeviceLike | None = None,
-    copy: bool | None = None,
-    requires_grad: bool | None = None,
-) -> Tensor:
-    """`obj` as a tensor. With `copy=None` it is copied only if its memory cannot be shared."""
-    source = _alias_of(obj, dtype)
-    if source is None:
-        if copy is False:
-            error = RuntimeError if isinstance(obj, np.generic) else ValueError
-            raise error(f"can't alias a {type(obj).__name__} into a tensor. Remove copy=False")
-        return tensor(obj, dtype=dtype, device=device, requires_grad=bool(requires_grad))
-    result: Tensor = source.to(device=device, dtype=dtype, copy=bool(copy))
-    if copy is False and result is not source:
-        raise ValueError(
-            f"can't alias a tensor of {source.dtype} on {source.device} into one of {result.dtype} on {result.device}"
-        )
-    if requires_grad is not None and requires_grad != result.requires_grad:
-        result = result.detach().requires_grad_(requires_grad)
-    return result
 
 
 def _map(name: str, target: Tensor, others: list[Tensor], function: Callable[..., Any]) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from clorch._core.modes import modes
+from clorch._core.switches import cudnn_sdp_enabled, flash_sdp_enabled, mem_efficient_sdp_enabled
 from clorch._ops.toolkit import Array, Promote, Tensor, dtypes, formats, op
 from clorch._runtime import devices
 from clorch._runtime.arrays import is_for_accelerator
@@ -20,9 +21,7 @@ def suits(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Half-precision self-attention on a GPU, unless the fused kernels were switched off for a second derivative."""
     if not query.is_cuda or query.dtype not in (dtypes.float16, dtypes.bfloat16) or modes.vmap_levels:
         return False
-    from clorch.backends import cuda
-
-    is_allowed = cuda.flash_sdp_enabled() or cuda.cudnn_sdp_enabled() or cuda.mem_efficient_sdp_enabled()
+    is_allowed = flash_sdp_enabled() or cudnn_sdp_enabled() or mem_efficient_sdp_enabled()
     if not (is_allowed and query.ndim == 4 and query.shape == key.shape == value.shape and query.numel()):
         return False
     length, width = query.shape[2:]
