@@ -45,8 +45,8 @@ class DataLoader(Generic[_T_co]):
     _resumed: dict[str, Any] | None = None
 
     def __init__(
-        self,
-        dataset: Dataset[_T_co] | Any,
+        self: DataLoader[Any],
+        dataset: Any,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
