@@ -18,6 +18,9 @@ from typing import Any, Final as _Final, Literal, NoReturn, TypeGuard, Unpack, o
 
 from clorch import _C as _C
 from clorch import _VF as _VF
+from clorch import _dynamo as _dynamo
+from clorch import _inductor as _inductor
+from clorch import _subclasses as _subclasses
 from clorch import accelerator as accelerator
 from clorch import amp as amp
 from clorch import autograd as autograd
@@ -32,7 +35,9 @@ from clorch import distributions as distributions
 from clorch import fft as fft
 from clorch import func as func
 from clorch import functional as functional
+from clorch import fx as fx
 from clorch import kernel_cache as kernel_cache
+from clorch import library as library
 from clorch import linalg as linalg
 from clorch import llm as llm
 from clorch import masked as masked
@@ -96,6 +101,12 @@ from clorch._execution import synchronize as synchronize
 from clorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from clorch._explain import explain as explain
 from clorch._launcher.aliases import install as install
+from clorch._ops.arranging.strided_only import sparse_bsc_tensor as sparse_bsc_tensor
+from clorch._ops.arranging.strided_only import sparse_bsr_tensor as sparse_bsr_tensor
+from clorch._ops.arranging.strided_only import sparse_compressed_tensor as sparse_compressed_tensor
+from clorch._ops.arranging.strided_only import sparse_coo_tensor as sparse_coo_tensor
+from clorch._ops.arranging.strided_only import sparse_csc_tensor as sparse_csc_tensor
+from clorch._ops.arranging.strided_only import sparse_csr_tensor as sparse_csr_tensor
 from clorch._ops.inspection import BFloat16Tensor as BFloat16Tensor
 from clorch._ops.inspection import BoolTensor as BoolTensor
 from clorch._ops.inspection import ByteTensor as ByteTensor
@@ -143,6 +154,7 @@ from clorch._symbolic import _check_index as _check_index
 from clorch._symbolic import _check_is_size as _check_is_size
 from clorch._symbolic import _check_not_implemented as _check_not_implemented
 from clorch._symbolic import _check_tensor_all as _check_tensor_all
+from clorch._symbolic import _check_tensor_all_with as _check_tensor_all_with
 from clorch._symbolic import _check_type as _check_type
 from clorch._symbolic import _check_value as _check_value
 from clorch._symbolic import _check_with as _check_with
@@ -164,6 +176,7 @@ from clorch._types import double as double
 from clorch._types import float as float
 from clorch._types import half as half
 from clorch._types import int as int
+from clorch._types import legacy_contiguous_format as legacy_contiguous_format
 from clorch._types import long as long
 from clorch._types import newaxis as newaxis
 from clorch._types import short as short
@@ -900,12 +913,6 @@ def softmax(input: Tensor, dim: _int, dtype: dtype | None = None, *, out: Tensor
 def solve(*args: Any, **kwargs: Any) -> NoReturn: ...
 def sort(input: Tensor, dim: _int = -1, descending: _bool = False, *, stable: _bool | None = False, out: Sequence[Tensor] | None = None) -> _sort:
     """Always stable, which `stable=False` allows."""
-def sparse_bsc_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
-def sparse_bsr_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
-def sparse_compressed_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
-def sparse_coo_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
-def sparse_csc_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
-def sparse_csr_tensor(*args: Any, **kwargs: Any) -> NoReturn: ...
 def split(tensor: Tensor, split_size_or_sections: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
 def split_copy(input: Tensor, split_size: _int, dim: _int = 0, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]: ...
 def split_with_sizes(input: Tensor, split_sizes: Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
