@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clorch._core import batches, graph, saved
+from clorch._core import batches, graph, saved, shortcuts
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
 from clorch._core.modes import modes
 from clorch._core.plan import Derivative, Plan
@@ -20,7 +22,43 @@ from clorch._runtime.value import Value
 
 # A version counter, what it showed, and the spec of its tensor.
 _Version = tuple[list[int], int, Any]
-_ONE = (True,)
+_SAVED_KINDS = itertools.repeat((Value, Packed))
+
+
+def call(plan: Plan, operands: Sequence[Any]) -> Any:
+    """What the op returns. From the second call on, the plan has a shortcut that does the same for calls like this."""
+    plan.calls += 1
+    if plan.calls == 1 or plan.check is not None or _is_large(plan) or not _add_shortcut(plan, operands):
+        return _packed_results(plan, operands)
+    return plan.shortcut(operands)
+
+
+def _packed_results(plan: Plan, operands: Sequence[Any]) -> Any:
+    results = apply(plan, operands)
+    return results[0] if plan.pack is None else plan.pack(results)
+
+
+def _is_large(plan: Plan) -> bool:
+    return max(len(plan.kernel.inputs), len(plan.kernel.outputs)) > shortcuts.MOST_OPERANDS
+
+
+def _add_shortcut(plan: Plan, operands: Sequence[Any]) -> bool:
+    """Put it before the plan's others. Each serves the calls in which certain operands require grad."""
+    tracked = [isinstance(operand, Tensor) and _requires_grad(operand) for operand in operands]
+    recipe = None
+    if plan.derivative is not None and modes.grad and any(tracked):
+        needs = [is_tracked and index not in plan.derivative.constants for index, is_tracked in enumerate(tracked)]
+        recipe = _recipe(plan, plan.derivative, tuple(needs))
+        if recipe is None:
+            return False
+    general, otherwise = functools.partial(_packed_results, plan), plan.shortcut or functools.partial(call, plan)
+    plan.shortcut = shortcuts.for_call(plan, operands, recipe, general, otherwise)
+    return True
+
+
+def _requires_grad(tensor: Tensor) -> bool:
+    refresh_view(tensor)
+    return tensor._requires_grad
 
 
 def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
@@ -116,7 +154,6 @@ def _put_on_tape(
     results: Sequence[Value],
     outputs: Sequence[Tensor],
 ) -> None:
-    # This runs for every op of every step, so it has plain loops: a comprehension is a call in Python 3.11.
     edges: list[Edge | None] = []
     for operand in operands:
         if not isinstance(operand, Tensor) or not operand._requires_grad:
@@ -130,12 +167,9 @@ def _put_on_tape(
     if batching.in_use:
         edges = batches.shared_edges(edges, values)
     needs = tuple(map(bool, edges))
-    recipe = plan.recipes.get(needs)
+    recipe = plan.recipes.get(needs) or _recipe(plan, derivative, needs)
     if recipe is None:
-        if not any(needs):
-            return
-        recipe = plan.recipes[needs] = Recipe(plan, derivative, needs)
-        recipe.node_class = named(KernelNode, derivative.node)
+        return
     held, versions = [], []
     for index in recipe.held_operands:
         held.append(values[index])
@@ -150,6 +184,14 @@ def _put_on_tape(
     for index in plan.differentiable:
         output = outputs[index]
         output._node, output._output_index, output._requires_grad = node, index, True
+
+
+def _recipe(plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> Recipe | None:
+    if any(needs) and needs not in plan.recipes:
+        recipe = Recipe(plan, derivative, needs)
+        recipe.node_class = named(KernelNode, derivative.node)
+        plan.recipes[needs] = recipe
+    return plan.recipes.get(needs)
 
 
 def _version_of(tensor: Tensor) -> _Version:
@@ -177,16 +219,12 @@ def released_error() -> RuntimeError:
     )
 
 
-def _present(grads: Grads) -> tuple[Any, tuple[bool, ...]]:
-    return [grad for grad in grads if grad is not None], tuple([grad is not None for grad in grads])
-
-
 class KernelNode(Node):
     """It holds values, which no write can change. Versions are checked only to raise where PyTorch does."""
 
     def __init__(self, edges: Sequence[Edge | None], recipe: Recipe, held: list[Any], versions: list[_Version]) -> None:
         self.edges, self.sequence_number, self.output_count = edges, graph.next_sequence_number(), recipe.visible
-        self.recipe, self.versions = recipe, versions
+        self.recipe, self.needs, self.versions = recipe, recipe.needs, versions
         self.held: list[Any] | None = held
 
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
@@ -198,16 +236,24 @@ class KernelNode(Node):
                 raise overwritten_error(spec, counter[0], expected, self)
         if saved.in_use:
             held = [*map(unpacked, held)]
-        present: Any
-        present, mask = (grads, _ONE) if len(grads) == 1 else _present(grads)
-        plan = self.recipe.plan(wanted, mask, modes.grad)
+        recipe = self.recipe
+        if wanted is recipe.needs and recipe.shortcut is not None and not (modes.grad or capture.running):
+            return recipe.shortcut(grads[0], held)
+        present = [grad for grad in grads if grad is not None]
+        plan = recipe.plan(wanted, tuple([grad is not None for grad in grads]), modes.grad)
         if modes.grad:
-            found = apply(plan, [*present, *self._held_as_tensors(held)])
-        else:
-            found = [*map(wrap, segment.record(plan.kernel, [*map(value_of, present), *held]), plan.layouts)]
-        if len(found) == len(wanted) and not self.recipe.mixes_devices:
-            return found
-        return self._placed(found, wanted)
+            return self._placed(apply(plan, [*present, *self._held_as_tensors(held)]), wanted)
+        results = segment.record(plan.kernel, [*map(value_of, present), *held])
+        plan.calls += 1
+        if plan.calls > 1 and wanted is recipe.needs and self._is_simple() and not _is_large(plan):
+            recipe.shortcut = shortcuts.for_pullback(plan, held, wanted)
+        return self._placed([*map(wrap, results, plan.layouts)], wanted)
+
+    def _is_simple(self) -> bool:
+        """Whether it has one output, whose device is that of every gradient it gives."""
+        kernel = self.recipe.kernel
+        places = [spec.device for spec in itertools.compress(kernel.inputs, self.needs)]
+        return self.output_count == 1 and all(place is kernel.device for place in places)
 
     def _placed(self, found: list[Tensor], wanted: tuple[bool, ...]) -> Grads:
         grads: list[Tensor | None] = []
@@ -227,7 +273,7 @@ class KernelNode(Node):
         return tensors
 
     def release(self) -> None:
-        if self.versions or (self.held and any(isinstance(item, Value | Packed) for item in self.held)):
+        if self.versions or (self.held and any(map(isinstance, self.held, _SAVED_KINDS))):
             self.held = None
 
     def written_to(self, target: Tensor, result: Tensor) -> None:

@@ -50,7 +50,7 @@ def reduced_axes(dims: Any, ndim: int) -> Shape:
 
 def sizes(given: Sequence[Any], name: str = "size") -> Shape:
     """Integers that were passed either one by one or as one sequence."""
-    if len(given) == 1 and isinstance(given[0], tuple | list | range):
+    if len(given) == 1 and isinstance(given[0], (tuple, list, range)):
         given = given[0]
     return tuple([size if type(size) is int else integer(size, name) for size in given])
 

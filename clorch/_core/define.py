@@ -9,8 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from clorch._core import overriding, planner
-from clorch._core.apply import apply
+from clorch._core import apply, overriding, planner
 from clorch._core.destinations import Form, fitted, into, without_autocast
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
@@ -34,13 +33,21 @@ def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any)
     def define(body: Function) -> Function:
         op_name = name or body.__name__.lstrip("_")
         signature, is_public = Signature(body, op_name), bool(forms) or not body.__name__.startswith("_")
-        most_positional = signature.most_positional
+        most_positional, leading_operands = signature.most_positional, signature.leading_operands
         plans: dict[Any, Plan] = {}
 
         @functools.wraps(body)
         def call(*args: Any, **kwargs: Any) -> Any:
             if overriding.in_use and overriding.applies(args, kwargs):
                 return overriding.dispatch(call, args, kwargs)
+            if not kwargs and len(args) <= leading_operands and modes.autocast is None:
+                # What `_describe` gives for tensors and floats. Any other argument makes a key that no plan has.
+                key: tuple[Any, ...] = (dtypes.default,)
+                for argument in args:
+                    key += (argument._layout if isinstance(argument, Tensor) else type(argument) is float and float,)
+                plan = plans.get(key)
+                if plan is not None and plan.shortcut is not None:
+                    return plan.shortcut(args)
             arguments = args
             if kwargs or len(args) > most_positional:
                 if "out" in kwargs and Form.OUT in forms:
@@ -60,8 +67,7 @@ def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any)
                 plan = plans[key] = planner.build(body, signature, traits, whole)
                 if len(plans) > _MOST_PLANS_PER_OP:
                     plans.pop(next(iter(plans)), None)
-            results = apply(plan, operands)
-            return results[0] if plan.pack is None else plan.pack(results)
+            return apply.call(plan, operands) if plan.shortcut is None else plan.shortcut(operands)
 
         return _publish(call, op_name, forms)
 

@@ -98,15 +98,15 @@ class Pass:
 
     def run(self, retain_graph: bool) -> dict[Edge, Tensor]:
         found: dict[Edge, Tensor] = {}
-        targets, useful = self.targets, self.useful
+        targets, useful, queue, arrived = self.targets, self.useful, self.queue, self.arrived
         watching = anomalies.enabled
-        while self.queue:
-            node = heapq.heappop(self.queue)[1]
-            grads = self.arrived.pop(node)
+        while queue:
+            node = heapq.heappop(queue)[1]
+            grads, edges = arrived.pop(node), node.edges
             if node.tensor_hooks or node.retained:
                 _show_to_tensors(node, grads)
             if targets is None or useful is None:
-                wanted = tuple(map(bool, node.edges))
+                wanted = node.needs or tuple(map(bool, edges))
             else:
                 found.update(_at_targets(node, grads, targets))
                 if node not in useful:
@@ -120,9 +120,14 @@ class Pass:
                 results = node.pull_back(grads, wanted)
             if not retain_graph:
                 node.release()
-            for index, edge in enumerate(node.edges):
+            for index, edge in enumerate(edges):
                 if edge is not None and wanted[index]:
-                    self.send(edge, results[index])
+                    receiver = edge[0]
+                    if receiver.output_count == 1 and receiver not in arrived:  # The commonest case of `send`.
+                        arrived[receiver] = [results[index]]
+                        heapq.heappush(queue, (-receiver.sequence_number, receiver))
+                    else:
+                        self.send(edge, results[index])
         return found
 
 

@@ -38,6 +38,8 @@ class Node:
     """One step of the tape. It is always newer than the nodes that its edges lead to."""
 
     output_count = 1
+    # Which edges are not None, where that is known in advance.
+    needs: tuple[bool, ...] = ()
     # Whether `pull_back` is called even if every gradient that arrives is None.
     runs_without_gradients = False
     # Hooks on the gradient of each output, tensors that retain it, and hooks around the node itself.

@@ -9,7 +9,7 @@ from clorch._core import batches, formats
 from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of
-from clorch._runtime import batching
+from clorch._runtime import batching, capture, segment
 from clorch._runtime.value import Value
 
 
@@ -26,6 +26,19 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
         edge[0].written_to(target, source)
         adopt_history(target, edge, mixed)
     return target
+
+
+def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """`assign` for each pair. An optimizer has hundreds, of which nearly all just swap one whole value for another."""
+    is_usual = not (modes.grad or capture.running or batching.in_use or segment.with_checks())
+    for target, source in zip(targets, sources, strict=True):
+        storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
+        is_whole = storage.layout is layout and origin.layout is source._layout
+        if is_usual and is_whole and counter and storage.shared is origin.shared is None and layout.spec.size:
+            storage.replace(origin.value, layout)
+            counter[0] += 1
+        else:
+            assign(target, source)
 
 
 def adopt_history(target: Tensor, edge: Edge, mixed: Sequence[Value] = ()) -> None:

@@ -63,3 +63,5 @@ class Plan:
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}
+        self.calls = 0
+        self.shortcut: Any = None

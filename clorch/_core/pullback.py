@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from clorch._core.graph import is_differentiable
+from clorch._core.graph import Grads, is_differentiable
 from clorch._core.plan import Derivative, Plan, Rule
 from clorch._runtime import dtypes
 from clorch._runtime.arrays import cast, conjugate, total, xp
@@ -19,8 +19,11 @@ class Recipe:
     """The backward half of a plan, for the operands that `needs` marks."""
 
     node_class: Any
+    # Records the usual pullback: of a single output, to every operand that needs it, with no graph.
+    shortcut: Callable[..., Grads] | None = None
 
-    def __init__(self, plan: Plan, derivative: Derivative, needs: Sequence[bool]) -> None:
+    def __init__(self, plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> None:
+        self.needs = needs
         self.kernel, self.derivative, self.visible = plan.kernel, derivative, len(plan.layouts)
         self.has_residuals = self.visible < len(self.kernel.outputs)
         rules, uncovered = self._split(needs, derivative.rules)
@@ -31,7 +34,6 @@ class Recipe:
         self.holds_results = any(rule.reads_results for rule in rules)
         checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
         self.checked_operands = sorted(checked)
-        self.mixes_devices = any(spec.device is not self.kernel.device for spec in self.kernel.inputs)
         self._plans: dict[Any, Plan] = {}
 
     @staticmethod

@@ -83,6 +83,8 @@ def _suggested_format(layout: Layout) -> formats.memory_format:
 
 @method
 def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if len(args) == 1 and type(args[0]) is dtypes.dtype and not kwargs:  # Autocast's call, for every weight.
+        return self if args[0] is self._layout.dtype else _converted(self, args[0])
     given = parse_to(args, kwargs)
     dtype, device, format = given.get("dtype"), given.get("device"), given.get("memory_format")
     place = self.device if device is None else devices.resolve(device)

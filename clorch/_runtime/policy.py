@@ -46,6 +46,7 @@ class Allowance:
 class _History:
     saving: float
     price: float
+    compiles_when_cold: bool
     sightings: int = 0
     last_seen: int = 0
     period: int = 0
@@ -99,7 +100,7 @@ def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | N
     steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
     paid_for = (history.sightings - 1) * history.saving >= history.price
     # For a large program on an accelerator the cold executor compiles too, once for each kernel.
-    is_cheaper = _is_on_accelerator(program) and not _is_small(program) and (history.sightings > 1 or cut is Cut.STEP)
+    is_cheaper = history.compiles_when_cold and (history.sightings > 1 or cut is Cut.STEP)
     history.hot = history.hot or steady or paid_for or is_cheaper
     return history.hot
 
@@ -131,7 +132,8 @@ def _history_of(program: Program) -> _History:
     if history is None:
         steps = len(program.steps)
         work = _work(program) if steps > 1 else 0  # A lone kernel has nothing to fuse with.
-        history = histories[key] = _History(steps * _COLD_STEP + work - _LAUNCH, _price(program))
+        compiles = _is_on_accelerator(program) and not _is_small(program)
+        history = histories[key] = _History(steps * _COLD_STEP + work - _LAUNCH, _price(program), compiles)
         if len(histories) > _MOST_HISTORIES:
             histories.popitem(last=False)
     histories.move_to_end(key)

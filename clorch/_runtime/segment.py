@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from clorch._runtime import batching, cache, cold, exhaustion, history, hot, policy, tuning
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META, device
@@ -133,7 +135,8 @@ class Segment:
         else:
             executable = hot.prepare(program)
             if self in _unfinished:  # A signal handler may have read a value during the compilation.
-                executable.launch([value.for_launch() for value in self.inputs], self.scalars, self.delivered)
+                arrays = [value.for_launch() if type(value.data) is np.ndarray else value.data for value in self.inputs]
+                executable.launch(arrays, self.scalars, self.delivered)
         programs, compile_seconds = cache.prepared.so_far[0] - programs, cache.prepared.so_far[1] - compile_seconds
         seconds = time.perf_counter() - start
         history.note(program, cut, is_hot=is_hot, seconds=seconds, programs=programs, compile_seconds=compile_seconds)
@@ -289,10 +292,16 @@ def if_undone(written: Value, undo: Callable[..., None], *arguments: Any) -> Non
         written.source.undoers.append((written.slot, undo, arguments))
 
 
+def with_checks() -> Segment | None:
+    """This thread's segment in which checks are waiting, if there is one."""
+    guarded = this_thread.guarded
+    return guarded if guarded is not None and guarded.guards else None
+
+
 def settle_checks() -> None:
     """Run the checks that are waiting, before a change that their failure could not undo."""
-    if this_thread.guarded is not None and this_thread.guarded.guards:
-        this_thread.guarded.run()
+    if (guarded := with_checks()) is not None:
+        guarded.run()
 
 
 def flush(cut: Cut = Cut.READ) -> None:

@@ -100,13 +100,13 @@ class Storage:
         if guarded is not None and guarded.guards:
             guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
-            self._replace(value, window)
+            self.replace(value, window)
         elif policy.executor != "hot" and self._prefers_host(value):
             update = value.numpy()
             windows.host_window(self._own_flat(), window, offset)[...] = update
         else:
             kernel = windows.writer(self.layout, window, offset)
-            self._replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
+            self.replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
 
     def _write_shared(self, window: Layout, offset: int, value: Value) -> None:
         update = value.numpy()
@@ -115,7 +115,8 @@ class Storage:
             raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
         windows.host_window(self.shared, window, offset)[...] = update
 
-    def _replace(self, value: Value, layout: Layout) -> None:
+    def replace(self, value: Value, layout: Layout) -> None:
+        """The last step of a write."""
         old, source = self.value, value.source
         if type(source) is segment.Segment:
             place = old.slot if old.source is source else source.inputs.get(old)

@@ -44,8 +44,8 @@ class Value:
             raise exhaustion.after_reading(array, error) from None
 
     def for_launch(self) -> Any:
-        """The data, for an executable. XLA copies a NumPy array each time, so one that recurs is converted."""
-        if type(self.data) is np.ndarray and self.spec.size > 1:
+        """A NumPy array, for an executable. XLA copies it each time, so one that recurs is converted."""
+        if self.spec.size > 1:
             self.launches += 1
             if self.launches >= _RECURRING_LAUNCHES:
                 return self._uploaded()

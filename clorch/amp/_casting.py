@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.modes import modes
@@ -14,6 +14,11 @@ from clorch.amp._rules import RULES, Rule
 DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, "xla": dtypes.bfloat16, "hpu": dtypes.bfloat16} | dict.fromkeys(
     ("cuda", "mps", "xpu", "ipu", "mtia"), dtypes.float16
 )
+
+_RULES_BY_OP = {
+    name: [(device_type, rules[name]) for device_type, rules in RULES.items() if name in rules]
+    for name in set().union(*RULES.values())
+}
 
 
 class _Settings(threading.local):
@@ -35,15 +40,14 @@ def set_enabled(device_type: str, enabled: bool) -> None:
 
 
 def _converted_arguments(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    for device_type, rules in RULES.items():
-        rule = rules.get(name)
-        if rule is not None and settings.enabled[device_type]:
-            found = {tensor.dtype for tensor in _eligible(arguments, device_type)}
-            if found and rule is Rule.UNCHANGED:
+    for device_type, rule in _RULES_BY_OP.get(name, ()):
+        if settings.enabled[device_type] and (found := _eligible_dtypes(arguments, device_type)):
+            if rule is Rule.UNCHANGED:
                 return arguments
-            if found:
-                dtype = _target(name, rule, found, settings.dtypes[device_type])
-                return tuple([_converted(argument, device_type, dtype) for argument in arguments])
+            dtype = _target(name, rule, found, settings.dtypes[device_type])
+            if len(found) == 1 and dtype in found:
+                return arguments
+            return tuple([_converted(argument, device_type, dtype) for argument in arguments])
     return None
 
 
@@ -58,25 +62,31 @@ def is_eligible(tensor: Tensor, device_type: str) -> bool:
     return layout.dtype.is_floating_point and layout.dtype is not dtypes.float64 and layout.device.type == device_type
 
 
-def _eligible(arguments: Sequence[Any], device_type: str) -> Iterator[Tensor]:
+def _eligible_dtypes(arguments: Sequence[Any], device_type: str) -> set[dtypes.dtype]:
+    found = set()
     for argument in arguments:
-        if isinstance(argument, tuple | list):
-            yield from _eligible(argument, device_type)
-        elif isinstance(argument, Tensor) and is_eligible(argument, device_type):
-            yield argument
+        if isinstance(argument, Tensor):
+            if is_eligible(argument, device_type):
+                found.add(argument._layout.dtype)
+        elif isinstance(argument, (tuple, list)):
+            found |= _eligible_dtypes(argument, device_type)
+    return found
 
 
 def _converted(argument: Any, device_type: str, dtype: dtypes.dtype) -> Any:
-    if isinstance(argument, tuple | list):
+    if isinstance(argument, Tensor):
+        own = argument._layout.dtype
+        if own is dtype or not is_eligible(argument, device_type):
+            return argument
+        is_weight = argument._requires_grad and argument._node is None and argument._base is None
+        if is_weight and own is dtypes.float32 and settings.caches and settings.depth:
+            return _converted_weight(argument, dtype)
+        return argument.to(dtype)
+    if isinstance(argument, (tuple, list)):
         items = [_converted(item, device_type, dtype) for item in argument]
-        changed = any(new is not old for new, old in zip(items, argument, strict=True))
-        return items if changed else argument
-    if not isinstance(argument, Tensor) or argument.dtype is dtype or not is_eligible(argument, device_type):
-        return argument
-    is_weight = argument._requires_grad and argument._node is None and argument._base is None
-    if is_weight and argument.dtype is dtypes.float32 and settings.caches and settings.depth:
-        return _converted_weight(argument, dtype)
-    return argument.to(dtype)
+        if any(new is not old for new, old in zip(items, argument, strict=True)):
+            return items
+    return argument
 
 
 def _converted_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:

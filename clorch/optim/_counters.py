@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.mutation import assign
+from clorch._core.mutation import assign_all
 from clorch._core.tensor import value_of, wrap
 from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op
 from clorch._runtime import capture
@@ -35,7 +35,7 @@ def identity(counter: Number, may_wait: bool) -> Any:
     """Equal for counters that are known to be equal: the number if it can be read, and otherwise its value object."""
     if not isinstance(counter, Tensor):
         return float(counter)
-    if capture.current() is not None:
+    if capture.running and capture.current() is not None:
         return counter._storage.value
     value = value_of(counter)
     if type(value.data) is np.ndarray:
@@ -60,6 +60,7 @@ def for_arithmetic(counter: Number, allowed: Tensor | None, place: device) -> Nu
 def store(states: Sequence[dict[str, Any]], name: str, number: Number) -> None:
     """Each state keeps its own tensor, in the dtype that loading may have given it. Those of a dtype share a value."""
     sources: dict[dtypes.dtype | None, Tensor] = {}
+    written: list[Tensor] = []
     for state in states:
         counter = state.get(name)
         dtype = counter._layout.dtype if isinstance(counter, Tensor) else None
@@ -67,9 +68,10 @@ def store(states: Sequence[dict[str, Any]], name: str, number: Number) -> None:
             sources[dtype] = stored(number, dtype)
         source = sources[dtype]
         if isinstance(counter, Tensor) and counter._layout is source._layout:
-            assign(counter, source)
+            written.append(counter)
         else:
             state[name] = wrap(value_of(source))
+    assign_all(written, [sources[counter._layout.dtype] for counter in written])
 
 
 def at_least(number: Number, floor: float) -> Number:

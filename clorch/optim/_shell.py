@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clorch._core.modes import modes
-from clorch._core.mutation import assign
+from clorch._core.mutation import assign_all
 from clorch._core.tensor import wrap
 from clorch._ops.toolkit import Array, Rounding, Tensor, formats
 from clorch._runtime import segment
@@ -251,6 +251,5 @@ class RuleOptimizer(Optimizer):
         results = _optimizer_step(
             tensors, [*numbers.values()], allowed, update.rule, update.buffers, update.means, [*numbers], constants
         )
-        for target, result in zip(targets, results, strict=True):
-            assign(target, result)
+        assign_all(targets, results)
         return created

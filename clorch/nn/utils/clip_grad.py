@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 
-from clorch._core.mutation import assign
+from clorch._core.mutation import assign_all
 from clorch._ops.factories import zeros
 from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
 from clorch._runtime import devices
@@ -84,8 +84,7 @@ def _by_device(tensors: Sequence[Tensor]) -> list[tuple[devices.device, list[Ten
 
 def _assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     with no_grad():
-        for target, source in zip(targets, sources, strict=True):
-            assign(target, source)
+        assign_all(targets, sources)
 
 
 def get_total_norm(
