@@ -5,6 +5,7 @@ from clorch._runtime.exhaustion import OutOfMemoryError
 from clorch.cuda import amp, nvtx
 from clorch.cuda._devices import *
 from clorch.cuda._tensor_types import *
+from clorch.cuda.graphs import *
 from clorch.cuda.memory import *
 from clorch.cuda.random import *
 from clorch.cuda.streams import *
