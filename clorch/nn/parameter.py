@@ -37,7 +37,10 @@ class Parameter(Tensor):
     __torch_function__ = overriding.disabled
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
-        return detached(_initial_data(data, cls.__name__), cls).requires_grad_(requires_grad)
+        data = _initial_data(data, cls.__name__)
+        # A DTensor is more than its storage, so it makes a parameter of itself.
+        parameter = data._as_parameter() if hasattr(data, "_as_parameter") else detached(data, cls)
+        return parameter.requires_grad_(requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         if id(self) not in memo:

@@ -17,6 +17,7 @@ from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, spec_of
 from clorch.autograd.grad_mode import no_grad
 from clorch.optim._checks import require_nonnegative
+from clorch.optim._sharding import is_dtensor
 from clorch.optim._shell import Group, loss_of
 from clorch.optim._transformations import Call, Problem, start_of, step_kernel
 from clorch.optim.optimizer import Optimizer, ParamsT
@@ -93,6 +94,8 @@ class Optax(Optimizer):
         return {path: saved[path].to(start.kernel.device, copy=True) for path in start.paths}
 
     def _problem(self, groups: Sequence[Group]) -> Problem:
+        if any(is_dtensor(param) for group in groups for param in group["params"]):
+            raise NotImplementedError("Optax would see only this rank's part of a DTensor. Use a built-in optimizer")
         specs = tuple([param._layout.spec for group in groups for param in group["params"]])
         if len({id(spec.device) for spec in specs}) > 1:
             raise RuntimeError("Optax needs all its parameters on one device")

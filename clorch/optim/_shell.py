@@ -19,6 +19,7 @@ from clorch.optim import _counters
 from clorch.optim._capturing import watch_counters
 from clorch.optim._counters import Number
 from clorch.optim._kernel import _optimizer_step, collapsed
+from clorch.optim._sharding import sharded_like
 from clorch.optim.optimizer import Optimizer
 
 Group = dict[str, Any]
@@ -67,7 +68,10 @@ def filled_like(param: Tensor, fill: Number = 0, mean_over: int | None = None) -
     if number:
         array[...] = complex(number, number) if param.is_complex() else number
     value = from_host(array).moved_to(param.device)
-    return wrap(value, formats.in_format(value.spec, None, param._layout) if mean_over is None else None)
+    has_its_layout = shape == param._layout.shape and mean_over is None
+    return sharded_like(
+        param, wrap(value, formats.in_format(value.spec, None, param._layout) if has_its_layout else None)
+    )
 
 
 def unless_zero(option: Any) -> Any:

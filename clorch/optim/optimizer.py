@@ -15,6 +15,7 @@ from clorch._core.tensor import Tensor
 from clorch._runtime import capture, segment
 from clorch._runtime.policy import Cut
 from clorch.optim._capturing import captured_step
+from clorch.optim._sharding import sharded_like
 from clorch.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
@@ -84,7 +85,7 @@ def _placed_like(param: Tensor, value: Any, key: Any = None) -> Any:
     if isinstance(value, Tensor):
         if key == "step":
             return value
-        return value.to(param.device, param.dtype if param.is_floating_point() else value.dtype)
+        return sharded_like(param, value).to(param.device, param.dtype if param.is_floating_point() else value.dtype)
     if isinstance(value, dict):
         return {name: _placed_like(param, item, name) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):

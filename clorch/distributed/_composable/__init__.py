@@ -1,0 +1,1 @@
+"""Where `fully_shard` lived before it became public."""

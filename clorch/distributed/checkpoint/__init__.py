@@ -1,0 +1,7 @@
+"""State dicts of distributed models. `clorch.checkpoint` writes them to files."""
+
+from clorch._core.missing import missing_names as _missing_names
+
+__all__: list[str] = []
+
+__getattr__ = _missing_names(__name__, {"state_dict": "state_dict"})

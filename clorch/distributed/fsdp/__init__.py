@@ -1,0 +1,20 @@
+"""Fully sharded data parallelism: each rank, or each local device, keeps a part of every parameter."""
+
+from clorch._core.missing import missing_names as _missing_names
+from clorch.distributed.fsdp._fully_shard import fully_shard, register_fsdp_forward_method
+from clorch.distributed.fsdp._module import FSDPModule, UnshardHandle
+from clorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
+from clorch.distributed.fsdp.fully_sharded_data_parallel import FullyShardedDataParallel
+
+__all__ = [
+    "CPUOffloadPolicy",
+    "FSDPModule",
+    "FullyShardedDataParallel",
+    "MixedPrecisionPolicy",
+    "OffloadPolicy",
+    "UnshardHandle",
+    "fully_shard",
+    "register_fsdp_forward_method",
+]
+
+__getattr__ = _missing_names(__name__)

@@ -1,0 +1,99 @@
+"""A sharded module on the tape: where its backward pass begins and ends, and what is saved of its parameters."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from clorch._core.graph import Edge, Grads, Node, edge_of
+from clorch._core.saved import Packed
+from clorch._core.tensor import Tensor, over, value_of
+from clorch._runtime.layout import Layout, layout_of
+from clorch._runtime.storage import Storage
+from clorch._runtime.value import Value
+from clorch.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from clorch.distributed.fsdp._unit import Unit
+
+
+class ShardsBackward(Node):
+    """Leads from the whole parameters to the shards. It is older than all of a call's nodes, so it runs after them."""
+
+    runs_without_gradients = True
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__([edge_of(shard) for shard in unit.shards])
+        self.unit, self.output_count = unit, len(unit.shards)
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        return self.unit.end_backward(grads)
+
+
+class UnshardBackward(Node):
+    """Follows an output. Its second edge makes every rank reach the reduction, whichever parameters it used."""
+
+    def __init__(self, edge: Edge, end: ShardsBackward) -> None:
+        super().__init__((edge, (end, 0)))
+        self.unit = end.unit
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        self.unit.begin_backward()
+        return grads[0], None
+
+
+class _Regathered(Packed):
+    """What the tape keeps of a whole parameter, or of a view of one."""
+
+    def __init__(self, unit: Unit, index: int, window: Layout, offset: int) -> None:
+        self.unit, self.index, self.window, self.offset = unit, index, window, offset
+
+    def unpack(self) -> Value:
+        self.unit.gather_for_backward()
+        return self.unit.wholes[self.index]._storage.read(self.window, self.offset)
+
+
+class _WatchedStorage(Storage):
+    """Tells its unit which values were read from it."""
+
+    __slots__ = ("index", "unit")
+    index: int
+    unit: Unit
+
+    def read(self, window: Layout, offset: int) -> Value:
+        value = super().read(window, offset)
+        self.unit.regathered[value] = _Regathered(self.unit, self.index, window, offset)
+        return value
+
+
+class _Whole(Parameter):
+    """A gathered parameter. Its `grad` is the shard's, so that clearing or clipping it has its effect."""
+
+    _shard: Tensor
+
+    @property  # type: ignore[misc]
+    def _grad(self) -> Any:
+        return self._shard._grad
+
+    @_grad.setter
+    def _grad(self, grad: Any) -> None:
+        self._shard._grad = grad
+
+    grad = _grad
+
+
+def whole_parameter(unit: Unit, index: int, data: Tensor) -> Tensor:
+    value = value_of(data)
+    storage = _WatchedStorage(value, layout_of(value.spec))
+    storage.unit, storage.index = unit, index
+    whole = over(storage, storage.layout, cls=_Whole)
+    whole._shard = unit.shards[index]
+    value_of(whole)  # Ops take a storage's own value without reading it.
+    return whole
+
+
+def packer(
+    regathered: weakref.WeakKeyDictionary[Value, Packed], outer: Callable[[Value], Any] | None
+) -> Callable[[Value], Any]:
+    return lambda value: regathered.get(value) or (value if outer is None else outer(value))

@@ -1,0 +1,207 @@
+"""The parameters of one call of `fully_shard`, which are gathered and reduced together."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from clorch._core import engine, trees
+from clorch._core.graph import Grads, attach, edge_of
+from clorch._core.modes import modes
+from clorch._core.saved import Packed, packing
+from clorch._core.tensor import Tensor, detached
+from clorch._runtime import capture, devices, dtypes
+from clorch._runtime.value import Value
+from clorch.autograd.grad_mode import no_grad
+from clorch.distributed.fsdp import _tape
+from clorch.distributed.fsdp._policies import MixedPrecisionPolicy
+from clorch.nn.modules.module import Module
+
+# A module, and the name of a parameter in it.
+Place = tuple[Module, str]
+
+
+class Exchange(Protocol):
+    """How parameters are divided: between ranks, or between local devices."""
+
+    device: devices.device
+
+    def sharded(self, parameter: Tensor) -> Tensor:
+        """The parameter that takes the place of a whole one. One that is sharded already is returned."""
+
+    def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]: ...
+
+    def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
+        """The gradients of the shards, from those of the whole parameters."""
+
+    def as_input(self, tensor: Tensor) -> Tensor:
+        """An argument of the outermost sharded module, where the module needs it."""
+
+
+class Unit:
+    def __init__(
+        self,
+        modules: Sequence[Module],
+        places: Sequence[list[Place]],
+        exchange: Exchange,
+        precision: MixedPrecisionPolicy,
+        reshards_after_forward: bool | None,
+    ) -> None:
+        self.modules, self.places, self.exchange, self.precision = modules, places, exchange, precision
+        self.reshards_after_forward, self.reshards_after_backward = reshards_after_forward, True
+        self.is_root = self.syncs_gradients = True
+        self.shards: list[Any] = [module._parameters[name] for (module, name), *_ in places]
+        # While the parameters are gathered: those, and the state in which they were.
+        self.wholes: list[Tensor] = []
+        self.circumstances: Any = None
+        self.regathered: weakref.WeakKeyDictionary[Value, Packed] = weakref.WeakKeyDictionary()
+        self.unreduced: list[Tensor | None] = [None] * len(places)
+        self.uncalled: set[Module] = set()
+        self.running_calls = 0
+        self.backward_pass: Callable[[], engine.Pass | None] = lambda: None
+        self.adopt()
+
+    def adopt(self, keeps_identity: bool = False) -> None:
+        """Take over whatever has replaced a parameter, as `to_empty` and loading do. Tied ones stay tied."""
+        shards = []
+        for old, places in zip(self.shards, self.places, strict=True):
+            found = next((new for module, name in places if (new := module._parameters.get(name)) is not old), old)
+            if found is None:
+                raise RuntimeError(f"The parameter '{places[0][1]}' was removed after fully_shard. Do that before it")
+            if keeps_identity and found is not old:
+                old.data, old._grad, found = found.data, found._grad, old
+            shards.append(self.exchange.sharded(found))
+        self.shards = shards
+        self._install(shards)
+
+    def _install(self, parameters: Sequence[Any]) -> None:
+        for parameter, places in zip(parameters, self.places, strict=True):
+            for module, name in places:
+                module._parameters[name] = parameter
+
+    def unshard(self) -> _tape.ShardsBackward | None:
+        """Put whole parameters in the modules. Returns the node to which their gradients go."""
+        if not self.shards:
+            return None
+        if self.wholes and self.circumstances != self._circumstances():
+            self.reshard()
+        if not self.wholes:
+            self._gather()
+        end = _tape.ShardsBackward(self)
+        for index, whole in enumerate(self.wholes):
+            whole._node, whole._requires_grad = None, False
+            if end.edges[index] is not None:
+                attach(whole, end, index)
+        return end
+
+    def _circumstances(self) -> Any:
+        return modes.inference, [shard._counter and shard._counter[0] for shard in self.shards]
+
+    def _gather(self) -> None:
+        capture.refuse("calls a module that fully_shard was applied to")
+        self.adopt()
+        if empty := [places[0][1] for shard, places in zip(self.shards, self.places, strict=True) if shard.is_meta]:
+            raise RuntimeError(
+                f"The parameters {empty} are on the meta device. Call to_empty() and initialize them, or load a state"
+            )
+        with no_grad():
+            gathered = self.exchange.gathered(self.shards, self.precision.param_dtype)
+            self.wholes = [_tape.whole_parameter(self, index, data) for index, data in enumerate(gathered)]
+        self.circumstances = self._circumstances()
+        self._install(self.wholes)
+
+    def reshard(self) -> None:
+        if self.wholes:
+            self.wholes = []
+            self._install(self.shards)
+
+    def call(self, module: Module, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Run `function` with whole parameters."""
+        if self.running_calls:
+            return function(*args, **kwargs)
+        args, kwargs = trees.mapped_where(Tensor, self._as_input, (args, kwargs))
+        end = self.unshard()
+        self.uncalled = (self.uncalled or set(self.modules)) - {module}
+        self.running_calls += 1
+        try:
+            with packing(_tape.packer(self.regathered, modes.pack) if modes.grad else modes.pack):
+                result = function(*args, **kwargs)
+        finally:
+            self.running_calls -= 1
+            self._end_forward()
+        if self.precision.output_dtype is not None:
+            result = trees.mapped_where(Tensor, lambda each: as_floats(each, self.precision.output_dtype), result)
+        if end is not None and modes.grad:
+            _follow_outputs(result, end)
+        return result
+
+    def _as_input(self, tensor: Tensor) -> Tensor:
+        tensor = self.exchange.as_input(tensor) if self.is_root else tensor
+        return as_floats(tensor, self.precision.param_dtype) if self.precision.cast_forward_inputs else tensor
+
+    def _end_forward(self) -> None:
+        reshards = not self.is_root if self.reshards_after_forward is None else self.reshards_after_forward
+        if engine.this_thread.current is not None:  # A checkpoint's second run, whose backward pass comes next.
+            engine.this_thread.afterwards[self._after_backward] = None
+        elif reshards and not self.uncalled:
+            self.reshard()
+
+    def gather_for_backward(self) -> None:
+        if not self.wholes:
+            self.unshard()
+        if engine.this_thread.current is not None:
+            engine.this_thread.afterwards[self._after_backward] = None
+
+    def begin_backward(self) -> None:
+        if modes.grad:
+            raise NotImplementedError("A sharded module has no higher derivatives. Drop create_graph=True")
+        self.backward_pass = weakref.ref(engine.this_thread.current)
+        self.gather_for_backward()
+
+    def end_backward(self, grads: Grads) -> Grads:
+        for index, grad in enumerate(grads):
+            if grad is not None:
+                grad, earlier = as_floats(detached(grad), self.precision.reduce_dtype), self.unreduced[index]
+                self.unreduced[index] = grad if earlier is None else earlier + grad
+        # A reentrant checkpoint inside the module has a pass of its own, and the module's is still to end.
+        if self.backward_pass() not in (None, engine.this_thread.current):
+            return [None] * len(grads)
+        self._after_backward()
+        if not self.syncs_gradients:
+            return [None] * len(grads)
+        totals, self.unreduced = self.unreduced, [None] * len(grads)
+        return self.exchange.reduced(self.shards, totals, self.precision.reduce_dtype or self.precision.param_dtype)
+
+    def _after_backward(self) -> None:
+        self.backward_pass = lambda: None
+        self.uncalled = set()
+        if self.reshards_after_backward:
+            self.reshard()
+
+    def forget_step(self) -> None:
+        self.reshard()
+        self.unreduced, self.uncalled, self.backward_pass = [None] * len(self.shards), set(), lambda: None
+
+
+def as_floats(tensor: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """Convert a floating point tensor, if a dtype is given."""
+    return tensor.to(dtype) if dtype is not None and tensor.is_floating_point() else tensor
+
+
+def _tensors_in(tree: Any) -> Iterator[Tensor]:
+    for leaf in trees.leaves(tree):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            yield from _tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
+
+
+def _follow_outputs(result: Any, end: _tape.ShardsBackward) -> None:
+    for output in dict.fromkeys(_tensors_in(result)):
+        # A write in place to a view takes its history through the base.
+        for tensor in (output,) if output._base is None else (output, output._base):
+            edge = edge_of(tensor)
+            if edge is not None and edge[0].sequence_number > end.sequence_number:
+                attach(tensor, _tape.UnshardBackward(edge, end))

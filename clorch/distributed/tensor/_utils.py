@@ -1,0 +1,16 @@
+"""The module where libraries look for the arithmetic of shards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from clorch.distributed.device_mesh import DeviceMesh
+from clorch.distributed.tensor._placing import Placing
+from clorch.distributed.tensor.placement_types import Placement
+
+
+def compute_local_shape_and_global_offset(
+    global_shape: Sequence[int], mesh: DeviceMesh, placements: Sequence[Placement]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape of this rank's part, and where in the whole tensor it starts."""
+    return Placing.checked(mesh, placements, global_shape).windows()[-1]

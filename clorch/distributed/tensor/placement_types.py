@@ -1,0 +1,60 @@
+"""How a tensor lies along one dimension of a mesh."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from clorch._core.missing import missing_names
+
+__all__ = ["Partial", "Placement", "Replicate", "Shard"]
+__getattr__ = missing_names(__name__)
+
+
+class Placement:
+    def is_shard(self, dim: int | None = None) -> bool:
+        return isinstance(self, Shard) and dim in (None, self.dim)
+
+    def is_replicate(self) -> bool:
+        return isinstance(self, Replicate)
+
+    def is_partial(self, reduce_op: str | None = None) -> bool:
+        return isinstance(self, Partial) and reduce_op in (None, self.reduce_op)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard(Placement):
+    """The ranks hold the pieces that `chunk` makes along `dim`. The last ones may be short or empty."""
+
+    dim: int
+
+    def __str__(self) -> str:
+        return f"S({self.dim})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicate(Placement):
+    """Every rank holds the same."""
+
+    def __str__(self) -> str:
+        return "R"
+
+
+@dataclasses.dataclass(frozen=True)
+class Partial(Placement):
+    """The ranks hold terms of a reduction. `DTensor.from_local` carries it out at once."""
+
+    reduce_op: str = "sum"
+
+    def __repr__(self) -> str:
+        return f"Partial({self.reduce_op})"
+
+    def __str__(self) -> str:
+        return f"P({self.reduce_op})"
+
+
+class _StridedShard(Placement):
+    """Libraries import this name in order to test for it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("clorch has no tensor parallelism, and so no strided shards")
