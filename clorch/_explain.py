@@ -12,6 +12,7 @@ _CAUSES = {
     Cut.READ: "a value was needed",
     Cut.STEP: "a training step ended",
     Cut.BOUND: "too much work was pending",
+    Cut.OVERLAP: "a forward pass was launched early",
     Cut.CAPTURED: "a captured function ran",
 }
 _SHOWN_SITES = 20

@@ -41,6 +41,8 @@ def run(
     modes.grad, modes.autocast = create_graph, None
     try:
         segment.this_thread.backward_pass += 1
+        if targets is None and outer is None:
+            segment.begin_backward_pass()
         this_thread.current = Pass(roots, targets)
         found = this_thread.current.run(retain_graph)
     finally:

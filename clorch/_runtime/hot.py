@@ -76,9 +76,11 @@ class Executable:
             arguments[position] = np.asarray(arguments[position])
         for dtype, positions in self.scalar_positions.items():
             arguments.append(np.array([scalars[position] for position in positions], dtype._numpy))
-        # Waiting for the previous run lets recording overlap execution, yet keeps one run's memory in use at a time.
         lane = (threading.get_ident(), self.device)
-        _wait_for(lane)
+        # Waiting for the previous run lets recording overlap execution, yet keeps one run's memory in use at a time.
+        # A GPU's runs share memory by taking turns on one stream, and it would stand idle during the launch.
+        if self.target.platform != "gpu":
+            _wait_for(lane)
         has_room = self.allocated_bytes < _LARGE_BYTES or exhaustion.has_room(self.target, self.allocated_bytes)
         with jax.enable_x64(True):
             if not (self.has_run and has_room):
@@ -169,20 +171,23 @@ def progress(device: devices.device, threads: Iterable[int]) -> Callable[[bool],
     latest = {lane: weakref.ref(result) for lane in lanes if (result := _in_flight.get(lane)) is not None}
 
     def has_finished(waits: bool) -> bool:
-        for lane, launched in latest.items():
+        for lane, launched in list(latest.items()):
             result = launched()
-            if _in_flight.get(lane) is not result or result is None:  # A later launch has waited for it.
+            if result is None or result.is_deleted():  # A later launch has taken its place, and ends after it.
+                result = _in_flight.get(lane)
+            if result is None:
                 continue
             if not (waits or result.is_deleted() or result.is_ready()):
                 return False
-            _wait_for(lane)
+            _wait_for(lane, result)
+        latest.clear()
         return True
 
     return has_finished
 
 
-def _wait_for(lane: tuple[int, devices.device]) -> None:
-    result = _in_flight.get(lane)
+def _wait_for(lane: tuple[int, devices.device], earlier_result: Any = None) -> None:
+    result = _in_flight.get(lane) if earlier_result is None else earlier_result
     if result is None:
         return
     try:

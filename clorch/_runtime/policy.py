@@ -7,10 +7,11 @@ import enum
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from clorch._runtime import tuning
 from clorch._runtime.devices import CPU
-from clorch._runtime.program import Program
+from clorch._runtime.program import Program, Step
 
 EXECUTORS = ("auto", "cold", "hot")
 
@@ -21,6 +22,9 @@ _LAUNCH = 60
 _COMPILE_PROGRAM = 50_000
 _COMPILE_STEP = 5_000
 _SMALL_SHARE_OF_PRICE = 0.1
+
+# From these sizes on, an accelerator takes longer over a kernel than Python does, and over the lot than a launch does.
+_HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
 
 _LONGEST_PERIOD = 8
 _MOST_HISTORIES = 4096
@@ -33,6 +37,7 @@ class Cut(enum.Enum):
     STEP = enum.auto()
     BOUND = enum.auto()
     CAPTURED = enum.auto()
+    OVERLAP = enum.auto()
 
 
 @dataclasses.dataclass
@@ -93,14 +98,15 @@ def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | N
     if allowance is not None and allowance.programs > 0 and not history.hot:
         allowance.programs -= 1
         history.hot = True
-    if history.saving <= 0 and cut is not Cut.STEP and not history.hot:
+    is_training = cut in (Cut.STEP, Cut.OVERLAP)
+    if history.saving <= 0 and not is_training and not history.hot:
         return False
     _count(history)
     # A loop shows itself by returning at a fixed period. A bound cuts it unrolled, which is dear to compile.
     steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
     paid_for = (history.sightings - 1) * history.saving >= history.price
     # For a large program on an accelerator the cold executor compiles too, once for each kernel.
-    is_cheaper = history.compiles_when_cold and (history.sightings > 1 or cut is Cut.STEP)
+    is_cheaper = history.compiles_when_cold and (history.sightings > 1 or is_training)
     history.hot = history.hot or steady or paid_for or is_cheaper
     return history.hot
 
@@ -108,6 +114,14 @@ def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | N
 def borrows_the_host(program: Program) -> bool:
     """Whether an accelerator's program that is not hot runs on NumPy, so that a new shape costs no compilation."""
     return _is_on_accelerator(program) and executor == "auto" and not deterministic and _is_small(program)
+
+
+def is_worth_overlapping(steps: Sequence[Step]) -> bool:
+    """Whether to launch a forward pass on its own, so that the accelerator works while Python records."""
+    if not steps or steps[0][0].device is CPU:
+        return False
+    elements: int = sum([step[0].elements for step in steps])
+    return elements >= max(_HEAVY_PROGRAM_ELEMENTS, len(steps) * _HEAVY_KERNEL_ELEMENTS)
 
 
 def _is_on_accelerator(program: Program) -> bool:

@@ -26,6 +26,8 @@ from clorch._runtime.value import Absent, StandIn, Value, without_data
 # These bounds keep memory flat in a loop that never reads a value.
 _MOST_STEPS = 8192
 _MOST_STRANDED_BYTES = 256 << 20
+# The first pullbacks are the loss's. With it they fuse, and apart from it they would need its large intermediates.
+_PULLBACKS_WITH_FORWARD = 6
 
 _unfinished: dict[Segment, None] = {}
 
@@ -55,6 +57,8 @@ class _Guard(NamedTuple):
 
 class Segment:
     has_lost_inputs = False
+    # How many steps it may have, and what ending there counts as.
+    most_steps, cut_when_full = _MOST_STEPS, Cut.BOUND
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -86,9 +90,9 @@ class Segment:
         return self.inputs.setdefault(value, ~len(self.inputs))
 
     def is_full(self) -> bool:
-        if len(self.steps) >= _MOST_STEPS:
+        if len(self.steps) >= self.most_steps:
             return True
-        self.next_audit_bytes, self.next_audit_step = self.input_bytes + _MOST_STRANDED_BYTES, _MOST_STEPS
+        self.next_audit_bytes, self.next_audit_step = self.input_bytes + _MOST_STRANDED_BYTES, self.most_steps
         pairs = zip(reference_counts(self.inputs), self.inputs, strict=True)
         # Batches and random draws pile up. Earlier results and what is being overwritten were there all along.
         replaced = {value.replaces for value in self.results}
@@ -216,7 +220,7 @@ def _open(place: device) -> Segment:
     if segment is not None and not segment.sealed:
         if not segment.is_full():
             return segment
-        segment.run(Cut.BOUND)
+        segment.run(segment.cut_when_full)
     if this_thread.capture is not None:
         capture: Segment = this_thread.capture.before_step()
         return capture
@@ -314,6 +318,14 @@ def compile_at_first_sight(allowance: policy.Allowance) -> None:
     """Have this thread's pending work compiled, with whatever joins it, though it has not repeated."""
     for segment in this_thread.segments.values():
         segment.allowance = allowance
+
+
+def begin_backward_pass() -> None:
+    """Make a heavy forward pass a program of its own, so that reading the loss does not wait for the whole step."""
+    for segment in this_thread.segments.values():
+        if not segment.sealed and policy.is_worth_overlapping(segment.steps):
+            segment.most_steps, segment.cut_when_full = len(segment.steps) + _PULLBACKS_WITH_FORWARD, Cut.OVERLAP
+            segment.next_audit_step = min(segment.next_audit_step, segment.most_steps)
 
 
 def end_backward_pass() -> None:
