@@ -11,6 +11,7 @@ import numpy as np
 
 from clorch._core import batches, graph, saved, shortcuts
 from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
+from clorch._core.immediate import computed_now
 from clorch._core.modes import modes
 from clorch._core.plan import Derivative, Plan
 from clorch._core.pullback import Recipe
@@ -81,7 +82,7 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
         values.append(operand)
     derivative = plan.derivative if tracked and modes.grad else None
     if computed and derivative is None and _runs_at_once(plan, operands):
-        return _computed_now(plan, [*map(_host_array, values if is_plain else operands)])
+        return computed_now(plan, [*map(_host_array, values if is_plain else operands)])
     if not is_plain:
         values = _values_of(operands)
     postponed = plan.check is not None and not _check_now(plan, operands)
@@ -108,19 +109,6 @@ def _host_array(operand: Any) -> Any:
     if type(operand) is Value:
         return np.asarray(operand.data)
     return on_host(operand) if isinstance(operand, Tensor) else operand
-
-
-def _computed_now(plan: Plan, arrays: list[Any]) -> list[Tensor]:
-    if plan.check is not None:
-        cold.run_check(plan.check[0], [arrays[index] for index in plan.check[1]])
-    results, outputs = cold.run_kernel(plan.kernel, arrays), []
-    for index, layout in enumerate(plan.layouts):
-        result = np.asarray(results[index])
-        for array in arrays:
-            if result is array or (result.base is not None and np.may_share_memory(result, array)):
-                result = result.copy()
-        outputs.append(wrap(Value(layout.spec, result), layout))
-    return outputs
 
 
 def _runs_at_once(plan: Plan, operands: Sequence[Any]) -> bool:

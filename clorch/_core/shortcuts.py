@@ -11,12 +11,15 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core import graph
+from clorch._core.immediate import computed_now
 from clorch._core.modes import modes
 from clorch._core.plan import Plan
 from clorch._core.pullback import Recipe
 from clorch._core.tensor import Tensor
-from clorch._runtime import batching, capture, segment
+from clorch._runtime import batching, capture, policy, segment
 from clorch._runtime.devices import CPU
 from clorch._runtime.storage import Storage
 from clorch._runtime.value import Value
@@ -31,10 +34,13 @@ _NAMES = {
     "Value": Value,
     "batching": batching,
     "captures": capture.running,
+    "computed_now": computed_now,
     "edge_of": graph.edge_of,
     "graph": graph,
     "modes": modes,
+    "ndarray": np.ndarray,
     "new": object.__new__,
+    "policy": policy,
     "record": segment.record,
     "refresh_view": graph.refresh_view,
     "this_thread": segment.this_thread,
@@ -78,14 +84,17 @@ def for_pullback(plan: Plan, held: Sequence[Any], wanted: Sequence[bool]) -> Cal
 
 
 def _untracked_guards(plan: Plan, tensors: Sequence[int]) -> list[str]:
-    lines, unusual = [], "captures"
+    lines = ["if captures: return general(operands)"]
     if plan.derivative is not None and tensors:
         any_tracked = " or ".join(f"x{index}._requires_grad" for index in tensors)
-        lines.append(f"if ({any_tracked}) and mode['grad']: return otherwise(operands)")
-    if plan.kernel.device is CPU:  # With nothing pending, it may run at once.
-        computed = [f"(s{index}.value.data is not None or s{index}.shared is not None)" for index in tensors]
-        unusual += " or " + " and ".join(computed or ["True"])
-    return [*lines, f"if {unusual}: return general(operands)"]
+        lines.insert(0, f"if ({any_tracked}) and mode['grad']: return otherwise(operands)")
+    if plan.kernel.device is CPU:
+        conditions = [f"(s{index}.value.data is not None or s{index}.shared is not None)" for index in tensors]
+        conditions += ["policy.executor != 'hot'"] + ["this_thread.eager"] * (not plan.runs_at_once)
+        arrays = [_peeking(index) if index in tensors else f"x{index}" for index in range(len(plan.kernel.inputs))]
+        results = f"computed_now(plan, [{_listed(arrays)}])"
+        lines.append(f"if {' and '.join(conditions)}: return {f'pack({results})' if plan.pack else f'{results}[0]'}")
+    return lines
 
 
 def _tracked_guards(recipe: Recipe, tensors: Sequence[int], tracked: Sequence[int]) -> list[str]:
@@ -98,10 +107,17 @@ def _tracked_guards(recipe: Recipe, tensors: Sequence[int], tracked: Sequence[in
     ]
 
 
-def _reading(index: int) -> str:
-    storage, tensor = f"s{index}", f"x{index}"
-    is_whole = f"{storage}.layout is {tensor}._layout and {storage}.shared is None"
-    return f"v{index} = {storage}.value if {is_whole} else {storage}.read({tensor}._layout, {tensor}._offset)"
+def _is_whole(n: int) -> str:
+    return f"s{n}.layout is x{n}._layout and s{n}.shared is None"
+
+
+def _reading(n: int) -> str:
+    return f"v{n} = s{n}.value if {_is_whole(n)} else s{n}.read(x{n}._layout, x{n}._offset)"
+
+
+def _peeking(n: int) -> str:
+    is_array = f"{_is_whole(n)} and type(s{n}.value.data) is ndarray"
+    return f"s{n}.value.data if {is_array} else s{n}.peek(x{n}._layout, x{n}._offset)"
 
 
 def _recording(plan: Plan, operands: Sequence[str]) -> list[str]:
@@ -175,7 +191,7 @@ def _listed(items: Iterable[str]) -> str:
 
 
 def _function(parameters: str, lines: Sequence[str], plan: Plan, **constants: Any) -> Any:
-    constants |= {"kernel": plan.kernel, "place": id(plan.kernel.device)}
+    constants |= {"plan": plan, "kernel": plan.kernel, "place": id(plan.kernel.device)}
     constants |= {f"spec{index}": spec for index, spec in enumerate(plan.kernel.outputs)}
     constants |= {f"layout{index}": layout for index, layout in enumerate(plan.layouts)}
     body = "".join(f"        {line}\n" for line in lines)

@@ -9,7 +9,7 @@ import numpy as np
 
 from clorch._runtime import dtypes
 from clorch._runtime.arrays import cast, on_numpy, xp
-from clorch._runtime.generator import Stream
+from clorch._runtime.generator import FEW, Stream
 
 # From this many possible values up, the remainder of a 32-bit word would be visibly biased.
 LONG_RANGE = 2**28
@@ -70,6 +70,8 @@ def cauchy(stream: Stream, count: int, dtype: dtypes.dtype, median: Any, sigma: 
 
 def integers(stream: Stream, count: int, dtype: dtypes.dtype, low: Any, span: Any) -> Any:
     """For fewer than `LONG_RANGE` possible values."""
+    if count <= FEW and type(low) is type(span) is int:
+        return np.array([word % span + low for word in stream.words(count).tolist()], np.int64)
     return (stream.words(count) % span).astype(np.int64) + low
 
 

@@ -12,6 +12,9 @@ import numpy as np
 
 from clorch._runtime import capture, dtypes
 
+# Python works out this many samples sooner than NumPy does.
+FEW = 4
+
 _BLOCK = 624
 _NORMAL_BLOCK = 16
 _UNREPEATABLE = "draws from a distribution whose sampler needs the host. Draw outside the function, and pass it in"
@@ -86,7 +89,8 @@ class Twister:
 
     def words(self, count: int) -> Any:
         """The next 32-bit words. Do not write to them."""
-        capture.refuse(_UNREPEATABLE)
+        if capture.running:
+            capture.refuse(_UNREPEATABLE)
         with self._lock:
             start, missing = self._used, self._used + count - _BLOCK
             if missing <= 0:
@@ -114,6 +118,8 @@ class Twister:
             bits = self.long_words(count)
             bits &= 2**53 - 1
             return bits.view(np.int64) * 2.0**-53
+        if count <= FEW:
+            return np.array([word % 2**24 * 2.0**-24 for word in self.words(count).tolist()], np.float32)
         samples = (self.words(count) & 0xFFFFFF).view(np.int32).astype(np.float32)
         samples *= 2.0**-24
         return samples
