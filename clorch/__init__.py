@@ -91,6 +91,7 @@ if _TYPE_CHECKING:
         _C,
         _VF,
         _dynamo,
+        _higher_order_ops,
         _inductor,
         _subclasses,
         accelerator,
@@ -148,7 +149,7 @@ _PACKAGES = """
     _C _VF accelerator backends checkpoint compiler cpu cuda datasets distributed distributions fft func jit linalg llm
     masked memory mps multiprocessing ops optim overrides profiler return_types serialization signal sparse special
     testing types vision xpu zoo
-    _dynamo _inductor _subclasses fx library
+    _dynamo _higher_order_ops _inductor _subclasses fx library
 """
 _LAZY = {name: name for name in _PACKAGES.split()} | {
     "compile": "compiler",

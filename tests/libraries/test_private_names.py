@@ -1,10 +1,13 @@
 """What libraries touch in PyTorch's compiler and its private modules."""
 
+import itertools
+
 import pytest
+import torch
 
 import clorch
 from clorch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
-from tests.oracle import agree, fail_alike
+from tests.oracle import agree, assert_matches, fail_alike, sample, with_gradients
 
 
 def test_hints_leave_a_function_as_it_is():
@@ -59,3 +62,16 @@ def test_parsing_the_arguments_of_to():
 def test_checks_raise_the_given_type():
     clorch._check_tensor_all_with(KeyError, clorch.tensor([True]))
     fail_alike(lambda lib: lib._check_tensor_all_with(KeyError, lib.tensor([True, False]), lambda: "odd"), match="odd")
+
+
+@pytest.mark.parametrize(("length", "reverse"), [(1, False), (4, True), (5, False)])
+def test_associative_scan_gives_the_running_products(length, reverse):
+    matrices = sample(torch, 3, length, 2, 2, grad=True)
+    order = slice(None, None, -1 if reverse else 1)
+    products = list(itertools.accumulate(matrices.unbind(1)[order], torch.matmul))[order]
+    expected = with_gradients(torch, torch.stack(products, 1), matrices)
+
+    matrices = sample(clorch, 3, length, 2, 2, grad=True)
+    scan = clorch._higher_order_ops.associative_scan
+    result = scan(lambda a, b: {"product": a["product"] @ b["product"]}, {"product": matrices}, 1, reverse, "generic")
+    assert_matches(with_gradients(clorch, result["product"], matrices), expected)
