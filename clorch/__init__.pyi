@@ -97,7 +97,6 @@ from clorch._execution import executor as executor
 from clorch._execution import get_deterministic_debug_mode as get_deterministic_debug_mode
 from clorch._execution import is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled
 from clorch._execution import set_deterministic_debug_mode as set_deterministic_debug_mode
-from clorch._execution import synchronize as synchronize
 from clorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from clorch._explain import explain as explain
 from clorch._launcher.aliases import install as install
@@ -142,6 +141,7 @@ from clorch._runtime.dtypes import uint32 as uint32
 from clorch._runtime.dtypes import uint64 as uint64
 from clorch._runtime.dtypes import uint8 as uint8
 from clorch._runtime.exhaustion import OutOfMemoryError as OutOfMemoryError
+from clorch._runtime.segment import synchronize as synchronize
 from clorch._storage_methods import resize_as_ as resize_as_
 from clorch._streams import Event as Event
 from clorch._streams import Stream as Stream
@@ -213,6 +213,8 @@ from clorch.compiler._compile import compile as compile
 from clorch.func._vmap import vmap as vmap
 from clorch.memory._freeing import release as release
 from clorch.memory._freeing import scope as scope
+from clorch.nn.utils.weight_norm import _weight_norm as _weight_norm
+from clorch.nn.utils.weight_norm import norm_except_dim as norm_except_dim
 from clorch.random import get_rng_state as get_rng_state
 from clorch.random import initial_seed as initial_seed
 from clorch.random import manual_seed as manual_seed
@@ -353,8 +355,6 @@ def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: _int, input
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor: ...
 def _unsafe_masked_index(input: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Any) -> Tensor: ...
 def _unsafe_masked_index_put_accumulate(input: Tensor, mask: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> Tensor: ...
-def _weight_norm(v: Tensor, g: Tensor, dim: _int = 0) -> Tensor:
-    """`v` with its slices along `dim` scaled to the norms `g`."""
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def abs_(input: Tensor) -> Tensor: ...
 def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
@@ -801,8 +801,6 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Sequence[Tensor] | N
 def nonzero(input: Tensor, *, as_tuple: _bool = False, out: Sequence[Tensor] | None = None) -> Any: ...
 def nonzero_static(input: Tensor, *, size: _int, fill_value: _int = -1, out: Tensor | None = None) -> Tensor: ...
 def norm(input: Tensor, p: _float | str | None = 'fro', dim: _int | Sequence[_int] | None = None, keepdim: _bool = False, out: Tensor | None = None, dtype: dtype | None = None) -> Tensor: ...
-def norm_except_dim(v: Tensor, pow: _int = 2, dim: _int = 0) -> Tensor:
-    """The norm of each slice along `dim`, shaped to broadcast against `v`. `dim=-1` means the norm of all of `v`."""
 def normal(mean: Tensor | _float, std: Tensor | _float = 1.0, size: Sequence[_int] | None = None, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]) -> Tensor: ...
 def not_equal(input: Tensor, other: Tensor | _float | _complex, *, out: Tensor | None = None) -> Tensor: ...
 def nuclear_norm(input: Tensor, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...

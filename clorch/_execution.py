@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from clorch._runtime import cache, policy, segment
+from clorch._runtime.segment import synchronize
 
 __all__ = [
     "are_deterministic_algorithms_enabled",
@@ -16,8 +17,6 @@ __all__ = [
     "synchronize",
     "use_deterministic_algorithms",
 ]
-
-synchronize = segment.synchronize
 
 _DEBUG_MODES = ("default", "warn", "error")
 _switches = {"warn_only": False}

@@ -23,8 +23,8 @@ VOCABULARY = {
     "typing": "typing",
 }
 
-# The functions that these packages define are written out. Any other is imported, and keeps its own annotations.
-OP_PACKAGES = ("clorch._ops", "clorch.nn", "clorch.special")
+# The functions that these modules define are written out. Any other is imported, and keeps its own annotations.
+OP_MODULES = ("clorch._ops.*", "clorch.nn._*_exports", "clorch.nn.functional.*", "clorch.special*")
 
 OPERAND = "Tensor | float | complex"
 OPERATOR_OPERAND = f"{OPERAND} | np.ndarray[Any, Any] | np.number[Any]"

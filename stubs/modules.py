@@ -10,12 +10,17 @@ from typing import Any
 
 from clorch import return_types
 from clorch._core import tensor
+from clorch._core.missing import missing_names
 from stubs import definitions
-from stubs.origins import Origin, origin
+from stubs.origins import Origin, imports, origin
 from stubs.scope import Scope
 from stubs.signatures import home, is_op
 
-PACKAGES = ("clorch", "clorch.fft", "clorch.linalg", "clorch.nn.functional", "clorch.special")
+PACKAGES = (
+    *("clorch", "clorch.fft", "clorch.linalg", "clorch.nn.functional", "clorch.special"),
+    # These compute their exports, which a type checker cannot follow.
+    *("clorch.nn", "clorch.vision.transforms"),
+)
 
 _HEADER = "# Written by `python -m stubs`. Do not edit."
 
@@ -36,9 +41,12 @@ def _text(module: ModuleType, *sections: list[str]) -> str:
 def _offered(module: ModuleType) -> dict[str, Any]:
     """A module's public names, and the private ones that are there because PyTorch has them."""
     lazy = vars(module).get("_LAZY", {})
-    members = {name: getattr(module, name) for name in dir(module)}
+    names = {*dir(module), *(name for name in imports(module.__name__) if name[0] != "_")}
+    members = {name: getattr(module, name) for name in sorted(names)}
 
     def is_offered(name: str, member: Any) -> bool:
+        if member is missing_names:
+            return False
         if not name.startswith("_") or name == "__version__" or name in lazy:
             return True
         return inspect.isfunction(member) and (is_op(member) or member.__name__ == name) and name[:2] != "__"

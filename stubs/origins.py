@@ -30,14 +30,15 @@ def origin(module: str, name: str) -> Origin:
     """Follow `name` through clorch's imports, to the module that defines it or to another package."""
     if module.partition(".")[0] != "clorch":
         return Origin(module, name)
-    imported = _imports(module).get(name)
+    imported = imports(module).get(name)
     if imported is None or imported == (module, name):
         return Origin(module, name)
     return origin(*imported)
 
 
 @functools.cache
-def _imports(module_name: str) -> dict[str, Origin]:
+def imports(module_name: str) -> dict[str, Origin]:
+    """The names that a module imports, lazily too."""
     module = importlib.import_module(module_name)
     lazy = vars(module).get("_LAZY", {})
     found = {name: Origin(f"{module_name}.{home}", name) for name, home in lazy.items() if home != name}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import inspect
 import operator
@@ -37,7 +38,7 @@ def home(function: Function) -> str:
 
 
 def is_op(function: Function) -> bool:
-    return home(function).startswith(declarations.OP_PACKAGES)
+    return any(fnmatch.fnmatchcase(home(function), pattern) for pattern in declarations.OP_MODULES)
 
 
 def function_signatures(function: Function) -> list[Signature]:

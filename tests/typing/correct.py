@@ -70,7 +70,8 @@ class Net(nn.Module):
 
 
 model = torch.jit.script(Net())
-assert_type(model, Net)
+assert_type(model.eval().train(), Net)
+assert_type(model.layer, nn.Linear)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 
 

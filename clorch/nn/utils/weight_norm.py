@@ -18,7 +18,7 @@ _M = TypeVar("_M", bound="Module")
 
 
 @composite()
-def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Any:
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     """The norm of each slice along `dim`, shaped to broadcast against `v`. `dim=-1` means the norm of all of `v`."""
     if dim == -1:
         return v.norm(pow)
@@ -28,7 +28,7 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Any:
 
 
 @composite(name="_weight_norm")
-def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Any:
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """`v` with its slices along `dim` scaled to the norms `g`."""
     wide = v.to(dtypes.widened(v.dtype))
     norms = norm_except_dim(wide, 2, dim)
