@@ -1,12 +1,28 @@
 """Each session makes its own environment. `nox` alone runs what CI runs."""
 
+import shutil
 from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "docs", "tests"]
 nox.options.default_venv_backend = "venv"
+nox.options.error_on_missing_interpreters = True
 nox.options.reuse_venv = "yes"
+
+OLDEST_JAX = "jax==0.10.2"
+
+
+def _install_group(session: nox.Session, group: str) -> None:
+    session.install(*nox.project.dependency_groups(nox.project.load_toml(), group))
+
+
+def _run_tests(session: nox.Session) -> None:
+    # Many tests start Python, which is much slower if it may not keep bytecode.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", "--dist", "worksteal", *session.posargs)
+    if not session.posargs:
+        session.run("python", "-m", "conformance", "--quick")
 
 
 @nox.session
@@ -28,13 +44,35 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the site into site/, and fail on any warning. `./run docs -- serve` shows it in a browser."""
+    _install_group(session, "docs")
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict", env={"NO_MKDOCS_2_WARNING": "1"})
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
-    session.install("-e", ".[test]")
-    # Many tests start Python, which is much slower if it may not keep bytecode.
-    session.env["PYTHONDONTWRITEBYTECODE"] = None
-    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", "--dist", "worksteal", *session.posargs)
-    if not session.posargs:
-        session.run("python", "-m", "conformance", "--quick")
+    """The tests on the oldest JAX that clorch supports, which is the last for Python 3.11."""
+    session.install("-e", ".[test]", OLDEST_JAX)
+    _run_tests(session)
+
+
+@nox.session(python="3.12")
+def newest(session: nox.Session) -> None:
+    """The tests on the newest JAX that clorch admits."""
+    session.install("--upgrade", "-e", ".[test]", "jax", "numpy")
+    _run_tests(session)
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """Build the sdist and the wheel into dist/, check them, and run the example from each way of installing."""
+    _install_group(session, "release")
+    shutil.rmtree("dist", ignore_errors=True)
+    session.run("python", "-m", "build")
+    session.run("twine", "check", "--strict", *Path("dist").iterdir())
+    # The other tests' conftest.py imports clorch, which this environment must not have.
+    session.run("pytest", "--noconftest", "tests/release", *session.posargs)
 
 
 @nox.session

@@ -50,6 +50,7 @@ class Samples(TensorDataset):
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:  # type: ignore[override]
+        """The features and the targets."""
         return self.features, self.targets
 
     def __repr__(self) -> str:

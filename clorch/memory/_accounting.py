@@ -14,6 +14,8 @@ from clorch._runtime.value import Absent, Value
 
 
 class Usage(NamedTuple):
+    """What the live tensors on one device hold."""
+
     tensors: int
     """A tensor and its views count once."""
     bytes: int
@@ -79,6 +81,7 @@ class track:
         return sorted(found, key=lambda leak: -leak.bytes)
 
     def report(self) -> str:
+        """`leaks()` as a table."""
         lines = [f"{'Bytes':>15} {'Tensors':>8}  {'Device':<7} Made at"]
         for leak in self.leaks():
             lines.append(f"{leak.bytes:>15,} {leak.tensors:>8}  {leak.device!s:<7} {leak.filename}:{leak.lineno}")

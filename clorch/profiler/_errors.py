@@ -47,6 +47,7 @@ class ErrorLog:
         self.entries: collections.deque[LoggedError] = collections.deque(maxlen=keep)
 
     def start(self) -> Self:
+        """Begin logging. It does nothing if the log is already on."""
         if not _logs:
             _watch()
         if self not in _logs:
@@ -54,6 +55,7 @@ class ErrorLog:
         return self
 
     def stop(self) -> None:
+        """End logging, and keep the entries."""
         if self in _logs:
             _logs.remove(self)
             if not _logs:
