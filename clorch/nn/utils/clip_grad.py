@@ -11,6 +11,7 @@ from clorch._core.mutation import assign_all
 from clorch._ops.factories import zeros
 from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
 from clorch._runtime import devices
+from clorch.autograd._backward import _listed
 from clorch.autograd.grad_mode import no_grad
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -65,10 +66,6 @@ def _clamped_to_value(grads: Sequence[Array], limit: Raw) -> list[Array]:
     if any(dtypes.of(grad).is_complex for grad in grads):
         raise NotImplementedError("Complex gradients cannot be clipped by value")
     return [xp.minimum(xp.maximum(grad, cast(-limit, grad.dtype)), cast(limit, grad.dtype)) for grad in grads]
-
-
-def _listed(tensors: _Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
 def _grads_of(parameters: _Tensors) -> list[Tensor]:
