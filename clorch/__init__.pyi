@@ -19,6 +19,7 @@ from typing import Any, Final as _Final, Literal, NoReturn, TypeGuard, Unpack, o
 from clorch import _C as _C
 from clorch import _VF as _VF
 from clorch import _dynamo as _dynamo
+from clorch import _higher_order_ops as _higher_order_ops
 from clorch import _inductor as _inductor
 from clorch import _subclasses as _subclasses
 from clorch import accelerator as accelerator
