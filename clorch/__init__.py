@@ -90,6 +90,7 @@ if _TYPE_CHECKING:
     from clorch import (
         _C,
         _VF,
+        __config__,
         _dynamo,
         _higher_order_ops,
         _inductor,
@@ -107,6 +108,7 @@ if _TYPE_CHECKING:
         func,
         functional,
         fx,
+        hub,
         jit,
         library,
         linalg,
@@ -115,6 +117,7 @@ if _TYPE_CHECKING:
         memory,
         mps,
         multiprocessing,
+        onnx,
         ops,
         optim,
         overrides,
@@ -169,7 +172,10 @@ _RARE = {
         _check_tensor_all_with _check_type _check_value _check_with cond sym_constrain_range
         sym_constrain_range_for_size sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop
     """,
+    "__config__": "__config__",
     "functional": "functional",
+    "hub": "hub",
+    "onnx": "onnx",
     "quasirandom": "quasirandom",
     "torch_version": "torch_version",
 }

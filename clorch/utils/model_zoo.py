@@ -1,0 +1,10 @@
+"""The older name of `hub.load_state_dict_from_url`."""
+
+from tqdm import tqdm
+
+from clorch._core.missing import missing_names
+from clorch.hub import load_state_dict_from_url as load_url
+
+__all__ = ["load_url", "tqdm"]
+
+__getattr__ = missing_names(__name__)
