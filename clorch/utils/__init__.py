@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from clorch._core.missing import missing_names as _missing_names
 
 if _TYPE_CHECKING:
-    from clorch.utils import _pytree, checkpoint, data, dlpack, hooks
+    from clorch.utils import _pytree, checkpoint, data, deterministic, dlpack, hooks, model_zoo, tensorboard
 
-__getattr__ = _missing_names(__name__, {name: name for name in ("_pytree", "checkpoint", "data", "dlpack", "hooks")})
+_LAZY = ("_pytree", "checkpoint", "data", "deterministic", "dlpack", "hooks", "model_zoo", "tensorboard")
+
+__getattr__ = _missing_names(__name__, {name: name for name in _LAZY})
