@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import mmap
 import os
+import secrets
 import tempfile
+import threading
 import weakref
-from multiprocessing import reduction
+from multiprocessing import reduction, util
 from typing import Any
 
 import numpy as np
 
 from clorch._runtime import dtypes
+from clorch._runtime.devices import CPU
 from clorch._runtime.storage import Storage
 from clorch._runtime.value import without_data
 from clorch.storage import UntypedStorage, _handle
 
-_descriptors: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
+strategy = "file_descriptor"
+
+# A storage holds its file by a descriptor, or by a hard link of its own. Either way the system counts the holders.
+_files: weakref.WeakKeyDictionary[Storage, int | str] = weakref.WeakKeyDictionary()
 
 
 def is_shared(storage: UntypedStorage) -> bool:
-    return storage._cell in _descriptors
+    return storage._cell in _files
 
 
 def share(storage: UntypedStorage) -> None:
@@ -29,36 +37,76 @@ def share(storage: UntypedStorage) -> None:
     if storage.is_cuda or is_shared(storage):
         return
     cell = storage._cell
-    with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as file:
+    folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.NamedTemporaryFile(dir=folder, prefix="clorch_") as file:
         file.write(storage._bytes().data)
         file.write(b"\0")  # An empty file cannot be mapped.
         file.flush()
-        descriptor = os.dup(file.fileno())
-    cell.shared = _mapped(descriptor, storage.nbytes(), cell.layout.dtype)
-    cell.value = without_data(cell.layout.spec)
-    _keep(cell, descriptor)
+        cell.shared = _mapped(file.fileno(), storage.nbytes(), cell.layout.dtype)
+        _hold(cell, _new_link(file.name) if strategy == "file_system" else os.dup(file.fileno()))
+    # A queue pickles in a thread of its own, while the sender may be in the middle of reading the old value.
+    if threading.current_thread() is threading.main_thread():
+        cell.value = without_data(cell.layout.spec)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+    return libc
 
 
 def _mapped(descriptor: int, nbytes: int, dtype: dtypes.dtype) -> np.ndarray[Any, Any]:
-    return np.frombuffer(mmap.mmap(descriptor, 0), dtype._numpy, nbytes // dtype.itemsize)
+    """Python's `mmap` would keep a descriptor open for each mapping, and a process often may have only 1024."""
+    length = nbytes + 1
+    address = _libc().mmap(None, length, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
+    if address == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(code)}")
+    memory = (ctypes.c_byte * length).from_address(address)
+    weakref.finalize(memory, _libc().munmap, address, length).atexit = False
+    return np.frombuffer(memory, dtype._numpy, nbytes // dtype.itemsize)
 
 
-def _keep(cell: Storage, descriptor: int) -> None:
-    _descriptors[cell] = descriptor
-    weakref.finalize(cell, os.close, descriptor)
+def _new_link(path: str) -> str:
+    link = os.path.join(os.path.dirname(path), f"clorch_{secrets.token_hex(12)}")
+    os.link(path, link)
+    return link
+
+
+def _hold(cell: Storage, file: int | str) -> None:
+    _files[cell] = file
+    if isinstance(file, int):
+        weakref.finalize(cell, os.close, file).atexit = False
+        return
+    # Unlike weakref's, this runs when a child process ends, after its queues have drained, and not in a fork.
+    finalizer, holder = util.Finalize(cell, os.unlink, (file,), exitpriority=-10), os.getpid()
+
+    def hold_again(cell: Storage) -> None:
+        """A fork server's child drops its finalizers after it has received its arguments."""
+        if os.getpid() == holder and not finalizer.still_active():
+            _hold(cell, file)
+
+    util.register_after_fork(cell, hold_again)
 
 
 def _reduce(storage: UntypedStorage) -> tuple[Any, ...]:
-    if not is_shared(storage):
+    """A CPU tensor that is sent to another process becomes shared, as in PyTorch."""
+    if storage.device is not CPU:
         return storage.__reduce__()
-    cell = storage._cell
-    return _attached, (reduction.DupFd(_descriptors[cell]), storage.nbytes(), cell.layout.dtype)
+    share(storage)
+    file = _files[storage._cell]
+    ticket = reduction.DupFd(file) if isinstance(file, int) else _new_link(file)
+    return _attached, (ticket, storage.nbytes(), storage._cell.layout.dtype)
 
 
-def _attached(duplicate: Any, nbytes: int, dtype: dtypes.dtype) -> UntypedStorage:
-    descriptor = duplicate.detach()
-    cell = Storage.sharing(_mapped(descriptor, nbytes, dtype))
-    _keep(cell, descriptor)
+def _attached(ticket: Any, nbytes: int, dtype: dtypes.dtype) -> UntypedStorage:
+    file = ticket if isinstance(ticket, str) else ticket.detach()
+    with open(file, "r+b", buffering=0, closefd=isinstance(file, str)) as opened:
+        cell = Storage.sharing(_mapped(opened.fileno(), nbytes, dtype))
+    _hold(cell, file)
     return _handle(cell)
 
 

@@ -1,8 +1,9 @@
-"""Python's `multiprocessing`, plus `spawn`. A tensor sent to another process is copied, unless it was shared."""
+"""Python's `multiprocessing`, plus `spawn`. A tensor sent to another process moves to shared memory."""
 
 import multiprocessing as _multiprocessing
 from multiprocessing import *
 
+from clorch import _shared_memory
 from clorch._core.missing import missing_names as _missing_names
 from clorch.multiprocessing.spawn import (
     ProcessContext,
@@ -15,23 +16,20 @@ from clorch.multiprocessing.spawn import (
 __all__ = ["get_all_sharing_strategies", "get_sharing_strategy", "set_sharing_strategy"]
 __all__ += _multiprocessing.__all__
 
-_strategy = "file_descriptor"
-
 
 def get_all_sharing_strategies() -> set[str]:
     return {"file_descriptor", "file_system"}
 
 
 def get_sharing_strategy() -> str:
-    return _strategy
+    return _shared_memory.strategy
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """A hint that has no effect, since tensors travel through pipes under either strategy."""
-    global _strategy
+    """Choose whether memory that is shared from now on is held by an open file, or by a name, which has no limit."""
     if new_strategy not in get_all_sharing_strategies():
         raise AssertionError(f"invalid sharing strategy {new_strategy!r}: use 'file_descriptor' or 'file_system'")
-    _strategy = new_strategy
+    _shared_memory.strategy = new_strategy
 
 
 __getattr__ = _missing_names(__name__)
