@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 
-def switch() -> tuple[Callable[[bool], None], Callable[[], bool]]:
+def switch(state: bool = True) -> tuple[Callable[[bool], None], Callable[[], bool]]:
     """The setter and the getter of a switch that starts on."""
-    state = True
 
     def enable(enabled: bool) -> None:
         nonlocal state

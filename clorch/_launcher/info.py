@@ -7,7 +7,7 @@ import importlib.metadata
 import platform
 
 from clorch import cuda, version
-from clorch._core.hints import get_num_threads
+from clorch._core.hints import cores
 from clorch._runtime import devices, disk, policy
 
 
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> None:
         "python": f"{platform.python_version()} on {platform.platform()}",
         **{package: importlib.metadata.version(package) for package in ("jax", "jaxlib", "numpy")},
         "plug-ins": ", ".join(devices.accelerator_backends()) or "none",
-        "cpu": f"{platform.machine()}, {get_num_threads()} cores",
+        "cpu": f"{platform.machine()}, {cores()} cores",
         **{f"cuda:{index}": _described(index) for index in range(cuda.device_count())},
         "auto": str(devices.resolve("auto")),
         "executor": policy.executor,

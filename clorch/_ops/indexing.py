@@ -53,10 +53,17 @@ def _makes_list_a_tuple(item: Any) -> bool:
     return item is None or item is ... or isinstance(item, slice | list | tuple | Tensor | np.ndarray)
 
 
+def _is_sequence(item: Any) -> bool:
+    """Lists and arrays, and whatever acts like one, such as a pandas Series."""
+    return (
+        not isinstance(item, Tensor | str | bytes | dict) and hasattr(item, "__len__") and hasattr(item, "__getitem__")
+    )
+
+
 def as_index(item: Any, masks: Sequence[dtypes.dtype] = _MASKS) -> Any:
     if item is None or item is ...:
         return item
-    if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+    if isinstance(item, bool | np.bool_) or _is_sequence(item):
         item = tensor(item, device=CPU)
         if item.numel() == 0 and item.is_floating_point():
             item = item.long()

@@ -9,6 +9,7 @@ from clorch._core import promotion
 from clorch._core.hints import (
     get_num_interop_threads,
     get_num_threads,
+    set_flush_denormal,
     set_num_interop_threads,
     set_num_threads,
 )
@@ -54,6 +55,7 @@ __all__ = [
     "set_default_device",
     "set_default_tensor_type",
     "set_float32_matmul_precision",
+    "set_flush_denormal",
     "set_num_interop_threads",
     "set_num_threads",
     "typename",

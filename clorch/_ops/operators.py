@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.promotion import promote_types
 from clorch._ops import arithmetic, bitwise, comparison, elementary, products
 from clorch._ops.construction import tensor
 from clorch._ops.toolkit import Tensor, dtypes, in_place, method
@@ -20,6 +21,9 @@ def _add_operator(name: str, function: Callable[..., Any]) -> None:
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = tensor(other, device="cpu")
+            if name == "matmul":  # PyTorch leaves this product to NumPy, which promotes.
+                common = promote_types(self.dtype, other.dtype)
+                self, other = self.to(common), other.to(common)
         return function(self, other)
 
     operator.__name__ = operator.__qualname__ = f"__{name}__"

@@ -1,9 +1,9 @@
 """PyTorch's switches for its kernel libraries. Those for TF32 and determinism are honoured, and the rest are hints."""
 
 from clorch._core.missing import missing_names
-from clorch.backends import _flags, cuda, cudnn, mha, mkl, mkldnn, mps
+from clorch.backends import _flags, cpu, cuda, cudnn, mha, mkl, mkldnn, mps, nnpack, openmp, opt_einsum, quantized
 
-__all__ = ["cuda", "cudnn", "mha", "mkl", "mkldnn", "mps"]
+__all__ = ["cpu", "cuda", "cudnn", "mha", "mkl", "mkldnn", "mps", "nnpack", "openmp", "opt_einsum", "quantized"]
 
 fp32_precision: str
 _flags.add_properties(__name__, fp32_precision=_flags.fp32_property("generic"))

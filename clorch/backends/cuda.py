@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from clorch._core import precision
 from clorch._core.missing import missing_names
 from clorch._core.switches import (
@@ -13,27 +16,37 @@ from clorch._core.switches import (
     flash_sdp_enabled,
     math_sdp_enabled,
     mem_efficient_sdp_enabled,
+    switch,
 )
 from clorch._runtime import devices
 from clorch.backends._flags import checked_flag, fp32_property
 
 __all__ = [
+    "allow_fp16_bf16_reduction_math_sdp",
     "cudnn_sdp_enabled",
     "enable_cudnn_sdp",
     "enable_flash_sdp",
     "enable_math_sdp",
     "enable_mem_efficient_sdp",
     "flash_sdp_enabled",
+    "fp16_bf16_reduction_math_sdp_allowed",
     "is_built",
+    "is_flash_attention_available",
     "math_sdp_enabled",
     "matmul",
     "mem_efficient_sdp_enabled",
+    "sdp_kernel",
 ]
 
 
 def is_built() -> bool:
     """Whether JAX has a plug-in for an accelerator that it may use."""
     return bool(devices.accelerator_backends())
+
+
+def is_flash_attention_available() -> bool:
+    """PyTorch's own FlashAttention kernels are not in clorch."""
+    return False
 
 
 class _Matmul:
@@ -52,5 +65,24 @@ class _Matmul:
 
 
 matmul = _Matmul()
+allow_fp16_bf16_reduction_math_sdp, fp16_bf16_reduction_math_sdp_allowed = switch(False)
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
+) -> Iterator[dict[str, object]]:
+    """Set the four hints about attention's kernel for the length of a block."""
+    with contextlib.ExitStack() as restore:
+        for enable, is_enabled, wanted in (
+            (enable_flash_sdp, flash_sdp_enabled, enable_flash),
+            (enable_math_sdp, math_sdp_enabled, enable_math),
+            (enable_mem_efficient_sdp, mem_efficient_sdp_enabled, enable_mem_efficient),
+            (enable_cudnn_sdp, cudnn_sdp_enabled, enable_cudnn),
+        ):
+            restore.callback(enable, is_enabled())
+            enable(wanted)
+        yield {}
+
 
 __getattr__ = missing_names(__name__)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 from clorch._core import precision
 from clorch._core.missing import missing_names
-from clorch._runtime import devices
-from clorch.backends._flags import add_properties, checked_flag, fp32_property
+from clorch._core.tensor import Tensor
+from clorch._runtime import devices, dtypes
+from clorch.backends._flags import add_properties, checked_flag, flags_within, fp32_property, replace_flags
 
-__all__ = ["flags", "is_available", "version"]
+__all__ = ["flags", "is_acceptable", "is_available", "set_flags", "version"]
 
 enabled = True
 benchmark = False
@@ -66,7 +65,6 @@ def version() -> int | None:
     return None
 
 
-@contextlib.contextmanager
 def flags(
     enabled: bool = False,
     benchmark: bool = False,
@@ -75,17 +73,26 @@ def flags(
     allow_tf32: bool = True,
     fp32_precision: str = "none",
     depthwise_kernel: str = "auto",
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Set all the switches for the length of a block."""
-    given = dict(locals())
-    hints, switches = {name: globals()[name] for name in given if name in globals()}, precision.snapshot()
-    try:
-        for name, setting in given.items():
-            setattr(sys.modules[__name__], name, setting)
-        yield
-    finally:
-        globals().update(hints)
-        precision.restore(switches)
+    return flags_within(__name__, **locals())
+
+
+def set_flags(
+    _enabled: bool | None = None,
+    _benchmark: bool | None = None,
+    _benchmark_limit: int | None = None,
+    _deterministic: bool | None = None,
+    _allow_tf32: bool | None = None,
+    _fp32_precision: str = "none",
+    _depthwise_kernel: str | None = None,
+) -> tuple[Any, ...]:
+    """Set the switches that are given, and return what all of them were."""
+    return replace_flags(__name__, **{name.removeprefix("_"): setting for name, setting in locals().items()})
+
+
+def is_acceptable(tensor: Tensor) -> bool:
+    return enabled and tensor.is_cuda and tensor.dtype in (dtypes.float16, dtypes.float32, dtypes.float64)
 
 
 __getattr__ = missing_names(__name__)

@@ -27,25 +27,19 @@ class SDPBackend(enum.Enum):
         return self.value
 
 
-_SWITCHES = {
-    SDPBackend.MATH: (cuda.enable_math_sdp, cuda.math_sdp_enabled),
-    SDPBackend.FLASH_ATTENTION: (cuda.enable_flash_sdp, cuda.flash_sdp_enabled),
-    SDPBackend.EFFICIENT_ATTENTION: (cuda.enable_mem_efficient_sdp, cuda.mem_efficient_sdp_enabled),
-    SDPBackend.CUDNN_ATTENTION: (cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled),
-}
-
-
 @contextlib.contextmanager
 def sdpa_kernel(backends: list[SDPBackend] | SDPBackend, set_priority: bool = False) -> Iterator[dict[str, object]]:
     """Inside the block, `backends.cuda` reports only `backends` as enabled."""
     if not isinstance(backends, list | SDPBackend):
         raise AssertionError(f"backends must be an SDPBackend or a list of them, not {type(backends).__name__}")
     chosen = backends if isinstance(backends, list) else [backends]
-    with contextlib.ExitStack() as restore:
-        for backend, (enable, is_enabled) in _SWITCHES.items():
-            restore.callback(enable, is_enabled())
-            enable(backend in chosen)
-        yield {}
+    with cuda.sdp_kernel(
+        enable_flash=SDPBackend.FLASH_ATTENTION in chosen,
+        enable_math=SDPBackend.MATH in chosen,
+        enable_mem_efficient=SDPBackend.EFFICIENT_ATTENTION in chosen,
+        enable_cudnn=SDPBackend.CUDNN_ATTENTION in chosen,
+    ) as details:
+        yield details
 
 
 __getattr__ = missing_names(__name__)

@@ -1,0 +1,12 @@
+"""OpenMP, which XLA does not use."""
+
+from clorch._core.missing import missing_names
+
+__all__ = ["is_available"]
+
+
+def is_available() -> bool:
+    return False
+
+
+__getattr__ = missing_names(__name__)
