@@ -18,6 +18,7 @@ from typing import Any, Final as _Final, Literal, NoReturn, TypeGuard, Unpack, o
 
 from clorch import _C as _C
 from clorch import _VF as _VF
+from clorch import __config__ as __config__
 from clorch import _dynamo as _dynamo
 from clorch import _higher_order_ops as _higher_order_ops
 from clorch import _inductor as _inductor
@@ -37,6 +38,7 @@ from clorch import fft as fft
 from clorch import func as func
 from clorch import functional as functional
 from clorch import fx as fx
+from clorch import hub as hub
 from clorch import kernel_cache as kernel_cache
 from clorch import library as library
 from clorch import linalg as linalg
@@ -46,6 +48,7 @@ from clorch import memory as memory
 from clorch import mps as mps
 from clorch import multiprocessing as multiprocessing
 from clorch import nn as nn
+from clorch import onnx as onnx
 from clorch import ops as ops
 from clorch import optim as optim
 from clorch import overrides as overrides
@@ -84,6 +87,7 @@ from clorch._core.generator import Generator as Generator
 from clorch._core.generator import default_generator as default_generator
 from clorch._core.hints import get_num_interop_threads as get_num_interop_threads
 from clorch._core.hints import get_num_threads as get_num_threads
+from clorch._core.hints import set_flush_denormal as set_flush_denormal
 from clorch._core.hints import set_num_interop_threads as set_num_interop_threads
 from clorch._core.hints import set_num_threads as set_num_threads
 from clorch._core.limits import finfo as finfo

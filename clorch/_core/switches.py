@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 def switch(state: bool = True) -> tuple[Callable[[bool], None], Callable[[], bool]]:
-    """The setter and the getter of a switch that starts on."""
+    """The setter and the getter of a switch that starts in `state`."""
 
     def enable(enabled: bool) -> None:
         nonlocal state
