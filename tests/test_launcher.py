@@ -1,18 +1,23 @@
 """`python -m clorch` behaves as `python` does, and `torch` means clorch in every process that it starts."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import textwrap
+import tomllib
+import traceback
 from pathlib import Path
 
+import jax
 import pytest
 import torch
 
 import clorch
 from clorch import version
 from clorch._launcher.command import main
+from clorch._launcher.tracebacks import hide_internal_frames
 
 ROOT = Path(clorch.__file__).parents[1]
 LAUNCHER = ("-m", "clorch")
@@ -73,6 +78,55 @@ def test_a_failure_is_reported_as_python_reports_it(python, script, status):
     expected = python("script.py", script=script)
     assert expected[0] == status
     assert python(*LAUNCHER, "script.py") == expected
+
+
+def test_the_console_command_shows_the_users_frames_and_explains(python, tmp_path):
+    module, _, function = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"][
+        "clorch"
+    ].partition(":")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/command").write_text(f"import sys\nfrom {module} import {function}\nsys.exit({function}())")
+    script = """\
+        import threading, torch
+        def fail():
+            torch.nn.Linear(2, 2)(torch.ones(3))
+        torch.ones(2, requires_grad=True).sum().item()
+        thread = threading.Thread(target=fail)
+        thread.start(), thread.join()
+        fail()
+    """
+    status, _, errors = python("bin/command", "--explain", "script.py", script=script)
+    frames = re.findall(r'File ".*/(.*)", line (\d+)', errors)
+    assert [line for file, line in frames if file != "threading.py"] == ["3", "7", "3"]
+    assert status == 1 and errors.count("CLORCH_TRACEBACK=full") == 1
+    assert re.search(r"script.py:4 .*\n  a value was needed", errors)
+    _, _, errors = python("bin/command", "--full-traceback", "script.py")
+    assert errors.count("nn/modules/linear.py") == 2 and "CLORCH_TRACEBACK" not in errors
+
+
+def test_frames_are_hidden_throughout_a_chain():
+    def callback(array):
+        return clorch.ones(2).view(3)
+
+    def failure(action):
+        try:
+            action()
+        except Exception as error:
+            return error
+
+    def names(error):
+        return [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+
+    through_jax = failure(lambda: clorch.call_jax(callback, clorch.ones(2)))
+    in_jax = failure(lambda: jax.numpy.result_type("nothing"))
+    context, untouched = failure(lambda: clorch.nothing), names(in_jax)
+    group = ExceptionGroup("two", [through_jax, in_jax])
+    group.__cause__, through_jax.__context__, context.__context__ = in_jax, context, group
+    assert len(names(through_jax)) > 5 and len(untouched) > 2
+    hide_internal_frames(group)
+    assert names(through_jax) == ["failure", "<lambda>", "callback"]
+    assert names(context) == ["failure", "<lambda>"]
+    assert names(in_jax) == untouched
 
 
 @pytest.mark.parametrize("ending", ["", "raise SystemExit(0)"])

@@ -2,63 +2,101 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import functools
 import importlib.util
+import itertools
 import os
 import pkgutil
 import sys
+import threading
+from collections.abc import Callable
 from importlib.machinery import BuiltinImporter, ModuleSpec, SourceFileLoader, SourcelessFileLoader
 from types import CodeType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
+import clorch
 from clorch import version
 from clorch._launcher.aliases import install, own_name
+from clorch._launcher.tracebacks import SETTING, hide_internal_frames
 from clorch._runtime.segment import raise_pending_errors
 
-_USAGE = "usage: python -m clorch (script.py | -m module | -c code | -) [argument ...]"
+_USAGE = """\
+usage: clorch [option ...] (script.py | -m module | -c code | -) [argument ...]
+       clorch (check | compare | info) [argument ...]"""
 _HELP = f"""{_USAGE}
 
-Runs a Python program with `import torch` giving clorch.
+Runs a Python program with `import torch` giving clorch. `python -m clorch` is the same command.
 
-  script.py      run a file, or a directory or zip file that holds __main__.py
-  -m module      run a module
-  -c code        run a string
-  -              run standard input
-  info           show versions and devices, unless a file has that name
-  -h, --help     show this text
-  -V, --version  show the version
+programs:
+  script.py         a file, or a directory or zip file that holds __main__.py
+  -m module         a module
+  -c code           a string
+  -                 standard input
 
+verbs, each with its own --help:
+  check PATH ...    list what a program uses that clorch lacks or treats differently, without running it
+  compare SCRIPT    run a script on PyTorch and on clorch, and report the first difference and the speeds
+  info              show versions and devices
+
+options:
+  --explain         at the end, show which lines made work run and what was compiled
+  --full-traceback  show clorch's own frames in a traceback, as {SETTING}=full does
+  -h, --help        show this text
+  -V, --version     show the version
+
+To run a file that has a verb's name, write ./check.
 Options for Python itself go first: python -u -m clorch script.py"""
 
-# Each verb's module, which has a `main(arguments)`.
-_VERBS = {"info": "clorch._launcher.info"}
+# Each verb's module, which has a `main(arguments)` that returns the exit status.
+_VERBS = {
+    "check": "clorch._launcher.check.command",
+    "info": "clorch._launcher.info",
+}
 
 # A program's code, and the attributes that its `__main__` starts with.
 _Program = tuple[CodeType, dict[str, Any]]
 
 
-def main(arguments: list[str]) -> None:
-    if not arguments:
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = list(itertools.takewhile(("--explain", "--full-traceback").__contains__, arguments))
+    if len(options) == len(arguments):
         _fail(f"nothing to run\n{_USAGE}", 2)
-    if arguments[0] in ("-h", "--help"):
+    first, *rest = arguments[len(options) :]
+    if "--full-traceback" in options:
+        os.environ[SETTING] = "full"
+    if first in ("-h", "--help"):
         print(_HELP)
-    elif arguments[0] in ("-V", "--version"):
+    elif first in ("-V", "--version"):
         print(f"clorch {version.clorch}, following PyTorch {version.pytorch}")
-    elif arguments[0] in _VERBS and not _is_program(arguments[0]):
-        importlib.import_module(_VERBS[arguments[0]]).main(arguments[1:])
-    else:
-        try:
-            _run(*_locate(arguments[0], arguments[1:]))
-        except SystemExit:
-            raise
-        except BaseException:
-            # The interpreter still does the reporting, so that Ctrl-C and `python -i` end as they always do.
-            _hide_launcher_from_traceback()
-            raise
+    elif first not in _VERBS:
+        _launch(first, rest, explain="--explain" in options)
+    elif "--explain" in options:
+        _fail(f"--explain goes with a program, not with `{first}`", 2)
+    elif status := importlib.import_module(_VERBS[first]).main(rest):
+        raise SystemExit(status)
 
 
-def _is_program(path: str) -> bool:
-    return os.path.isfile(path) or os.path.isfile(os.path.join(path, "__main__.py"))
+def _launch(first: str, rest: list[str], *, explain: bool) -> None:
+    threading.excepthook = functools.partial(_report_from_thread, threading.excepthook)
+    try:
+        program = _locate(first, rest)
+        if explain:
+            atexit.register(_print_explanation, os.getpid())
+        _run(*program)
+    except SystemExit:
+        raise
+    except BaseException:
+        # The interpreter still does the reporting, so that Ctrl-C and `python -i` end as they always do.
+        _shorten_next_report()
+        raise
+
+
+def _print_explanation(process: int) -> None:
+    if process == os.getpid():
+        print(clorch.explain(), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -156,7 +194,7 @@ def _run(code: CodeType, attributes: dict[str, Any]) -> None:
     raise_pending_errors()
 
 
-def _hide_launcher_from_traceback() -> None:
+def _shorten_next_report() -> None:
     hook = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
@@ -166,6 +204,16 @@ def _hide_launcher_from_traceback() -> None:
             if entry.tb_frame.f_globals is globals():
                 traceback = entry.tb_next
             entry = entry.tb_next
-        hook(kind, error.with_traceback(traceback), traceback)
+        was_inside = hide_internal_frames(error.with_traceback(traceback))
+        if was_inside and isinstance(error, Exception) and hook is sys.__excepthook__:
+            print(f"clorch's own frames are hidden. {SETTING}=full shows them.", file=sys.stderr)
+        hook(kind, error, error.__traceback__)
 
     sys.excepthook = report
+
+
+def _report_from_thread(hook: Callable[[threading.ExceptHookArgs], object], failure: threading.ExceptHookArgs) -> None:
+    if (error := failure.exc_value) is not None:
+        hide_internal_frames(error)
+        failure = threading.ExceptHookArgs((failure.exc_type, error, error.__traceback__, failure.thread))
+    hook(failure)

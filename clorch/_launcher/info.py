@@ -11,8 +11,9 @@ from clorch._core.hints import cores
 from clorch._runtime import devices, disk, policy
 
 
-def main(arguments: list[str]) -> None:
-    argparse.ArgumentParser("python -m clorch info", description="Show versions and devices.").parse_args(arguments)
+def main(arguments: list[str]) -> int:
+    description = "Show the versions, devices and settings that a bug report needs."
+    argparse.ArgumentParser("clorch info", description=description).parse_args(arguments)
     rows = {
         "clorch": f"{version.clorch}, following PyTorch {version.pytorch}",
         "python": f"{platform.python_version()} on {platform.platform()}",
@@ -26,6 +27,7 @@ def main(arguments: list[str]) -> None:
     }
     for name, text in rows.items():
         print(f"{name:<10}{text}")
+    return 0
 
 
 def _described(index: int) -> str:

@@ -113,14 +113,14 @@ def test_the_peak_starts_again_after_a_reset(card):
 
 def test_info_lists_versions_and_devices(card, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "info").mkdir()
+    (tmp_path / "info").write_text("raise SystemExit(1)")
     command.main(["info"])
     rows = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert (rows["jax"], rows["auto"]) == (jax.__version__, "cuda:0")
     assert rows["cuda:0"] == "NVIDIA H100, compute capability 9.0, 1.0 GiB usable"
 
 
-def test_a_script_named_info_wins(tmp_path, monkeypatch):
+def test_a_script_with_a_verbs_name_is_run_by_its_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "info").write_text("print('mine')")
-    assert run_clorch("info").stdout == "mine\n"
+    assert run_clorch("./info").stdout == "mine\n"
