@@ -1,0 +1,208 @@
+"""The names that `clorch check` has advice for. The tests run an example of each entry on both libraries.
+
+Whether a name exists is never decided here. A MISSING entry only gives the advice for names, at or under its own, that
+clorch turns out to lack. What always raises needs no entry either: `NoReturn` or `Refused` marks it.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Any, NamedTuple
+
+
+class Kind(enum.Enum):
+    MISSING = "missing"
+    REFUSED = "refused"
+    DIFFERS = "differs"
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    names: str
+    """Paths between spaces. One that starts with a dot is under `torch`."""
+    advice: str
+    argument: str | None = None
+    """The entry is only for calls that pass this, as something other than None."""
+    values: str | None = None
+    """And only if `str` of it matches this pattern."""
+
+    def paths(self) -> list[str]:
+        return [f"torch{name}" if name.startswith(".") else name for name in self.names.split()]
+
+    def applies_to(self, value: Any) -> bool:
+        return self.values is None or re.fullmatch(self.values, str(value)) is not None
+
+
+MISSING, REFUSED, DIFFERS = Kind
+
+TABLE = (
+    Entry(
+        MISSING,
+        ".onnx .export .package",
+        "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there.",
+    ),
+    Entry(
+        MISSING,
+        ".fx ._dynamo ._inductor ._functorch",
+        "clorch has no FX graphs, and compiles loops by itself. Leave out what tunes or inspects PyTorch's compiler.",
+    ),
+    Entry(
+        MISSING,
+        """.ao .quantization .nn.quantized .nn.qat .nn.intrinsic .qint8 .quint8 .qint32 .quantize_per_tensor
+        .quantize_per_channel .Tensor.dequantize .Tensor.int_repr .Tensor.q_per_channel_axis
+        .Tensor.q_per_channel_scales .Tensor.q_per_channel_zero_points .Tensor.q_scale .Tensor.q_zero_point
+        .Tensor.qscheme""",
+        "clorch has no quantized tensors. Use bfloat16, or quantize the saved weights in PyTorch.",
+    ),
+    Entry(
+        MISSING,
+        """.sparse .spmm .smm .hspmm .sspaddmm .Tensor.ccol_indices .Tensor.col_indices .Tensor.crow_indices
+        .Tensor.indices .Tensor.resize_as_sparse_ .Tensor.row_indices .Tensor.smm .Tensor.sspaddmm .Tensor.values
+        .Tensor._indices .Tensor._nnz .Tensor._values""",
+        "clorch has no sparse tensors. Use a dense one, or index_add and index_select on the indices and values.",
+    ),
+    Entry(
+        MISSING,
+        ".nested .masked.MaskedTensor .masked.masked_tensor .Tensor.to_padded_tensor",
+        "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor.",
+    ),
+    Entry(
+        MISSING,
+        ".complex32 .chalf .Tensor.chalf",
+        "clorch has no complex32. Use complex64.",
+    ),
+    Entry(
+        MISSING,
+        """.mps .xpu .mtia .Tensor.ipu .Tensor.is_ipu .Tensor.is_maia .Tensor.is_mtia .Tensor.is_vulkan .Tensor.mtia
+        .Tensor.to_mkldnn .Tensor.xpu""",
+        'clorch\'s devices are "cpu" and "cuda", which is whichever accelerator JAX finds.',
+    ),
+    Entry(
+        MISSING,
+        ".cuda.make_graphed_callables .cuda.graph_pool_handle",
+        "There are no CUDA graphs. clorch.jit replays a whole step in the same way.",
+    ),
+    Entry(
+        MISSING,
+        ".utils.cpp_extension .classes .ops .library",
+        "clorch cannot load PyTorch's C++ or CUDA operators. Write the op in torch functions, or use clorch.call_jax.",
+    ),
+    Entry(
+        MISSING,
+        ".Tensor.__torch_dispatch__ .utils._python_dispatch",
+        "clorch has no dispatcher, and never calls __torch_dispatch__. Use __torch_function__.",
+    ),
+    Entry(
+        MISSING,
+        ".distributed.rpc .distributed.autograd .distributed.pipelining",
+        "clorch has no remote calls or pipelines. Use collectives, or send and recv.",
+    ),
+    Entry(
+        MISSING,
+        ".utils.data.datapipes .utils.data.IterDataPipe .utils.data.MapDataPipe",
+        "clorch has no DataPipes. Subclass Dataset or IterableDataset.",
+    ),
+    Entry(
+        MISSING,
+        "._C",
+        "This is private to PyTorch. Use the public function that does the same.",
+    ),
+    Entry(
+        MISSING,
+        """.Tensor.const_data_ptr .Tensor.grad_dtype .Tensor.index .Tensor.module_load .Tensor.name .Tensor.reinforce
+        .Tensor.slice_inverse .Tensor.volatile""",
+        "clorch's Tensor does not have this rarely used member.",
+    ),
+    Entry(
+        MISSING,
+        "torchvision.models",
+        "clorch has the ResNet, ResNeXt and VGG families. Copy another model's definition into your project.",
+    ),
+    Entry(
+        MISSING,
+        "torchvision.datasets",
+        "clorch has MNIST, FashionMNIST, CIFAR and ImageFolder. Subclass Dataset to read other files.",
+    ),
+    Entry(
+        MISSING,
+        "torchvision",
+        "clorch has the part of torchvision that image classifiers use. Write the rest with torch functions or Pillow.",
+    ),
+    Entry(
+        MISSING,
+        "apex bitsandbytes deepspeed flash_attn torch_scatter torch_sparse torch_xla torchaudio torchtext xformers",
+        "Its compiled code works on PyTorch's own tensors, and not on clorch's. Take the path that does without it.",
+    ),
+    Entry(
+        REFUSED,
+        ".device",
+        'clorch\'s devices are "cpu" and "cuda", which is whichever accelerator JAX finds. "auto" picks one.',
+        "type",
+        r"(mps|xpu|xla|hpu|mtia)(:\d+)?",
+    ),
+    Entry(REFUSED, ".gather .Tensor.gather", "Leave it out. The gradient is then dense.", "sparse_grad", "True"),
+    Entry(REFUSED, ".lobpcg", "clorch solves the problem directly, so there are no iterations to track.", "tracker"),
+    Entry(REFUSED, ".autograd.grad", "Use torch.autograd.backward to fill .grad.", "only_inputs", "False"),
+    Entry(REFUSED, ".func.jacfwd", 'The function runs once. Use "same".', "randomness", "different"),
+    Entry(
+        REFUSED,
+        ".profiler.profile",
+        "clorch's profiler records no Kineto traces. Leave it out.",
+        "experimental_config",
+    ),
+    Entry(
+        DIFFERS,
+        ".jit.script .jit.trace",
+        "It returns what it was given, which has no .save(), .graph or .code. Loops are compiled without it.",
+    ),
+    Entry(
+        DIFFERS,
+        ".nn.Embedding .nn.EmbeddingBag .nn.functional.embedding",
+        "The gradient is dense, with a mask of the rows used. The numbers are the same, and no memory is saved.",
+        "sparse",
+        "True",
+    ),
+    Entry(
+        DIFFERS,
+        ".use_deterministic_algorithms",
+        "Nothing is compiled while it is on, which is slower. Two runs from one seed give the same bits without it.",
+        "mode",
+        "True",
+    ),
+    Entry(
+        DIFFERS,
+        ".nn.AdaptiveLogSoftmaxWithLoss",
+        "A cluster with no target in the batch gets a gradient of zero, not None, so momentum and decay still move it.",
+    ),
+    Entry(
+        DIFFERS,
+        ".nn.Module.register_backward_hook",
+        "grad_input is that of clorch's last op, in another order. Use register_full_backward_hook.",
+    ),
+    Entry(
+        DIFFERS,
+        ".nn.attention.bias.CausalBias",
+        "It works as an attn_mask, but is not a Tensor.",
+    ),
+    Entry(
+        DIFFERS,
+        ".take_along_dim .Tensor.take_along_dim",
+        "An index out of range raises, where PyTorch wraps it around.",
+    ),
+    Entry(
+        DIFFERS,
+        ".Tensor.is_conj .is_conj",
+        "It is always false, since conj() of a complex tensor is a copy.",
+    ),
+    Entry(
+        DIFFERS,
+        ".Tensor.data_ptr",
+        "C code may read there until the tensor is next used, and must not write. On a GPU it only identifies.",
+    ),
+    Entry(
+        DIFFERS,
+        "torchvision.transforms.v2.ToImage",
+        "It returns a plain tensor, since clorch has no tv_tensors.",
+    ),
+)
