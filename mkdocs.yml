@@ -53,6 +53,7 @@ nav:
   - Start:
       - getting-started.md
       - running.md
+      - ecosystem.md
   - Speed and hardware:
       - compiling.md
       - profiling.md
