@@ -17,6 +17,7 @@ from tests.processes import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"clorch-{PROJECT['version']}"
 WHEEL, SDIST = ROOT / f"dist/{STEM}-py3-none-any.whl", ROOT / f"dist/{STEM}.tar.gz"
+FOR_EXAMPLES = PROJECT["optional-dependencies"]["examples"]
 
 INSPECTION = """
 import importlib.util, sys, clorch
@@ -69,14 +70,12 @@ def test_metadata():
     assert "jax" in required and "torch" not in required
 
 
-@pytest.mark.parametrize(
-    "source", [WHEEL.as_uri(), SDIST.as_uri(), f"git+{ROOT.as_uri()}"], ids=["wheel", "sdist", "git"]
-)
+@pytest.mark.parametrize("source", [WHEEL, SDIST, f"git+{ROOT.as_uri()}"], ids=["wheel", "sdist", "git"])
 def test_the_example_runs_in_a_new_environment(source, tmp_path):
     environment = tmp_path / "environment"
     python = environment / "bin/python"
     output_of(sys.executable, "-m", "venv", environment, cwd=tmp_path)
-    output_of(python, "-m", "pip", "install", "--no-compile", f"clorch[examples] @ {source}", cwd=tmp_path)
+    output_of(python, "-m", "pip", "install", "--no-compile", source, *FOR_EXAMPLES, cwd=tmp_path)
     shutil.copy(ROOT / "examples/digits.py", tmp_path)
 
     assert output_of(python, "-c", INSPECTION, cwd=tmp_path).strip() == PROJECT["version"]
