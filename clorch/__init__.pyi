@@ -3,12 +3,14 @@
 
 import clorch
 from builtins import bool as _bool, complex as _complex, float as _float, int as _int
+from clorch._core.define import _F
 from clorch._ops.factories import Options
 from clorch._runtime.capture import CaptureError as _CaptureError
 from clorch._runtime.devices import DeviceLike
 from clorch.jit._script import Error as _Error, Future as _Future, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, _T
 from clorch.nn.functional._adaptive_pooling import OutputSize
 from clorch.nn.functional._windows import Sizes
+from clorch.nn.modules.module import Module
 from clorch.return_types import aminmax as _aminmax, cummax as _cummax, cummin as _cummin, frexp as _frexp, geqrf as _geqrf, histogram as _histogram, histogramdd as _histogramdd, kthvalue as _kthvalue, lu_unpack as _lu_unpack, max as _max, median as _median, min as _min, mode as _mode, nanmedian as _nanmedian, qr as _qr, slogdet as _slogdet, sort as _sort, svd as _svd, topk as _topk, triangular_solve as _triangular_solve
 from collections.abc import Callable, Iterator, Sequence
 from jax import Array
@@ -1025,7 +1027,10 @@ def zeros(*sizes: _int | Sequence[_int], size: Sequence[_int] | None = None, out
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor: ...
 class _Jit(ModuleType):
     """`clorch.jit(step)` captures a function and replays it without its Python. The rest stands in for TorchScript."""
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
+    @overload
+    def __call__(self, function: Module) -> Callable[..., Any]: ...
+    @overload
+    def __call__(self, function: _F) -> _F: ...
     @staticmethod
     def Attribute(value: _T, type: Any) -> _T: ...
     CaptureError = _CaptureError

@@ -6,7 +6,10 @@ An op that is annotated to return `Any` returns a Tensor, unless it is listed he
 # The names that the types below may use.
 VOCABULARY = {
     "Any": "typing.Any",
+    "Callable": "collections.abc.Callable",
+    "Decorated": "clorch._core.define._F",
     "Literal": "typing.Literal",
+    "Module": "clorch.nn.modules.module.Module",
     "ModuleType": "types.ModuleType",
     "Self": "typing.Self",
     "Sequence": "collections.abc.Sequence",
@@ -86,6 +89,10 @@ OVERLOADS = {
     "where": [
         f"(condition: Tensor) -> {_SEVERAL}",
         f"(condition: Tensor, input: {OPERAND}, other: {OPERAND}) -> Tensor",
+    ],
+    "jit.__class__.__call__": [
+        "(self, function: Module) -> Callable[..., Any]",
+        "(self, function: Decorated) -> Decorated",
     ],
     "Tensor.__setitem__": ["(self, key: Any, value: Any) -> None"],
     **{f"Tensor.__{name}__": ["(self, other: object) -> Tensor"] for name in ("eq", "ne")},

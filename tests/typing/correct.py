@@ -91,6 +91,6 @@ def predict(inputs: Tensor) -> Tensor:
 
 batches = DataLoader(TensorDataset(x, torch.randint(0, 2, (4,))), batch_size=4)
 for inputs, labels in batches:
-    step(inputs, labels)
+    assert_type(step(inputs, labels), Tensor)
 with torch.inference_mode():
     assert_type(predict(x), Tensor)
