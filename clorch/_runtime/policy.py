@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from clorch._runtime import tuning
 from clorch._runtime.devices import CPU
+from clorch._runtime.kernel import Kernel
 from clorch._runtime.program import Program, Step
 
 EXECUTORS = ("auto", "cold", "hot")
@@ -25,6 +26,9 @@ _SMALL_SHARE_OF_PRICE = 0.1
 
 # From these sizes on, an accelerator takes longer over a kernel than Python does, and over the lot than a launch does.
 _HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
+
+# A kernel beyond both, such as an optimizer's, is many passes over memory for NumPy and one for XLA.
+_FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
 
 _LONGEST_PERIOD = 8
 _MOST_HISTORIES = 4096
@@ -68,7 +72,8 @@ def checked_executor(name: str) -> str:
 executor = checked_executor(os.environ.get("CLORCH_EXECUTOR") or "auto")
 deterministic = False
 # While this holds anything, replicas in several processes are being updated, and must all round alike.
-lockstep: set[object] = set()
+# Each holder says whether the update is the same as the last one, on which all ranks agree.
+lockstep: dict[object, bool] = {}
 
 
 class _Seen(threading.local):
@@ -113,7 +118,15 @@ def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | N
 
 def borrows_the_host(program: Program) -> bool:
     """Whether an accelerator's program that is not hot runs on NumPy, so that a new shape costs no compilation."""
-    return _is_on_accelerator(program) and executor == "auto" and not deterministic and _is_small(program)
+    is_free_to_choose = executor == "auto" and not (deterministic or lockstep)
+    return _is_on_accelerator(program) and is_free_to_choose and _is_small(program)
+
+
+def is_compiled_alone(kernel: Kernel) -> bool:
+    """Whether a kernel of an update in lockstep is a program of its own. No cut or count of one rank's decides this."""
+    if not lockstep or deterministic or not all(lockstep.values()):
+        return False
+    return len(kernel.inputs) > _FEW_OPERANDS and kernel.elements > _FEW_ELEMENTS and tuning.backend_is_usable()
 
 
 def is_worth_overlapping(steps: Sequence[Step]) -> bool:

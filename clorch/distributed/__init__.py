@@ -2,6 +2,7 @@
 
 from clorch._core.missing import missing_names as _missing_names
 from clorch.distributed import _errors, _groups, _movements, _objects, _point_to_point, _reductions
+from clorch.distributed._bucket import GradBucket
 from clorch.distributed._errors import *
 from clorch.distributed._groups import *
 from clorch.distributed._movements import *
@@ -10,7 +11,7 @@ from clorch.distributed._point_to_point import *
 from clorch.distributed._reductions import *
 from clorch.distributed._work import Work
 
-__all__ = ["Work"]
+__all__ = ["GradBucket", "Work"]
 __all__ += _errors.__all__
 __all__ += _groups.__all__
 __all__ += _movements.__all__
@@ -18,5 +19,5 @@ __all__ += _objects.__all__
 __all__ += _point_to_point.__all__
 __all__ += _reductions.__all__
 
-_LAZY = {name: name for name in ("checkpoint", "device_mesh", "fsdp", "tensor")}
+_LAZY = {name: name for name in ("algorithms", "checkpoint", "device_mesh", "fsdp", "tensor")}
 __getattr__ = _missing_names(__name__, _LAZY | dict.fromkeys(("DeviceMesh", "init_device_mesh"), "device_mesh"))

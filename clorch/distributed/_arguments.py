@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 from clorch._core.tensor import Tensor
@@ -32,11 +33,20 @@ def require_list(parts: Any, like: Tensor, count: int, name: str) -> None:
         require_same_type(part, like)
 
 
-def require_parts(parts: Any, like: Tensor, count: int, name: str) -> None:
+def require_parts(parts: Any, like: Tensor, count: int, name: str, only: int | None = None) -> None:
+    """Each part, or `only` that one, has as many elements as `like`."""
     require_list(parts, like, count, name)
     for index, part in enumerate(parts):
-        if part.numel() != like.numel():
-            raise RuntimeError(f"{name}[{index}] has {part.numel()} elements, but each part must have {like.numel()}")
+        if only in (None, index) and part.numel() != like.numel():
+            raise RuntimeError(f"{name}[{index}] has {part.numel()} elements, but must have {like.numel()}")
+
+
+def described_parts(parts: list[Tensor]) -> str:
+    """What all ranks must agree on about a list of tensors of one dtype. Its length is bounded."""
+    sizes = [part.numel() for part in parts]
+    if len(set(sizes)) == 1:
+        return described(parts[0])
+    return f"{sum(sizes)} {parts[0].dtype} in uneven parts (checksum {zlib.crc32(repr(sizes).encode()):08x})"
 
 
 def require_whole(whole: Tensor, part: Tensor, count: int) -> None:

@@ -20,6 +20,7 @@ __all__ = [
     "default_pg_timeout",
     "destroy_process_group",
     "get_backend",
+    "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",
     "get_node_local_rank",
@@ -29,6 +30,7 @@ __all__ = [
     "group",
     "init_process_group",
     "is_available",
+    "is_backend_available",
     "is_gloo_available",
     "is_initialized",
     "is_mpi_available",
@@ -36,6 +38,7 @@ __all__ = [
     "is_torchelastic_launched",
     "new_group",
     "new_subgroups",
+    "new_subgroups_by_enumeration",
 ]
 
 default_pg_timeout = timedelta(minutes=30)
@@ -124,6 +127,17 @@ def is_nccl_available() -> bool:
 
 def is_mpi_available() -> bool:
     return False
+
+
+def is_backend_available(backend: str) -> bool:
+    return Backend(backend) == "gloo" or (Backend(backend) == "nccl" and is_nccl_available())
+
+
+def get_default_backend_for_device(device: str | devices.device) -> str:
+    kind = devices.device(device).type
+    if kind not in ("cpu", "cuda"):
+        raise ValueError(f"No backend carries tensors on {kind}")
+    return "gloo" if kind == "cpu" else "nccl"
 
 
 def is_initialized() -> bool:
@@ -253,8 +267,23 @@ def new_subgroups(
     ranks, size = get_process_group_ranks(group), len(devices.gpus()) if group_size is None else group_size
     if size <= 0 or len(ranks) % size:
         raise ValueError(f"The world size {len(ranks)} must be divisible by a positive group_size, not by {size}")
-    groups = [new_group(ranks[start : start + size], timeout, backend) for start in range(0, len(ranks), size)]
-    return groups[get_rank(group) // size], groups
+    runs = [ranks[start : start + size] for start in range(0, len(ranks), size)]
+    return new_subgroups_by_enumeration(runs, timeout, backend)
+
+
+def new_subgroups_by_enumeration(
+    ranks_per_subgroup_list: Sequence[Sequence[int]],
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+) -> tuple[Any, list[Any]]:
+    """A group for each list of ranks. Returns this rank's, or None if it is in no list, and all."""
+    listed = [rank for ranks in ranks_per_subgroup_list for rank in ranks]
+    if not ranks_per_subgroup_list or len(set(listed)) < len(listed):
+        raise ValueError(f"There must be subgroups, and no rank may be in two of them: {ranks_per_subgroup_list}")
+    groups = [new_group(ranks, timeout, backend) for ranks in ranks_per_subgroup_list]
+    return next((each for each in groups if isinstance(each, ProcessGroup)), None), groups
 
 
 def get_rank(group: Any = None) -> int:

@@ -8,13 +8,14 @@ import functools
 import gc
 import ipaddress
 import os
+import queue
 import socket
 import sys
 import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -40,15 +41,28 @@ _farewell: Callable[[], bool] | None = None
 def within(seconds: float, function: Callable[[], _T]) -> _T:
     """Call `function`, or raise TimeoutError. Unlike a wait inside XLA, this one also ends at Ctrl-C."""
     outcome: Future[_T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
+    _calls_in(os.getpid()).put((function, outcome))
     return outcome.result(seconds)
+
+
+@functools.cache
+def _calls_in(pid: int) -> queue.SimpleQueue[Any]:
+    """The queue of a thread that, unlike an executor's, is not waited for at exit."""
+    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            _settle(*calls.get())
+
+    threading.Thread(target=serve, name="clorch.distributed", daemon=True).start()
+    return calls
+
+
+def _settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
+    try:
+        outcome.set_result(function())
+    except Exception as error:
+        outcome.set_exception(error)
 
 
 def join(host: str, port: int, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:

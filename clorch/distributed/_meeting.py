@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import json
 import threading
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 import clorch
 from clorch._core.tensor import Tensor, value_of, wrap
@@ -18,6 +17,8 @@ from clorch._runtime.layout import spec_of
 from clorch._runtime.value import Value
 from clorch.distributed import _job, _programs
 from clorch.distributed._errors import DistBackendError
+
+_T = TypeVar("_T")
 
 _NOTE_BYTES = 256
 _EXIT = "exit"
@@ -70,11 +71,10 @@ class Meeting:
     def _exchange(self, note: Any) -> list[Any]:
         """Every rank's note. Notes have one size, so this succeeds whatever each rank is about to do."""
         text = json.dumps(note).encode().ljust(_NOTE_BYTES)
-        (texts,) = self._launch(_programs.all_gather, (), np.frombuffer(text, np.uint8))
-        return [json.loads(row.tobytes()) for row in np.asarray(texts).reshape(-1, _NOTE_BYTES)]
+        texts = self._launch(lambda: _programs.gather_notes(text, self.members, self.own))
+        return [json.loads(texts[start : start + _NOTE_BYTES]) for start in range(0, len(texts), _NOTE_BYTES)]
 
-    def _launch(self, body: _programs.Body, settings: tuple[Hashable, ...], vector: Any) -> list[Any]:
-        launch = functools.partial(_programs.run, body, settings, self.members, self.own, vector)
+    def _launch(self, launch: Callable[[], _T]) -> _T:
         with _one_at_a_time:
             _job.fault = f"{self.purpose} did not finish"  # It stays if Ctrl-C or an error ends the wait.
             try:
@@ -90,8 +90,8 @@ class Meeting:
 
     def run(self, body: _programs.Body, vector: Tensor, *settings: Hashable) -> list[Tensor]:
         """Run a program of its own on `vector`, which is not empty."""
-        value = value_of(vector)
-        results = self._launch(body, settings, value.array())
+        array = value_of(vector).array()
+        results = self._launch(lambda: _programs.run(body, settings, self.members, self.own, array))
         return [wrap(Value(spec_of(result.shape, vector.dtype, self.device), result)) for result in results]
 
     def all_reduce(self, vector: Tensor, op: str) -> Tensor:

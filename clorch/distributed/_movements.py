@@ -13,6 +13,7 @@ from clorch._runtime import segment
 from clorch.distributed import _programs
 from clorch.distributed._arguments import (
     described,
+    described_parts,
     require_list,
     require_on_root_only,
     require_parts,
@@ -43,7 +44,7 @@ def _store_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 
 def padded(data: Tensor, nbytes: int) -> Tensor:
-    return clorch.cat([data, data.new_zeros(nbytes - len(data))])
+    return data if len(data) == nbytes else clorch.cat([data, data.new_zeros(nbytes - len(data))])
 
 
 def broadcast_together(group: ProcessGroup, purpose: str, tensors: Sequence[Tensor], root: int) -> None:
@@ -71,11 +72,13 @@ def _gathered(group: ProcessGroup, caller: str, tensor: Tensor) -> list[Tensor]:
 
 
 def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Any = None, async_op: bool = False) -> Work | None:
-    """Write the tensor of rank `i` to `tensor_list[i]` on every rank."""
+    """Write the tensor of rank `i` to `tensor_list[i]` on every rank. Their sizes may differ."""
     if not (group := joined(group, "all_gather")):
         return None
-    require_parts(tensor_list, tensor, group.size(), "tensor_list")
-    _store_each(tensor_list, _gathered(group, "all_gather", tensor))
+    require_parts(tensor_list, tensor, group.size(), "tensor_list", only=group.rank())
+    meeting = group._meet(f"all_gather of {described_parts(tensor_list)}", tensor.device)
+    data = padded(as_bytes(tensor), max(part.nbytes for part in tensor_list))
+    _store_each(tensor_list, meeting.rows(_programs.all_gather, data))
     return handle(async_op, *tensor_list)
 
 

@@ -52,6 +52,10 @@ def _gathered(group: ProcessGroup, purpose: str, obj: Any) -> list[Tensor]:
     return meeting.rows(_programs.all_gather, _tensor(data, max(meeting.details)))
 
 
+def gathered_objects(group: ProcessGroup, purpose: str, obj: Any) -> list[Any]:
+    return [*map(_loaded, _gathered(group, purpose, obj))]
+
+
 def _from_root(group: ProcessGroup, caller: str, obj: Any, root: int) -> Any:
     data = pickle.dumps(obj) if group.rank() == root else b""
     meeting = group._meet(f"{caller} from {root}", detail=_room_for(len(data)))
@@ -61,7 +65,7 @@ def _from_root(group: ProcessGroup, caller: str, obj: Any, root: int) -> Any:
 
 def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> None:
     if group := joined(group, "all_gather_object"):
-        _fill(object_list, [*map(_loaded, _gathered(group, "all_gather_object", obj))])
+        _fill(object_list, gathered_objects(group, "all_gather_object", obj))
 
 
 def gather_object(

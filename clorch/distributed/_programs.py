@@ -26,6 +26,8 @@ Body = Callable[..., Sequence[Any]]
 def _reduced(vector: Any, op: str) -> Any:
     if op in _FOLDED:
         return functools.reduce(_FOLDED[op], list(lax.all_gather(vector, _AXIS)))
+    if op == "SUM" and lax.axis_size(_AXIS) == 2:  # One exchange, where gloo's ring takes several.
+        return vector + lax.ppermute(vector, _AXIS, [(0, 1), (1, 0)])
     if op == "AVG" and not jnp.issubdtype(vector.dtype, jnp.inexact):
         total = lax.psum(vector, _AXIS)
         return lax.div(total, jnp.full_like(total, lax.axis_size(_AXIS))).astype(vector.dtype)
@@ -59,13 +61,29 @@ def _compiled(body: Body, settings: tuple[Any, ...], members: tuple[Any, ...], s
     mapped = jax.shard_map(lambda x: body(x, *settings), mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
     whole = jax.ShapeDtypeStruct((size * len(members),), dtype, sharding=jax.sharding.NamedSharding(mesh, split))
     options: dict[str, Any] = {"xla_cpu_collective_timeout_seconds": NEVER} if members[0].platform == "cpu" else {}
-    return jax.jit(mapped).lower(whole).compile(compiler_options=options), whole
+    with tracing():
+        return jax.jit(mapped).lower(whole).compile(compiler_options=options), whole
+
+
+def _prepared(body: Body, settings: tuple[Hashable, ...], members: tuple[Any, ...], own: int, vector: Any) -> Any:
+    compiled, whole = _compiled(body, settings, members, vector.size, vector.dtype)
+    is_in_place = isinstance(vector, jax.Array) and vector.devices() == {members[own]}
+    part = vector if is_in_place else jax.device_put(vector, members[own])
+    return functools.partial(compiled, jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, [part]))
 
 
 def run(body: Body, settings: tuple[Hashable, ...], members: tuple[Any, ...], own: int, vector: Any) -> list[Any]:
     """Run `body` on the devices `members`, of which this process holds number `own`, and wait for it."""
-    with tracing():
-        compiled, whole = _compiled(body, settings, members, vector.size, vector.dtype)
-        part = jax.device_put(vector, members[own])
-        results = compiled(jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, [part]))
+    with jax.enable_x64(True):
+        results = _prepared(body, settings, members, own, vector)()
         return [result.addressable_data(0).block_until_ready() for result in results]
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepared_note(note: bytes, members: tuple[Any, ...], own: int) -> Any:
+    return _prepared(all_gather, (), members, own, np.frombuffer(note, np.uint8))
+
+
+def gather_notes(note: bytes, members: tuple[Any, ...], own: int) -> bytes:
+    """`all_gather` for a few bytes that recur at every step, and so are kept on the device."""
+    return np.asarray(_prepared_note(note, members, own)()[0].addressable_data(0).block_until_ready()).tobytes()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Sequence
 from typing import Any
 
 import clorch
 from clorch._core.tensor import Tensor
 from clorch.distributed import _programs
-from clorch.distributed._arguments import described, require_parts, require_whole
+from clorch.distributed._arguments import described, described_parts, require_parts, require_whole
 from clorch.distributed._groups import ProcessGroup, joined
 from clorch.distributed._meeting import flat, store
 from clorch.distributed._work import Work, handle
@@ -96,10 +95,16 @@ reduce_scatter_single = reduce_scatter_tensor
 
 
 def reduce_scatter(
-    output: Tensor, input_list: Sequence[Tensor], op: Any = ReduceOp.SUM, group: Any = None, async_op: bool = False
+    output: Tensor, input_list: list[Tensor], op: Any = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Work | None:
-    """Give rank `i` the combination of all ranks' `input_list[i]`."""
+    """Give rank `i` the combination of all ranks' `input_list[i]`. The parts' sizes may differ."""
     if not (group := joined(group, "reduce_scatter")):
         return None
-    require_parts(input_list, output, group.size(), "input_list")
-    return reduce_scatter_tensor(output, clorch.cat([flat(part) for part in input_list]), op, group, async_op)
+    require_parts(input_list, output, group.size(), "input_list", only=group.rank())
+    sizes, whole = [part.numel() for part in input_list], clorch.cat([flat(part) for part in input_list])
+    if len(set(sizes)) == 1:
+        return reduce_scatter_tensor(output, whole, op, group, async_op)
+    vector, name = _operand(whole, op)
+    meeting = group._meet(f"reduce_scatter ({name}) of {described_parts(input_list)}", output.device)
+    store(output, meeting.all_reduce(vector, name).split(sizes)[group.rank()])
+    return handle(async_op, output)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from clorch._core.tensor import Tensor
+from clorch.futures import Future
 
 __all__ = ["Work"]
 
@@ -28,6 +29,12 @@ class Work:
     def result(self) -> list[Tensor]:
         self.wait()
         return self._tensors
+
+    def get_future(self) -> Future[list[Tensor]]:
+        """A future for `result()`."""
+        future: Future[list[Tensor]] = Future()
+        future.set_result(self.result())
+        return future
 
 
 def handle(async_op: bool, *tensors: Tensor) -> Work | None:

@@ -25,15 +25,17 @@ _SECONDS_BEFORE_KILL = 10
 _STREAMS = {"stdout": 1, "stderr": 2}
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m clorch.distributed.run", description=__doc__, allow_abbrev=False)
+def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    program = f"python -m clorch.distributed.{module}"
+    parser = argparse.ArgumentParser(program, description=description, allow_abbrev=False)
+    parser.set_defaults(use_env=True)
 
     def option(name: str, *short: str, **settings: Any) -> None:
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         parser.add_argument(*short, *spellings, **settings)
 
     option("nproc_per_node", default="1", help="processes on this machine: a number, 'gpu', 'cpu' or 'auto'")
-    option("nnodes", type=int, default=1, help="machines in the job")
+    option("nnodes", type=_machine_count, default=1, help="machines in the job")
     option("node_rank", type=int, default=0, help="this machine's number, from 0")
     option("master_addr", default="127.0.0.1", help="the address of machine 0")
     option("master_port", type=int, help="a port on machine 0 (default: a free one for one machine, else 29500)")
@@ -51,8 +53,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+def _machine_count(text: str) -> int:
+    least, _, most = text.partition(":")
+    if not least.isdigit() or most not in ("", least):
+        raise argparse.ArgumentTypeError(f"a job has a fixed number of machines, not {text}")
+    return int(least)
+
+
+def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     count = options.nproc_per_node
     if count in ("gpu", "auto", "cpu"):
@@ -115,7 +123,8 @@ class _Rank:
 
     def __init__(self, options: argparse.Namespace, environment: dict[str, str], reports: str) -> None:
         self.number, self.report = environment["RANK"], Path(reports, environment["RANK"])
-        program = ["-m"] * options.module + [options.training_script, *options.training_script_args]
+        own_arguments = [] if options.use_env else [f"--local-rank={environment['LOCAL_RANK']}"]
+        program = ["-m"] * options.module + [options.training_script, *own_arguments, *options.training_script_args]
         pipe = subprocess.PIPE if options.log_dir else None
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-m", "clorch.distributed._rank", str(self.report), *program],
@@ -221,7 +230,10 @@ def _attempt(options: argparse.Namespace, attempt: int) -> bool:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    options = _options(args)
+    _run(_options(_parser("run", __doc__), args))
+
+
+def _run(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as handlers:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:

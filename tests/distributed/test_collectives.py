@@ -17,7 +17,8 @@ def test_collectives_agree_with_pytorch(size, tmp_path):
         finish(start(*python, PROGRAMS / "forked.py", size, free_port(), PROGRAMS / "collectives.py", tmp_path / name))
         results.append(saved(tmp_path / name, size))
     for ours, theirs in zip(*results, strict=True):
-        assert ours == theirs
+        assert list(ours) == list(theirs)
+        assert {name: (ours[name], theirs[name]) for name in ours if ours[name] != theirs[name]} == {}
 
 
 @pytest.fixture
@@ -32,6 +33,22 @@ def test_a_group_of_one(alone):
     dist.all_reduce(x, dist.ReduceOp.PREMUL_SUM(2.0))
     dist.all_gather_object(gathered, "a")
     assert (x.tolist(), gathered, dist.new_subgroups(1)[0].size()) == ([0, 2, 4], ["a"], 1)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [(None, "must return a torch.futures.Future"), ([1], "not list"), (clorch.ones(2), "one of 2")],
+)
+def test_a_bad_communication_hook_is_refused(result, message, alone):
+    model, future = clorch.nn.parallel.DistributedDataParallel(clorch.nn.Linear(2, 1)), clorch.futures.Future()
+    future.set_result(result)
+    with pytest.raises(TypeError, match="is a function"):
+        model.register_comm_hook(None, future)
+    model.register_comm_hook(None, lambda state, bucket: None if result is None else future)
+    with pytest.raises(RuntimeError, match="already"):
+        model.register_comm_hook(None, print)
+    with pytest.raises(RuntimeError, match=message):
+        model(clorch.ones(2)).backward()
 
 
 @pytest.mark.parametrize(

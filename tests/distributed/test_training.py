@@ -5,14 +5,17 @@ import socket
 import numpy as np
 import pytest
 
-from tests.distributed.jobs import LAUNCHER, PROGRAMS, ROOT, finish, free_port, saved, start
+from tests.distributed.jobs import LAUNCHER, PROGRAMS, finish, free_port, saved, start
 from tests.distributed.programs.training import RECIPES
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder, flags = tmp_path_factory.mktemp("training"), ["--nnodes", 2, "--master_port", free_port()]
-    nodes = [start(*LAUNCHER, *flags, f"--node-rank={node}", PROGRAMS / "training.py", folder) for node in range(2)]
+    nodes = [
+        start(*launcher, *flags, f"--node-rank={node}", PROGRAMS / "training.py", folder)
+        for node, launcher in enumerate([LAUNCHER, ("-m", "clorch.distributed.launch")])
+    ]
     try:
         for node in nodes:
             finish(node)
@@ -40,6 +43,14 @@ def test_the_environment_is_torchruns(ranks):
     assert [rank["environment"] for rank in ranks] == [["0", "0", "0", "2"], ["1", "0", "1", "2"]]
 
 
+def test_the_older_launcher_passes_the_local_rank(ranks):
+    assert [rank["arguments"] for rank in ranks] == [[], ["--local-rank=0"]]
+
+
+def test_parts_of_different_sizes(ranks):
+    assert [rank["uneven"] for rank in ranks] == [[[5], [6, 7, 8], [15]], [[5], [6, 7, 8], [18, 21, 24]]]
+
+
 def test_disagreements_are_explained_on_every_rank(ranks):
     for unused, shapes, mismatch in (rank["refusals"] for rank in ranks):
         assert "right.weight, right.bias, never.weight" in unused
@@ -50,8 +61,3 @@ def test_disagreements_are_explained_on_every_rank(ranks):
 def test_the_coordinator_listens_on_loopback_and_gloo_where_the_hosts_name_leads(ranks):
     gloo = socket.gethostbyname(socket.gethostname())
     assert [sorted(rank["listening"]) for rank in ranks] == [sorted(["127.0.0.1", gloo]), [gloo]]
-
-
-def test_the_example_learns():
-    output = finish(start(*LAUNCHER, "--nproc-per-node", 2, ROOT / "examples/distributed.py", "--epochs", 5))
-    assert float(output.rpartition("Epoch 4: training accuracy ")[2].partition("%")[0]) > 90

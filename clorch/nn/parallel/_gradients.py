@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import enum
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
 from clorch._core import engine
 from clorch._core.tensor import Tensor, value_of, wrap
 from clorch.distributed import _lockstep, _programs
+from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
 from clorch.distributed._meeting import flat, store
+from clorch.futures import Future
+
+
+class _Use(enum.IntEnum):
+    """What kind of gradient a parameter has got since the last averaging. Among ranks, the greatest counts."""
+
+    NONE, DENSE, SPARSE = range(3)
 
 
 class Averager:
@@ -19,21 +28,26 @@ class Averager:
 
     def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup, afterwards: Callable[[], None]) -> None:
         self.parameters, self.group, self.afterwards = parameters, group, weakref.WeakMethod(afterwards)
-        self.is_armed = False
+        self.is_armed, self.divisor = False, group.size()
+        self.hook: Callable[[GradBucket], Any] | None = None
         self.unused: list[str] = []
         self.used: set[int] = set()
-        self.buckets: dict[Any, list[Tensor]] = {}
+        self.last_uses: list[list[int]] = []
+        buckets: dict[Any, list[Tensor]] = {}
         note_use = weakref.WeakMethod(self._note_use)
         for parameter in parameters.values():
             if parameter.numel():
-                self.buckets.setdefault((parameter.dtype, parameter.device), []).append(parameter)
+                buckets.setdefault((parameter.dtype, parameter.device), []).append(parameter)
             hook = parameter.register_post_accumulate_grad_hook(lambda leaf: (method := note_use()) and method(leaf))
             weakref.finalize(self, hook.remove).atexit = False
+        self.buckets = list(buckets.values())
         weakref.finalize(self, _lockstep.forget, id(self)).atexit = False
 
-    def begin_step(self, is_armed: bool) -> None:
+    def begin_step(self, is_armed: bool, divisor: int) -> None:
         _lockstep.release(id(self))
-        self.is_armed = is_armed
+        if is_armed:
+            _lockstep.release_for_closure()
+        self.is_armed, self.divisor = is_armed, divisor
 
     def _note_use(self, parameter: Tensor) -> None:
         self.used.add(id(parameter))
@@ -43,35 +57,83 @@ class Averager:
     def _average(self) -> None:
         self.is_armed = False
         self.unused = [name for name, parameter in self.parameters.items() if id(parameter) not in self.used]
-        if self.group.size() > 1:
-            with clorch.no_grad():
-                vectors = [self._packed(bucket) for bucket in self.buckets.values()]
-                _lockstep.hold_until_updated(id(self), list(self.parameters.values()))
-                for bucket, vector in zip(self.buckets.values(), vectors, strict=True):
-                    self._reduce(bucket, vector)
+        if self.group.size() > 1 or self.hook:
+            self._exchange(takes_part=True)
         self.used.clear()
         if afterwards := self.afterwards():
             afterwards()
 
-    def _packed(self, bucket: list[Tensor]) -> Tensor:
-        """This rank's share of each gradient, and then a flag for each parameter that it used."""
-        grads = [each.new_zeros(each.numel()) if each._grad is None else flat(each._grad) for each in bucket]
-        flags = bucket[0].new_tensor([id(each) in self.used for each in bucket])
-        # Dividing first keeps a sum of half-precision gradients from overflowing.
-        return clorch.cat([*grads, flags]) / self.group.size()
+    def stand_in(self) -> None:
+        """For a rank that has run out of inputs: add zeros to the others' gradients, and leave its own alone."""
+        self._exchange(takes_part=False)
+        _lockstep.release(id(self))
 
-    def _reduce(self, bucket: list[Tensor], vector: Tensor) -> None:
-        meeting = self.group._meet(f"the averaging of {len(vector) - len(bucket)} gradients", vector.device)
-        shapes = (*(tuple(each.shape) for each in bucket), (len(bucket),))
-        *means, flags = meeting.run(_programs.all_reduce, vector, "SUM", shapes)
-        for parameter, mean, is_used_anywhere in zip(bucket, means, flags.tolist(), strict=True):
-            if not is_used_anywhere:
-                continue
-            if parameter._grad is None:
-                layout = parameter._layout
-                parameter._grad = wrap(value_of(mean.reshape(parameter.shape)), layout if layout.dense else None)
-            else:
-                store(parameter._grad, mean)
-            if (rows := parameter._grad._held_rows) is not None:
-                union = self.group._meet("the rows of a sparse gradient", rows.device).all_reduce(flat(rows), "MAX")
-                parameter._grad._held_rows = union.reshape(rows.shape)
+    def _exchange(self, takes_part: bool) -> None:
+        with clorch.no_grad():
+            vectors = [self._packed(bucket, takes_part) for bucket in self.buckets]
+            _lockstep.hold_until_updated(id(self), self.parameters.values())
+            uses = [self._reduce(index, vector, takes_part) for index, vector in enumerate(vectors)]
+            _lockstep.hold_until_updated(id(self), self.parameters.values(), is_repeat=uses == self.last_uses)
+        self.last_uses = uses
+
+    def _packed(self, bucket: list[Tensor], takes_part: bool) -> Tensor:
+        grads = [
+            flat(each._grad) if takes_part and each._grad is not None else each.new_zeros(each.numel())
+            for each in bucket
+        ]
+        # Dividing first keeps a sum of half-precision gradients from overflowing.
+        return clorch.cat(grads) if self.hook else clorch.cat(grads) / self.divisor
+
+    def _use_of(self, parameter: Tensor) -> _Use:
+        if id(parameter) not in self.used:
+            return _Use.NONE
+        return _Use.DENSE if _rows_of(parameter) is None else _Use.SPARSE
+
+    def _reduce(self, index: int, vector: Tensor, takes_part: bool) -> list[int]:
+        """Average one bucket, and return how the ranks together have used its parameters."""
+        bucket = self.buckets[index]
+        uses: list[int] = [self._use_of(each) if takes_part else _Use.NONE for each in bucket]
+        purpose = f"the averaging of {len(vector)} {vector.dtype} gradients{' by a hook' * bool(self.hook)}"
+        meeting = self.group._meet(purpose, vector.device, detail=set(uses) == {_Use.DENSE})
+        if not all(meeting.details):
+            uses = meeting.all_reduce(clorch.tensor(uses, dtype=clorch.uint8, device=vector.device), "MAX").tolist()
+        if self.hook is None:
+            means = meeting.run(_programs.all_reduce, vector, "SUM", tuple(tuple(each.shape) for each in bucket))
+        else:
+            means = _through(self.hook, GradBucket(index, bucket is self.buckets[-1], bucket, vector))
+        for parameter, mean, use in zip(bucket, means, uses, strict=True):
+            rows = self._rows_anywhere(parameter, takes_part) if use == _Use.SPARSE else None
+            if takes_part and use != _Use.NONE:
+                _set_gradient(parameter, mean, rows)
+        return uses
+
+    def _rows_anywhere(self, parameter: Tensor, takes_part: bool) -> Tensor:
+        rows = _rows_of(parameter) if takes_part else None
+        if rows is None:  # A dense gradient holds every row.
+            rows = parameter.new_full((len(parameter),), takes_part and id(parameter) in self.used, dtype=clorch.bool)
+        return self.group._meet("the rows of a sparse gradient", rows.device).all_reduce(rows, "MAX")
+
+
+def _rows_of(parameter: Tensor) -> Tensor | None:
+    return None if parameter._grad is None else parameter._grad._held_rows
+
+
+def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> Sequence[Tensor]:
+    given, future = bucket.buffer(), hook(bucket)
+    if not isinstance(future, Future):
+        raise RuntimeError(f"A communication hook must return a torch.futures.Future, not {type(future).__name__}")
+    result = future.wait()
+    if not isinstance(result, Tensor) or result.numel() != given.numel():
+        found = f"one of {result.numel()}" if isinstance(result, Tensor) else type(result).__name__
+        raise RuntimeError(f"A communication hook's future must hold a tensor of {given.numel()} elements, not {found}")
+    bucket.set_buffer(flat(result).to(given))
+    return bucket.gradients()
+
+
+def _set_gradient(parameter: Tensor, mean: Tensor, rows: Tensor | None) -> None:
+    if parameter._grad is None:
+        layout = parameter._layout
+        parameter._grad = wrap(value_of(mean.reshape(parameter.shape)), layout if layout.dense else None)
+    else:
+        store(parameter._grad, mean)
+    parameter._grad._held_rows = rows

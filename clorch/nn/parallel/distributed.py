@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import clorch
 from clorch._core import trees
 from clorch._core.tensor import Tensor
 from clorch._runtime import capture
-from clorch._runtime.devices import DeviceLike, resolve
-from clorch.distributed._groups import resolved
+from clorch._runtime.devices import DeviceLike, device, resolve
+from clorch.distributed._bucket import GradBucket
+from clorch.distributed._groups import ProcessGroup, resolved
 from clorch.distributed._movements import broadcast_together
+from clorch.distributed.algorithms.join import Join, Joinable, JoinHook
+from clorch.futures import Future
 from clorch.nn.modules.module import Module
 from clorch.nn.parallel._gradients import Averager
 from clorch.nn.parameter import is_lazy
@@ -21,7 +25,14 @@ from clorch.nn.parameter import is_lazy
 __all__ = ["DistributedDataParallel"]
 
 
-class DistributedDataParallel(Module):
+class _Plan(NamedTuple):
+    """The collectives of one step."""
+
+    syncs_buffers: bool
+    averages: bool
+
+
+class DistributedDataParallel(Module, Joinable):
     """Starts every rank from the state of rank 0, and averages the gradients at the end of each backward pass.
 
     The arguments about buckets and copies are speed hints, and have no effect.
@@ -71,11 +82,13 @@ class DistributedDataParallel(Module):
         self.forward_sync_buffers = self.broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.require_backward_grad_sync = self.require_forward_param_sync = True
+        self._starts_with_same_buffers = self.broadcast_buffers or forward_sync_buffers is not None
+        # The rank whose state the others take. Under `join` it is the last that still has inputs.
+        self._source = 0
+        self._divides_by_all_ranks = True
         if init_sync:
             self._require_same_shapes(parameters.values())
-            self._broadcast("parameters", parameters.values())
-            if self.broadcast_buffers or forward_sync_buffers is not None:
-                self._broadcast("buffers", self._kept(module.named_buffers()).values())
+            self._sync_state()
         self._watch_gradients()
 
     def _kept(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
@@ -101,7 +114,12 @@ class DistributedDataParallel(Module):
             by_device.setdefault(tensor.device, []).append(tensor)
         for together in by_device.values():
             purpose = f"the broadcast of {sum(each.nbytes for each in together)} bytes of {kind}"
-            broadcast_together(self.process_group, purpose, together, 0)
+            broadcast_together(self.process_group, purpose, together, self._source)
+
+    def _sync_state(self) -> None:
+        self._broadcast("parameters", self._kept(self.module.named_parameters()).values())
+        if self._starts_with_same_buffers:
+            self._broadcast("buffers", self._kept(self.module.named_buffers()).values())
 
     def _sync_buffers(self) -> None:
         # This follows each backward pass too, so evaluation needs no collective and one rank can do it alone.
@@ -122,11 +140,54 @@ class DistributedDataParallel(Module):
                 "These parameters got no gradient in the last backward pass: "
                 f"{', '.join(self._averager.unused)}. If that is intended, pass find_unused_parameters=True"
             )
-        self._averager.begin_step(self.require_backward_grad_sync)
+        plan = _Plan(self.module.training and self.require_forward_param_sync, self.require_backward_grad_sync)
+        self._source, divisor = 0, self.process_group.size()
+        if self._join is not None:
+            Join.notify_join_context(self)
+            plans = self._running_ranks(plan)
+            divisor = divisor if self._divides_by_all_ranks else len(plans)
+        self._averager.begin_step(plan.averages, divisor)
+        if plan.syncs_buffers:
+            self._sync_buffers()
         if self.module.training:
-            if self.require_forward_param_sync:
-                self._sync_buffers()
-            self.require_forward_param_sync = self.require_backward_grad_sync
+            self.require_forward_param_sync = plan.averages
+
+    def _running_ranks(self, own: _Plan | None) -> list[_Plan]:
+        """The plans of the ranks that have one. The last of those ranks becomes the source."""
+        plans = self.process_group._meet("a step under DistributedDataParallel.join", detail=own).details
+        self._source = max(rank for rank, plan in enumerate(plans) if plan is not None)
+        return [_Plan(*plan) for plan in plans if plan is not None]
+
+    def join(
+        self, divide_by_initial_world_size: bool = True, enable: bool = True, throw_on_early_termination: bool = False
+    ) -> Join:
+        """A context in which ranks may take different numbers of steps. All end with the state of the last to finish.
+
+        A finished rank adds zeros to the gradients, and counts in the mean if `divide_by_initial_world_size`.
+        """
+        return Join(
+            [self], enable, throw_on_early_termination, divide_by_initial_world_size=divide_by_initial_world_size
+        )
+
+    def join_hook(self, **kwargs: Any) -> JoinHook:
+        self._divides_by_all_ranks = kwargs.get("divide_by_initial_world_size", True)
+        return _Follower(self)
+
+    @property
+    def join_device(self) -> device:
+        return self.device
+
+    @property
+    def join_process_group(self) -> ProcessGroup:
+        return self.process_group
+
+    def register_comm_hook(self, state: object, hook: Callable[[Any, GradBucket], Future[Tensor]]) -> None:
+        """`hook(state, bucket)` replaces the averaging. It returns a future for the bucket's new gradients."""
+        if not callable(hook):
+            raise TypeError(f"A communication hook is a function of a state and a bucket, not {hook!r}")
+        if self._averager.hook is not None:
+            raise RuntimeError("This DistributedDataParallel has a communication hook already")
+        self._averager.hook = functools.partial(hook, state)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -140,9 +201,29 @@ class DistributedDataParallel(Module):
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group is not resolved(None):
             raise RuntimeError("A DistributedDataParallel can be pickled only if it uses the default process group")
-        return {name: value for name, value in vars(self).items() if name not in ("process_group", "_averager")}
+        left_out = ("process_group", "_averager", "_join")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.process_group = resolved(None)
         self._watch_gradients()
+
+
+class _Follower(JoinHook):
+    def __init__(self, model: DistributedDataParallel) -> None:
+        self.model = model
+
+    def main_hook(self) -> None:
+        plan = self.model._running_ranks(None)[-1]
+        if plan.syncs_buffers:
+            self.model._sync_buffers()
+        if plan.averages:
+            self.model._averager.stand_in()
+            self.model._sync_buffers()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        model = self.model
+        model._running_ranks(_Plan(syncs_buffers=True, averages=False) if is_last_joiner else None)
+        model._sync_state()
+        model.require_forward_param_sync = True

@@ -5,13 +5,14 @@ import sys
 import warnings
 from datetime import timedelta
 
+import replicas
 import torch
 import torch.distributed as dist
 
 dist.init_process_group("gloo", timeout=timedelta(seconds=120))
 rank, size = dist.get_rank(), dist.get_world_size()
 last, after, before = size - 1, (rank + 1) % size, (rank - 1) % size
-seen = {}
+seen = replicas.results()
 
 
 def own(*shape, dtype=torch.float32):
@@ -53,6 +54,7 @@ dist.reduce(reduced, last)
 seen["reduce"] = reduced if rank == last else None
 dist.all_gather(seen.setdefault("all_gather", blanks(2, 3)), own(2, 3))
 dist.all_gather_into_tensor(seen.setdefault("into", torch.zeros(2 * size, 3)), own(2, 3))
+seen["future"] = dist.all_gather(blanks(2, 3), own(2, 3), async_op=True).get_future().wait()
 dist.gather(own(6), seen.setdefault("gather", blanks(6) if rank == last else None), last)
 dist.scatter(seen.setdefault("scatter", own(2)), list(own(size, 2) + 5) if rank == last else None, last)
 dist.reduce_scatter(seen.setdefault("reduce_scatter", own(2)), list(own(size, 2)))
@@ -84,6 +86,9 @@ with warnings.catch_warnings(action="ignore"):
     dist.all_reduce(seen.setdefault("subgroup", own(6)), group=ends)
     dist.broadcast(seen.setdefault("subgroup broadcast", own(2)), last, group=ends)
     dist.all_reduce(seen.setdefault("alone", own(6)), group=alone)
+own_group, _ = dist.new_subgroups_by_enumeration([[last], list(range(last))])
+seen["enumerated"] = dist.get_process_group_ranks(own_group)
+seen["backends"] = [dist.get_default_backend_for_device(name) for name in ("cpu", "cuda:0")]
 seen["sampler"] = list(torch.utils.data.DistributedSampler(range(10), seed=3))
 seen["errors"] = [
     error_of(lambda: dist.all_reduce([1.0])),

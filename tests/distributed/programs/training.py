@@ -7,11 +7,14 @@ import pickle
 import socket
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+from clorch._runtime import hot
 
 STEPS, ROWS = 7, 16
 
@@ -25,8 +28,17 @@ class Branches(nn.Module):
         return getattr(self, side)(x)
 
 
-def network(middle=nn.Identity):
-    return nn.Sequential(nn.Linear(6, 24, bias=middle is nn.Identity), middle(24), nn.Tanh(), nn.Linear(24, 2))
+class Lookup(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.offset = nn.Embedding(6, 2, sparse=True), nn.Parameter(torch.ones(()))
+
+    def forward(self, keys):
+        return self.offset * 2 if keys is None else self.table(keys).square().sum()
+
+
+def network(middle=nn.Identity, width=24):
+    return nn.Sequential(nn.Linear(6, width, bias=middle is nn.Identity), middle(width), nn.Tanh(), nn.Linear(width, 2))
 
 
 def wrapped(make, **options):
@@ -54,8 +66,9 @@ def state(model):
 
 
 def with_a_curious_rank():
-    model = wrapped(network)
-    optimizer = torch.optim.AdamW(model.parameters(), 0.01)
+    model = wrapped(lambda: network(width=4096))  # Wide enough for the update to be compiled.
+    optimizer = torch.optim.AdamW(model.parameters(), 0.001, eps=1e-4)
+    kept = []
     is_curious = not dist.is_initialized() or dist.get_rank() == 1
     for step, (x, y, weight) in enumerate(batches()):
         optimizer.zero_grad()
@@ -68,6 +81,7 @@ def with_a_curious_rank():
             norm = nn.utils.clip_grad_norm_(model.parameters(), 0.5)
             if is_curious:
                 norm.item(), next(model.parameters()).grad.tolist()
+                kept.append(next(model.parameters()).detach().clone())
             optimizer.step()
     return state(model)
 
@@ -112,6 +126,28 @@ def with_unused_parameters():
     return state(model)
 
 
+def with_a_closure():
+    model = wrapped(network)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    for x, y, weight in batches():
+        optimizer.zero_grad()
+        optimizer.step(lambda x=x, y=y, weight=weight: ((model(x) - y).square().sum() * weight).backward())
+    return state(model)
+
+
+def with_a_sparse_gradient_on_one_rank():
+    model = wrapped(Lookup, find_unused_parameters=True)
+    optimizer = torch.optim.SparseAdam([each for each in model.parameters() if each.ndim], 0.1)
+    for step in range(3):
+        model.zero_grad()
+        if dist.is_initialized():
+            model(torch.tensor([step, 4]) if dist.get_rank() else None).backward()
+        else:
+            (model(torch.tensor([step, 4])) / 2).backward()
+        optimizer.step()
+    return state(model)
+
+
 def with_a_scaler_and_one_overflow(autocast=False):
     model = wrapped(network)
     optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("cpu")
@@ -147,6 +183,26 @@ def refusals():
             yield str(error)
 
 
+def uneven_parts():
+    """PyTorch has these on NCCL only."""
+    rank, gathered, reduced = dist.get_rank(), [torch.zeros(1), torch.zeros(3)], torch.zeros(1 + 2 * dist.get_rank())
+    dist.all_gather(gathered, torch.arange(1.0 + 2 * rank) + 5 + rank)
+    dist.reduce_scatter(reduced, [part * (1 + rank) for part in gathered])
+    return [part.tolist() for part in (*gathered, reduced)]
+
+
+def compiled_updates():
+    """The sizes of the programs that run compiled from one averaging to the end of its update."""
+    model = wrapped(lambda: network(width=4096))
+    optimizer, sizes = torch.optim.AdamW(model.parameters(), 0.001), []
+    for _ in range(2):
+        model(torch.ones(1, 6)).sum().backward()
+        with mock.patch.object(hot, "prepare", wraps=hot.prepare) as prepare:
+            optimizer.step()
+        sizes.append([len(call.args[0].steps) for call in prepare.call_args_list])
+    return sizes
+
+
 def listening_addresses():
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):
@@ -166,6 +222,7 @@ if __name__ == "__main__":
     dist.all_reduce(early)
     seen = {name: recipe() for name, recipe in RECIPES.items()}
     seen |= {"early": early.tolist(), "refusals": list(refusals()), "listening": list(listening_addresses())}
+    seen |= {"uneven": uneven_parts(), "compiled": compiled_updates(), "arguments": sys.argv[1:-1]}
     seen["environment"] = [os.environ[name] for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE")]
-    Path(sys.argv[1], f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(seen))
+    Path(sys.argv[-1], f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(seen))
     dist.destroy_process_group()
