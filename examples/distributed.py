@@ -1,6 +1,8 @@
-"""Trains one classifier in several processes, on points from three noisy spirals. It is plain PyTorch.
+"""Trains one classifier in several processes, on points from three noisy spirals, and resumes if it was stopped.
 
-python -m clorch.distributed.run --nproc-per-node 2 examples/distributed.py
+    python -m clorch.distributed.run --nproc-per-node 2 --max-restarts 3 examples/distributed.py --checkpoints run
+
+Kill a rank, and the job goes on from its last checkpoint. Or stop it, and start it again with other ranks.
 """
 
 import argparse
@@ -13,9 +15,15 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
+from clorch.checkpoint import Checkpointer
+
 parser = argparse.ArgumentParser(description="Train a classifier in several processes.")
 parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--checkpoints", default="checkpoints/distributed", help="a folder that all ranks can see")
+parser.add_argument("--save-every", type=int, default=20, metavar="STEPS")
+parser.add_argument("--quick", action="store_true", help="train for 4 epochs")
 args = parser.parse_args()
+epochs = 4 if args.quick else args.epochs
 
 device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if torch.cuda.is_available() else torch.device("cpu")
 dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -27,22 +35,44 @@ points = TensorDataset(torch.stack([radii * angles.cos(), radii * angles.sin()],
 sampler = DistributedSampler(points)
 batches = DataLoader(points, batch_size=64, sampler=sampler)
 
-network = nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3))
-model = DistributedDataParallel(network.to(device))
+layers = nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Dropout(0.05), nn.Linear(64, 3)
+model = DistributedDataParallel(nn.Sequential(*layers).to(device))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+torch.manual_seed(1 + dist.get_rank())  # Each rank drops other units.
 
-for epoch in range(args.epochs):
-    sampler.set_epoch(epoch)
-    correct = torch.zeros((), device=device)
-    for inputs, targets in batches:
-        targets = targets.to(device)
-        optimizer.zero_grad()
-        logits = model(inputs.to(device))
-        correct += (logits.argmax(1) == targets).sum()
-        F.cross_entropy(logits, targets).backward()
-        optimizer.step()
-    dist.all_reduce(correct)
+
+def report(message):
     if dist.get_rank() == 0:
-        print(f"Epoch {epoch}: training accuracy {correct.item() / sampler.total_size:.1%}")
+        print(message)
 
+
+def accuracy():
+    """Each rank classifies a share of the points."""
+    inputs, targets = (each.to(device) for each in points[dist.get_rank() :: dist.get_world_size()])
+    with torch.no_grad():
+        correct = (model.eval()(inputs).argmax(1) == targets).sum()
+    dist.all_reduce(correct)
+    return correct.item() / len(points)
+
+
+# All ranks save and restore together. The loader's position and each rank's random state are included.
+checkpoints = Checkpointer(args.checkpoints, {"model": model, "optimizer": optimizer, "batches": batches}, keep=2)
+step, first_epoch = 0, 0
+if saved := checkpoints.restore(missing_ok=True):
+    step, first_epoch = saved.step, saved.epoch
+    report(f"Resuming after step {step}, from {args.checkpoints}")
+
+for epoch in range(first_epoch, epochs):
+    sampler.set_epoch(epoch)
+    model.train()
+    for inputs, targets in batches:
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs.to(device)), targets.to(device)).backward()
+        optimizer.step()
+        step += 1
+        if step % args.save_every == 0:
+            checkpoints.save(step, epoch=epoch)
+    report(f"Epoch {epoch}: accuracy {accuracy():.1%}")
+
+checkpoints.save(step, epoch=max(epochs, first_epoch))
 dist.destroy_process_group()

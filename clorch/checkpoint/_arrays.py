@@ -35,8 +35,12 @@ def _checkpointer() -> Iterator[tuple[Any, Any]]:
         registry = types.create_type_handler_registry(
             (np.ndarray, types.NumpyHandler(deepcopy_host_arrays=False)), (jax.Array, types.ArrayHandler())
         )
-        handler = orbax.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=registry)
-        with orbax.Checkpointer(handler) as checkpointer:
+        # Otherwise Orbax would wait for the other ranks of a job.
+        alone = orbax.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+        handler = orbax.PyTreeCheckpointHandler(
+            use_compression=False, type_handler_registry=registry, multiprocessing_options=alone
+        )
+        with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             yield orbax, checkpointer
 
 

@@ -8,16 +8,18 @@ import math
 import operator
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, overload
 
 from clorch._core.tensor import Tensor
 from clorch._runtime import capture, segment
-from clorch.checkpoint import _arrays, _directory, _format, _objects
+from clorch.checkpoint import _arrays, _choosing, _directory, _format, _objects, _ranks
 from clorch.checkpoint._background import Job
 from clorch.checkpoint._directory import Entry
-from clorch.checkpoint._format import Part, Progress, Stored
+from clorch.checkpoint._format import Own, Part, Progress, Stored
+from clorch.checkpoint._ranks import together
+from clorch.checkpoint._tree import Encoder
 from clorch.utils.data._utils.position import Position
 
 _Choice = int | Literal["latest", "best"]
@@ -29,6 +31,7 @@ class Checkpointer:
     An object is a DataLoader, or has `state_dict` and `load_state_dict`. With `keep`, only that many of the latest
     checkpoints stay in `directory`, and also the one whose metric `best` is lowest, or highest with `mode="max"`.
     With `background`, `save` takes a snapshot and leaves the writing to another thread.
+    In a job of several ranks, all call `save` and `restore`.
     """
 
     __module__ = "clorch.checkpoint"
@@ -57,25 +60,44 @@ class Checkpointer:
     def save(self, step: int, *, epoch: int | None = None, metrics: Mapping[str, SupportsFloat] | None = None) -> None:
         """Add a checkpoint, which becomes the latest. If this fails, the earlier ones are untouched."""
         capture.refuse("saves a checkpoint. Do that outside the function")
-        self.wait()
-        progress = Progress(
-            _integer("step", step), None if epoch is None else _integer("epoch", epoch), _numbers(metrics or {})
-        )
+        started = together("Checkpointer.save", lambda: self._begin_save(step, epoch, metrics or {}))
+        progress = started[0]
+        if len({(each.step, each.epoch) for each in started}) > 1:
+            found = [(each.step, each.epoch) for each in started]
+            raise ValueError(f"All ranks must save the same step and epoch, but they have {found}")
         if self._best is not None and progress.metrics and self._best not in progress.metrics:
             warnings.warn(f"best={self._best!r} is not among the metrics {list(progress.metrics)}", stacklevel=2)
+        shared, ranks = _ranks.pooled(self._snapshot)
+        together("Checkpointer.save (writing)", lambda: self._start_writing(progress, shared, ranks))
+
+    def _begin_save(self, step: int, epoch: int | None, metrics: Mapping[str, SupportsFloat]) -> Progress:
+        self.wait()
+        progress = Progress(
+            _integer("step", step), None if epoch is None else _integer("epoch", epoch), _numbers(metrics)
+        )
         _arrays.prepare()
         segment.synchronize()  # A pending error must not end up as a checkpoint.
-        shared: dict[str, Part] = {}
-        own: dict[str, Part] = {}
-        for name, source in self._objects.items():
-            parts = own if isinstance(source, Position) else shared
-            parts[name] = Part.of(source.state_dict(), name, self._background)
-        random = Part.of(_objects.RandomState().state_dict(), "the random state", self._background)
-        write = functools.partial(self._write, progress, shared, own, random)
+        return progress
+
+    def _snapshot(self) -> tuple[dict[str, Part], Own]:
+        """The state that may be the same on all ranks, and that which is this rank's own."""
+        rank, size = _ranks.place()
+
+        def part_of(source: Any, name: str) -> Part:
+            return Part.of(source.state_dict(), name, Encoder(self._background and rank == 0, is_replica=size > 1))
+
+        parts = {name: part_of(source, name) for name, source in self._objects.items()}
+        loaders = {name: parts.pop(name) for name, source in self._objects.items() if isinstance(source, Position)}
+        return parts, Own(loaders, part_of(_objects.RandomState(), "the random state"))
+
+    def _start_writing(self, progress: Progress, shared: dict[str, Part], ranks: list[Own]) -> None:
+        """Rank 0 has everything by now and writes alone, so no other rank's fate can leave a checkpoint half done."""
+        if _ranks.place()[0] != 0:
+            return
         if self._background:
-            self._job = Job(write)
+            self._job = Job(lambda: self._write(progress, shared, ranks))
         else:
-            write()
+            self._write(progress, shared, ranks)
 
     @overload
     def restore(self, step: _Choice = ..., *, missing_ok: Literal[False] = ...) -> Progress: ...
@@ -88,17 +110,36 @@ class Checkpointer:
         If there is no such checkpoint, raise FileNotFoundError, or with `missing_ok` return None.
         """
         capture.refuse("restores a checkpoint. Do that outside the function")
+        entries, seedings = zip(
+            *together("Checkpointer.restore", lambda: self._begin_restore(step, missing_ok)), strict=True
+        )
+        if entries[0] is None:
+            return None
+        with contextlib.ExitStack() as undo:
+            load = functools.partial(self._load, self._directory / entries[0].path.name, seedings, undo)
+            progress = together("Checkpointer.restore (loading)", load)[0]
+            undo.pop_all()
+        return progress
+
+    def _begin_restore(self, step: _Choice, missing_ok: bool) -> tuple[Entry | None, _choosing.Seeding]:
+        """Rank 0 chooses, since the others may not yet see what it has just written."""
         self.wait()
-        entry = self._choose(step, _directory.entries(self._directory))
-        if entry is None:
-            if missing_ok:
-                return None
-            raise FileNotFoundError(f"{self._directory} has no checkpoint for {step!r}. Its steps are {self.steps()}")
-        stored = Stored(entry.path)
-        states, random = stored.states(self._objects)
+        entry = None
+        if _ranks.place()[0] == 0:
+            entry = self._choose(step, _directory.entries(self._directory))
+            if entry is None and not missing_ok:
+                steps = self.steps()
+                raise FileNotFoundError(f"{self._directory} has no checkpoint for {step!r}. Its steps are {steps}")
+        return entry, _choosing.seeding(self._objects)
+
+    def _load(self, folder: Path, seedings: Sequence[_choosing.Seeding], undo: contextlib.ExitStack[Any]) -> Progress:
+        if not folder.exists():
+            raise RuntimeError(f"This rank cannot see {folder}. All ranks need the directory on a shared file system")
+        stored = Stored(folder)
+        states, random = _choosing.states_for(stored, self._objects, seedings)
         loads = [(repr(name), target, states[name]) for name, target in self._objects.items()]
         # The random state comes last, since loading the others may draw.
-        _objects.load_all([*loads, ("the random state", _objects.RandomState(), random)])
+        _objects.load_all([*loads, ("the random state", _objects.RandomState(), random)], undo)
         return stored.progress
 
     def steps(self) -> list[int]:
@@ -111,11 +152,11 @@ class Checkpointer:
         if self._job is not None:
             self._job.wait()
 
-    def _write(self, progress: Progress, shared: dict[str, Part], own: dict[str, Part], random: Part) -> None:
+    def _write(self, progress: Progress, shared: dict[str, Part], ranks: list[Own]) -> None:
         with _directory.locked(self._directory):
             try:
                 with _directory.adding(self._directory, progress.step) as folder:
-                    _format.write(folder, progress, shared, own, random)
+                    _format.write(folder, progress, shared, ranks)
             except ValueError as error:  # This is how TensorStore reports a failed write.
                 raise OSError(f"Could not write step {progress.step} to {self._directory}: {error}") from error
             self._remove_old()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from clorch.checkpoint import _arrays
 from clorch.checkpoint._tree import Array, Decoder, Encoder
@@ -42,13 +43,21 @@ class Part:
     arrays: list[Array]
 
     @classmethod
-    def of(cls, state: Any, name: str, copying: bool) -> Part:
-        encoder = Encoder(copying)
+    def of(cls, state: Any, name: str, encoder: Encoder) -> Part:
         return cls(encoder.encode(state, name), encoder.arrays)
 
+    def checksum(self) -> int:
+        return functools.reduce(lambda so_far, array: zlib.crc32(array, so_far), self.arrays, _checksum(self.tree))
 
-def write(folder: Path, progress: Progress, shared: dict[str, Part], own: dict[str, Part], random: Part) -> None:
-    """All processes of a run have the same `shared` parts. The rest belongs to this one."""
+
+class Own(NamedTuple):
+    """What belongs to one rank."""
+
+    objects: dict[str, Part]
+    random: Part
+
+
+def write(folder: Path, progress: Progress, shared: dict[str, Part], ranks: Sequence[Own]) -> None:
     numbers = itertools.count()
 
     def written(part: Part) -> dict[str, Any]:
@@ -59,7 +68,10 @@ def write(folder: Path, progress: Progress, shared: dict[str, Part], own: dict[s
         "epoch": progress.epoch,
         "metrics": {name: repr(value) for name, value in progress.metrics.items()},
         "objects": {name: written(part) for name, part in shared.items()},
-        "ranks": [{"objects": {name: written(part) for name, part in own.items()}, "random": written(random)}],
+        "ranks": [
+            {"objects": {name: written(part) for name, part in own.objects.items()}, "random": written(own.random)}
+            for own in ranks
+        ],
     }
     manifest = {"format": _FORMAT, "version": VERSION, "crc32": _checksum(contents), "contents": contents}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1))
@@ -112,21 +124,28 @@ class Stored:
                 raise ValueError(f"the checksum of {_MANIFEST} does not match")
             metrics = {name: float(value) for name, value in contents["metrics"].items()}
             self.progress = Progress(contents["step"], contents["epoch"], metrics)
-            self.ranks = len(contents["ranks"])
-            self.objects = {**contents["objects"], **contents["ranks"][0]["objects"]}
-            self.random = contents["ranks"][0]["random"]
+            self.shared: dict[str, Any] = {**contents["objects"]}
+            self._own = [({**own["objects"]}, own["random"]) for own in contents["ranks"]]
+            self.ranks = len(self._own)
+            if not self.ranks:
+                raise ValueError("it lists no rank")
 
-    def states(self, names: Iterable[str]) -> tuple[dict[str, Any], Any]:
-        """The state dicts of these objects, and the random state."""
-        if self.ranks != 1:
-            raise RuntimeError(f"{self.folder} was saved by {self.ranks} processes, and cannot be restored in one")
-        if missing := [name for name in names if name not in self.objects]:
-            raise KeyError(f"{self.folder} has no state for {missing}. It holds {list(self.objects)}")
-        _arrays.prepare()
-        with self._reading():
-            return {name: self._read(self.objects[name]) for name in names}, self._read(self.random)
+    def states(self, names: Iterable[str], rank: int) -> dict[str, Any]:
+        """The state dicts that these objects had on one rank."""
+        parts = self.shared | self._own[rank][0]
+        if missing := [name for name in names if name not in parts]:
+            raise KeyError(f"{self.folder} has no state for {missing}. It holds {list(parts)}")
+        return {name: self._read(parts[name]) for name in names}
+
+    def random(self, rank: int) -> Any:
+        return self._read(self._own[rank][1])
 
     def _read(self, part: dict[str, Any]) -> Any:
+        _arrays.prepare()
+        with self._reading():
+            return self._verified(part)
+
+    def _verified(self, part: dict[str, Any]) -> Any:
         folder = self.folder / str(int(part["folder"]))
         present = _files(folder)
         for name, expected in part["files"].items():

@@ -9,7 +9,9 @@ from typing import Any
 
 from clorch._core.generator import cuda_generators
 from clorch._runtime import devices
+from clorch.compiler._compile import OptimizedModule
 from clorch.nn import Module
+from clorch.nn.parallel import DataParallel, DistributedDataParallel
 from clorch.nn.parameter import is_lazy
 from clorch.utils.data import DataLoader
 from clorch.utils.data._utils import randomness
@@ -37,7 +39,7 @@ def stateful(objects: Mapping[str, Any]) -> dict[str, Any]:
     found = {}
     for name, given in objects.items():
         if all(callable(getattr(given, method, None)) for method in ("state_dict", "load_state_dict")):
-            found[name] = given
+            found[name] = _unwrapped(given)
         elif isinstance(given, DataLoader):
             found[name] = Position(given)
         else:
@@ -47,18 +49,23 @@ def stateful(objects: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def load_all(loads: Sequence[tuple[str, Any, Any]]) -> None:
-    """Load each named object's state. If one fails, all go back to how they were."""
-    with contextlib.ExitStack() as undo:
-        for name, target, state in loads:
-            # Copying a tensor takes no memory until one side is written to.
-            undo.callback(_put_back, target, copy.deepcopy(target.state_dict()), dict(getattr(target, "__dict__", {})))
-            try:
-                target.load_state_dict(state)
-            except Exception as error:
-                error.add_note(f"This happened while restoring {name}")
-                raise
-        undo.pop_all()
+def _unwrapped(given: Any) -> Any:
+    """A wrapper puts a prefix before the module's keys, and the run that restores them may have none."""
+    if type(given) in (DataParallel, DistributedDataParallel):
+        return _unwrapped(given.module)
+    return _unwrapped(given._orig_mod) if isinstance(given, OptimizedModule) else given
+
+
+def load_all(loads: Sequence[tuple[str, Any, Any]], undo: contextlib.ExitStack[Any]) -> None:
+    """Load each named object's state. Closing `undo` puts all back to how they were."""
+    for name, target, state in loads:
+        # Copying a tensor takes no memory until one side is written to.
+        undo.callback(_put_back, target, copy.deepcopy(target.state_dict()), dict(getattr(target, "__dict__", {})))
+        try:
+            target.load_state_dict(state)
+        except Exception as error:
+            error.add_note(f"This happened while restoring {name}")
+            raise
 
 
 def _put_back(target: Any, state: Any, attributes: dict[str, Any]) -> None:

@@ -35,10 +35,13 @@ _ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 class Encoder:
-    """With `copying`, the arrays are a snapshot. Without, they must be written before anything else runs."""
+    """With `copying`, the arrays are a snapshot. Without, they must be written before anything else runs.
 
-    def __init__(self, copying: bool) -> None:
-        self.copying = copying
+    Replicas lie on different GPUs, so for one of several ranks a device is stored without its index.
+    """
+
+    def __init__(self, copying: bool, is_replica: bool) -> None:
+        self.copying, self.is_replica = copying, is_replica
         self.arrays: list[Array] = []
         self.windows: dict[Any, dict[str, Any]] = {}
 
@@ -74,14 +77,16 @@ class Encoder:
     def _tensor(self, tensor: Tensor, path: str) -> dict[str, Any]:
         if tensor.is_meta:
             raise TypeError(f"Cannot save {path}, which is on the meta device and has no data")
-        layout = tensor._layout
-        window = (tensor._storage, layout, tensor._offset, tensor.requires_grad)
+        window = (tensor._storage, tensor._layout, tensor._offset, tensor.requires_grad)
         if window not in self.windows:
+            # A sharded tensor is stored whole, so that any number of ranks can divide it again.
+            whole = getattr(type(tensor), "full_tensor", lambda same: same)(tensor)
+            layout = whole._layout
             self.windows[window] = {
                 "type": "Tensor",
-                **self._array(on_host(tensor)),
+                **self._array(on_host(whole)),
                 "order": list(layout.order if layout.dense else range(tensor.ndim)),
-                "device": str(tensor.device),
+                "device": tensor.device.type if self.is_replica else str(tensor.device),
                 "requires_grad": tensor.requires_grad,
             }
         return self.windows[window]

@@ -237,10 +237,11 @@ def edit_manifest(folder, change):
     ("change", "cause"),
     [
         (lambda manifest: manifest.update(version=2, contents=None), "version 2.*Upgrade clorch"),
-        (lambda manifest: manifest["contents"]["ranks"].append({}), "saved by 2 processes"),
+        (lambda manifest: manifest["contents"]["ranks"].append({}), "damaged or incomplete: KeyError"),
+        (lambda manifest: manifest["contents"]["ranks"].clear(), "lists no rank"),
     ],
 )
-def test_later_formats_are_refused(change, cause, tmp_path):
+def test_other_formats_are_refused(change, cause, tmp_path):
     shutil.copytree(KEPT, tmp_path, dirs_exist_ok=True)
     edit_manifest(tmp_path / "000001-step-7", change)
     with pytest.raises(RuntimeError, match=cause):

@@ -12,9 +12,6 @@ import torch.distributed as dist
 
 folder, how, rank = Path(sys.argv[1]), sys.argv[2], int(os.environ["RANK"])
 (folder / f"{os.getpid()}.pid").touch()
-if how == "restart":
-    how = "raise" if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" else "succeed"
-    print(f"about to {how}")
 if how == "absent" and rank == 1:
     time.sleep(600)
 if how == "stubborn":

@@ -10,7 +10,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from clorch._runtime import devices, segment
-from clorch.utils.data._utils import channel, randomness
+from clorch.utils.data._utils import channel, randomness, shares
 from clorch.utils.data._utils.collate import pin_memory
 from clorch.utils.data._utils.cursor import Cursor
 from clorch.utils.data._utils.fetch import Exhausted, Fetcher
@@ -45,7 +45,10 @@ class _BaseDataLoaderIter:
         raise NotImplementedError
 
     def _open_cursor(self, epoch: _Saved) -> None:
-        self._cursor = Cursor(self._index_sampler, self._sources, epoch)
+        # After a restore on another number of ranks, the rest of that epoch is a list of keys.
+        self._share = None if epoch is None else epoch.get("share")
+        sampler = self._index_sampler if self._share is None else shares.sampler_for(self._share, self._index_sampler)
+        self._cursor = Cursor(sampler, self._sources, epoch)
         self._num_yielded, self._is_over = 0, False
 
     def _catch_up(self, epoch: dict[str, Any]) -> None:
@@ -57,7 +60,8 @@ class _BaseDataLoaderIter:
             raise RuntimeError(f"The data set ended before batch {epoch['yielded']}, where the checkpoint was saved")
 
     def _saved_epoch(self) -> dict[str, Any]:
-        return self._cursor.state(self._undelivered()) | {"yielded": self._num_yielded}
+        share = {} if self._share is None else {"share": self._share}
+        return self._cursor.state(self._undelivered()) | {"yielded": self._num_yielded} | share
 
     def _undelivered(self) -> list[int]:
         return []

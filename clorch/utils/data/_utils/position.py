@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from clorch._runtime.ownership import is_sole_holder
-from clorch.utils.data._utils import randomness
+from clorch.utils.data._utils import randomness, shares
 from clorch.utils.data.dataset import IterableDataset
 
 if TYPE_CHECKING:
@@ -21,9 +22,16 @@ class Position:
             raise ValueError("The position in an IterableDataset cannot be saved with in_order=False")
 
     def state_dict(self) -> dict[str, Any]:
-        loader = self.loader
-        own = randomness.states_of(randomness.sources_in(loader))
-        return {"shape": self._shape(), "random": own, **(loader._resumed or self._progress())}
+        settings = {"shape": self._shape(), "order": shares.order_of(self.loader), "random": self.random_states()}
+        return settings | (self.loader._resumed or self._progress())
+
+    def random_states(self) -> randomness.States:
+        return randomness.states_of(randomness.sources_in(self.loader))
+
+    def dealt_again(self, saved: Sequence[dict[str, Any]], ranks: int) -> dict[str, Any]:
+        """The state, without "random", for this one of `ranks` loaders that take over from the `saved` ones."""
+        epoch = shares.rest_of_epoch(saved, shares.order_of(self.loader), ranks)
+        return {"shape": self._shape(), "epoch": epoch, "workers": None}
 
     def _progress(self) -> dict[str, Any]:
         loader = self.loader
