@@ -18,6 +18,7 @@ from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META
 from clorch._runtime.storage import Storage
 from clorch._runtime.value import Absent, Value
+from clorch.nn.parameter import is_lazy
 
 _T = TypeVar("_T")
 
@@ -98,7 +99,7 @@ class scope:
 def _unowned(born: set[Storage]) -> tuple[set[Storage], list[Tensor]]:
     """Those of the storages that nothing of ours holds, open scopes included, and the tensors over them."""
     found = heap.objects_where(lambda kind: issubclass(kind, Tensor) or _is_owner(kind))
-    tensors = [each for each in found if isinstance(each, Tensor) and hasattr(each, "_storage")]
+    tensors = [each for each in found if isinstance(each, Tensor) and not is_lazy(each) and hasattr(each, "_storage")]
     roots = [capture.current(), *(each for each in found if not isinstance(each, Tensor))]
     for tensor in tensors:
         is_trained = tensor._requires_grad and tensor._node is None and tensor._base is None

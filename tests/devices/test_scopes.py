@@ -130,3 +130,10 @@ def test_leaks_are_grouped_by_line():
     assert tracked.leaks() == [(__file__, line - 1, cpu, 1, 32), (__file__, line, cpu, 3, 12)]
     del output
     assert tracked.report().splitlines()[1].split() == ["12", "3", "cpu", f"{__file__}:{line}"]
+
+
+def test_a_scope_passes_over_a_lazy_layer():
+    layer = torch.nn.LazyLinear(2)
+    with torch.scope():
+        torch.ones(3)
+    assert layer(torch.ones(3)).shape == (2,)
