@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from clorch._attributes import whole_dict
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor
 from clorch._utils import _set_obj_state
@@ -19,5 +20,5 @@ def _rebuild_from_type_v2(
     tensor = func(*args)
     if type(tensor) is not new_type:
         plain, tensor = tensor, object.__new__(new_type)
-        vars(tensor).update(vars(plain))
+        whole_dict(tensor).update(whole_dict(plain))
     return _set_obj_state(tensor, state)

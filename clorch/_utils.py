@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._attributes import FIELDS
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, over, wrap
 from clorch._ops.construction import from_numpy
@@ -20,13 +21,6 @@ from clorch.storage import TypedStorage, UntypedStorage, _checked_layout, _holdi
 
 __getattr__ = missing_names(__name__)
 
-# What clorch itself keeps in a tensor's `__dict__`, as opposed to what a script puts there.
-_FIELDS = frozenset(
-    name
-    for name in (*Tensor.__annotations__, *vars(Tensor))
-    if name.startswith("_") and not callable(vars(Tensor).get(name))
-)
-
 
 def _get_obj_state(obj: Tensor) -> Any:
     """The Python attributes of a tensor, in the form that `__getstate__` gives."""
@@ -34,7 +28,7 @@ def _get_obj_state(obj: Tensor) -> Any:
     attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
     if not isinstance(attributes, dict):
         return state
-    attributes = {name: value for name, value in attributes.items() if name not in _FIELDS}
+    attributes = {name: value for name, value in attributes.items() if name not in FIELDS}
     return attributes if slots is None else (attributes, slots)
 
 
@@ -44,7 +38,7 @@ def _set_obj_state(obj: Tensor, state: Any) -> Tensor:
         return obj
     for attributes in state if isinstance(state, tuple) else (state,):
         for name, value in (attributes or {}).items():
-            if name in _FIELDS or name in ("__class__", "__dict__"):
+            if name in FIELDS or name in ("__class__", "__dict__"):
                 raise pickle.UnpicklingError(f"A tensor's saved attributes may not include '{name}'")
             setattr(obj, name, value)
     return obj
