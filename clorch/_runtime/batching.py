@@ -27,9 +27,9 @@ _next_age = itertools.count().__next__
 class Level:
     """One call of a vmapped function. Its values outlive it, for the backward pass."""
 
-    def __init__(self, size: int, randomness: str) -> None:
+    def __init__(self, size: int, randomness: str, transform: Any = jax.vmap) -> None:
         global in_use
-        in_use = True
+        in_use, self.transform = True, transform
         self.size, self.randomness, self.age = size, randomness, _next_age()
         self.running = True
         # What storages held before a batch was written to them.
@@ -82,16 +82,16 @@ def _memberships(operands: Sequence[Any]) -> tuple[tuple[Level, ...], tuple[tupl
 def record(plain_record: Record, kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
     levels, memberships = _memberships(operands)
     for level, members in zip(reversed(levels), reversed(memberships), strict=True):
-        kernel = _vmapped(kernel, level.size, members)
+        kernel = _vmapped(kernel, level.size, members, level.transform)
     return [_batched(result, levels) for result in plain_record(kernel, [_whole(operand) for operand in operands])]
 
 
 @functools.lru_cache(4096)
-def _vmapped(kernel: Kernel, size: int, members: tuple[bool, ...]) -> Kernel:
+def _vmapped(kernel: Kernel, size: int, members: tuple[bool, ...], transform: Any) -> Kernel:
     def one_example(*arrays: Any) -> list[Any]:
         return [cast(result, spec.dtype) for result, spec in zip(kernel.function(*arrays), kernel.outputs, strict=True)]
 
-    function = jax.vmap(one_example, tuple(0 if member else None for member in members))
+    function = transform(one_example, tuple(0 if member else None for member in members))
     inputs = [_with_leading(spec, [size] * member) for spec, member in zip(kernel.inputs, members, strict=True)]
     outputs = [_with_leading(spec, [size]) for spec in kernel.outputs]
     return Kernel(function, inputs, kernel.device, portable=False, outputs=outputs)

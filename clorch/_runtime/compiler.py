@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +23,19 @@ from clorch._runtime.numerics import Numerics
 _FENCE = re.compile(r"stablehlo\.optimization_barrier \S+ : tensor<i1>")
 
 
-def compile(lowered: Any, device: Any, settings: Numerics) -> tuple[Any, int, bool]:
-    """The executable, its size in bytes, and whether it came from the disk."""
+def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[Any, int, bool]:
+    """The executable for the devices `members`, its size in bytes, and whether it came from the disk."""
     from jax.experimental import serialize_executable
 
-    text = lowered.as_text()
+    text, device = lowered.as_text(), members[0]
     options = _options(text, device, settings)
-    key = hashlib.sha256(repr((text, options, _target(device))).encode()).hexdigest()
+    key = hashlib.sha256(repr((text, options, *map(_target, members))).encode()).hexdigest()
     storable = "callback" not in text  # The text does not say which Python function a callback runs.
     stored = disk.read(key) if storable else None
     if stored is not None:
         try:
             compiled = serialize_executable.deserialize_and_load(
-                stored, lowered.in_tree, lowered.out_tree, backend=device.client, execution_devices=[device]
+                stored, lowered.in_tree, lowered.out_tree, backend=device.client, execution_devices=members
             )
         except Exception:  # Whatever is wrong with a stored program, compiling it again is the cure.
             disk.discard(key)

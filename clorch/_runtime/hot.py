@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import cache, compiler, devices, exhaustion, numerics, timeline, tuning
+from clorch._runtime import cache, compiler, devices, exhaustion, numerics, spreading, timeline, tuning
 from clorch._runtime.arrays import cast, tracing
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, spec_of
@@ -30,8 +30,8 @@ _in_flight: dict[tuple[int, devices.device], Any] = {}
 class Executable:
     """A compiled program. Its scalars travel in one array for each dtype, so they can change freely."""
 
-    def __init__(self, program: Program, settings: numerics.Numerics) -> None:
-        self.program, self.settings, self.key = program, settings, (program, settings)
+    def __init__(self, program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> None:
+        self.program, self.settings, self.key = program, settings, (program, settings, placement)
         self.device: devices.device = program.steps[0][0].device
         self.scalar_positions: dict[Any, list[int]] = {}
         for position, spec in enumerate(scalar_specs(program)):
@@ -43,16 +43,22 @@ class Executable:
         self.has_run = False
         self.target = devices.jax_device(self.device)
         with timeline.span("trace", program):
-            lowered = self._lower()
+            lowered = self._lower(placement)
         start = time.perf_counter()
-        self.compiled, self.nbytes, was_stored = compiler.compile(lowered, self.target, settings)
+        members = (self.target,) if placement is None else placement.devices
+        self.compiled, self.nbytes, was_stored = compiler.compile(lowered, members, settings)
         timeline.report("load" if was_stored else "compile", program, start)
         self.allocated_bytes = _allocated_bytes(self.compiled)
+        if placement is not None:
+            self.compiled = placement.launcher(self.compiled, self.argument_order, self.target)
 
-    def _lower(self) -> Any:
+    def _lower(self, placement: spreading.Placement | None) -> Any:
         sharding = devices.sharding_on(self.target)
         specs = [self.program.inputs[index] for index in self.argument_order]
         specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
+        if placement is not None:
+            with tracing(self.settings):
+                return placement.lower(self._traced, self.program, self.argument_order, specs)
         # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
         donated = range(len(self.program.donated))
         jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
@@ -129,24 +135,24 @@ def _as_declared(result: Any, spec: Spec) -> Any:
     return jax.lax.convert_element_type(cast(result, spec.dtype), spec.dtype._numpy)
 
 
-def prepare(program: Program) -> Executable:
+def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
     tuning.require_usable_backend()
     settings = numerics.EXACT if program.steps[0][0].device is devices.CPU else numerics.on_accelerators
-    key = (program, settings)
+    key = (program, settings, placement)
     executable: Executable | None = cache.recall(key)
     if executable is not None:
         return executable
     try:
         with _building.setdefault(key, threading.RLock()):
-            return cache.recall(key) or _built(program, settings)
+            return cache.recall(key) or _built(*key)
     finally:
         _building.pop(key, None)
 
 
-def _built(program: Program, settings: numerics.Numerics) -> Executable:
+def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
     start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
     tuning.hand_back_freed_memory()
-    executable = Executable(program, settings)
+    executable = Executable(program, settings, placement)
     tuning.hand_back_freed_memory()
     cache.remember(executable)
     cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
@@ -155,7 +161,8 @@ def _built(program: Program, settings: numerics.Numerics) -> Executable:
 
 def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
     delivered: list[list[Any]] = []
-    prepare(program).launch(inputs, scalars, delivered)
+    placement = spreading.placement_of(program, inputs) if spreading.in_use else None
+    prepare(program, placement).launch(inputs, scalars, delivered)
     return delivered[0]
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._runtime import batching, cache, cold, exhaustion, history, hot, policy, tuning
+from clorch._runtime import batching, cache, cold, exhaustion, history, hot, policy, spreading, tuning
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META, device
 from clorch._runtime.kernel import Kernel
@@ -131,13 +131,14 @@ class Segment:
         if not program.outputs:
             self.delivered.append([])
             return
-        is_hot = policy.is_hot(program, cut, self.allowance)
+        placement = spreading.placement_of(program, [each.data for each in self.inputs]) if spreading.in_use else None
+        is_hot = placement is not None or policy.is_hot(program, cut, self.allowance)
         start, (programs, compile_seconds) = time.perf_counter(), cache.prepared.so_far
         if not is_hot:
             arrays = [value.data for value in self.inputs]
             self.delivered.append(cold.run(program, arrays, self.scalars, policy.borrows_the_host(program)))
         else:
-            executable = hot.prepare(program)
+            executable = hot.prepare(program, placement)
             if self in _unfinished:  # A signal handler may have read a value during the compilation.
                 arrays = [value.for_launch() if type(value.data) is np.ndarray else value.data for value in self.inputs]
                 executable.launch(arrays, self.scalars, self.delivered)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn, SupportsIndex
+from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, cast
 
 import clorch
 from clorch._attributes import ScriptAttributes, replace_script_attributes
@@ -39,11 +39,12 @@ class Parameter(Tensor):
     # Libraries rebuild a parameter with `type(old)(data, **old.__dict__)`.
     __dict__ = property(ScriptAttributes, replace_script_attributes)  # type: ignore[assignment]
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = _initial_data(data, cls.__name__)
         # A DTensor is more than its storage, so it makes a parameter of itself.
-        parameter = data._as_parameter() if hasattr(data, "_as_parameter") else detached(data, cls)
-        return parameter.requires_grad_(requires_grad)
+        parameter: Any = data._as_parameter() if hasattr(data, "_as_parameter") else detached(data, cls)
+        parameter.requires_grad_(requires_grad)
+        return cast(Self, parameter)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         if id(self) not in memo:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from clorch._core.tensor import Tensor
+from clorch._runtime.spread_storage import SpreadStorage, keep_spread
 
 
 def is_dtensor(tensor: Tensor) -> bool:
@@ -13,4 +14,19 @@ def sharded_like(param: Tensor, state: Tensor) -> Tensor:
     """For whole state of a sharded parameter's shape, the part that goes with the parameter's. Otherwise `state`."""
     if is_dtensor(param) and not is_dtensor(state) and state.shape == param.shape:
         return param._shard_alike(state)  # type: ignore[no-any-return]
+    if _is_to_be_spread(param, state):
+        state = state.detach().clone()
+        spread_like(param, state)
     return state
+
+
+def _is_to_be_spread(param: Tensor, state: Tensor) -> bool:
+    if not isinstance(param._storage, SpreadStorage) or isinstance(state._storage, SpreadStorage):
+        return False
+    return state.shape == param.shape and state.device is param.device
+
+
+def spread_like(param: Tensor, state: Tensor) -> None:
+    """`sharded_like` in place, for a parameter that is divided over local devices."""
+    if _is_to_be_spread(param, state) and state._layout is state._storage.layout:
+        keep_spread(state._storage, param._storage.sharding)  # type: ignore[attr-defined]

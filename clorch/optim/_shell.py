@@ -247,7 +247,7 @@ class RuleOptimizer(Optimizer):
             for name in update.buffers:
                 buffer = state.get(name)
                 if buffer is None:
-                    buffer = self._initial_buffer(group, name, param)
+                    buffer = sharded_like(param, self._initial_buffer(group, name, param))
                     created.append((state, name, buffer))
                 tensors.append(buffer)
                 targets.append(buffer)

@@ -85,7 +85,7 @@ def _placed_like(param: Tensor, value: Any, key: Any = None) -> Any:
     if isinstance(value, Tensor):
         if key == "step":
             return value
-        return sharded_like(param, value).to(param.device, param.dtype if param.is_floating_point() else value.dtype)
+        return sharded_like(param, value.to(param.device, param.dtype if param.is_floating_point() else value.dtype))
     if isinstance(value, dict):
         return {name: _placed_like(param, item, name) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):

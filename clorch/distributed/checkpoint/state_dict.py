@@ -175,12 +175,16 @@ def set_optimizer_state_dict(
     model: Module, optimizers: _Optimizers, optim_state_dict: _State, *, options: StateDictOptions | None = None
 ) -> None:
     """Load what `get_optimizer_state_dict` gave, whole or sharded."""
-    arrivals = Arrivals(optim_state_dict, _checked(options).broadcast_from_rank0)
+    options = _checked(options)
+    arrivals = Arrivals(optim_state_dict, options.broadcast_from_rank0)
     saved = arrivals.tree["state"]
     saved_groups = arrivals.fitted(arrivals.tree["param_groups"], None)
     for optimizer in _listed(optimizers):
         names = _names_in(model, optimizer)
-        pairs = zip(names, _parameters_of(optimizer), strict=True)
+        pairs = list(zip(names, _parameters_of(optimizer), strict=True))
+        missing = [name for name, parameter in pairs if parameter.requires_grad and name not in saved]
+        if options.strict and 0 < len(missing) < sum(parameter.requires_grad for _, parameter in pairs):
+            raise RuntimeError(f"No optimizer state was saved for {missing}. If that is intended, pass strict=False")
         state = {name: arrivals.fitted(saved[name], parameter) for name, parameter in pairs if name in saved}
         remaining = iter(names)
         groups = [

@@ -9,6 +9,7 @@ from typing import Any
 from clorch._core.checks import wrap_dim
 from clorch._core.tensor import Tensor
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
+from clorch.distributed.fsdp._between_devices import BetweenDevices
 from clorch.distributed.fsdp._between_ranks import BetweenRanks
 from clorch.distributed.fsdp._module import FSDPModule, sharded_class
 from clorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
@@ -110,9 +111,9 @@ def _chosen_dim(choose: Callable[[Any], Any] | None, parameter: Tensor) -> int:
 
 def _exchange(mesh: DeviceMesh, choose_dim: Callable[[Any], int], offload_policy: OffloadPolicy) -> Exchange:
     offloads = isinstance(offload_policy, CPUOffloadPolicy)
-    if mesh._is_local:
-        raise NotImplementedError("fully_shard() needs a process group")
-    return BetweenRanks(mesh, choose_dim, offloads)
+    if offloads and mesh._is_local:
+        raise NotImplementedError("CPUOffloadPolicy needs a mesh of ranks, and this one holds local devices")
+    return BetweenDevices(mesh, choose_dim) if mesh._is_local else BetweenRanks(mesh, choose_dim, offloads)
 
 
 def _manage(module: Module, unit: Unit) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from clorch._core.missing import missing_names
+from clorch._refusals import Refused
 
 __all__ = ["Partial", "Placement", "Replicate", "Shard"]
 __getattr__ = missing_names(__name__)
@@ -53,8 +53,5 @@ class Partial(Placement):
         return f"P({self.reduce_op})"
 
 
-class _StridedShard(Placement):
-    """Libraries import this name in order to test for it."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError("clorch has no tensor parallelism, and so no strided shards")
+class _StridedShard(Refused, reason="clorch has no tensor parallelism"):
+    pass

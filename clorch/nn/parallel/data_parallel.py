@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import clorch
+from clorch._core import trees
 from clorch._core.tensor import Tensor
 from clorch._runtime.devices import DeviceLike, resolve
 from clorch.nn.modules.module import Module
-from clorch.nn.parallel.scatter_gather import gather, scatter_kwargs
+from clorch.nn.parallel import _together
+from clorch.nn.parallel.scatter_gather import _device, gather, scatter_kwargs
 
 __all__ = ["DataParallel", "data_parallel", "parallel_apply", "replicate"]
 
@@ -51,8 +53,19 @@ def parallel_apply(
     return outputs
 
 
+def _index(device: DeviceLike) -> int:
+    """-1 stands for the CPU."""
+    index = resolve(_device(device)).index
+    return -1 if index is None else index
+
+
 class DataParallel(Module):
-    """Splits arguments along `dim`, runs a replica on each GPU, and joins the results. With no GPU, just calls."""
+    """Splits arguments along `dim`, runs a replica on each GPU, and joins the results. With no GPU, just calls.
+
+    Where it can, it calls the module once for all replicas, and the GPUs share the program that results.
+    """
+
+    _needs_replicas = False
 
     def __init__(
         self,
@@ -68,7 +81,7 @@ class DataParallel(Module):
             return
         device_ids = range(clorch.cuda.device_count()) if device_ids is None else device_ids
         self.device_ids = [resolve(each).index for each in device_ids]
-        self.output_device: Any = self.device_ids[0] if output_device is None else resolve(output_device).index
+        self.output_device: Any = self.device_ids[0] if output_device is None else _index(output_device)
         self.src_device_obj, self.dim = clorch.device("cuda", self.device_ids[0]), dim
         if len(self.device_ids) == 1:
             module.to(self.src_device_obj)
@@ -82,6 +95,31 @@ class DataParallel(Module):
                     f"DataParallel found a parameter or buffer on {tensor.device}. "
                     f"Move the module to {self.src_device_obj}, which is device_ids[0]"
                 )
+        if not self._can_call_once(inputs, kwargs):
+            return self._call_replicas(inputs, kwargs)
+        with contextlib.suppress(_together.Unsuitable):
+            return self._call_once(inputs, kwargs)
+        result = self._call_replicas(inputs, kwargs)
+        self._needs_replicas = True
+        return result
+
+    def _can_call_once(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        steps = ("scatter", "replicate", "parallel_apply", "gather")
+        is_overridden = any(
+            getattr(getattr(self, name), "__func__", None) is not vars(DataParallel)[name] for name in steps
+        )
+        if len(self.device_ids) == 1 or self._needs_replicas or is_overridden:
+            return False
+        return _together.suits(self.module, (inputs, kwargs), [*map(resolve, self.device_ids)], self.dim)
+
+    def _call_once(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        places = [*map(resolve, self.device_ids)]
+        replica = _replica(self.module, places[0], detach=False, shares_buffers=False)
+        with clorch.cuda.device(places[0]):
+            result = _together.Together(places, self.dim).run(self.module, replica, inputs, kwargs)
+        return trees.mapped_where(Tensor, lambda output: output.to(_device(self.output_device)), result)
+
+    def _call_replicas(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         shares, named_shares = self.scatter(inputs, kwargs, self.device_ids)
         if len(self.device_ids) == 1:
             return self.module(*shares[0], **named_shares[0])

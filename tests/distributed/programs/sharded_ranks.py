@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from sharded_recipes import RECIPES, Model, Setting, loss_of, made, train, weights
+from sharded_recipes import RECIPES, Model, Setting, failure, loss_of, made, train, weights
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.checkpoint.state_dict import set_model_state_dict as set_model
@@ -30,14 +30,6 @@ class Ranks(Setting):
 
     def synced(self, model, is_on):
         model.set_requires_gradient_sync(is_on)
-
-
-def failure(function):
-    try:
-        function()
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return None
 
 
 def meshes(setting):
@@ -132,7 +124,9 @@ class Wide(nn.Linear):
 
 def memory(setting):
     """Bytes held at each stage, as a share of the whole model's."""
-    start, found = held_bytes(), {}
+    gc.collect()
+    gc.freeze()  # What exists already is left out of the count.
+    found = {}
     model = nn.Sequential(*[Wide(256, 256) for _ in range(4)])
     total = sum(parameter.nbytes for parameter in model.parameters())
     for module in (*model, model):
@@ -149,7 +143,7 @@ def memory(setting):
     model.set_reshard_after_forward(False)
     loss = model(torch.ones(1, 256)).sum()
     found["not resharded"] = held_bytes()
-    return {stage: (nbytes - start) / total for stage, nbytes in found.items()}
+    return {stage: nbytes / total for stage, nbytes in found.items()}
 
 
 def refusals(setting):

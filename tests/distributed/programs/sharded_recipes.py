@@ -264,6 +264,14 @@ RECIPES = {
 }
 
 
+def failure(function):
+    try:
+        function()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
 def expected_of(name):
     """The result on one device, and the tolerance. Under autocast, each share's gradient is rounded to 8 bits."""
     return RECIPES[name](Setting()), 2**-8 if name == "with_autocast" else 1e-4
