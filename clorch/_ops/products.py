@@ -6,10 +6,15 @@ import functools
 import math
 from typing import Any
 
+import jax
+
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, dtypes, op
+from clorch._runtime.arrays import is_for_xla_cpu
 from clorch._runtime.layout import Spec
 
 __all__ = ["bmm", "dot", "matmul", "mm", "mv"]
+
+_AWKWARD_WIDTH, _LARGE_PRODUCT_ELEMENTS = 128, 1 << 17
 
 
 def as_rows(array: Array) -> Array:
@@ -24,6 +29,16 @@ def product(left: Array, right: Array) -> Array:
     return left @ right
 
 
+def summed_outer_products(left: Array, right: Array) -> Array:
+    """Of the vectors along the last dimensions, as a weight's gradient is."""
+    transposed = as_rows(left).T
+    # Older versions of XLA would fold the transposition into a kernel that takes up to twice as long for such widths.
+    is_awkward = left.shape[-1] % _AWKWARD_WIDTH == 0 and left.size + right.size >= _LARGE_PRODUCT_ELEMENTS
+    if is_awkward and is_for_xla_cpu() and jax.__version_info__ < (0, 12):
+        transposed = jax.lax.optimization_barrier(transposed)
+    return transposed @ as_rows(right)
+
+
 def _as_matrices(grad: Array, left_ndim: int, right_ndim: int) -> Array:
     grad = grad[..., None] if right_ndim == 1 else grad
     return grad[..., None, :] if left_ndim == 1 else grad
@@ -36,7 +51,7 @@ def left_gradient(grad: Array, input_spec: Spec, other: Array) -> Array:
 
 def right_gradient(grad: Array, input: Array, other_spec: Spec) -> Array:
     grad, left = _as_matrices(grad, input.ndim, other_spec.ndim), input[None] if input.ndim == 1 else input
-    grad = as_rows(left).T @ as_rows(grad) if other_spec.ndim <= 2 else left.mT @ grad
+    grad = summed_outer_products(left, grad) if other_spec.ndim <= 2 else left.mT @ grad
     return grad[..., 0] if other_spec.ndim == 1 else grad
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clorch._ops.products import as_rows, product
+from clorch._ops.products import as_rows, product, summed_outer_products
 from clorch._ops.toolkit import OUT, Array, Promote, checks, op
 from clorch._runtime.layout import Spec
 
@@ -14,7 +14,7 @@ def _input_gradient(grad: Array, weight: Array) -> Array:
 
 
 def _weight_gradient(grad: Array, input: Array, weight_spec: Spec) -> Array:
-    return (as_rows(grad).T if weight_spec.ndim == 2 else grad.reshape(-1)) @ as_rows(input)
+    return summed_outer_products(grad, input) if weight_spec.ndim == 2 else grad.reshape(-1) @ as_rows(input)
 
 
 @op(
