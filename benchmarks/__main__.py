@@ -5,12 +5,20 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks.running import GPU_TRAINING, TRAINING, Report, median, print_heading, print_row, run
+from benchmarks.running import (
+    GPU_TRAINING,
+    TRAINING,
+    VALUE_TOLERANCE,
+    Report,
+    largest_difference,
+    median,
+    print_heading,
+    print_row,
+    run,
+)
 
 IRREGULAR = ("generate", "ragged", "policy", "loader")
 DECODING = ("decode-small", "decode-medium")
-COMPARED_VALUES = 5
-VALUE_TOLERANCE = 2e-3
 
 
 def run_workload(name: str, *, on_clorch: bool) -> Report:
@@ -28,11 +36,7 @@ def compare(name: str, repeats: int) -> tuple[float, bool]:
     times, totals, peaks = (
         [median(reports, each) for reports in zip(*runs, strict=True)] for each in (field, "total_s", "peak_mb")
     )
-    differences = [
-        abs(expected - found)
-        for torch_report, our_report in runs
-        for expected, found in zip(torch_report["values"][:COMPARED_VALUES], our_report["values"], strict=False)
-    ]
+    difference = largest_difference(runs)
     print_row(
         name,
         measure,
@@ -40,9 +44,9 @@ def compare(name: str, repeats: int) -> tuple[float, bool]:
         f"{times[1] / times[0]:.2f}",
         f"{totals[0]:.3g} s, {totals[1]:.3g} s",
         f"{peaks[0]:.0f} MB, {peaks[1] / peaks[0]:.2f}",
-        f"{max(differences):.0e}",
+        f"{difference:.0e}",
     )
-    return times[1] / times[0], all(difference <= VALUE_TOLERANCE for difference in differences)
+    return times[1] / times[0], difference <= VALUE_TOLERANCE
 
 
 def draw(ratios: dict[str, float], path: str) -> None:

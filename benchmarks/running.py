@@ -12,16 +12,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 WORKLOADS = Path(__file__).parent / "workloads"
 TRAINING = ("mlp", "cnn", "resnet", "lstm", "gpt-small")
 GPU_TRAINING = ("resnet-large", "gpt-baby", "gpt2")
+COMPARED_VALUES = 5
+VALUE_TOLERANCE = 2e-3
 
 Report = dict[str, Any]
 
 
-def run(script: str, *arguments: Any, on_clorch: bool, settings: Mapping[str, str] | None = None) -> Report:
+def run(
+    script: str, *arguments: Any, on_clorch: bool, settings: Mapping[str, str] | None = None, ranks: int = 1
+) -> Report:
     """The JSON on the workload's last line, with the process's `peak_mb`. Every compiler's cache starts empty."""
-    command = [sys.executable, *(["-m", "clorch"] if on_clorch else []), str(WORKLOADS / script), *map(str, arguments)]
+    command = [sys.executable, *_launcher(on_clorch, ranks), str(WORKLOADS / script), *map(str, arguments)]
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "CLORCH_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache, **(settings or {})}
         with subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE) as process:
@@ -36,8 +42,24 @@ def run(script: str, *arguments: Any, on_clorch: bool, settings: Mapping[str, st
     return {"peak_mb": peak_bytes / 1e6} | report
 
 
+def _launcher(on_clorch: bool, ranks: int) -> list[str]:
+    if ranks == 1:
+        return ["-m", "clorch"] if on_clorch else []
+    return ["-m", f"{'clorch' if on_clorch else 'torch'}.distributed.run", f"--nproc-per-node={ranks}"]
+
+
 def median(reports: Iterable[Report], field: str) -> float:
     return float(statistics.median(report[field] for report in reports))
+
+
+def largest_difference(runs: Iterable[Sequence[Report]]) -> float:
+    """Between the first values of PyTorch's report and ours, in any of the pairs. A NaN is the largest."""
+    differences = [
+        abs(expected - found)
+        for torch_report, our_report in runs
+        for expected, found in zip(torch_report["values"][:COMPARED_VALUES], our_report["values"], strict=False)
+    ]
+    return float(np.max(differences))
 
 
 def print_row(*cells: Any) -> None:

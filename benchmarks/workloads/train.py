@@ -33,12 +33,17 @@ parser.add_argument("name", choices=WORKLOADS)
 parser.add_argument("--steps", type=int, default=30)
 parser.add_argument("--compile", nargs="?", const="default", metavar="MODE", help="wrap the model in torch.compile")
 parser.add_argument("--jit", action="store_true", help="capture the step with clorch.jit")
+parser.add_argument("--ddp", action="store_true", help="be one rank of a job, with batches of its own")
 args = parser.parse_args()
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 build, shape, classes, on_tokens, low_precision = WORKLOADS[args.name]
 torch.manual_seed(0)
 model = build().to(device)
+if args.ddp:
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(torch.distributed.get_rank())
+    model = torch.nn.parallel.DistributedDataParallel(model)
 forward = torch.compile(model, mode=args.compile) if args.compile else model
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
@@ -70,4 +75,7 @@ for step in range(args.steps):
 
 step_ms = statistics.median(seconds[args.steps // 2 :]) * 1e3
 times = {"step_ms": step_ms, "total_s": sum(seconds), "first_s": seconds[0], "slowest_s": max(seconds)}
-print(json.dumps({"values": losses[:10], "steps": args.steps, "device": device, **times}))
+if not args.ddp or torch.distributed.get_rank() == 0:
+    print(json.dumps({"values": losses[:10], "steps": args.steps, "device": device, **times}))
+if args.ddp:
+    torch.distributed.destroy_process_group()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime import exhaustion, hot, timeline, tuning
+from clorch._runtime import exhaustion, hot, policy, timeline, tuning
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
@@ -46,7 +46,8 @@ def run_check(check: Callable[..., None], operands: list[Any]) -> None:
 
 
 def _apply(kernel: Kernel, operands: list[Any], on_host: bool = False) -> Sequence[Any]:
-    function = kernel.numpy_form if kernel.device is CPU or on_host else None
+    is_for_numpy = (kernel.device is CPU or on_host) and not (policy.lockstep and policy.is_compiled_alone(kernel))
+    function = kernel.numpy_form if is_for_numpy else None
     if function and kernel.in_place_form and not reference_counts(operands)[0] and may_be_overwritten(operands[0]):
         function = kernel.in_place_form
     if function is None:

@@ -51,6 +51,10 @@ def test_parts_of_different_sizes(ranks):
     assert [rank["uneven"] for rank in ranks] == [[[5], [6, 7, 8], [15]], [[5], [6, 7, 8], [18, 21, 24]]]
 
 
+def test_an_update_that_repeats_is_one_compiled_kernel(ranks):
+    assert [rank["compiled"] for rank in ranks] == [[[], [1]]] * 2
+
+
 def test_disagreements_are_explained_on_every_rank(ranks):
     for unused, shapes, mismatch in (rank["refusals"] for rank in ranks):
         assert "right.weight, right.bias, never.weight" in unused
