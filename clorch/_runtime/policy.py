@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import os
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from clorch._runtime import tuning
@@ -29,6 +29,11 @@ _HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
 
 # A kernel beyond both, such as an optimizer's, is many passes over memory for NumPy and one for XLA.
 _FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
+
+# A program is an unrolled loop if inputs that are each read this often feed this share of its steps.
+_UNROLLED_READS, _UNROLLED_SHARE = 32, 1 / 6
+# XLA copies a recurrence's elementwise chain into every turn, so its price grows with the turns.
+_TURNS_FOR_EACH_PRICE = 4
 
 _LONGEST_PERIOD = 8
 _MOST_HISTORIES = 4096
@@ -56,6 +61,7 @@ class _History:
     saving: float
     price: float
     compiles_when_cold: bool
+    is_unrolled: bool
     sightings: int = 0
     last_seen: int = 0
     period: int = 0
@@ -112,7 +118,7 @@ def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | N
     paid_for = (history.sightings - 1) * history.saving >= history.price
     # For a large program on an accelerator the cold executor compiles too, once for each kernel.
     is_cheaper = history.compiles_when_cold and (history.sightings > 1 or is_training)
-    history.hot = history.hot or steady or paid_for or is_cheaper
+    history.hot = history.hot or paid_for or ((steady or is_cheaper) and not history.is_unrolled)
     return history.hot
 
 
@@ -153,6 +159,16 @@ def _price(program: Program) -> float:
     return _COMPILE_PROGRAM + len(program.steps) * _COMPILE_STEP
 
 
+def _unrolled_turns(program: Program) -> int:
+    """About how many turns of a Python loop over shared weights the program holds, or 0 if it is no long one."""
+    if len(program.steps) < _UNROLLED_READS:
+        return 0
+    reads = Counter(source for step in program.steps for source in step[1:] if source is not None and source < 0)
+    shared = {source for source, count in reads.items() if count >= _UNROLLED_READS}
+    fed = sum(not shared.isdisjoint(step[1:]) for step in program.steps) if shared else 0
+    return max(reads.values()) if fed >= _UNROLLED_SHARE * len(program.steps) else 0
+
+
 def _history_of(program: Program) -> _History:
     key, histories = hash(program), _seen.histories
     history = histories.get(key)
@@ -160,7 +176,9 @@ def _history_of(program: Program) -> _History:
         steps = len(program.steps)
         work = _work(program) if steps > 1 else 0  # A lone kernel has nothing to fuse with.
         compiles = _is_on_accelerator(program) and not _is_small(program)
-        history = histories[key] = _History(steps * _COLD_STEP + work - _LAUNCH, _price(program), compiles)
+        turns = _unrolled_turns(program)
+        price = _price(program) * max(1, turns / _TURNS_FOR_EACH_PRICE)
+        history = histories[key] = _History(steps * _COLD_STEP + work - _LAUNCH, price, compiles, turns > 0)
         if len(histories) > _MOST_HISTORIES:
             histories.popitem(last=False)
     histories.move_to_end(key)
