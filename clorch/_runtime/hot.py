@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 import weakref
@@ -12,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import cache, compiler, devices, exhaustion, numerics, spreading, timeline, tuning
+from clorch._runtime import cache, compiler, devices, exhaustion, interrupts, numerics, spreading, timeline, tuning
 from clorch._runtime.arrays import cast, tracing
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, spec_of
@@ -92,14 +91,18 @@ class Executable:
             if not (self.has_run and has_room):
                 delivered.append(self._run_on_copies(arguments))
             elif timeline.listener is None:
-                delivered.extend(itertools.starmap(self.compiled, [arguments]))
+                self._run_donating(arguments, delivered)
             else:
                 with timeline.span("run", self.program):
-                    delivered.extend(itertools.starmap(self.compiled, [arguments]))
+                    self._run_donating(arguments, delivered)
                     _in_flight[lane] = delivered[-1][-1]
                     _wait_for(lane)
         self.has_run = True
         _in_flight[lane] = delivered[-1][-1]
+
+    def _run_donating(self, arguments: list[Any], delivered: list[Any]) -> None:
+        """The inputs are gone once the run has begun, and its results return through JAX's Python frames."""
+        interrupts.run_whole(lambda: delivered.append(self.compiled(*arguments)))
 
     def _run_on_copies(self, arguments: list[Any]) -> Any:
         """For a run that may not fit in memory: it fails now or not at all, and leaves its inputs as they were."""

@@ -1,12 +1,14 @@
 """Errors and interrupts are never silent, and leave tensors as they were."""
 
 import inspect
+import signal
 
 import jax
 import pytest
 
 import clorch as torch
 import clorch.nn.functional as F
+from clorch._runtime import policy
 from tests.processes import run_clorch, run_python
 from tests.training import Trainer, pending
 
@@ -99,6 +101,29 @@ def test_interrupt_during_compilation_changes_no_tensor(stage, monkeypatch):
             torch.kernel_cache.clear()
             trainer.update(loss)
         assert trainer.state() == expected
+
+
+def test_interrupt_as_a_launch_returns_loses_no_tensor(monkeypatch):
+    def launch_then_interrupt(*arguments):
+        results = launch(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return results
+
+    launch = jax.stages.Compiled.__call__
+    torch.kernel_cache.clear()
+    undisturbed = Trainer()
+    for _ in range(8):
+        undisturbed.step()
+    policy.forget()
+    trainer = Trainer()
+    for _ in range(7):
+        trainer.step()
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(jax.stages.Compiled, "__call__", launch_then_interrupt)
+        trainer.step()
+    assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
+    assert trainer.state() == undisturbed.state()
 
 
 def test_failed_backward_changes_no_gradient():
