@@ -39,6 +39,9 @@ class Kernel:
         self.input_dtypes = [spec.dtype._numpy for spec in self.inputs]
         self.output_dtypes = [spec.dtype._numpy for spec in self.outputs]
         self.elements = sum(spec.size for spec in (*self.inputs, *self.outputs))
+        # What fusing it might keep out of memory. A large operand, such as a weight, must be read either way.
+        written = sum(spec.size for spec in self.outputs)
+        self.fusible_elements = written + sum(min(spec.size, written) for spec in self.inputs)
 
     def _infer_outputs(self) -> tuple[Spec, ...]:
         results = self._run_on_zeros()

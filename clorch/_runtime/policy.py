@@ -148,11 +148,8 @@ def _is_on_accelerator(program: Program) -> bool:
 
 
 def _is_small(program: Program) -> bool:
-    return _work(program) < _SMALL_SHARE_OF_PRICE * _price(program)
-
-
-def _work(program: Program) -> float:
-    return float(sum(step[0].elements for step in program.steps) / _ELEMENTS_PER_MICROSECOND)
+    work: float = sum(step[0].elements for step in program.steps) / _ELEMENTS_PER_MICROSECOND
+    return work < _SMALL_SHARE_OF_PRICE * _price(program)
 
 
 def _price(program: Program) -> float:
@@ -169,16 +166,22 @@ def _unrolled_turns(program: Program) -> int:
     return max(reads.values()) if fed >= _UNROLLED_SHARE * len(program.steps) else 0
 
 
+def _estimate(program: Program) -> _History:
+    steps, turns = program.steps, _unrolled_turns(program)
+    fused = sum(step[0].fusible_elements for step in steps) if len(steps) > 1 else 0
+    return _History(
+        saving=len(steps) * _COLD_STEP + fused / _ELEMENTS_PER_MICROSECOND - _LAUNCH,
+        price=_price(program) * max(1, turns / _TURNS_FOR_EACH_PRICE),
+        compiles_when_cold=_is_on_accelerator(program) and not _is_small(program),
+        is_unrolled=turns > 0,
+    )
+
+
 def _history_of(program: Program) -> _History:
     key, histories = hash(program), _seen.histories
     history = histories.get(key)
     if history is None:
-        steps = len(program.steps)
-        work = _work(program) if steps > 1 else 0  # A lone kernel has nothing to fuse with.
-        compiles = _is_on_accelerator(program) and not _is_small(program)
-        turns = _unrolled_turns(program)
-        price = _price(program) * max(1, turns / _TURNS_FOR_EACH_PRICE)
-        history = histories[key] = _History(steps * _COLD_STEP + work - _LAUNCH, price, compiles, turns > 0)
+        history = histories[key] = _estimate(program)
         if len(histories) > _MOST_HISTORIES:
             histories.popitem(last=False)
     histories.move_to_end(key)

@@ -84,7 +84,9 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
         distinct = tuple(size if step else 1 for size, step in zip(window.shape, window.strides, strict=True))
         return [xp.broadcast_to(_unflatten(taken, distinct, window.order), window.shape)]
 
-    return Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec])
+    kernel = Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec])
+    kernel.fusible_elements = 0  # NumPy takes a view.
+    return kernel
 
 
 @functools.lru_cache(_CACHED_KERNELS)

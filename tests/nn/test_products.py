@@ -85,3 +85,12 @@ def grouped(lib, **options):
 )
 def test_bad_arguments(body):
     fail_alike(body)
+
+
+def test_gradients_of_a_wide_weight():
+    def body(lib):
+        inputs, weight = sample(lib, 4, 256, 8, dtype="float64"), sample(lib, 128, 8, dtype="float64", grad=True)
+        other = sample(lib, 128, 3, dtype="float64", grad=True)
+        return with_gradients(lib, lib.nn.functional.linear(inputs, weight) @ other, weight, other)
+
+    agree(body)

@@ -173,3 +173,14 @@ def test_reading_parameters_with_numpy_does_not_end_compilation():
         trainer.step()
     assert (kernel_cache.stats().misses, program_runs()) == (misses, runs + 5)
     assert (trainer.model[0].weight.detach().numpy() != before).any()
+
+
+def test_reading_large_weights_is_no_reason_to_compile_every_length():
+    weight = torch.zeros(1024, 1024)
+    for _ in range(8):
+        for length in range(1, 11):
+            row = torch.ones(length, 1024, requires_grad=True).sum(0)
+            for _ in range(12):
+                row = row @ weight.T
+            assert row.sum().item() == 0
+    assert program_runs() == 0
