@@ -39,6 +39,7 @@ from clorch import distributions as distributions
 from clorch import fft as fft
 from clorch import func as func
 from clorch import functional as functional
+from clorch import futures as futures
 from clorch import fx as fx
 from clorch import hub as hub
 from clorch import kernel_cache as kernel_cache
