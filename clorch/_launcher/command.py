@@ -52,6 +52,7 @@ Options for Python itself go first: python -u -m clorch script.py"""
 # Each verb's module, which has a `main(arguments)` that returns the exit status.
 _VERBS = {
     "check": "clorch._launcher.check.command",
+    "compare": "clorch._launcher.compare.command",
     "info": "clorch._launcher.info",
 }
 
@@ -75,8 +76,20 @@ def main(arguments: list[str] | None = None) -> None:
         _launch(first, rest, explain="--explain" in options)
     elif "--explain" in options:
         _fail(f"--explain goes with a program, not with `{first}`", 2)
-    elif status := importlib.import_module(_VERBS[first]).main(rest):
+    elif status := _do_verb(first, rest):
         raise SystemExit(status)
+
+
+def _do_verb(verb: str, arguments: list[str]) -> int:
+    try:
+        status: int = importlib.import_module(_VERBS[verb]).main(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
 
 
 def _launch(first: str, rest: list[str], *, explain: bool) -> None:

@@ -94,6 +94,7 @@ PROGRAMS = {
         if torch.__version__ < "1.10": torch.older  # guarded torch.older
         if parse(torch.__version__) >= parse("2.2"): torch.newer  # error torch.newer
         torch.device("mps") if torch.backends.mps.is_available() else None  # guarded torch.device
+        if is_npu_available(): torch.npu.empty_cache()  # warning torch.npu.empty_cache
         verbose = False
         if verbose: torch.absent  # error torch.absent
         class Model:

@@ -34,6 +34,7 @@ from clorch._launcher.check.verdicts import Verdict
 _QUESTIONS = re.compile(r"torch\.((backends\.)?(mps|xpu)\.is_(available|built)|jit\.is_(scripting|tracing))")
 _COMPARISONS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _NEVER_TRUE = ("TYPE_CHECKING", "is_mkldnn", "is_nested", "is_quantized", "is_sparse", "is_sparse_csr")
+_OTHER_DEVICES = {"hpu", "ipu", "mlu", "mps", "mtia", "musa", "neuron", "npu", "tpu", "xla", "xpu"}
 _SETS_A_DEVICE = ("to", "set_default_device")
 
 
@@ -53,6 +54,8 @@ class Guards:
     caught: tuple[type[BaseException], ...] = ()
     probed: frozenset[str] = frozenset()
     """Attributes that `hasattr` has looked for, on objects of unknown type."""
+    is_for_other_device: bool = False
+    """A condition mentions a device that clorch lacks, as `if is_npu_available()` does."""
 
 
 class Expressions:
@@ -73,6 +76,8 @@ class Expressions:
         for verdict in found:
             is_caught = verdict.raises is not None and issubclass(verdict.raises, self.guards.caught)
             is_probed = verdict.name.rpartition(".")[2] in self.guards.probed
+            if self.guards.is_for_other_device:
+                verdict = verdict._replace(is_sure=False)
             self.uses.append(Use(self.code, node, verdict, self.guards.is_avoided or is_caught or is_probed))
 
     @contextlib.contextmanager
@@ -84,7 +89,8 @@ class Expressions:
     def guards_if(self, test: ast.expr, value: Value, outcome: bool) -> Guards:
         """The guards of code that runs only if `test`, which has `value`, comes out as `outcome`."""
         is_avoided = self.guards.is_avoided or (isinstance(value, Answer) and value.truth is not outcome)
-        return Guards(is_avoided, self.guards.caught, self.guards.probed | _probed(test, outcome))
+        is_for_other_device = self.guards.is_for_other_device or (outcome and _mentions_other_device(test))
+        return Guards(is_avoided, self.guards.caught, self.guards.probed | _probed(test, outcome), is_for_other_device)
 
     def assuming(self, test: ast.expr, value: Value, outcome: bool) -> contextlib.AbstractContextManager[None]:
         return self.guarded(**vars(self.guards_if(test, value, outcome)))
@@ -281,6 +287,11 @@ class Expressions:
 
 def _is_self(node: ast.expr) -> bool:
     return isinstance(node, ast.Name) and node.id == "self"
+
+
+def _mentions_other_device(test: ast.expr) -> bool:
+    texts = [getattr(node, field, None) for node in ast.walk(test) for field in ("id", "attr", "value")]
+    return any(isinstance(text, str) and not _OTHER_DEVICES.isdisjoint(text.lower().split("_")) for text in texts)
 
 
 def _probed(test: ast.expr, outcome: bool) -> set[str]:
