@@ -7,6 +7,7 @@ import torch
 
 import clorch
 from clorch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+from clorch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from tests.oracle import agree, assert_matches, fail_alike, sample, with_gradients
 
 
@@ -37,7 +38,15 @@ def test_a_number_tensor_is_an_index_under_vmap():
 
 
 @pytest.mark.parametrize(
-    "kind", [clorch.fx.Proxy, clorch.fx.GraphModule, clorch._subclasses.FakeTensor, clorch._C.Graph]
+    "kind",
+    [
+        clorch.fx.Proxy,
+        clorch.fx.GraphModule,
+        clorch._subclasses.FakeTensor,
+        clorch._C.Graph,
+        clorch.cuda.CUDAGraph,
+        powerSGD_hook.PowerSGDState,
+    ],
 )
 def test_absent_features_have_classes_without_instances(kind):
     assert not isinstance(clorch.ones(1), kind | None)
