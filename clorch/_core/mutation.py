@@ -9,7 +9,9 @@ from clorch._core import batches, formats
 from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of
-from clorch._runtime import batching, capture, segment
+from clorch._runtime import batching, capture, policy, segment
+from clorch._runtime.devices import CPU
+from clorch._runtime.storage import SMALL_ELEMENTS
 from clorch._runtime.value import Value
 
 
@@ -30,7 +32,7 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
 
 def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """`assign` for each pair. An optimizer has hundreds, of which nearly all just swap one whole value for another."""
-    is_usual = not (modes.grad or capture.running or batching.in_use or segment.with_checks())
+    is_usual = not (modes.grad or modes.vmap_levels or capture.running or segment.with_checks())
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
         is_whole = storage.layout is layout and origin.layout is source._layout
@@ -39,6 +41,25 @@ def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
             counter[0] += 1
         else:
             assign(target, source)
+
+
+def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:
+    """Whether to change a few elements of a large tensor where they lie. A kernel would copy all the others."""
+    tensors = (target, *operands)
+    if target._layout.spec.size <= SMALL_ELEMENTS or capture.running or segment.with_checks():
+        return False
+    if any(type(each) is not Tensor or each.device is not CPU or (modes.grad and edge_of(each)) for each in tensors):
+        return False
+    return policy.executor != "hot" and target._storage.prefers_host([*map(value_of, operands)])
+
+
+def memory_to_overwrite(target: Tensor) -> Any:
+    """Its elements as a NumPy array, to which the caller must write at once."""
+    require_writable(target, False)
+    memory = target._storage.writable(target._layout, target._offset)
+    if target._counter is not None:
+        target._counter[0] += 1
+    return memory
 
 
 def adopt_history(target: Tensor, edge: Edge, mixed: Sequence[Value] = ()) -> None:

@@ -99,7 +99,8 @@ def _untracked_guards(plan: Plan, tensors: Sequence[int]) -> list[str]:
 
 def _tracked_guards(recipe: Recipe, tensors: Sequence[int], tracked: Sequence[int]) -> list[str]:
     differs = [f"{'not ' * (index in tracked)}x{index}._requires_grad" for index in tensors]
-    unusual = ["captures", "batching.in_use", "mode['inference']", "mode['pack'] is not None"]
+    is_batched = " or ".join(f"batching.levels_of(s{index}.value)" for index in tensors)
+    unusual = ["captures", f"batching.in_use and ({is_batched})", "mode['inference']", "mode['pack'] is not None"]
     unusual += [f"x{index}._counter is None" for index in recipe.checked_operands if index in tensors]
     return [
         f"if not mode['grad'] or {' or '.join(differs)}: return otherwise(operands)",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.mutation import is_best_written_on_host, memory_to_overwrite
 from clorch._core.tensor import on_host, value_of, wrap
 from clorch._core.views import make_view, through_zeros
 from clorch._ops.construction import tensor
@@ -30,6 +31,7 @@ from clorch._ops.toolkit import (
     set_at,
     xp,
 )
+from clorch._runtime.arrays import with_numpy
 from clorch._runtime.batching import levels_of
 from clorch._runtime.devices import CPU
 from clorch._runtime.layout import Layout, Shape, Spec
@@ -192,6 +194,19 @@ def _index(input: Array, indices: Sequence[Raw | None]) -> Array:
     return input[_key(input.shape, indices)]
 
 
+def _key_for(input: Array, indices: Sequence[Array | None], values: Array) -> tuple[Any, ...]:
+    key = _key(input.shape, indices)
+    selected = xp.broadcast_to(False, input.shape)[key].shape
+    if values.ndim > len(selected) or any(
+        s not in (1, n) for s, n in zip(values.shape[::-1], selected[::-1], strict=False)
+    ):
+        raise RuntimeError(
+            f"shape mismatch: the index selects shape {list(selected)}, and values of shape "
+            f"{list(values.shape)} do not broadcast to it"
+        )
+    return key
+
+
 def _kept_gradient(grad: Array, indices: Sequence[Array | None], accumulate: bool) -> Array:
     return grad if accumulate else set_at(grad, _key(grad.shape, indices), 0)
 
@@ -203,15 +218,7 @@ def _kept_gradient(grad: Array, indices: Sequence[Array | None], accumulate: boo
     strides=formats.like_input,
 )
 def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accumulate: bool) -> Array:
-    key = _key(input.shape, indices)
-    selected = xp.broadcast_to(False, input.shape)[key].shape
-    if values.ndim > len(selected) or any(
-        s not in (1, n) for s, n in zip(values.shape[::-1], selected[::-1], strict=False)
-    ):
-        raise RuntimeError(
-            f"shape mismatch: the index selects shape {list(selected)}, and values of shape "
-            f"{list(values.shape)} do not broadcast to it"
-        )
+    key = _key_for(input, indices, values)
     if accumulate and input.dtype == bool:
         return add_at(input.astype(np.int32), key, values.astype(np.int32)) > 0
     return (add_at if accumulate else set_at)(input, key, values)
@@ -227,6 +234,13 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
 
 
 index_put_ = in_place(index_put)
+
+
+def _put_on_host(target: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
+    arrays, update = [index if index is None else np.array(on_host(index)) for index in indices], on_host(values).copy()
+    _check_indices(target._layout.spec, arrays)
+    key = with_numpy(_key_for, target._layout.spec, arrays, update)
+    memory_to_overwrite(target)[key] = update
 
 
 @remembered
@@ -281,7 +295,12 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     elif value.ndim == 0 and (mask := _only_mask(view, indices)) is not None:
         view.masked_fill_(mask, value)  # Its shape does not depend on the data, so nothing need be read.
     else:
-        view.index_put_(indices, value.to(self.dtype) if value.ndim == 0 else value)
+        value = value.to(self.dtype) if value.ndim == 0 else value
+        present = [index for index in indices if index is not None]
+        if value.dtype is self.dtype and is_best_written_on_host(view, [value, *present]):
+            _put_on_host(view, _by_dimension(view, indices), value)
+        else:
+            view.index_put_(indices, value)
 
 
 def _only_mask(input: Tensor, indices: Sequence[Tensor | None]) -> Any:

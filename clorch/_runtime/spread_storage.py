@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -43,7 +44,7 @@ class SpreadStorage(Storage):
     def is_on_host(self) -> bool:
         return self.shared is not None
 
-    def _prefers_host(self, update: Value) -> bool:
+    def prefers_host(self, operands: Sequence[Value]) -> bool:
         return False
 
 

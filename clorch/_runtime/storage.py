@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -94,26 +95,30 @@ class Storage:
         if batching.in_use:
             self._note_batches(value)
         if self.shared is not None and self._is_still_shared():
-            self._write_shared(window, offset, value)
-            return
+            return self._write_on_host(window, offset, value)
         guarded = segment.this_thread.guarded
         if guarded is not None and guarded.guards:
             guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
             self.replace(value, window)
-        elif policy.executor != "hot" and self._prefers_host(value):
-            update = value.numpy()
-            windows.host_window(self._own_flat(), window, offset)[...] = update
+        elif policy.executor != "hot" and self.prefers_host([value]):
+            self._write_on_host(window, offset, value)
         else:
             kernel = windows.writer(self.layout, window, offset)
             self.replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
 
-    def _write_shared(self, window: Layout, offset: int, value: Value) -> None:
+    def _write_on_host(self, window: Layout, offset: int, value: Value) -> None:
         update = value.numpy()
+        self.writable(window, offset)[...] = update
+
+    def writable(self, window: Layout, offset: int) -> np.ndarray[Any, Any]:
+        """The window on the host, to be changed in place at once."""
+        if self.shared is None:
+            return windows.host_window(self._own_flat(), window, offset)
         segment.settle_checks()  # NumPy code sees this write at once, so it could not be undone.
         if not self.shared.flags.writeable:
             raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
-        windows.host_window(self.shared, window, offset)[...] = update
+        return windows.host_window(self.shared, window, offset)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
@@ -162,11 +167,13 @@ class Storage:
             return type(self.value.data) is np.ndarray
         return self.shared is not None or self.value.data is not None
 
-    def _prefers_host(self, update: Value) -> bool:
-        if self.layout.device is not CPU or batching.levels_of(update) or batching.levels_of(self.value):
+    def prefers_host(self, operands: Sequence[Value]) -> bool:
+        """Whether a write of a part, which needs these values, is better done now than recorded."""
+        values = (self.value, *operands)
+        if self.layout.device is not CPU or any(map(batching.levels_of, values)):
             return False
         is_huge = self.layout.spec.nbytes >= _HUGE_BYTES and capture.current() is None
-        return is_huge or (self.value.data is not None and update.data is not None)
+        return is_huge or self.shared is not None or all(value.data is not None for value in values)
 
     def _note_batches(self, update: Value) -> None:
         for level in batching.levels_of(update):

@@ -1,3 +1,6 @@
+import tracemalloc
+
+import numpy as np
 import pytest
 
 import clorch
@@ -205,3 +208,41 @@ def test_second_derivatives_of_a_scattered_product_with_a_zero():
         first = clorch.cat(clorch.autograd.grad(total, (start, source), create_graph=True))
         found.append(clorch.cat(clorch.autograd.grad(first, (start, source), clorch.arange(1.0, 8))).tolist())
     assert found[0] == pytest.approx(found[1])
+
+
+def test_assigning_through_indices_changes_a_large_buffer_where_it_lies():
+    buffer, rows = clorch.zeros(4096, 256), clorch.ones(2, 256)
+    assert not buffer.any().item()
+    buffer[clorch.tensor([0, 1])] = rows
+    tracemalloc.start()
+    buffer[clorch.tensor([5, -1])] = rows
+    assert buffer[-1, 0].item() == 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < buffer.nbytes / 20
+
+
+def test_assigning_through_indices_to_a_large_buffer():
+    def body(lib):
+        buffer, array = sample(lib, 300, 200), np.zeros((300, 200), np.float32)
+        earlier, doubled, index = buffer.clone(), buffer * 2, lib.tensor([3, 0, -1])
+        buffer[index] = earlier[:3]
+        buffer.T[1:, index] = 7
+        buffer[buffer[:, 0] > 1, 5] = lib.ones(1)
+        lib.from_numpy(array)[index, index[:1]] = lib.arange(3.0)
+        return buffer, earlier, doubled, buffer._version, lib.tensor(array)
+
+    agree(body)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda lib, buffer: buffer.__setitem__(lib.tensor([0, 300]), 1.0),
+        lambda lib, buffer: buffer.__setitem__(lib.tensor([0, 1]), lib.ones(3, 200)),
+        lambda lib, buffer: buffer.__setitem__(lib.tensor([0, 1]), lib.ones(2, 200).double()),
+        lambda lib, buffer: buffer.requires_grad_().__setitem__(lib.tensor([0]), 1.0),
+    ],
+)
+def test_bad_assignments_to_a_large_buffer(write):
+    fail_alike(lambda lib: write(lib, lib.zeros(300, 200)))
