@@ -43,7 +43,7 @@ __all__ = [
 
 default_pg_timeout = timedelta(minutes=30)
 # Gloo waits only briefly for a first connection, so the pairs that `send` and `recv` need are connected in advance.
-_MOST_RANKS_PAIRED = 16
+MOST_RANKS_PAIRED = 16
 
 
 class Backend(str):
@@ -210,7 +210,7 @@ def init_process_group(
     GroupMember.WORLD = _connected(ProcessGroup(range(size), rank, backend, seconds))
     if size > 1:
         _lockstep.cover_optimizer_steps()
-    if 2 < size <= _MOST_RANKS_PAIRED:
+    if 2 < size <= MOST_RANKS_PAIRED:
         for peer in sorted(set(range(size)) - {rank}):
             Meeting(sorted([rank, peer]), seconds, "the start of a pair")
 

@@ -52,13 +52,13 @@ def _calls_in(pid: int) -> queue.SimpleQueue[Any]:
 
     def serve() -> None:
         while True:
-            _settle(*calls.get())
+            settle(*calls.get())
 
     threading.Thread(target=serve, name="clorch.distributed", daemon=True).start()
     return calls
 
 
-def _settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
+def settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
     try:
         outcome.set_result(function())
     except Exception as error:

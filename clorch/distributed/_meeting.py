@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -15,7 +16,7 @@ from clorch._core.tensor import Tensor, value_of, wrap
 from clorch._runtime import capture, devices
 from clorch._runtime.layout import spec_of
 from clorch._runtime.value import Value
-from clorch.distributed import _job, _programs
+from clorch.distributed import _job, _listening, _programs
 from clorch.distributed._errors import DistBackendError
 
 _T = TypeVar("_T")
@@ -36,6 +37,47 @@ def _host_of(rank: int) -> Any:
     return jax.local_devices(rank, "cpu")[0]
 
 
+def _notes(ranks: Sequence[int], own: int, note: Any) -> dict[int, Any]:
+    """Each rank's note. Notes have one size, so this succeeds whatever each rank is about to do."""
+    in_order = sorted(ranks)
+    text = json.dumps(note).encode().ljust(_NOTE_BYTES)
+    texts = _programs.gather_notes(text, tuple(map(_host_of, in_order)), in_order.index(own))
+    return {rank: json.loads(texts[at * _NOTE_BYTES : (at + 1) * _NOTE_BYTES]) for at, rank in enumerate(in_order)}
+
+
+@contextlib.contextmanager
+def _waiting_for(ranks: Sequence[int], seconds: float, purpose: str) -> Iterator[None]:
+    with _one_at_a_time:
+        _job.fault = f"{purpose} did not finish"  # It stays if Ctrl-C or an error ends the wait.
+        try:
+            yield
+        except TimeoutError:
+            raise DistBackendError(
+                f"{purpose} timed out after {seconds:g} s: not all of ranks {list(ranks)} called it"
+            ) from None
+        except (RuntimeError, ValueError) as error:
+            raise DistBackendError(f"{purpose} failed. Another rank may have died: {error}") from None
+        _job.fault = None
+
+
+def _require_possible(purpose: str) -> None:
+    capture.refuse("calls a collective")
+    if _job.fault:
+        raise DistBackendError(f"{purpose} cannot run, because earlier {_job.fault}")
+
+
+def first_caller(own: int, peers: Sequence[int], seconds: float, purpose: str) -> int:
+    """The first of `peers` to wait for this rank in a pair's meeting for `purpose`, with a detail."""
+    _require_possible(purpose)
+    with _waiting_for(peers, seconds, purpose):
+        return _listening.heard(
+            peers,
+            lambda peer: _notes([own, peer], own, _listening.NOTE)[peer],
+            lambda note: note[0].startswith(purpose) and note[2] is not None,
+            seconds,
+        )
+
+
 class Meeting:
     """One call of a collective. `details` has what each rank had to add to `purpose`, such as a size."""
 
@@ -47,9 +89,7 @@ class Meeting:
         device: devices.device = devices.CPU,
         detail: Any = None,
     ) -> None:
-        capture.refuse("calls a collective")
-        if _job.fault:
-            raise DistBackendError(f"{purpose} cannot run, because earlier {_job.fault}")
+        _require_possible(purpose)
         if device is devices.META:
             raise NotImplementedError(f"{purpose}: a meta tensor has no data to send")
         self.ranks, self.seconds, self.purpose, self.device = ranks, seconds, purpose, device
@@ -59,8 +99,8 @@ class Meeting:
         self.details = [detail]
         if len(ranks) == 1:
             return
-        self.members = tuple(map(_host_of, ranks))
-        purposes, ids, details = zip(*self._exchange([f"{purpose} on {device.type}", target.id, detail]), strict=True)
+        note = [f"{purpose} on {device.type}", target.id, detail]
+        purposes, ids, details = zip(*self._launch(lambda: self._exchange(note)), strict=True)
         if len(set(purposes)) > 1:
             calls = "".join(f"\n  rank {rank}: {call}" for rank, call in zip(ranks, purposes, strict=True))
             if any(call.startswith(_EXIT) for call in purposes):
@@ -69,24 +109,17 @@ class Meeting:
         self.members, self.details = tuple(_devices(target.platform)[number] for number in ids), list(details)
 
     def _exchange(self, note: Any) -> list[Any]:
-        """Every rank's note. Notes have one size, so this succeeds whatever each rank is about to do."""
-        text = json.dumps(note).encode().ljust(_NOTE_BYTES)
-        texts = self._launch(lambda: _programs.gather_notes(text, self.members, self.own))
-        return [json.loads(texts[start : start + _NOTE_BYTES]) for start in range(0, len(texts), _NOTE_BYTES)]
+        """Every rank's note, once neither side of a pair has a listener in the way."""
+        rank = self.ranks[self.own]
+        if len(self.ranks) == 2:
+            _listening.finish(self.ranks[1 - self.own])
+        while _listening.NOTE in (notes := _notes(self.ranks, rank, note)).values():
+            pass
+        return [notes[each] for each in self.ranks]
 
     def _launch(self, launch: Callable[[], _T]) -> _T:
-        with _one_at_a_time:
-            _job.fault = f"{self.purpose} did not finish"  # It stays if Ctrl-C or an error ends the wait.
-            try:
-                results = _job.within(self.seconds, launch)
-            except TimeoutError:
-                raise DistBackendError(
-                    f"{self.purpose} timed out after {self.seconds:g} s: not all of ranks {list(self.ranks)} called it"
-                ) from None
-            except (RuntimeError, ValueError) as error:
-                raise DistBackendError(f"{self.purpose} failed. Another rank may have died: {error}") from None
-            _job.fault = None
-            return results
+        with _waiting_for(self.ranks, self.seconds, self.purpose):
+            return _job.within(self.seconds, launch)
 
     def run(self, body: _programs.Body, vector: Tensor, *settings: Hashable) -> list[Tensor]:
         """Run a program of its own on `vector`, which is not empty."""
@@ -113,8 +146,12 @@ class Meeting:
 def say_farewell() -> bool:
     """Tell ranks that are waiting in a collective that this one is exiting. True if all are exiting."""
     assert _job.place is not None
+    rank, size = _job.place
     try:
-        Meeting(range(_job.place[1]), _job.NEVER, _EXIT)
+        listened = Meeting(range(size), _job.NEVER, _EXIT, detail=_listening.has_listened).details
+        for peer in range(size):  # No listener may be left inside XLA.
+            if peer != rank and (listened[rank] or listened[peer]):
+                Meeting(sorted([rank, peer]), _job.NEVER, _EXIT)
     except DistBackendError:
         return False
     return True

@@ -9,11 +9,13 @@ from typing import Any
 
 from clorch._core.tensor import Tensor
 from clorch.distributed._arguments import described
-from clorch.distributed._groups import ProcessGroup, _seconds, get_rank, joined
-from clorch.distributed._meeting import Meeting, as_bytes, store
+from clorch.distributed._groups import MOST_RANKS_PAIRED, ProcessGroup, _seconds, get_rank, get_world_size, joined
+from clorch.distributed._meeting import Meeting, as_bytes, first_caller, store
 from clorch.distributed._work import Work
 
 __all__ = ["P2POp", "batch_isend_irecv", "irecv", "isend", "recv", "send"]
+
+_PURPOSE = "send or recv"
 
 _waiting: list[_Transfer] = []
 # Messages that came before their receive was posted: the sender, the label and the bytes.
@@ -23,12 +25,14 @@ _arrived: list[tuple[int, list[int], Tensor]] = []
 class _Transfer(Work):
     """A posted send or receive. Nothing moves until one of this rank's transfers is waited for."""
 
-    def __init__(self, tensor: Tensor, group: ProcessGroup, peer: int, tag: int, is_send: bool) -> None:
+    def __init__(self, tensor: Tensor, group: ProcessGroup, peer: int | None, tag: int, is_send: bool) -> None:
         described(tensor)
         if peer == group.rank():
             raise ValueError(f"Rank {get_rank()} cannot exchange messages with itself")
         super().__init__([tensor])
-        self.tensor, self.peer, self.seconds = tensor, group._ranks[peer], group._seconds
+        self.tensor, self.seconds = tensor, group._seconds
+        # The ranks that it may be exchanged with, and then the one that it was.
+        self.peers = [each for each in group._ranks if each != get_rank()] if peer is None else [group._ranks[peer]]
         self.label = [tag, hash(tuple(group._ranks))]
         self.data: Any = as_bytes(tensor) if is_send else None
         _waiting.append(self)
@@ -37,24 +41,26 @@ class _Transfer(Work):
         return self.wait()  # Otherwise a loop that polls would never end.
 
     def source_rank(self) -> int:
-        return self.peer
+        self.wait()
+        return self.peers[0]
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = _seconds(timeout, self.seconds)
         _deliver()
         while self in _waiting:
             # All ranks take their pairs in one order, so a ring of transfers cannot deadlock.
-            for peer in sorted({transfer.peer for transfer in _waiting}):
+            named = sorted({transfer.peers[0] for transfer in _waiting if len(transfer.peers) == 1})
+            for peer in named or [first_caller(get_rank(), self.peers, seconds, _PURPOSE)]:
                 _round(peer, seconds)
         return True
 
 
 def _round(peer: int, seconds: float) -> None:
-    posted = [transfer for transfer in _waiting if transfer.peer == peer]
+    posted = [transfer for transfer in _waiting if peer in transfer.peers]
     sends = [transfer for transfer in posted if transfer.data is not None]
     pair, device = sorted([get_rank(), peer]), posted[0].tensor.device
     offer = [sends[0].label, sends[0].tensor.nbytes] if sends else None
-    meeting = Meeting(pair, seconds, "send or recv", device, offer)
+    meeting = Meeting(pair, seconds, _PURPOSE, device, offer)
     if not any(meeting.details):
         raise RuntimeError(f"Ranks {pair} are each waiting to receive from the other, and neither has sent anything")
     for sender, offered in zip(pair, meeting.details, strict=True):
@@ -69,8 +75,9 @@ def _round(peer: int, seconds: float) -> None:
 def _deliver() -> None:
     for transfer in [transfer for transfer in _waiting if transfer.data is None]:
         for index, (sender, label, data) in enumerate(_arrived):
-            if (sender, label) == (transfer.peer, transfer.label):
+            if sender in transfer.peers and label == transfer.label:
                 _waiting.remove(transfer)
+                transfer.peers = [sender]
                 if len(data) != transfer.tensor.nbytes:
                     raise RuntimeError(f"Rank {sender} sent {len(data)} bytes, not {transfer.tensor.nbytes}")
                 store(transfer.tensor, _arrived.pop(index)[2].to(transfer.tensor.device))
@@ -84,14 +91,16 @@ def isend(tensor: Tensor, dst: int | None = None, group: Any = None, tag: int = 
 
 
 def irecv(tensor: Tensor, src: int | None = None, group: Any = None, tag: int = 0, group_src: int | None = None) -> Any:
-    """Post a receive. The sender may be left out only in a group of two."""
+    """Post a receive. Without a sender, it takes the message of whichever rank sends first."""
     if not (group := joined(group, "irecv")):
         return None
-    if src is None and group_src is None:
-        if group.size() != 2:
-            raise NotImplementedError("clorch cannot receive from whichever rank sends first. Give `src`")
-        group_src = 1 - group.rank()
-    return _Transfer(tensor, group, group._rank_of("src", src, group_src), tag, is_send=False)
+    if src is not None or group_src is not None:
+        return _Transfer(tensor, group, group._rank_of("src", src, group_src), tag, is_send=False)
+    if group.size() == 1:
+        raise ValueError("A group of one has no rank to receive from")
+    if group.size() > 2 and get_world_size() > MOST_RANKS_PAIRED:
+        raise NotImplementedError(f"In a job of more than {MOST_RANKS_PAIRED} ranks, a receive needs its `src`")
+    return _Transfer(tensor, group, None, tag, is_send=False)
 
 
 def send(tensor: Tensor, dst: int | None = None, group: Any = None, tag: int = 0, group_dst: int | None = None) -> None:
@@ -102,7 +111,7 @@ def send(tensor: Tensor, dst: int | None = None, group: Any = None, tag: int = 0
 def recv(tensor: Tensor, src: int | None = None, group: Any = None, tag: int = 0, group_src: int | None = None) -> int:
     """Wait for a message, and return its sender."""
     transfer = irecv(tensor, src, group, tag, group_src)
-    return int(transfer.peer) if transfer and transfer.wait() else -1
+    return int(transfer.source_rank()) if transfer else -1
 
 
 @dataclasses.dataclass

@@ -78,6 +78,17 @@ def test_an_added_rank_follows_only_generators_that_are_seeded_alike(jobs):
         assert (Path(file).name, message[:35]) == ("resuming.py", "['box'] differed among the 2 ranks ")
 
 
+def test_sharded_tensors_are_divided_again(jobs):
+    model = clorch.nn.Linear(3, 5)
+    optimizer = clorch.optim.Adam(model.parameters())
+    Checkpointer(jobs.folder / "sharded", {"model": model, "optimizer": optimizer}).restore()
+    model(clorch.full((1, 3), 2.0)).square().sum().backward()
+    optimizer.step()
+    weights, rows = zip(*(seen["sharded"] for seen in jobs.two + jobs.three), strict=True)
+    assert rows == (3, 2, 2, 2, 1)
+    torch.testing.assert_close(torch.tensor(weights), torch.tensor([model.weight.tolist()] * 5))
+
+
 def test_one_ranks_failure_is_raised_on_all_and_changes_nothing(jobs):
     for rank, seen in enumerate(jobs.two):
         steps, missing, unsavable, refused, state, unseen, unwritable = seen["failures"]

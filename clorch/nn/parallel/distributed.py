@@ -96,7 +96,7 @@ class DistributedDataParallel(Module, Joinable):
 
     def _watch_gradients(self) -> None:
         trained = self._kept(pair for pair in self.module.named_parameters() if pair[1].requires_grad)
-        self._averager = Averager(trained, self.process_group, self._sync_buffers)
+        self._averager = Averager(trained, self.process_group, self._end_step)
 
     def _require_same_shapes(self, parameters: Iterable[Tensor]) -> None:
         outline = [(each.shape, each.dtype, each.requires_grad) for each in parameters]
@@ -122,9 +122,13 @@ class DistributedDataParallel(Module, Joinable):
             self._broadcast("buffers", self._kept(self.module.named_buffers()).values())
 
     def _sync_buffers(self) -> None:
-        # This follows each backward pass too, so evaluation needs no collective and one rank can do it alone.
         if self.forward_sync_buffers:
             self._broadcast("buffers", self._kept(self.module.named_buffers()).values())
+
+    def _end_step(self) -> None:
+        # So evaluation needs no collective, and one rank can do it alone. Under `join` the next source is unknown.
+        if self._join is None:
+            self._sync_buffers()
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if clorch.is_grad_enabled():
@@ -220,7 +224,6 @@ class _Follower(JoinHook):
             self.model._sync_buffers()
         if plan.averages:
             self.model._averager.stand_in()
-            self.model._sync_buffers()
 
     def post_hook(self, is_last_joiner: bool) -> None:
         model = self.model

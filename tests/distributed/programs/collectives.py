@@ -75,6 +75,21 @@ elif rank == last:
     dist.recv_object_list(seen.setdefault("received", [None, None]), 0)
 dist.barrier()
 
+# Each message from any source is sent only once the one before has arrived, so their order is known.
+if rank == 0:
+    for turn in range(2):
+        seen[f"source {turn}"] = dist.recv(seen.setdefault(f"any {turn}", own(6)))
+        dist.send(own(6), 1)
+    dist.recv(seen.setdefault("any last", own(6)), tag=4)
+else:
+    for turn, sender in enumerate([last, 1]):
+        if rank == sender:
+            dist.send(own(6) + turn, 0)
+        if rank == 1:
+            dist.recv(seen.setdefault(f"reply {turn}", own(6)), None if turn else 0)
+    if rank == 1:
+        dist.send(own(6), 0, tag=4)
+
 dist.all_gather_object(seen.setdefault("objects", [None] * size), {"text": "x" * 900 * rank, "tensor": own(2)})
 dist.gather_object(rank, seen.setdefault("gathered objects", [None] * size if rank == 0 else None))
 dist.broadcast_object_list(seen.setdefault("broadcast objects", [rank, str(rank)]), last)

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from interrupted import run_example
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -49,6 +50,27 @@ def taken(batches, count=SAMPLES):
 def state(objects):
     draws = [torch.rand(1, generator=each).item() for each in (None, objects["loader"].generator)]
     return {"weight": objects["model"].module.weight.tolist(), "box": objects["box"].state, "draws": draws}
+
+
+def sharded_run(folder, restores):
+    """Five rows divide evenly among neither two ranks nor three. Returns the weights after a step from the save."""
+    torch.manual_seed(int(restores))
+    model = fully_shard(torch.nn.Linear(3, 5))
+    optimizer = torch.optim.Adam(model.parameters(), 0.1)
+    checkpoints = Checkpointer(folder / "sharded", {"model": model, "optimizer": optimizer})
+
+    def step(value):
+        optimizer.zero_grad()
+        model(torch.full((1, 3), value)).square().sum().backward()
+        optimizer.step()
+
+    if restores:
+        checkpoints.restore()
+    else:
+        step(1.0)
+        checkpoints.save(1)
+    step(2.0)
+    return model.weight.full_tensor().tolist(), len(optimizer.state[model.weight]["exp_avg"].to_local())
 
 
 def error_of(call):
@@ -107,6 +129,7 @@ def main(rank, size, port, folder):
         run_example(folder / "example")
     dist.init_process_group("gloo")
     seen = (on_two_ranks if size == 2 else on_three_ranks)(folder, rank)
+    seen["sharded"] = sharded_run(folder, restores=size == 3)
     (folder / str(size) / f"{rank}.pickle").write_bytes(pickle.dumps(seen))
     if size == 2:
         dying = Box(lambda: os.kill(os.getpid(), signal.SIGKILL) if rank else 0)
