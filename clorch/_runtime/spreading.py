@@ -31,7 +31,7 @@ def mesh_of(jax_devices: Sequence[Any], shards: int) -> Mesh:
     return Mesh(np.array(jax_devices).reshape(-1, shards), (REPLICAS, SHARDS))
 
 
-def whole_on(mesh: Mesh) -> NamedSharding:
+def whole_on(mesh: Any) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 

@@ -13,7 +13,7 @@ def is_dtensor(tensor: Tensor) -> bool:
 def sharded_like(param: Tensor, state: Tensor) -> Tensor:
     """For whole state of a sharded parameter's shape, the part that goes with the parameter's. Otherwise `state`."""
     if is_dtensor(param) and not is_dtensor(state) and state.shape == param.shape:
-        return param._shard_alike(state)  # type: ignore[no-any-return]
+        return param._shard_alike(state)
     if _is_to_be_spread(param, state):
         state = state.detach().clone()
         spread_like(param, state)

@@ -57,6 +57,10 @@ def test_ranks_may_use_different_parameters(ranks):
     assert ranks[2]["used_by_one_rank"] == [[0.25] * 4, [0.75] * 4, None]
 
 
+def test_replicas_may_delay_their_sum_and_choose_its_divisor(ranks):
+    assert [rank["delayed_replicas"] for rank in ranks] == [[None, 2 * (1 + 2 + 3 + 4) / 2]] * 4
+
+
 def test_meshes(ranks):
     assert ranks[2]["meshes"] == {
         "printed": [
@@ -95,6 +99,7 @@ def test_dtensors(ranks):
         ("inner", "RuntimeError", "both a DTensor and a plain tensor"),
         ("size", "RuntimeError", "world size is 4"),
         ("name", "KeyError", "no dimension 'tensor'"),
+        ("order", "DistBackendError", "the gathering of sharded module"),
         ("input", "RuntimeError", "normalized_shape"),
     ],
 )

@@ -59,10 +59,10 @@ def _checked(options: StateDictOptions | None, submodules: Any = None) -> StateD
 
 
 def _plain_name(model: Any, key: str) -> str:
-    """The key without the `module.` of any DistributedDataParallel on its way."""
+    """The key without the steps that DistributedDataParallel and `compile` add."""
     kept = []
     for step in key.split("."):
-        if not (isinstance(model, DistributedDataParallel) and step == "module"):
+        if step != "_orig_mod" and not (isinstance(model, DistributedDataParallel) and step == "module"):
             kept.append(step)
         model = getattr(model, "_modules", {}).get(step)
     return ".".join(kept)

@@ -29,7 +29,8 @@ class BetweenDevices:
         _cover_optimizers()
 
     def sharded(self, parameter: Tensor) -> Tensor:
-        if parameter.is_meta:
+        was_moved_away = hasattr(parameter, "_is_taken_by_fsdp") and parameter.device is not self.device
+        if parameter.is_meta or was_moved_away:
             return parameter
         storage = parameter._storage
         if isinstance(storage, SpreadStorage) and storage.sharding.mesh == self.mesh:
@@ -46,7 +47,7 @@ class BetweenDevices:
 
     def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]:
         # Without the fence, XLA would gather everything at the start of the step, and keep it to the end.
-        values = fenced([value_of(as_floats(detached(shard), dtype)) for shard in shards])
+        values = fenced([value_of(as_floats(detached(shard), dtype).to(self.device)) for shard in shards])
         parts = [constrained(value, self._sharding(shard)) for shard, value in zip(shards, values, strict=True)]
         return [wrap(constrained(part, self.whole)) for part in parts]
 
@@ -55,7 +56,7 @@ class BetweenDevices:
 
     def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
         pairs = zip(shards, grads, strict=True)
-        return [None if grad is None else divided(grad.to(shard.dtype), self._sharding(shard)) for shard, grad in pairs]
+        return [None if grad is None else divided(grad, self._sharding(shard)).to(shard) for shard, grad in pairs]
 
     def as_input(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
+from clorch._core import engine
 from clorch._core.graph import Grads
 from clorch._core.tensor import Tensor, detached, value_of, wrap
 from clorch._runtime import devices, dtypes, segment
+from clorch.distributed import _lockstep
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._unit import as_floats
 from clorch.distributed.tensor import _exchanges
@@ -16,6 +20,16 @@ from clorch.distributed.tensor._dtensor import DTensor, from_part, from_whole
 from clorch.distributed.tensor._placing import Placing
 from clorch.distributed.tensor.placement_types import Replicate, Shard
 from clorch.nn.parameter import Parameter
+
+# Alike layers send vectors of one size, so only their numbers show that ranks have called different ones.
+_serial_numbers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+# The shards whose replicas got the same gradients in the present backward pass.
+_averaged: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def _keep_replicas_identical() -> None:
+    _lockstep.hold_until_updated(id(_averaged), list(_averaged.values()))
+    _averaged.clear()
 
 
 class BetweenRanks:
@@ -26,6 +40,7 @@ class BetweenRanks:
         self.home = devices.CPU if offloads else self.device
         self.group = mesh.get_group(-1)
         self.replicas = mesh.get_group(0) if mesh.ndim > 1 else None
+        self.name = f"sharded module {next(_serial_numbers.setdefault(self.group, itertools.count()))}"
         self.divisor: float = mesh.size()
         self.syncs_replicas = True
         # Sums over this rank's group that the replicas have yet to add up.
@@ -49,7 +64,7 @@ class BetweenRanks:
         parts = [as_floats(detached(shard), dtype).to(self.device) for shard in shards]
         segment.flush()  # Pending work still holds the parameters that were gathered last.
         shapes = [shard._placing.shape for shard in shards]
-        return _exchanges.gathered(self.group, "the gathering of parameters", parts, shapes, _dims(shards))
+        return _exchanges.gathered(self.group, f"the gathering of {self.name}", parts, shapes, _dims(shards))
 
     def reduced(self, shards: Sequence[Any], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
         trained = [index for index, shard in enumerate(shards) if shard.requires_grad]
@@ -62,7 +77,9 @@ class BetweenRanks:
             self.unsynced = [] if self.syncs_replicas else sums
             if not self.syncs_replicas:
                 return results
-            sums = _exchanges.reduced(self.replicas, "the averaging of gradients over replicas", sums, "SUM")
+            sums = _exchanges.reduced(self.replicas, f"the averaging of {self.name}", sums, "SUM")
+            _averaged.update((id(shards[index]), shards[index]) for index in trained)
+            engine.this_thread.afterwards[_keep_replicas_identical] = None
         for index, mean, is_used in zip(trained, sums[:-1], sums[-1][0].tolist(), strict=True):
             if is_used:
                 part = wrap(value_of(mean)).to(shards[index].device, shards[index].dtype)
@@ -79,9 +96,11 @@ class BetweenRanks:
             for shard, grad in zip(shards, grads, strict=True)
         ]
         flags = shares[0].new_tensor([[grad is not None for grad in grads]] * self.group.size())
-        return _exchanges.summed_parts(self.group, "the averaging of gradients", [*shares, flags], [*_dims(shards), 0])
+        purpose = f"the reduction of {self.name}"
+        return _exchanges.summed_parts(self.group, purpose, [*shares, flags], [*_dims(shards), 0])
 
     def as_input(self, tensor: Tensor) -> Tensor:
+        _lockstep.release(id(_averaged))
         moved: Tensor = tensor.to(self.device)
         return moved
 

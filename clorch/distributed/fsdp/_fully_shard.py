@@ -52,7 +52,8 @@ def fully_shard(
             if isinstance(inner, FSDPModule) and inner._fsdp_unit is not unit:
                 inner._fsdp_unit.is_root = False
         root.register_load_state_dict_post_hook(lambda module, keys: unit.adopt())
-        root.__class__ = sharded_class(type(root))
+        kind: type = type(root)
+        root.__class__ = sharded_class(kind)
         vars(root)["_fsdp_unit"] = unit
     return module
 
@@ -124,7 +125,7 @@ def _manage(module: Module, unit: Unit) -> None:
     module.register_load_state_dict_pre_hook(lambda *arguments: unit.reshard())
 
 
-def register_fsdp_forward_method(module: Module, method_name: str) -> None:
+def register_fsdp_forward_method(module: Any, method_name: str) -> None:
     """Have a method of a sharded module gather the parameters, as a call of the module does."""
     if not isinstance(module, FSDPModule):
         return

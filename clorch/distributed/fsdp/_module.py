@@ -29,7 +29,7 @@ class FSDPModule:
         return next(base for base in cls.__mro__ if not issubclass(base, FSDPModule))(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._fsdp_unit.call(self, super().__call__, args, kwargs)  # type: ignore[arg-type, misc]
+        return self._fsdp_unit.call(self, super().__call__, args, kwargs)  # type: ignore[misc]
 
     def unshard(self, async_op: bool = False) -> UnshardHandle | None:
         """Gather this module's parameters, but not those of the sharded modules inside it."""

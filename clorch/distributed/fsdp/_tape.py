@@ -72,7 +72,7 @@ class _Whole(Parameter):
 
     _shard: Tensor
 
-    @property  # type: ignore[misc]
+    @property
     def _grad(self) -> Any:
         return self._shard._grad
 

@@ -117,7 +117,7 @@ class Unit:
             self.wholes = []
             self._install(self.shards)
 
-    def call(self, module: Module, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def call(self, module: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run `function` with whole parameters."""
         if self.running_calls:
             return function(*args, **kwargs)
@@ -158,6 +158,7 @@ class Unit:
         if modes.grad:
             raise NotImplementedError("A sharded module has no higher derivatives. Drop create_graph=True")
         self.backward_pass = weakref.ref(engine.this_thread.current)
+        self.unshard()
         self.gather_for_backward()
 
     def end_backward(self, grads: Grads) -> Grads:

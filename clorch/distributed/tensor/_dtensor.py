@@ -34,6 +34,7 @@ class DTensor(Tensor):
     __torch_function__: Any = overriding.disabled
 
     _placing: Placing
+    _placed_grad: Tensor | None = None
     # For a view of a gathered copy: the tensor that was gathered, and the copy.
     _origin: tuple[DTensor, Tensor] | None = None
 
@@ -166,19 +167,19 @@ class DTensor(Tensor):
         """A plain tensor of this one's shape, placed as this one is."""
         return from_whole(whole, self._placing)
 
-    @property  # type: ignore[misc]
+    @property
     def _grad(self) -> Any:
-        return vars(self).get("_grad")
+        return self._placed_grad
 
     @_grad.setter
     def _grad(self, grad: Tensor | None) -> None:
         # The backward pass stores a first gradient as a plain tensor with this one's layout.
-        vars(self)["_grad"] = _holding(grad, self._placing) if type(grad) is Tensor else grad
+        self._placed_grad = _holding(grad, self._placing) if type(grad) is Tensor else grad
 
     def backward(self, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
         self.full_tensor().backward(gradient if gradient is None else gradient.full_tensor(), *args, **kwargs)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> DTensor:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError("deepcopy takes only graph leaves, and this DTensor was computed: copy its detach()")
         twin = memo[id(self)] = _holding(detached(self).clone(), self._placing, type(self))

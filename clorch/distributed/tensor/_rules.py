@@ -51,6 +51,9 @@ def dispatch(func: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[
         return DTensor.detach(*args, *kwargs.values())
     if name in ("to", "type_as"):
         return _converted(func, *args, **kwargs)
+    if name in ("new_empty", "new_full", "new_ones", "new_zeros"):
+        made = func(args[0]._local_tensor, *args[1:], **kwargs)
+        return from_part(made, Placing.replicated(args[0].device_mesh, made.shape))
     if name in _RESHAPING_IN_PLACE:
         raise NotImplementedError(f"A DTensor cannot change its shape in place, as {name}() would")
     call = _Call(func, args, kwargs)

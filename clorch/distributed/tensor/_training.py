@@ -62,7 +62,7 @@ def _total_norm(func: Function, tensors: list[Tensor], order: float) -> DTensor:
     by_layout: dict[Any, list[Tensor]] = {}
     for tensor in tensors:
         placing = _placing_of(tensor)
-        split_by = placing and (placing.mesh, tuple(mesh_dim for mesh_dim, _ in placing.splits))
+        split_by = None if placing is None else (placing.mesh, tuple(dict(placing.splits)))
         by_layout.setdefault(split_by, []).append(_own_norm(func, tensor, order))
     norms: list[Tensor] = []
     for split_by, own in by_layout.items():

@@ -108,7 +108,8 @@ class Together:
 def _copy_containers(replica: Module) -> tuple[list[Any], list[Any]]:
     """Give the replica its own lists and dicts. Returns the originals and the copies."""
     originals, copies = [], []
-    for attributes in map(vars, replica.modules()):
+    for module in replica.modules():
+        attributes = module.__dict__
         for name in attributes.keys() - _module_fields():
             if isinstance(attributes[name], list | dict | set):
                 originals.append(attributes[name])

@@ -74,7 +74,8 @@ def whole_states(setting):
     model = setting.shard(made())
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     train(setting, model, optimizer)
-    states = get_state_dict(model, optimizer, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+    options = StateDictOptions(full_state_dict=True, cpu_offload=True)
+    states = get_state_dict(torch.compile(model), optimizer, options=options)
     with torch.device("meta"):
         model = setting.shard(Model(), replicas=2)
     options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
@@ -99,11 +100,21 @@ def used_by_one_rank(setting):
         def forward(self, index):
             return self[index].sum()
 
-        __call__ = nn.Module.__call__
+        __call__ = nn.Module.__call__  # A ParameterList refuses to be called.
 
     model = fully_shard(Choosing([torch.ones(4) for _ in range(3)]), mesh=setting.line)
     model(min(setting.rank, 1)).backward()
     return [None if each.grad is None else each.grad.full_tensor().tolist() for each in model]
+
+
+def delayed_replicas(setting):
+    layer, grads = fully_shard(nn.Linear(1, 2, bias=False), mesh=setting.grid), []
+    layer.set_gradient_divide_factor(2)
+    for is_last in (False, True):
+        layer.set_requires_all_reduce(is_last)
+        layer(torch.tensor([setting.rank + 1.0])).sum().backward()
+        grads.append(layer.weight.grad if layer.weight.grad is None else layer.weight.grad.to_local().item())
+    return grads
 
 
 def held_bytes():
@@ -127,13 +138,13 @@ def memory(setting):
     gc.collect()
     gc.freeze()  # What exists already is left out of the count.
     found = {}
-    model = nn.Sequential(*[Wide(256, 256) for _ in range(4)])
+    model = nn.Sequential(*[Wide(128, 128) for _ in range(4)])
     total = sum(parameter.nbytes for parameter in model.parameters())
     for module in (*model, model):
         fully_shard(module, mesh=setting.line)
     optimizer = torch.optim.Adam(model.parameters())
     found["sharded"] = held_bytes()
-    loss = model(torch.ones(1, 256)).sum()
+    loss = model(torch.ones(1, 128)).sum()
     found["forward"] = held_bytes()
     loss.backward()
     found["backward"] = held_bytes()
@@ -141,7 +152,7 @@ def memory(setting):
     optimizer.zero_grad()
     found["step"] = held_bytes()
     model.set_reshard_after_forward(False)
-    loss = model(torch.ones(1, 256)).sum()
+    loss = model(torch.ones(1, 128)).sum()
     found["not resharded"] = held_bytes()
     return {stage: nbytes / total for stage, nbytes in found.items()}
 
@@ -160,12 +171,14 @@ def refusals(setting):
         "inner": failure(lambda: model.head(torch.ones(8))),
         "size": failure(lambda: init_device_mesh("cpu", (5,))),
         "name": failure(lambda: setting.grid["tensor"]),
+        "order": failure(lambda: model.blocks[setting.rank % 2].unshard()),
         "input": failure(lambda: model.blocks[0](torch.ones(3))),
     }
     return found, weights(model) == weights(made())
 
 
-OBSERVATIONS = (meshes, tensors, mixed_precision, whole_states, lists_and_methods, used_by_one_rank, memory, refusals)
+OBSERVATIONS = (meshes, tensors, mixed_precision, whole_states, lists_and_methods, used_by_one_rank)
+OBSERVATIONS += (delayed_replicas, memory, refusals)
 
 if __name__ == "__main__":
     ranks = Ranks()

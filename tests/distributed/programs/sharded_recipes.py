@@ -100,7 +100,7 @@ def train(setting, model, optimizer=None, steps=range(2)):
 def adam_with_clipping(setting):
     model = setting.shard(made())
     optimizer, norms = torch.optim.AdamW(model.parameters(), 0.01), []
-    for step, order in enumerate([2, 2, 1, torch.inf]):
+    for step, order in enumerate([2, 1, torch.inf]):
         loss = loss_of(setting, model, step)
         if setting.rank == 1:
             loss.item()
