@@ -61,8 +61,9 @@ class Event:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Event:
-        values = np.frombuffer(base64.b64decode(fields["digest"]["values"]))
-        return cls(**fields | {"digest": Digest(**fields["digest"] | {"values": values})})
+        digest = fields.pop("digest")
+        values = np.frombuffer(base64.b64decode(digest.pop("values")))
+        return cls(**fields, digest=Digest(**digest, values=values))
 
 
 @functools.cache
