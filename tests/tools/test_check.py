@@ -20,6 +20,8 @@ PROGRAMS = {
         from torch.nn import Linear, Absent  # error torch.nn.Absent
         from torch.absent.deeper import a, b  # error torch.absent.deeper
         import torch.ones  # error torch.ones
+        import torch._launcher.shim.torch  # error torch._launcher.shim.torch
+        hasattr(torch, ""), hasattr(torch, "\\0"), find_spec("torch..")
         from . import optim
         from torch.linalg import *
         other = layers.utils

@@ -27,6 +27,11 @@ def is_pytorchs(path: str) -> bool:
     return own_name(path) != path
 
 
+def _may_exist(path: str) -> bool:
+    """The launcher is out of bounds, since its shim would take over `torch` in this process."""
+    return all(part.isidentifier() and part != "_launcher" for part in path.split("."))
+
+
 @functools.cache
 def look_up(path: str) -> Lookup:
     parent, _, name = path.rpartition(".")
@@ -35,6 +40,8 @@ def look_up(path: str) -> Lookup:
     owner = look_up(parent)
     if owner.absent:
         return owner
+    if not _may_exist(path):
+        return Lookup(absent=path)
     if isinstance(owner.found, _PLAIN):  # Such as `version.cuda`, which is None or a string as the machine has it.
         return Lookup()
     with warnings.catch_warnings(action="ignore"):
@@ -42,13 +49,11 @@ def look_up(path: str) -> Lookup:
             return Lookup(getattr(owner.found, name))
         except AttributeError:
             return _submodule(path) if inspect.ismodule(owner.found) else Lookup(absent=path)
-        except ImportError:  # It exists, and needs a package that the user has yet to install.
+        except (ImportError, RuntimeError):  # It exists, and needs a package or a device that is not here.
             return Lookup()
 
 
 def _submodule(path: str) -> Lookup:
-    if own_name(path).startswith("clorch._launcher."):  # Its shim would take over `torch` in this process.
-        return Lookup(absent=path)
     try:
         return Lookup(importlib.import_module(own_name(path)))
     except ImportError as error:
@@ -58,6 +63,8 @@ def _submodule(path: str) -> Lookup:
 
 def look_up_module(path: str) -> Lookup:
     """As in `import a.b.c`, where `c` must be a module, and a function named `b` does not hide one."""
+    if not _may_exist(path):
+        return Lookup(absent=path)
     module = _submodule(path)
     return Lookup(absent=look_up(path).absent or path) if module.absent else module
 
