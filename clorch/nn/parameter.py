@@ -37,7 +37,7 @@ class Parameter(Tensor):
 
     __torch_function__ = overriding.disabled
     # Libraries rebuild a parameter with `type(old)(data, **old.__dict__)`.
-    __dict__ = property(ScriptAttributes, replace_script_attributes)  # type: ignore[assignment]
+    __dict__ = property(ScriptAttributes, replace_script_attributes)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = _initial_data(data, cls.__name__)

@@ -31,10 +31,17 @@ def test_compiled_modules_can_be_recognised():
 
 
 def test_a_number_tensor_is_an_index_under_vmap():
-    table = clorch.arange(6).view(2, 3)
+    def body(lib):
+        table, several = sample(lib, 2, 4, 3, grad=True), lib.tensor([0, 2])
+
+        def picked(row, column):
+            return table[row, 1, column], table[row], table[:, column], table[row, :, several]
+
+        results = lib.vmap(picked)(lib.tensor([1, 0]), lib.tensor([2, 1]))
+        return [with_gradients(lib, result, table) for result in results]
+
     with TransformGetItemToIndex():
-        picked = clorch.vmap(lambda row, column: table[row, column])(clorch.tensor([1, 0]), clorch.tensor([2, 1]))
-    assert picked.tolist() == [5, 1]
+        agree(body, executors=["cold"])
 
 
 @pytest.mark.parametrize(
