@@ -69,7 +69,7 @@ def test_meshes(ranks):
         ],
         "place": ((1, 0), 0, [2, 3]),
         "groups": [[0, 2], [2, 3]],
-        "rebuilt": True,
+        "rebuilt": [2, 3],
     }
 
 

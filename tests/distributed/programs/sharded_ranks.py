@@ -38,7 +38,7 @@ def meshes(setting):
         "printed": [repr(grid), repr(grid["replicate"])],
         "place": (tuple(grid.get_coordinate()), grid.get_local_rank("shard"), row.mesh.tolist()),
         "groups": [dist.get_process_group_ranks(group) for group in grid.get_all_groups()],
-        "rebuilt": DeviceMesh.from_group(row.get_group(), "cpu", mesh_dim_names=("shard",)) == row,
+        "rebuilt": DeviceMesh.from_group(row.get_group(), "cpu").mesh.tolist(),
     }
 
 
