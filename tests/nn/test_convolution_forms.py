@@ -2,6 +2,8 @@
 
 import pytest
 
+import clorch
+from clorch._runtime import cache
 from tests.oracle import agree, sample
 
 # Function, input shape, weight shape, options.
@@ -22,6 +24,8 @@ CASES = {
     ),
     "3-D grouped": ("conv3d", (1, 4, 3, 3, 3), (6, 2, 2, 2, 2), {"groups": 2}),
     "3-D depthwise": ("conv3d", (1, 2, 3, 3, 3), (2, 1, 2, 2, 1), {"groups": 2}),
+    "tiny image": ("conv2d", (2, 4, 2, 2), (6, 2, 3, 3), {"padding": 1, "groups": 2}),
+    "tiny transposed": ("conv_transpose2d", (2, 3, 1, 2), (3, 2, 4, 3), {"stride": 2, "dilation": (1, 2)}),
     "transposed": (
         "conv_transpose2d",
         (2, 3, 3, 4),
@@ -55,3 +59,13 @@ def test_values_and_two_derivatives(case):
         return result, first, lib.autograd.grad(sum(grad.square().sum() for grad in first), operands)
 
     agree(body)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(2, 1), (4, 2)])
+def test_tiny_images_avoid_the_reversed_window_for_which_xla_has_no_fast_loop(side, stride):
+    images = clorch.ones(2, 4, side, side, requires_grad=True)
+    clorch.kernel_cache.clear()
+    with clorch.executor("hot"):
+        clorch.nn.Conv2d(4, 4, 3, stride, padding=1)(images).square().sum().backward()
+    (executable,) = (each for each in cache.executables.values() if len(each.program.steps) > 3)
+    assert "rhs_reversal" not in executable.compiled.as_text()

@@ -1,7 +1,8 @@
 """Convolutions on channels-last data and (..., in, out) filters, in the forms that XLA runs fastest.
 
-Its CPU backend is quick only for plain convolutions in one or two dimensions. Depthwise and 3-D ones, and the filters'
-gradients of grouped and transposed ones, take many times as long as the forms here.
+Its CPU backend is quick only for plain convolutions in one or two dimensions. Depthwise and 3-D ones, those on
+images smaller than the filter, and the filters' gradients of grouped and transposed ones, take many times as long as
+the forms here.
 """
 
 from __future__ import annotations
@@ -71,9 +72,19 @@ def _is_depthwise(shape: Sequence[int], geometry: Geometry) -> bool:
     return geometry.groups > 1 and shape[-2] == 1 and math.prod(shape[:-2]) <= _MOST_UNROLLED_TAPS
 
 
+def _has_tiny_images(shape: Sequence[int], taps: Sequence[int], geometry: Geometry) -> bool:
+    """Whether the data or the result, which the data's gradient convolves, has fewer pixels than there are taps."""
+    sizes = shape[1:-1]
+    dimensions = zip(sizes, taps, geometry.stride, geometry.padding, geometry.dilation, strict=True)
+    results = [(size + sum(sides) - gap * (count - 1) - 1) // step + 1 for size, count, step, sides, gap in dimensions]
+    return 0 < min(math.prod(sizes), math.prod(results)) < math.prod(taps) <= _MOST_UNROLLED_TAPS
+
+
 def _rewritten(data: Array, filters: Array, geometry: Geometry) -> Array:
     if _is_depthwise(filters.shape, geometry):
         return _sum_of_shifts(data, filters, geometry)
+    if _has_tiny_images(data.shape, filters.shape[:-2], geometry):
+        return _product_of_patches(data, filters, geometry)
     return _depth_as_channels(data, filters, geometry) if data.ndim == 5 else native(data, filters, geometry)
 
 
@@ -89,6 +100,17 @@ def _shifts(data: Array, taps: Sequence[int], geometry: Geometry) -> list[Array]
     whole = [(0, size, 1) for size in padded.shape]
     windows = ((whole[0], *chosen, *whole[1 + len(taps) :]) for chosen in itertools.product(*choices))
     return [jax.lax.slice(padded, *zip(*window, strict=True)) for window in windows]
+
+
+def _product_of_patches(data: Array, filters: Array, geometry: Geometry) -> Array:
+    """A matrix product. XLA would swap the operands of this convolution, and then have only a naive loop for it."""
+    *taps, channels, total = filters.shape
+    patches = xp.stack(_shifts(data, taps, geometry), -2)
+    rows = patches.reshape(-1, math.prod(taps), geometry.groups, channels)
+    columns = filters.reshape(-1, channels, geometry.groups, total // geometry.groups)
+    wide = dtypes.widened(dtypes.of(data))
+    product = xp.einsum("rtgc,tcgf->rgf", cast(rows, wide), cast(columns, wide))
+    return cast(product, data.dtype).reshape(*patches.shape[:-2], total)
 
 
 def _sum_of_shifts(data: Array, filters: Array, geometry: Geometry) -> Array:
