@@ -235,6 +235,17 @@ def test_call_jax_compiles_into_the_step(opaque, monkeypatch):
     assert_matches(weight, list(train(torch, lambda x, scale: x.relu() * scale, 12))[-1])
 
 
+def test_call_jax_traces_a_mapped_function_once(monkeypatch):
+    traced, make_jaxpr = [], jax.make_jaxpr
+    monkeypatch.setattr(jax, "make_jaxpr", lambda *args, **kwargs: traced.append(args) or make_jaxpr(*args, **kwargs))
+    norms = jax.vmap(lambda row: jnp.linalg.norm(row))
+    clorch.call_jax(norms, clorch.ones(2, 3))
+    assert traced
+    traced.clear()
+    clorch.call_jax(norms, clorch.ones(2, 3))
+    assert not traced
+
+
 def test_call_jax_misuse():
     x = clorch.ones(2)
     with pytest.raises(TypeError, match="must be a function"):

@@ -23,7 +23,8 @@ _PURE_LIBRARIES = frozenset(
     {"jax", "jaxlib", "numpy", "ml_dtypes", "math", "operator", "_operator", "functools", "itertools", "builtins"}
 )
 _IMPURE_BUILTINS = frozenset({"__import__", "eval", "exec", "globals", "input", "open"})
-_PLAIN = (type(None), type(...), bool, int, str, bytes, range)
+# A bare `object()` has no state. JAX's transformations close over such markers.
+_PLAIN = (type(None), type(...), object, bool, int, str, bytes, range)
 # Beyond these sizes, tracing again is cheaper than comparing.
 _LARGEST_ARRAY_BYTES = 1 << 16
 _MOST_OBJECTS = 2000
