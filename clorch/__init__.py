@@ -137,6 +137,7 @@ if _TYPE_CHECKING:
         zoo,
     )
     from clorch._explain import explain
+    from clorch._notebook import load_ipython_extension, unload_ipython_extension
     from clorch._ops.algebra.extreme_eigenpairs import lobpcg
     from clorch._ops.quantizing import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
     from clorch._streams import Event, Stream
@@ -163,6 +164,7 @@ _LAZY = {name: name for name in _PACKAGES.split()} | {
     "vmap": "func",
 }
 _RARE = {
+    "_notebook": "load_ipython_extension unload_ipython_extension",
     "_ops.algebra.extreme_eigenpairs": "lobpcg",
     "_ops.quantizing": "_scaled_mm fake_quantize_per_channel_affine fake_quantize_per_tensor_affine",
     "_streams": "Event Stream",

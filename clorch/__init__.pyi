@@ -108,6 +108,8 @@ from clorch._execution import set_deterministic_debug_mode as set_deterministic_
 from clorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from clorch._explain import explain as explain
 from clorch._launcher.aliases import install as install
+from clorch._notebook import load_ipython_extension as load_ipython_extension
+from clorch._notebook import unload_ipython_extension as unload_ipython_extension
 from clorch._ops.arranging.strided_only import sparse_bsc_tensor as sparse_bsc_tensor
 from clorch._ops.arranging.strided_only import sparse_bsr_tensor as sparse_bsr_tensor
 from clorch._ops.arranging.strided_only import sparse_compressed_tensor as sparse_compressed_tensor

@@ -15,7 +15,7 @@ _CAUSES = {
     Cut.OVERLAP: "a forward pass was launched early",
     Cut.CAPTURED: "a captured function ran",
 }
-_SHOWN_SITES = 20
+SHOWN_SITES = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,14 +51,16 @@ class Site:
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
+    """The lines at which pending work was run. Printing it gives a report."""
+
     sites: tuple[Site, ...]
     """The dearest first."""
 
     def __repr__(self) -> str:
         if not self.sites:
             return "No pending work has been run."
-        rest = len(self.sites) - _SHOWN_SITES
-        return "\n".join([*map(str, self.sites[:_SHOWN_SITES]), *[f"And {rest} cheaper lines."] * (rest > 0)])
+        rest = len(self.sites) - SHOWN_SITES
+        return "\n".join([*map(str, self.sites[:SHOWN_SITES]), *[f"And {rest} cheaper lines."] * (rest > 0)])
 
 
 def explain(*, reset: bool = False) -> Explanation:

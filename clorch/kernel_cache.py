@@ -37,6 +37,7 @@ class Stats:
 
 
 def stats() -> Stats:
+    """How often programs were found and compiled, and how many are in memory now."""
     counters = cache.counters
     return Stats(counters.hits, counters.misses, len(cache.executables), counters.bytes, counters.compile_seconds)
 

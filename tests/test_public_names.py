@@ -7,6 +7,7 @@ import clorch
 
 ADDITIONS = {"call_jax", "executor", "explain", "from_jax", "install", "ix", "kernel_cache", "synchronize"}
 ADDITIONS |= {"memory", "release", "scope"}
+ADDITIONS |= {"load_ipython_extension", "unload_ipython_extension"}
 BATTERIES = {"checkpoint", "datasets", "llm", "vision", "zoo"}
 PACKAGE_ADDITIONS = {
     "distributions": {"Logistic"},

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import clorch
+from clorch import _html
 from clorch._core.tensor import Tensor
 from clorch._runtime import dtypes
 from clorch.nn._rehearsal import rehearsal
@@ -72,7 +72,7 @@ class Summary:
     def _totals(self) -> list[str]:
         return [
             f"Parameters: {self.parameters:,} ({self.trainable:,} trainable, {self.frozen:,} frozen)",
-            f"Size: {_readable(self.parameter_bytes)} of parameters, {_readable(self.buffer_bytes)} of buffers",
+            f"Size: {readable_size(self.parameter_bytes)} of parameters, {readable_size(self.buffer_bytes)} of buffers",
         ]
 
     def __repr__(self) -> str:
@@ -85,20 +85,10 @@ class Summary:
         return "\n".join([headings, rule, *lines, rule, *self._totals()])
 
     def _repr_html_(self) -> str:
-        body = "".join(_html_row("td", layer._cells()) for layer in self.layers)
-        totals = "".join(_html_row("td", [line], ' colspan="4"') for line in self._totals())
-        return f"<table><thead>{_html_row('th', _HEADINGS)}</thead><tbody>{body}</tbody><tfoot>{totals}</tfoot></table>"
+        return _html.table(_HEADINGS, (layer._cells() for layer in self.layers), 3, self._totals())
 
 
-def _html_row(tag: str, cells: Sequence[str], attributes: str = "") -> str:
-    parts = (
-        f'<{tag}{attributes} style="text-align: {side}">{html.escape(cell)}</{tag}>'
-        for cell, side in zip(cells, ("left", "left", "left", "right"), strict=False)
-    )
-    return f"<tr>{''.join(parts)}</tr>"
-
-
-def _readable(size: float) -> str:
+def readable_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -167,21 +157,21 @@ def _tabulated(model: Module, shapes: dict[int, list[Any]]) -> Summary:
     layers, counted = [], set[int]()
     for name, module in model.named_modules():
         own = list(module.parameters(recurse=False))
-        tied = _elements([parameter for parameter in own if id(parameter) in counted])
+        tied = count_elements([parameter for parameter in own if id(parameter) in counted])
         counted.update(map(id, own))
         outputs = tuple(shapes.get(id(module), ()))
-        layers.append(Layer(name, type(module).__name__, outputs, _elements(own), _trainable(own), tied))
+        layers.append(Layer(name, type(module).__name__, outputs, count_elements(own), _trainable(own), tied))
     parameters = list(model.parameters())
     sizes = (sum(tensor.nbytes for tensor in tensors) for tensors in (parameters, model.buffers()))
-    return Summary(tuple(layers), _elements(parameters), _trainable(parameters), *sizes)
+    return Summary(tuple(layers), count_elements(parameters), _trainable(parameters), *sizes)
 
 
-def _elements(tensors: Sequence[Tensor]) -> int:
+def count_elements(tensors: Sequence[Tensor]) -> int:
     return sum(tensor.numel() for tensor in tensors if not is_lazy(tensor))
 
 
 def _trainable(tensors: Sequence[Tensor]) -> int:
-    return _elements([tensor for tensor in tensors if tensor.requires_grad])
+    return count_elements([tensor for tensor in tensors if tensor.requires_grad])
 
 
 def summary(
