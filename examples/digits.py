@@ -16,6 +16,7 @@ from tqdm import trange
 
 parser = argparse.ArgumentParser(description="Train a small convolutional network on handwritten digits.")
 parser.add_argument("--epochs", type=int, default=20)
+parser.add_argument("--quick", action="store_const", dest="epochs", const=5, help="train for 5 epochs")
 args = parser.parse_args()
 
 torch.manual_seed(0)

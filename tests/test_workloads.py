@@ -1,7 +1,6 @@
 """Whole training scripts, unedited, give PyTorch's numbers."""
 
 import json
-import re
 
 import pytest
 
@@ -24,8 +23,3 @@ def test_training_gives_pytorchs_first_five_losses(name):
 def test_irregular_program_gives_pytorchs_values(name):
     arguments = (WORKLOADS / "irregular.py", name)
     assert values(run_clorch(*arguments)) == pytest.approx(values(run_python(*arguments)), abs=1e-4)
-
-
-def test_digits_example_learns():
-    printed = run_clorch(ROOT / "examples/digits.py", "--epochs", 5).stdout
-    assert float(re.search(r"([\d.]+)%", printed)[1]) > 95

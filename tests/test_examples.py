@@ -1,0 +1,66 @@
+"""Each example script learns something in its quick mode."""
+
+import re
+
+import pytest
+from PIL import Image
+
+import clorch
+from tests.processes import ROOT, run_clorch
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def quickly(name, *arguments, **options):
+        finished = run_clorch(ROOT / "examples" / name, "--quick", *arguments, **options)
+        assert "100%" in finished.stderr and "Warning" not in finished.stderr
+        return finished.stdout
+
+    return quickly
+
+
+def figure(label, printed):
+    return float(re.search(rf"{label}.*: ([\d.]+)", printed)[1])
+
+
+def test_spirals(run):
+    assert figure("Accuracy", run("spirals.py")) > 97
+    assert Image.open("spirals.png").size == (600, 600)
+
+
+def test_digits(run):
+    assert figure("Accuracy", run("digits.py")) > 95
+
+
+def test_llama(run):
+    printed = run("llama.py")
+    assert figure("Loss", printed) < 0.8  # An untrained model needs 8 bits.
+    samples = printed.splitlines()[1:]
+    assert len(set(samples)) == 5
+    assert any(re.fullmatch(r"One day \w+ \w+ a \w+ \w+ with a \w+\. The \w+ gave \w+ the \w+\.", s) for s in samples)
+
+
+def test_chat(run):
+    messages = ["Hello", "My name is Ada", "What is the capital of Peru?", "a zebra", "", "hi " * 100, "Hi"]
+    report, *replies, _ = run("chat.py", typed="\n".join(messages)).split("you> ")
+    assert figure("every reply right", report) > 15
+    assert len(replies) == len(messages)
+    assert replies[:4] == [
+        "model> Hello! How can I help?\n",
+        "model> Nice to meet you, Ada.\n",
+        "model> It is Lima.\n",
+        "(Not in the vocabulary: a, zebra)\n",
+    ]
+
+
+def test_finetune(run):
+    assert figure("Accuracy", run("finetune.py", "--save", "tuned.pt")) > 85
+    assert clorch.load("tuned.pt")["fc.weight"].shape == (3, 512)
+
+
+def test_jax_and_optax(run):
+    printed = run("jax_and_optax.py")
+    assert figure("before", printed) > 10
+    assert figure("after", printed) < 0.15
