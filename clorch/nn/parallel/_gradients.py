@@ -10,6 +10,7 @@ from typing import Any
 import clorch
 from clorch._core import engine
 from clorch._core.tensor import Tensor, value_of, wrap
+from clorch._ops.toolkit import Array, Promote, Scalar, op, xp
 from clorch.distributed import _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
@@ -21,6 +22,12 @@ class _Use(enum.IntEnum):
     """What kind of gradient a parameter has got since the last averaging. Among ranks, the greatest counts."""
 
     NONE, DENSE, SPARSE = range(3)
+
+
+@op(promote=Promote.COMMON, portable=True, differentiable=False)
+def _scaled_vector(tensors: Sequence[Array], factor: Scalar) -> Array:
+    """One kernel, since XLA's CPU backend takes three times as long over `cat` and a division."""
+    return xp.concatenate([tensor.reshape(-1) for tensor in tensors]) * factor
 
 
 class Averager:
@@ -77,12 +84,10 @@ class Averager:
         self.last_uses = uses
 
     def _packed(self, bucket: list[Tensor], takes_part: bool) -> Tensor:
-        grads = [
-            flat(each._grad) if takes_part and each._grad is not None else each.new_zeros(each.numel())
-            for each in bucket
-        ]
+        grads = [each._grad if takes_part and each._grad is not None else clorch.zeros_like(each) for each in bucket]
         # Dividing first keeps a sum of half-precision gradients from overflowing.
-        return clorch.cat(grads) if self.hook else clorch.cat(grads) / self.divisor
+        vector: Tensor = _scaled_vector(grads, 1 if self.hook else 1 / self.divisor)
+        return vector
 
     def _use_of(self, parameter: Tensor) -> _Use:
         if id(parameter) not in self.used:
