@@ -53,6 +53,10 @@ def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _machine_count(text: str) -> int:
     least, _, most = text.partition(":")
     if not least.isdigit() or most not in ("", least):
@@ -65,7 +69,7 @@ def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -
     count = options.nproc_per_node
     if count in ("gpu", "auto", "cpu"):
         gpus = 0 if count == "cpu" else len(devices.gpus())
-        count = str(gpus if gpus or count == "gpu" else os.cpu_count())
+        count = str(gpus if gpus or count == "gpu" else _cores())
     if not count.isdigit() or not int(count):
         parser.error(f"--nproc-per-node={options.nproc_per_node} gives no processes")
     options.nproc_per_node = int(count)
@@ -114,7 +118,8 @@ def _environment(options: argparse.Namespace, local_rank: int, port: int, attemp
         "TORCHELASTIC_MAX_RESTARTS": options.max_restarts,
         "TORCHELASTIC_RUN_ID": options.rdzv_id,
     }
-    defaults = {"OMP_NUM_THREADS": "1"} if count > 1 else {}
+    # XLA would give every rank a thread for each core, and they would spend their time waking one another.
+    defaults = {"OMP_NUM_THREADS": "1", "PJRT_NPROC": str(max(1, _cores() // count))} if count > 1 else {}
     return {**defaults, **os.environ, **{name: str(value) for name, value in variables.items()}}
 
 

@@ -28,5 +28,6 @@ def write_or_die(folder, progress, *parts, write=_format.write):
 
 if __name__ == "__main__":
     if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        print(f"XLA's threads: {os.environ['PJRT_NPROC']}")
         _format.write = write_or_die
     run_example(sys.argv[1])
