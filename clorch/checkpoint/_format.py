@@ -47,7 +47,7 @@ class Part:
         return cls(encoder.encode(state, name), encoder.arrays)
 
     def checksum(self) -> int:
-        return functools.reduce(lambda so_far, array: zlib.crc32(array, so_far), self.arrays, _checksum(self.tree))
+        return functools.reduce(lambda so_far, array: zlib.crc32(array.data, so_far), self.arrays, _checksum(self.tree))
 
 
 class Own(NamedTuple):

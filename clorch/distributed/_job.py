@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import gc
 import ipaddress
 import os
 import queue
+import signal
 import socket
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -29,6 +32,7 @@ _T = TypeVar("_T")
 # When one of JAX's own limits passes, it aborts the process. So they are put out of reach, and `within` keeps time.
 NEVER = 20 * 24 * 3600
 _SECONDS_FOR_EXIT_HANDLERS = 1
+_PR_SET_PDEATHSIG = 1
 
 # The rank and the world size, once joined.
 place: tuple[int, int] | None = None
@@ -36,6 +40,7 @@ place: tuple[int, int] | None = None
 fault: str | None = None
 _pid: int | None = None
 _farewell: Callable[[], bool] | None = None
+_failing_status: queue.SimpleQueue[int] = queue.SimpleQueue()
 
 
 def within(seconds: float, function: Callable[[], _T]) -> _T:
@@ -82,6 +87,7 @@ def join(host: str, port: int, rank: int, size: int, seconds: float, farewell: C
     gpu_values = _stop_backend()
     place, _pid, _farewell = (rank, size), os.getpid(), farewell
     atexit.register(leave)
+    threading.Thread(target=_exit_when_failed, daemon=True).start()
     fault = f"not all of the {size} ranks joined at {address} within {seconds:g} s"
     try:
         within(seconds, functools.partial(_connect, address, address if is_local else None, rank, size))
@@ -163,17 +169,23 @@ def leave(status: int = 0) -> None:
     if not (status or fault or hasattr(sys, "last_value")) and _farewell():
         jax.distributed.shutdown()
         return
-    # JAX's own exit handler is going to wait for the other ranks.
-    timer = threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, _exit, [status or 1])
-    timer.daemon = True
-    timer.start()
+    _failing_status.put(status or 1)
 
 
-def _exit(status: int) -> None:
+def _exit_when_failed() -> None:
+    """JAX's own exit handler would wait for the other ranks. This thread starts early, as none can start at exit."""
+    status = _failing_status.get()
+    time.sleep(_SECONDS_FOR_EXIT_HANDLERS)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(status)
+
+
+def die_with_parent() -> None:
+    """A launcher that is killed cannot stop its ranks."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def leave_for(request: SystemExit) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import signal
 import sys
 import traceback
 from pathlib import Path
@@ -11,12 +9,9 @@ from pathlib import Path
 from clorch._launcher import command
 from clorch.distributed import _job
 
-_PR_SET_PDEATHSIG = 1
-
 
 def main(report: str, arguments: list[str]) -> None:
-    if sys.platform == "linux":  # A launcher that is killed cannot stop its ranks.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _job.die_with_parent()
 
     def write_report(kind: type[BaseException], error: BaseException, trace: object) -> None:
         Path(report).write_text("".join(traceback.format_exception(error)), errors="backslashreplace")

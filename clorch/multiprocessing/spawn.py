@@ -53,6 +53,7 @@ class ProcessExitedException(ProcessException):
 
 
 def _run(fn: Callable[..., Any], index: int, args: Sequence[Any], report: Path) -> None:
+    _job.die_with_parent()
     try:
         fn(index, *args)
         raise_pending_errors()

@@ -1,10 +1,11 @@
 """A job that goes wrong ends soon, says why, and leaves no process behind."""
 
+import signal
 import socket
 
 import pytest
 
-from clorch.distributed import run
+from clorch.distributed import _job, run
 from tests.distributed.jobs import PROGRAMS, ROOT, finish, free_port, is_running, start
 
 CAUSES = {
@@ -30,7 +31,9 @@ def spawned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("failures")
     with socket.create_server(("127.0.0.1", 0)) as server:
         jobs = [f"{how}:{server.getsockname()[1] if how == 'taken' else free_port()}" for how in CAUSES]
-        finish(start("-m", "clorch", PROGRAMS / "failing_forks.py", folder, *jobs))
+        # The last job kills its parent. The output ends only when the ranks, which share it, have gone too.
+        jobs.append(f"orphan:{free_port()}")
+        finish(start("-m", "clorch", PROGRAMS / "failing_forks.py", folder, *jobs), -signal.SIGKILL)
     assert_all_ended(folder)
     return folder
 
@@ -51,6 +54,12 @@ def test_the_launcher_shows_the_first_traceback_and_kills_a_rank_that_will_not_s
     output = "".join(capfd.readouterr())
     assert (output.count("Traceback"), "rank 1 failed first:\nTraceback" in output) == (1, True)
     assert "barrier timed out" in (tmp_path / "attempt_0/1/stderr.log").read_text()
+
+
+def test_a_host_name_that_exposes_gloo_is_warned_of(monkeypatch):
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: "192.0.2.1")
+    with pytest.warns(UserWarning, match="gloo will listen on 192.0.2.1"):
+        _job._warn_if_gloo_is_exposed()
 
 
 @pytest.mark.parametrize("flag", ["--nproc-per-node=0", "--node_rank=1", "--max-restarts=-1", "--nnodes=1:4"])

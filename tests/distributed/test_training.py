@@ -51,8 +51,8 @@ def test_parts_of_different_sizes(ranks):
     assert [rank["uneven"] for rank in ranks] == [[[5], [6, 7, 8], [15]], [[5], [6, 7, 8], [18, 21, 24]]]
 
 
-def test_an_update_that_repeats_is_one_compiled_kernel(ranks):
-    assert [rank["compiled"] for rank in ranks] == [[[], [1]]] * 2
+def test_a_step_is_one_collective_and_once_it_repeats_one_compiled_update(ranks):
+    assert [rank["compiled"] for rank in ranks] == [[(1, []), (1, [1])]] * 2
 
 
 def test_disagreements_are_explained_on_every_rank(ranks):

@@ -123,7 +123,7 @@ def _rows_of(parameter: Tensor) -> Tensor | None:
     return None if parameter._grad is None else parameter._grad._held_rows
 
 
-def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> Sequence[Tensor]:
+def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> list[Tensor]:
     given, future = bucket.buffer(), hook(bucket)
     if not isinstance(future, Future):
         raise RuntimeError(f"A communication hook must return a torch.futures.Future, not {type(future).__name__}")

@@ -18,6 +18,10 @@ if how == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 dist.init_process_group("gloo", timeout=timedelta(seconds=2 if how == "absent" else 120))
+if how == "orphan":
+    if rank == 1:
+        os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(600)
 if how in ("late", "stubborn"):
     if rank == (how == "late"):
         time.sleep(600)

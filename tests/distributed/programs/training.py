@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from clorch._runtime import hot
+from clorch.distributed import _programs
 
 STEPS, ROWS = 7, 16
 
@@ -192,14 +193,15 @@ def uneven_parts():
 
 
 def compiled_updates():
-    """The sizes of the programs that run compiled from one averaging to the end of its update."""
+    """For each step, its number of collectives and the sizes of the compiled programs in its update."""
     model = wrapped(lambda: network(width=4096))
     optimizer, sizes = torch.optim.AdamW(model.parameters(), 0.001), []
     for _ in range(2):
-        model(torch.ones(1, 6)).sum().backward()
+        with mock.patch.object(_programs, "run", wraps=_programs.run) as collective:
+            model(torch.ones(1, 6)).sum().backward()
         with mock.patch.object(hot, "prepare", wraps=hot.prepare) as prepare:
             optimizer.step()
-        sizes.append([len(call.args[0].steps) for call in prepare.call_args_list])
+        sizes.append((collective.call_count, [len(call.args[0].steps) for call in prepare.call_args_list]))
     return sizes
 
 
