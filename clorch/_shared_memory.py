@@ -65,7 +65,7 @@ def _mapped(descriptor: int, nbytes: int, dtype: dtypes.dtype) -> np.ndarray[Any
     if address == -1:
         code = ctypes.get_errno()
         raise OSError(code, f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(code)}")
-    memory = (ctypes.c_byte * length).from_address(address)
+    memory: Any = (ctypes.c_byte * length).from_address(address)
     weakref.finalize(memory, _libc().munmap, address, length).atexit = False
     return np.frombuffer(memory, dtype._numpy, nbytes // dtype.itemsize)
 

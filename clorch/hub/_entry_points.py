@@ -30,6 +30,7 @@ def load(
     **kwargs: Any,
 ) -> Any:
     """Call the entry point `model` of "owner/name[:ref]" on GitHub, or of a folder if `source` is "local"."""
+    offered: contextlib.AbstractContextManager[_EntryPoints]
     if source.lower() == "local":
         offered = _in_folder(Path(repo_or_dir).absolute())
     elif source.lower() == "github":

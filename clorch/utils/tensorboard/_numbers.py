@@ -59,7 +59,7 @@ def histogram(tag: str, values: Any, bins: Any, max_bins: int | None) -> Summary
     first, last = np.flatnonzero(counts)[[0, -1]]
     # TensorBoard has only each bin's right edge, so an empty bin in front gives the left edge of the first.
     limits, counts = edges[first : last + 2], np.append(0, counts[first : last + 1])
-    return counted_histogram(tag, flat.min(), flat.max(), flat.size, flat.sum(), flat @ flat, limits, counts)
+    return counted_histogram(tag, flat.min(), flat.max(), flat.size, flat.sum(), flat.dot(flat), limits, counts)
 
 
 def counted_histogram(
