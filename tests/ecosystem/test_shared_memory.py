@@ -8,6 +8,7 @@ import pytest
 
 import clorch
 from clorch import _shared_memory, multiprocessing
+from clorch._runtime import cold
 from tests.processes import run_clorch
 
 SCRIPT = """
@@ -86,3 +87,18 @@ def test_named_memory_holds_no_descriptors_and_is_removed(monkeypatch):
     del tensors
     gc.collect()
     assert not any(map(os.path.exists, names))
+
+
+def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypatch):
+    weight = clorch.zeros(2).share_memory_().requires_grad_()
+    memory, run, others = weight.detach().numpy(), cold.run, [100.0]
+
+    def run_beside_another_process(*arguments):
+        memory[:] += others.pop() if others else 0
+        return run(*arguments)
+
+    with clorch.executor("cold"):
+        weight.exp().sum().backward()
+        monkeypatch.setattr(cold, "run", run_beside_another_process)
+        clorch.optim.SGD([weight], lr=1).step()
+    assert weight.tolist() == [99, 99]
