@@ -2,8 +2,6 @@
 
 import importlib.metadata
 
-import torch
-
 import clorch
 from tests.processes import run_python
 
@@ -24,5 +22,6 @@ print(subprocess.check_output([sys.executable, "-S", "-c", {ASK!r}], text=True),
 
 def test_the_metadata_is_clorchs_once_it_is_installed_and_in_child_processes():
     answers = [f"{clorch.__version__} True True", f"{clorch.vision.__version__} True True"]
-    assert run_python("-c", SCRIPT).stdout.splitlines() == [torch.__version__, *answers, *answers]
-    assert importlib.metadata.version("torch") == torch.__version__
+    pytorchs = importlib.metadata.version("torch")
+    assert "clorch" not in pytorchs
+    assert run_python("-c", SCRIPT).stdout.splitlines() == [pytorchs, *answers, *answers]

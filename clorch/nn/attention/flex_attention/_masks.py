@@ -136,6 +136,7 @@ def create_block_mask(
     counts = mask.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).sum((3, 5))
     full = counts == rows * columns if separate_full_blocks else None
     partial = counts > 0 if full is None else (counts > 0) & ~full
-    by_query: Any = (*_listed(partial), *((None, None) if full is None else _listed(full)))
-    by_key: Any = (*_listed(partial.mT), *((None, None) if full is None else _listed(full.mT)))
-    return BlockMask((Q_LEN, KV_LEN), *by_query, *by_key, (rows, columns), mask_mod)
+    by_query = (*_listed(partial), *((None, None) if full is None else _listed(full)))
+    by_key = (*_listed(partial.mT), *((None, None) if full is None else _listed(full.mT)))
+    fields: Any = ((Q_LEN, KV_LEN), *by_query, *by_key, (rows, columns), mask_mod)
+    return BlockMask(*fields)
