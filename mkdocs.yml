@@ -53,12 +53,17 @@ nav:
   - Start:
       - getting-started.md
       - running.md
+      - porting.md
+      - notebooks.md
+      - examples.md
       - ecosystem.md
+      - libraries.md
   - Speed and hardware:
       - compiling.md
       - profiling.md
       - devices.md
       - distributed.md
+      - sharding.md
       - memory.md
       - recomputation.md
       - amp.md

@@ -1,6 +1,8 @@
 """The examples in the docs print what they say, and the reference leaves nothing out."""
 
 import doctest
+import inspect
+import pkgutil
 import re
 
 import pytest
@@ -45,3 +47,11 @@ def referenced():
 def test_the_reference_has_every_addition():
     in_packages = {f"{package}.{name}" for package, names in PACKAGE_ADDITIONS.items() for name in names}
     assert (ADDITIONS | BATTERIES | in_packages) - referenced() == {"vision"}  # It has torchvision's interface.
+
+
+def test_everything_in_the_reference_has_a_docstring():
+    found = {path: pkgutil.resolve_name(f"clorch.{path}") for path in referenced()}
+    for path, module in list(found.items()):
+        if inspect.ismodule(module):
+            found |= {f"{path}.{name}": getattr(module, name) for name in module.__all__}
+    assert [path for path, thing in found.items() if not thing.__doc__] == []

@@ -79,6 +79,7 @@ def test_the_example_runs_in_a_new_environment(source, tmp_path):
     shutil.copy(ROOT / "examples/digits.py", tmp_path)
 
     assert output_of(python, "-c", INSPECTION, cwd=tmp_path).strip() == PROJECT["version"]
+    assert PROJECT["version"] in output_of(environment / "bin/clorch", "info", cwd=tmp_path)
     printed = output_of(python, "-m", "clorch", "digits.py", cwd=tmp_path)
     assert float(re.search(r"held-out digits: ([\d.]+)%", printed)[1]) > 95
     shutil.rmtree(environment)  # It is hundreds of megabytes, and pytest would keep it.

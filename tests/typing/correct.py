@@ -68,6 +68,7 @@ class Net(nn.Module):
         self.scale = nn.Parameter(torch.ones(2))
 
     def forward(self, input: Tensor) -> Tensor:
+        assert_type(self.scale.exp(), Tensor)
         return F.relu(self.layer(input)) * self.scale
 
 
