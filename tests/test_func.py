@@ -149,3 +149,29 @@ def test_custom_function_with_a_shared_input():
         return with_gradients(lib, lib.vmap(Scale.apply, (0, None))(x, weight), x, weight)
 
     agree(body)
+
+
+def test_functional_call_hands_back_a_buffer_that_the_module_reassigns():
+    def body(lib):
+        class Counter(lib.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("count", lib.zeros(()))
+
+            def forward(self):
+                self.count = self.count + 1
+
+        model, lone, listed = Counter(), {"count": lib.ones(())}, {"count": lib.ones(())}
+        lib.func.functional_call(model, lone)
+        lib.func.functional_call(model, [listed])
+        return lone["count"], listed["count"], model.count
+
+    agree(body, executors=("cold",))
+
+
+def test_batched_gradients_cannot_be_implied():
+    def body(lib):
+        x = lib.ones(2, requires_grad=True)
+        lib.autograd.grad((x * 2, x.sum()), x, (lib.eye(2), None), is_grads_batched=True)
+
+    fail_alike(body)

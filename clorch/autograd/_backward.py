@@ -15,7 +15,7 @@ Tensors = Tensor | Sequence[Tensor]
 Inputs = Tensor | Iterable[Tensor] | dict[str, Tensor]
 
 
-def dual_level() -> Any:
+def open_dual_level() -> Any:
     """The open level of forward mode, if there is one. It is known by a method, so that its module need not load."""
     return next((mode for mode in overriding.this_thread.modes if hasattr(mode, "tangent_of")), None)
 
@@ -140,7 +140,10 @@ def grad(
     retain_graph = create_graph if retain_graph is None else retain_graph
     seeds = [grad_outputs]
     if is_grads_batched:
-        seeds = list(zip(*_listed(grad_outputs), strict=True))
+        batches = [None] if grad_outputs is None else _listed(grad_outputs)
+        if any(batch is None for batch in batches):
+            raise ValueError("is_grads_batched=True needs a batch of gradients in grad_outputs for every output")
+        seeds = list(zip(*batches, strict=True))
     passes = []
     for position, seed in enumerate(seeds, 1):
         keep = retain_graph or position < len(seeds)
@@ -157,6 +160,6 @@ def grad(
             raise RuntimeError(
                 f"The outputs do not depend on input {position}. Pass allow_unused=True to get None as its gradient."
             )
-    if overriding.in_use and (level := dual_level()) is not None:
+    if overriding.in_use and (level := open_dual_level()) is not None:
         level.note_gradients(results)
     return dict(zip(inputs, results, strict=True)) if isinstance(inputs, dict) else tuple(results)

@@ -13,6 +13,7 @@ from clorch._core.tensor import Tensor, detached, value_of
 from clorch._ops.factories import zeros
 from clorch._runtime.layout import Spec
 from clorch.autograd._context import FunctionCtx
+from clorch.autograd.graph import increment_version
 
 _MADE_IN_FUNCTION = (
     "the view is an output of a custom Function, whose backward the write would bypass. Clone that output first"
@@ -92,9 +93,8 @@ class BackwardCFunction(Node):
             )
         if not grad.is_floating_point() and grad.is_complex() != spec.dtype.is_complex:
             raise RuntimeError(f"{invalid} - got {grad.dtype} for an input of {spec.dtype}")
-        dims = [dim for dim, size in enumerate(grad.shape) if dim < lead or size != spec.shape[dim - lead]]
-        if dims:
-            grad = grad.sum(dims).reshape(spec.shape)
+        if grad.shape != spec.shape:
+            grad = grad.sum_to_size(spec.shape)
         if grad.device is not spec.device and grad.ndim:
             raise RuntimeError(f"{invalid} - expected device {spec.device} but got {grad.device}")
         fitted: Tensor = grad.to(spec.device, spec.dtype)
@@ -108,8 +108,7 @@ def connect(
     for tensor in ctx.dirty_tensors:
         if not _is_among(tensor, returned):
             raise RuntimeError("A tensor was passed to mark_dirty() but not returned by forward. Return it too.")
-        if tensor._counter is not None:
-            tensor._counter[0] += 1
+        increment_version(tensor)
     outputs = list(returned)
     for index, output in enumerate(returned):
         if not isinstance(output, Tensor):

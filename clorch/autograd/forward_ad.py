@@ -23,7 +23,7 @@ class UnpackedDualTensor(NamedTuple):
 
 
 def enter_dual_level() -> int:
-    if _backward.dual_level() is not None:
+    if _backward.open_dual_level() is not None:
         raise RuntimeError("Dual levels do not nest. Nest torch.func.jvp instead")
     overriding.start_looking()
     # Other modes see a call first, and are left in the order that they were entered.
@@ -50,7 +50,7 @@ class dual_level(contextlib.ContextDecorator):
 
 
 def _level(number: int | None) -> _duals.Level:
-    found: _duals.Level | None = _backward.dual_level()
+    found: _duals.Level | None = _backward.open_dual_level()
     if found is None:
         raise RuntimeError("No level of forward AD exists. Enter dual_level() first")
     if number not in (None, 0):
@@ -82,7 +82,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    if level is None and _backward.dual_level() is None:
+    if level is None and _backward.open_dual_level() is None:
         return UnpackedDualTensor(tensor, None)
     found = _level(level)
     if found.gradients.get(tensor):

@@ -11,7 +11,7 @@ from clorch._core import overriding
 from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, detached
-from clorch.autograd._backward import dual_level
+from clorch.autograd._backward import open_dual_level
 from clorch.autograd._context import FunctionCtx
 from clorch.autograd._function_node import BackwardCFunction, connect
 from clorch.autograd.grad_mode import no_grad
@@ -66,7 +66,7 @@ class Function(metaclass=FunctionMeta):
         if kwargs or not takes_ctx:
             args = _positional(cls.forward, takes_ctx, args, kwargs)
         ctx = FunctionCtx()
-        if overriding.in_use and (level := dual_level()) is not None and any(map(level.is_dual, args)):
+        if overriding.in_use and (level := open_dual_level()) is not None and any(map(level.is_dual, args)):
             return level.apply_function(cls, ctx, args, functools.partial(cls._run, ctx, takes_ctx, args))
         return cls._run(ctx, takes_ctx, args)
 

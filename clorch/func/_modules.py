@@ -50,7 +50,7 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """Call `module` with other tensors in place of its own."""
+    """Call `module` with other tensors in place of its own. A lone dict receives what the call assigns to its names."""
     replacements = _merged(parameter_and_buffer_dicts)
     own: State = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     if tie_weights:
@@ -65,6 +65,10 @@ def functional_call(
             table[name] = tensor
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
+        if isinstance(parameter_and_buffer_dicts, dict):
+            for path, (table, name) in zip(replacements, homes, strict=True):
+                if path in parameter_and_buffer_dicts and name in table:
+                    parameter_and_buffer_dicts[path] = table[name]
         for (table, name), original in zip(homes, originals, strict=True):
             table.update(original)
             if not original:
