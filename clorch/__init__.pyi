@@ -7,7 +7,8 @@ from clorch._core.define import _F
 from clorch._ops.factories import Options
 from clorch._runtime.capture import CaptureError as _CaptureError
 from clorch._runtime.devices import DeviceLike
-from clorch.jit._script import Error as _Error, Future as _Future, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, _T
+from clorch.futures import Future as _Future
+from clorch.jit._script import Error as _Error, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, _T
 from clorch.nn.functional._adaptive_pooling import OutputSize
 from clorch.nn.functional._windows import Sizes
 from clorch.nn.modules.module import Module

@@ -8,6 +8,7 @@ from clorch._core.missing import missing_names as _missing_names
 from clorch._runtime import policy as _policy
 from clorch.compiler._compile import BACKENDS as _BACKENDS
 from clorch.compiler._compile import compile
+from clorch.compiler._compile import require_backend as _require_backend
 
 
 def allow_in_graph(fn: _Any) -> _Any:
@@ -41,8 +42,18 @@ def cudagraph_mark_step_begin() -> None:
     """Results never share memory between steps, so there is nothing to mark."""
 
 
-def set_stance(stance: str = "default", **hints: _Any) -> _contextlib.AbstractContextManager[None]:
-    return _contextlib.nullcontext()
+class set_stance(_contextlib.nullcontext[None], _contextlib.ContextDecorator):
+    """A plain call, a context manager or a decorator. The stances are hints, and a backend function is refused."""
+
+    def __init__(
+        self,
+        stance: str = "default",
+        *,
+        skip_guard_eval_unsafe: bool = False,
+        force_backend: str | _Callable[..., _Any] | None = None,
+    ) -> None:
+        _require_backend(force_backend)
+        super().__init__()
 
 
 __getattr__ = _missing_names(__name__)

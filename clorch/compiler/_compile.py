@@ -14,12 +14,16 @@ BACKENDS = ("inductor", "cudagraphs", "eager", "aot_eager")
 _RECOMPILE_LIMIT = 8
 
 
+def _call(function: Callable[..., Any], allowance: policy.Allowance, args: Any, kwargs: dict[str, Any]) -> Any:
+    returned = function(*args, **kwargs)
+    segment.compile_at_first_sight(allowance)
+    return returned
+
+
 def _compiling(function: Callable[..., Any], allowance: policy.Allowance) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        returned = function(*args, **kwargs)
-        segment.compile_at_first_sight(allowance)
-        return returned
+        return _call(function, allowance, args, kwargs)
 
     return compiled
 
@@ -36,9 +40,7 @@ class OptimizedModule(Module):
         del self.__dict__["training"]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        returned = self._orig_mod(*args, **kwargs)
-        segment.compile_at_first_sight(vars(self)["_allowance"])
-        return returned
+        return _call(self._orig_mod, vars(self)["_allowance"], args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         wrapped = vars(self).get("_modules", {}).get("_orig_mod")
@@ -65,6 +67,11 @@ class OptimizedModule(Module):
         return True
 
 
+def require_backend(backend: str | Callable[..., Any] | None) -> None:
+    if backend is not None and backend not in BACKENDS:
+        raise RuntimeError(f"Invalid backend: {backend!r}. clorch compiles with XLA, and accepts {', '.join(BACKENDS)}")
+
+
 def compile(
     model: Any = None,
     *,
@@ -87,8 +94,7 @@ def compile(
         raise RuntimeError("compile() takes mode or options. Drop one of them")
     if mode is not None and mode not in MODES:
         raise RuntimeError(f"Unrecognized mode={mode}, should be one of: {', '.join(MODES)}")
-    if backend is not None and backend not in BACKENDS:
-        raise RuntimeError(f"Invalid backend: {backend!r}. clorch compiles with XLA, and accepts {', '.join(BACKENDS)}")
+    require_backend(backend)
 
     def decorate(target: Any) -> Any:
         if not callable(target):

@@ -6,8 +6,9 @@ import builtins
 import contextlib
 import typing
 from collections.abc import Callable, Iterator
-from typing import Any, Final, Generic, NoReturn, TypeVar
+from typing import Any, Final, NoReturn, TypeVar
 
+from clorch.futures import Future
 from clorch.nn import Module
 
 __all__ = [
@@ -164,16 +165,10 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     return len(kinds) == len(obj) and all(map(isinstance, obj, kinds))
 
 
-class Future(Generic[_T]):
-    def __init__(self, result: _T) -> None:
-        self._result = result
-
-    def wait(self) -> _T:
-        return self._result
-
-
 def fork(func: Callable[..., _T], *args: Any, **kwargs: Any) -> Future[_T]:
-    return Future(func(*args, **kwargs))
+    future: Future[_T] = Future()
+    future.set_result(func(*args, **kwargs))
+    return future
 
 
 def wait(future: Future[_T]) -> _T:

@@ -78,3 +78,22 @@ def test_scripted_and_traced_code_runs():
     fail_alike(lambda lib: lib.jit.trace(lib.nn.Linear(3, 2), lib.ones(4)))
     with pytest.raises(NotImplementedError, match="state_dict"):
         clorch.jit.load("model.pt")
+
+
+def test_set_stance_is_a_decorator_and_a_context_manager():
+    @clorch.compiler.set_stance("force_eager")
+    def doubled(x):
+        return 2 * x
+
+    with clorch.compiler.set_stance("default"):
+        assert doubled(3) == 6
+    with pytest.raises(RuntimeError, match="Invalid backend"):
+        clorch.compiler.set_stance(force_backend=doubled)
+
+
+def test_a_forked_call_gives_an_ordinary_future():
+    def body(lib):
+        forked = lib.jit.fork(lib.ones, 2)
+        return lib.futures.wait_all([forked, forked.then(lambda done: done.value() + 1)])
+
+    agree(body, executors=("cold",))
