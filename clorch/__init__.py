@@ -61,6 +61,7 @@ from clorch._ops.reductions import *
 from clorch._ops.reshaping import *
 from clorch._ops.sampling import *
 from clorch._ops.scattering import *
+from clorch._ops.segment_reductions import *
 from clorch._ops.slicing import *
 from clorch._ops.softmax import *
 from clorch._ops.spectral import *
@@ -150,40 +151,31 @@ if _TYPE_CHECKING:
 
 torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
-_PACKAGES = """
-    _C _VF accelerator backends checkpoint compiler cpu cuda datasets distributed distributions fft func jit linalg llm
-    masked memory mps multiprocessing ops optim overrides profiler return_types serialization signal sparse special
-    testing types vision xpu zoo
-    _dynamo _higher_order_ops _inductor _subclasses fx library
+_LAZY_MODULES = """
+    _C _VF __config__ _dynamo _higher_order_ops _inductor _subclasses accelerator backends checkpoint compiler cpu cuda
+    datasets distributed distributions fft func functional futures fx hub jit library linalg llm masked memory mps
+    multiprocessing onnx ops optim overrides profiler quasirandom return_types serialization signal sparse special
+    testing torch_version types vision xpu zoo
 """
-_LAZY = {name: name for name in _PACKAGES.split()} | {
-    "compile": "compiler",
-    "explain": "_explain",
-    "load": "serialization",
-    "save": "serialization",
-    "vmap": "func",
-}
-_RARE = {
+_LAZY_MEMBERS = {
+    "_explain": "explain",
     "_notebook": "load_ipython_extension unload_ipython_extension",
     "_ops.algebra.extreme_eigenpairs": "lobpcg",
     "_ops.quantizing": "_scaled_mm fake_quantize_per_channel_affine fake_quantize_per_tensor_affine",
     "_streams": "Event Stream",
-    "accelerator._modules": "get_device_module",
-    "memory._freeing": "release scope",
     "_symbolic": """
         SymBool SymFloat SymInt _assert _check _check_index _check_is_size _check_not_implemented _check_tensor_all
         _check_tensor_all_with _check_type _check_value _check_with cond sym_constrain_range
         sym_constrain_range_for_size sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop
     """,
-    "__config__": "__config__",
-    "functional": "functional",
-    "futures": "futures",
-    "hub": "hub",
-    "onnx": "onnx",
-    "quasirandom": "quasirandom",
-    "torch_version": "torch_version",
+    "accelerator._modules": "get_device_module",
+    "compiler": "compile",
+    "func": "vmap",
+    "memory._freeing": "release scope",
+    "serialization": "load save",
 }
-_LAZY |= {name: module for module, names in _RARE.items() for name in names.split()}
+_LAZY = {name: name for name in _LAZY_MODULES.split()}
+_LAZY |= {name: module for module, names in _LAZY_MEMBERS.items() for name in names.split()}
 
 __getattr__ = _missing_names(__name__, _LAZY)
 

@@ -10,9 +10,11 @@ from clorch._addresses import address_of
 from clorch._core import checks, formats, mutation
 from clorch._core.define import method
 from clorch._core.tensor import Tensor
+from clorch._ops.arguments import given_once, require_tensors
 from clorch._runtime import devices
 from clorch._runtime.devices import CPU, DeviceLike
 from clorch._runtime.layout import layout_of, spec_of
+from clorch.autograd.graph import increment_version
 from clorch.storage import (
     _CLASSES,
     TypedStorage,
@@ -50,6 +52,7 @@ def data_ptr(self: Tensor) -> int:
 
 @method
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    require_tensors("is_set_to", tensor=tensor)
     ours, theirs = self._layout, tensor._layout
     same_window = (ours.shape, ours.strides, self._offset) == (theirs.shape, theirs.strides, tensor._offset)
     return self._storage is tensor._storage and same_window
@@ -87,7 +90,8 @@ def set_(
     if cell is not self._storage:
         self._base = self._unwritable_because = None
     self._storage, self._layout, self._offset = cell, layout, start + storage_offset
-    return _changed(self)
+    increment_version(self)
+    return self
 
 
 def _is_plain_expansion(tensor: Tensor) -> bool:
@@ -95,15 +99,9 @@ def _is_plain_expansion(tensor: Tensor) -> bool:
     return tensor._layout.is_expanded and not tensor.requires_grad
 
 
-def _changed(tensor: Tensor) -> Tensor:
-    if tensor._counter is not None:
-        tensor._counter[0] += 1
-    return tensor
-
-
 @method
 def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.memory_format | None = None) -> Tensor:
-    shape = tuple(checks.sizes(sizes or (size,), "size"))
+    shape = tuple(checks.sizes(given_once(sizes, size, "size"), "size"))
     if self.requires_grad:
         raise RuntimeError("Cannot resize a tensor while it requires grad. Resize its detach(), or use reshape()")
     if any(length < 0 for length in shape):
@@ -111,11 +109,13 @@ def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.
     if shape == self._layout.shape and memory_format is None:
         return self
     mutation.resize(self, shape, memory_format or formats.contiguous_format)
-    return _changed(self)
+    increment_version(self)
+    return self
 
 
 @method
 def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: formats.memory_format | None = None) -> Tensor:
+    require_tensors("resize_as_", the_template=the_template)
     if memory_format is formats.preserve_format:
         like = formats.in_format(the_template._layout.spec, None, the_template._layout)
         resize_(self, like.shape, memory_format=formats.contiguous_format)

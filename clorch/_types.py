@@ -48,6 +48,7 @@ from clorch._runtime.dtypes import (
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long = int16, int32, int64
+legacy_contiguous_format = contiguous_format
 newaxis = None
 
 __all__ = [
@@ -105,5 +106,3 @@ __all__ = [
     "uint32",
     "uint64",
 ]
-
-legacy_contiguous_format = contiguous_format

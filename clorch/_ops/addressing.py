@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._ops.arguments import require_tensors
 from clorch._ops.indexing import require_in_range
 from clorch._ops.toolkit import Array, Tensor, dtypes, xp
 from clorch._runtime.layout import Spec
@@ -51,15 +52,10 @@ def check_index(input_spec: Spec, dim: int, index: Array, addressing: Addressing
     require_in_range(xp.atleast_1d(index), size, dim, lowest=-size * addressing.allows_negative, error=addressing.error)
 
 
-def require_tensor(name: str, argument: str, given: Any) -> None:
-    if not isinstance(given, Tensor):
-        raise TypeError(f"{name}(): argument '{argument}' must be Tensor, not {type(given).__name__}")
-
-
 def require_index(
     name: str, index: Tensor, allowed: Sequence[dtypes.dtype], error: type[Exception] = RuntimeError
 ) -> None:
-    require_tensor(name, "index", index)
+    require_tensors(name, index=index)
     if index.dtype not in allowed:
         raise error(f"{name}(): Expected dtype {' or '.join(map(str, allowed))} for index, but got {index.dtype}")
 
@@ -82,6 +78,6 @@ def require_index_within(name: str, index: Tensor, other: Tensor, role: str, apa
 
 
 def require_mask(name: str, mask: Tensor) -> None:
-    require_tensor(name, "mask", mask)
+    require_tensors(name, mask=mask)
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(f"{name}: expected BoolTensor for mask, but got {mask.dtype}")

@@ -26,6 +26,7 @@ from clorch._ops.toolkit import (
     on_numpy,
     pointwise,
     xp,
+    zero_gradient,
 )
 from clorch._runtime.layout import Spec
 
@@ -116,10 +117,6 @@ def _require_nonzero_divisor(other: Array) -> None:
         raise RuntimeError("ZeroDivisionError: integer division or remainder by zero")
 
 
-def _zero(grad: Array) -> Array:
-    return xp.zeros_like(grad)
-
-
 _DIVISION: dict[str, Any] = {
     "promote": Promote.COMMON,
     "refuses": (BOOLEAN, COMPLEX),
@@ -127,7 +124,7 @@ _DIVISION: dict[str, Any] = {
 }
 
 
-@pointwise(**_DIVISION, gradient={"input": _zero, "other": _zero})
+@pointwise(**_DIVISION, gradient={"input": zero_gradient, "other": zero_gradient})
 def floor_divide(input: Operand, other: Operand) -> Array:
     if input.dtype.kind in "iu":
         return input // other
@@ -140,7 +137,7 @@ def _truncated_quotient(input: Array, other: Array) -> Array:
     return xp.trunc(_quotient(input, other))
 
 
-@pointwise(forms=FUNCTION, **_DIVISION, gradient={"input": _zero, "other": _zero}, node="DivBackward1")
+@pointwise(forms=FUNCTION, **_DIVISION, gradient={"input": zero_gradient, "other": zero_gradient}, node="DivBackward1")
 def _trunc_divide(input: Operand, other: Operand) -> Array:
     return _truncated_quotient(input, other)
 

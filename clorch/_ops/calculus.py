@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.addressing import require_tensor
+from clorch._ops.arguments import require_tensors
 from clorch._ops.joining import cat
 from clorch._ops.toolkit import METHOD, OUT, Tensor, checks, composite, dtypes
 
@@ -32,9 +32,11 @@ def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None
     if checks.integer(n, "n") < 0:
         raise RuntimeError(f"diff(): n={n} is negative")
     dim = checks.wrap_dim(dim, input.ndim)
-    pieces = [piece for piece in (prepend, input, append) if piece is not None]
+    given = {"prepend": prepend, "input": input, "append": append}
+    present = {role: piece for role, piece in given.items() if piece is not None}
+    require_tensors("diff", **present)
+    pieces = list(present.values())
     for piece in pieces:
-        require_tensor("diff", "prepend or append", piece)
         if piece.ndim != input.ndim or _part(piece, dim, 0, 0).shape != _part(input, dim, 0, 0).shape:
             raise RuntimeError(
                 f"diff(): prepend and append must have the input's shape {list(input.shape)}, "
@@ -127,7 +129,7 @@ def gradient(input: Tensor, *, spacing: Any = None, dim: int | Sequence[int] | N
 
 def _integration_dim(name: str, y: Tensor, x: Tensor | None, dx: Any, dim: int) -> int:
     if x is not None:
-        require_tensor(name, "x", x)
+        require_tensors(name, x=x)
         if dx is not None:
             raise TypeError(f"{name}() takes either x or dx, not both")
     if y.dtype is dtypes.bool or (x is not None and x.dtype is dtypes.bool):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor import on_host
+from clorch._ops.arguments import require_tensors
 from clorch._ops.factories import require_representable
 from clorch._ops.operands import require_no_overflow
 from clorch._ops.toolkit import (
@@ -99,8 +100,7 @@ def ge(input: Array, other: Operand) -> Array:
 
 @composite(METHOD)
 def equal(input: Tensor, other: Tensor) -> bool:
-    if not isinstance(other, Tensor):
-        raise TypeError(f"equal(): argument 'other' must be Tensor, not {type(other).__name__}")
+    require_tensors("equal", other=other)
     return input.shape == other.shape and bool(np.all(on_host(eq(input, other))))
 
 

@@ -9,8 +9,22 @@ from clorch._core.graph import Closure, attach, edge_of, is_differentiable, name
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
 from clorch._core.tensor import value_of, wrap
+from clorch._ops.arguments import require_tensors
 from clorch._ops.factories import require_representable
-from clorch._ops.toolkit import METHOD, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
+from clorch._ops.toolkit import (
+    METHOD,
+    Raw,
+    Tensor,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    method,
+    op,
+    xp,
+    zero_gradient,
+)
 from clorch._runtime import devices, downloads
 from clorch._runtime.devices import CPU, DeviceLike
 from clorch._runtime.layout import Layout
@@ -129,6 +143,7 @@ for _name, _dtype in {
 
 @method
 def type_as(self: Tensor, other: Tensor) -> Tensor:
+    require_tensors("type_as", other=other)
     return to(self, other)
 
 
@@ -153,7 +168,7 @@ def cuda(
 
 @op(
     portable=True,
-    gradient={"old": lambda grad: xp.zeros_like(grad), "new": lambda grad: grad},
+    gradient={"old": zero_gradient, "new": lambda grad: grad},
     node="CopyBackwards",
 )
 def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:

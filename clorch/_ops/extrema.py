@@ -113,15 +113,22 @@ def _min(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked("argmin", input, dim, keepdim)
 
 
+def _second_operand(name: str, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
+    """That of the elementwise overload, which arrives as `dim` if it is passed by position."""
+    if keepdim or (dim is not None and other is not None):
+        raise TypeError(f"{name}() takes either a second tensor, or dim and keepdim")
+    return dim if other is None else other
+
+
 @composite(METHOD | OUT)
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
-        return maximum(input, dim if other is None else other)
+        return maximum(input, _second_operand("max", dim, keepdim, other))
     return amax(input, (), keepdim) if dim is None else _max(input, dim, keepdim)
 
 
 @composite(METHOD | OUT)
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
-        return minimum(input, dim if other is None else other)
+        return minimum(input, _second_operand("min", dim, keepdim, other))
     return amin(input, (), keepdim) if dim is None else _min(input, dim, keepdim)

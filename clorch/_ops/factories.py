@@ -15,6 +15,7 @@ import numpy as np
 from clorch._core import overriding
 from clorch._core.signature import as_number
 from clorch._core.tensor import over, value_of, wrap
+from clorch._ops.arguments import given_once
 from clorch._ops.toolkit import OUT, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
 from clorch._runtime import devices
 from clorch._runtime.layout import Layout, layout_of, packed_strides, spec_of
@@ -131,9 +132,7 @@ def _full(shape: Sequence[int], value: Any, request: Request, like: Layout | Non
 
 def shape_argument(sizes: Sequence[Any], size: Sequence[int] | None) -> tuple[int, ...]:
     """A shape given as separate integers, as one sequence, or as `size=`."""
-    if bool(sizes) == (size is not None):
-        raise TypeError("the shape must be given once: as integers, as one sequence, or as size=")
-    return checks.new_shape(sizes or (size,))
+    return checks.new_shape(given_once(sizes, size, "size"))
 
 
 def dtype_of_fill(value: Any) -> dtypes.dtype:

@@ -11,6 +11,7 @@ import numpy as np
 from clorch._core.mutation import is_best_written_on_host, memory_to_overwrite
 from clorch._core.tensor import on_host, value_of, wrap
 from clorch._core.views import make_view, through_zeros
+from clorch._ops.arguments import require_tensors
 from clorch._ops.construction import tensor
 from clorch._ops.factories import require_representable
 from clorch._ops.reshaping import laid_out, remembered
@@ -226,6 +227,9 @@ def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accum
 
 @composite(METHOD | INPLACE)
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+    require_tensors("index_put", values=values)
+    if not isinstance(indices, tuple | list) or not all(isinstance(index, Tensor | None) for index in indices):
+        raise TypeError("index_put(): pass the indices as tensors in a tuple or list")
     if values.dtype is not input.dtype:
         raise RuntimeError(
             f"index_put: cannot write {values.dtype} values into a {input.dtype} tensor. Convert them with .to()"

@@ -17,6 +17,7 @@ from clorch._core.limits import finfo, iinfo
 from clorch._core.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from clorch._core.signature import as_number
 from clorch._core.size import Size
+from clorch._ops.arguments import require_tensors
 from clorch._ops.tensor_types import set_default_tensor_type, tensor_type
 from clorch._ops.toolkit import METHOD, Tensor, checks, composite, dtypes, formats, method
 from clorch._runtime import devices
@@ -115,7 +116,8 @@ def is_distributed(input: Tensor) -> bool:
 @method
 def dim_order(self: Tensor, *, ambiguity_check: bool | list[formats.memory_format] = False) -> tuple[int, ...]:
     """The dimensions from the outermost in memory to the innermost."""
-    if not isinstance(ambiguity_check, bool | list):
+    lists_formats = isinstance(ambiguity_check, list) and set(map(type, ambiguity_check)) <= {formats.memory_format}
+    if not isinstance(ambiguity_check, bool) and not lists_formats:
         raise TypeError("ambiguity_check takes a bool, or memory formats in a list.")
     sizes, strides = self.shape, self.stride()
     if ambiguity_check is not False and self.ndim > 1 and (1 in sizes or len(set(strides)) < self.ndim):
@@ -128,8 +130,7 @@ def dim_order(self: Tensor, *, ambiguity_check: bool | list[formats.memory_forma
 
 @composite(METHOD)
 def is_same_size(input: Tensor, other: Tensor) -> bool:
-    if not isinstance(other, Tensor):
-        raise TypeError(f"is_same_size(): argument 'other' must be Tensor, not {type(other).__name__}")
+    require_tensors("is_same_size", other=other)
     return input.shape == other.shape
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.destinations import Form
+from clorch._ops.arguments import given_once
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, formats, op, xp
 from clorch._runtime.layout import Layout, Spec, layout_of
 
@@ -80,5 +81,5 @@ def _flipped(input: Array, dims: tuple[int, ...]) -> Array:
 
 @composite(METHOD)
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Any:
-    named = checks.wrap_dims(checks.sizes(axes or (dims,), "dims"), input.ndim)
+    named = checks.wrap_dims(checks.sizes(given_once(axes, dims, "dims"), "dims"), input.ndim)
     return _flipped(input, named if input.ndim else ())

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import Tensor, method
 
 __all__ = ["eig", "lstsq", "matrix_rank", "solve", "symeig"]
@@ -43,4 +44,5 @@ def resize(self: Tensor, *sizes: int) -> Any:
 
 @method
 def resize_as(self: Tensor, tensor: Tensor) -> Any:
+    require_tensors("resize_as", tensor=tensor)
     return _resized("resize_as", self, tensor.shape)

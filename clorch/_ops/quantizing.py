@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._ops.arguments import require_tensors
 from clorch._ops.mathematics.portable import unfused_product
 from clorch._ops.toolkit import (
     BOOLEAN,
@@ -73,6 +74,7 @@ def fake_quantize_per_channel_affine(
     input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
 ) -> Any:
     """As `fake_quantize_per_tensor_affine`, with a scale and a zero point for each position along `axis`."""
+    require_tensors("fake_quantize_per_channel_affine", scale=scale, zero_point=zero_point)
     if scale.dtype not in (dtypes.float32, dtypes.bfloat16):
         raise RuntimeError(f"scale must be torch.float32 or torch.bfloat16, not {scale.dtype}")
     if zero_point.dtype not in (dtypes.int32, dtypes.float32, dtypes.float16):
@@ -103,6 +105,7 @@ def _scaled_mm(
 
     It is computed in float32. `scale_result` has no effect, as in PyTorch's CPU kernel.
     """
+    require_tensors("_scaled_mm", mat2=mat2, scale_a=scale_a, scale_b=scale_b)
     if input.ndim != 2 or mat2.ndim != 2:
         raise RuntimeError(f"_scaled_mm: expected two matrices, but got {input.ndim}D and {mat2.ndim}D tensors")
     is_float8 = all(each.is_floating_point() and each.itemsize == 1 for each in (input, mat2))

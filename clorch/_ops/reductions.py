@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._ops.arguments import given_once
 from clorch._ops.toolkit import (
     ALL,
     BOOLEAN,
@@ -39,8 +40,8 @@ def reduced_count(input: Array | Spec, dim: Any) -> int:
     return math.prod(input.shape[axis] for axis in checks.reduced_axes(dim, input.ndim))
 
 
-def in_double(array: Array) -> Array:
-    """PyTorch keeps a running total in double precision, so that its error does not grow with the length."""
+def as_double(array: Array) -> Array:
+    """For errors that would add up, as in a running total, which PyTorch too keeps in double precision."""
     wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(array.dtype.kind)
     return array if wide is None else cast(array, wide)
 
@@ -67,7 +68,7 @@ def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.
 
 @method
 def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Any:
-    shape = checks.sizes(sizes or (size,))
+    shape = checks.sizes(given_once(sizes, size, "size"))
     lead = self.ndim - len(shape)
     if lead < 0 or [size for size, full in zip(shape, self.shape[lead:], strict=True) if size not in (1, full)]:
         raise RuntimeError(f"sum_to_size: {list(shape)} does not broadcast to the tensor's shape, {list(self.shape)}.")
@@ -95,13 +96,13 @@ def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes
 
 
 def _cumsum_gradient(grad: Array, dim: int) -> Array:
-    return cast(xp.flip(in_double(xp.flip(grad, dim)).cumsum(dim), dim), grad.dtype) if grad.ndim else grad
+    return cast(xp.flip(as_double(xp.flip(grad, dim)).cumsum(dim), dim), grad.dtype) if grad.ndim else grad
 
 
 @op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient)
 def _cumsum(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
-    return cast(in_double(input).cumsum(axis), input.dtype) if input.ndim else input
+    return cast(as_double(input).cumsum(axis), input.dtype) if input.ndim else input
 
 
 @composite(ALL)

@@ -11,6 +11,7 @@ from clorch._core.graph import Placement, edge_of
 from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.views import make_view
+from clorch._ops.arguments import given_once, require_tensors
 from clorch._ops.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
 from clorch._runtime.layout import Layout, Shape, layout_of, packed_strides, spec_of
 
@@ -94,19 +95,22 @@ def _reshape(input: Tensor, shape: Shape) -> Tensor:
 
 @composite(METHOD)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
-    return _reshape(input, checks.sizes(sizes or (shape,), "shape"))
+    return _reshape(input, checks.sizes(given_once(sizes, shape, "shape"), "shape"))
 
 
 @method
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    require_tensors("reshape_as", other=other)
     return _reshape(self, other._layout.shape)
 
 
 @method
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
     if dtype is not None or (sizes and isinstance(sizes[0], dtypes.dtype)):
+        if size is not None or len(sizes) + (dtype is not None) > 1:
+            raise TypeError("view() takes either a shape or one dtype")
         return _reinterpreted(self, dtype or sizes[0])
-    layout = _reshaped(self._layout, checks.sizes(sizes or (size,)))
+    layout = _reshaped(self._layout, checks.sizes(given_once(sizes, size, "size")))
     if layout is None:
         raise RuntimeError(
             "view size is not compatible: this tensor's strides cannot express the new shape without a "
@@ -117,6 +121,7 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dt
 
 @method
 def view_as(self: Tensor, other: Tensor) -> Tensor:
+    require_tensors("view_as", other=other)
     return view(self, other._layout.shape)
 
 
@@ -172,13 +177,11 @@ def _with_dims(layout: Layout, dims: Shape) -> Layout:
 @composite(METHOD)
 def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Tensor:
     layout = input._layout
-    named = (
-        range(input.ndim) if not dims and dim is None else checks.wrap_dims(checks.sizes(dims or (dim,)), input.ndim)
-    )
+    is_selective = bool(dims) or dim is not None
+    given = checks.sizes(given_once(dims, dim, "dim")) if is_selective else tuple(range(input.ndim))
+    named = checks.wrap_dims(given, input.ndim)
     kept = tuple(index for index, size in enumerate(layout.shape) if size != 1 or index not in named)
-    return _as_reshape(
-        input, _with_dims(layout, kept), "SqueezeBackward1" if dims or dim is not None else "SqueezeBackward0"
-    )
+    return _as_reshape(input, _with_dims(layout, kept), "SqueezeBackward1" if is_selective else "SqueezeBackward0")
 
 
 @remembered
@@ -209,7 +212,7 @@ def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
 
 @composite(METHOD)
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    given = checks.sizes(order or (dims,), "dims")
+    given = checks.sizes(given_once(order, dims, "dims"), "dims")
     if len(given) != input.ndim:
         raise RuntimeError(f"permute: the tensor has {input.ndim} dimensions, but the ordering has {len(given)}")
     return _permute(input, checks.wrap_dims(given, input.ndim), "PermuteBackward0")
@@ -283,12 +286,13 @@ def _expanded(layout: Layout, sizes: Shape) -> Layout:
 
 @method
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implicit: bool = False) -> Tensor:
-    shape, layout = self._layout.shape, _expanded(self._layout, checks.sizes(sizes or (size,)))
+    shape, layout = self._layout.shape, _expanded(self._layout, checks.sizes(given_once(sizes, size, "size")))
     return make_view(self, layout, self._offset, "ExpandBackward0", lambda grad: grad.sum_to_size(shape))
 
 
 @method
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    require_tensors("expand_as", other=other)
     return expand(self, other._layout.shape)
 
 
@@ -309,7 +313,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if layout.span and (offset + layout.span) * input.itemsize > available:
         raise RuntimeError(
             f"A view with sizes {list(shape)}, strides {list(strides)} and offset {offset} is "
-            f"out of bounds: its storage holds {available}"
+            f"out of bounds: its storage holds {available} bytes"
         )
     placement = Placement(input._layout, input._offset, layout, offset)
     return make_view(input, layout, offset, "AsStridedBackward0", placement.scatter)

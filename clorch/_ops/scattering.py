@@ -20,9 +20,9 @@ from clorch._ops.addressing import (
     require_index,
     require_index_within,
     require_mask,
-    require_tensor,
     require_vector,
 )
+from clorch._ops.arguments import require_same_dtype, require_tensors
 from clorch._ops.factories import require_representable
 from clorch._ops.toolkit import (
     ALL,
@@ -207,12 +207,6 @@ _index_reduce = _reducing(name="index_reduce")(_reduced)
 _index_mean = _reducing(name="index_reduce", promote=Promote.EXACT)(_reduced)
 
 
-def _require_same_dtype(name: str, input: Tensor, source: Tensor) -> None:
-    require_tensor(name, "source", source)
-    if source.dtype is not input.dtype:
-        raise RuntimeError(f"{name}(): self and source need one dtype, not {input.dtype} and {source.dtype}")
-
-
 def _require_reduction(name: str, reduce: str, allowed: tuple[str, ...], dtype: dtypes.dtype) -> None:
     if reduce not in allowed:
         raise RuntimeError(f"{name}(): reduce={reduce} is not among {', '.join(allowed)}")
@@ -223,9 +217,9 @@ def _require_reduction(name: str, reduce: str, allowed: tuple[str, ...], dtype: 
 def _elements(name: str, input: Tensor, dim: int, index: Tensor, source: Any) -> tuple[int, Tensor, Any, Addressing]:
     """The arguments of a scatter, checked, with a source tensor cut down to the shape of the index."""
     dim = checks.wrap_dim(dim, input.ndim)
-    require_tensor(name, "index", index)
+    require_tensors(name, index=index)
     if isinstance(source, Tensor):
-        _require_same_dtype(name, input, source)
+        require_same_dtype(name, input, source)
     if not index.numel():
         nothing = [0] * max(input.ndim, 1)
         source = source.flatten()[:0].reshape(nothing) if isinstance(source, Tensor) else source
@@ -250,7 +244,7 @@ def scatter(
     if reduce is None:
         return _scatter(input, *_elements("scatter", input, dim, index, src))
     _require_reduction("scatter", reduce, ("add", "multiply"), input.dtype)
-    require_tensor("scatter", "index", index)
+    require_tensors("scatter", index=index)
     source = src if isinstance(src, Tensor) else input.new_full(index.shape, src)
     return scatter_reduce(input, dim, index, source, "sum" if reduce == "add" else "prod")
 
@@ -274,7 +268,8 @@ def _require_slices(
 ) -> None:
     """`source` holds one slice of `input` for each index. `error` is for a wrong rank or number of slices."""
     require_vector(name, index)
-    _require_same_dtype(name, input, source)
+    require_tensors(name, source=source)
+    require_same_dtype(name, input, source)
     ours, theirs = list(input.shape or (1,)), list(source.shape or (1,))
     mismatch = f"{name}(): self {list(input.shape)} and source {list(source.shape)} may differ in size only along dim"
     if len(ours) != len(theirs):
@@ -334,7 +329,8 @@ def index_reduce(
 @composite(METHOD | INPLACE)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
     require_index("put", index, LONG_ONLY)
-    _require_same_dtype("put", input, source)
+    require_tensors("put", source=source)
+    require_same_dtype("put", input, source)
     if index.numel() != source.numel():
         raise IndexError(f"put(): source has {source.numel()} elements, but index has {index.numel()}")
     write = _index_add if accumulate else _index_copy
@@ -377,5 +373,6 @@ def _masked_scatter(input: Array, mask: Raw, source: Array) -> Array:
 @composite(METHOD | INPLACE)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Any:
     require_mask("masked_scatter", mask)
-    _require_same_dtype("masked_scatter", input, source)
+    require_tensors("masked_scatter", source=source)
+    require_same_dtype("masked_scatter", input, source)
     return _masked_scatter(input, mask, source)

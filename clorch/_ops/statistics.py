@@ -1,4 +1,4 @@
-"""Variances, standard deviations and norms."""
+"""Variances and standard deviations."""
 
 from __future__ import annotations
 
@@ -7,11 +7,8 @@ import math
 import warnings
 from typing import Any
 
-import numpy as np
-
-from clorch._core.promotion import promote_types
-from clorch._core.signature import as_number
-from clorch._ops.reductions import reduced_count, restore_dims, rounded_to
+from clorch._ops.mathematics.portable import ratio_or_zero, squared_magnitude
+from clorch._ops.reductions import as_double, reduced_count, restore_dims, rounded_to
 from clorch._ops.toolkit import (
     FLOATING,
     METHOD,
@@ -24,38 +21,27 @@ from clorch._ops.toolkit import (
     composite,
     constant,
     dtypes,
-    method,
     op,
     xp,
 )
 from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Spec
 
-__all__ = ["dist", "norm", "std", "std_mean", "var", "var_mean"]
+__all__ = ["std", "std_mean", "var", "var_mean"]
 
 _reduction = functools.partial(op, promote=Promote.COMMON, portable=True)
-
-
-def _squared_magnitude(array: Array) -> Array:
-    return array.real * array.real + array.imag * array.imag if array.dtype.kind == "c" else array * array
-
-
-def _ratio(numerator: Array, denominator: Array) -> Array:
-    """The quotient, or zero where the denominator is zero. Its own derivatives stay finite there."""
-    vanishes = denominator == 0
-    return xp.where(vanishes, 0, numerator / xp.where(vanishes, 1, denominator))
 
 
 def _deviations(input: Array, dim: Any) -> Array:
     """Differences from the mean, in double precision. Measured from the first element, equal ones give exactly zero."""
     axes = checks.reduced_axes(dim, input.ndim)
-    wide = cast(input, dtypes.complex128 if input.dtype.kind == "c" else dtypes.float64)
+    wide = as_double(input)
     shifted = wide - constant(wide[tuple(slice(1 if axis in axes else None) for axis in range(input.ndim))])
     return shifted - shifted.sum(axes, keepdims=True) / reduced_count(input, dim)
 
 
 def _variance(input: Array, dim: Any, correction: float, keepdim: bool) -> Array:
-    total = _squared_magnitude(_deviations(input, dim)).sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
+    total = squared_magnitude(_deviations(input, dim)).sum(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
     return total / max(reduced_count(input, dim) - correction, 0)
 
 
@@ -71,7 +57,8 @@ def _var_gradient(grad: Array, input: Array, input_spec: Spec, dim: Any, correct
 
 
 def _std_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, dim: Any, correction: float) -> Array:
-    return _var_gradient(rounded_to(_ratio(grad, 2 * result), input_spec.dtype), input, input_spec, dim, correction)
+    by_variance = rounded_to(ratio_or_zero(grad, 2 * result), input_spec.dtype)
+    return _var_gradient(by_variance, input, input_spec, dim, correction)
 
 
 @_reduction(gradient=_var_gradient)
@@ -153,108 +140,3 @@ def std_mean(
 ) -> Any:
     dim, correction = _spread_arguments("std_mean", input, dim, unbiased, correction)
     return _std(input, dim, correction, keepdim), input.mean(dim, keepdim)
-
-
-def _norm_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, ord: float, dim: Any) -> Array:
-    grad, result = restore_dims(grad, input, dim), restore_dims(result, input, dim)
-    if ord == 0:
-        return xp.zeros_like(input)
-    if ord == 2 and input_spec.dtype.itemsize == 2:
-        return grad * rounded_to(_ratio(input, result), input_spec.dtype)
-    if ord == 2:
-        return conjugate(input) * _ratio(grad, result)
-    magnitude = xp.abs(input)
-    direction = _ratio(conjugate(input), magnitude) if input.dtype.kind == "c" else xp.sign(input)
-    if ord == 1:
-        return direction * grad
-    if math.isinf(ord):
-        chosen = cast((magnitude == result) | xp.isnan(magnitude), grad.dtype)
-        return direction * chosen * (grad / chosen.sum(checks.reduced_axes(dim, input.ndim), keepdims=True))
-    share = _ratio(magnitude, result)
-    return direction * grad * xp.where(share == 0, 0, xp.where(share == 0, 1, share) ** (ord - 1))
-
-
-@_reduction(gradient=_norm_gradient, node="LinalgVectorNormBackward0")
-def _norm(input: Array, ord: float, dim: Any, keepdim: bool) -> Array:
-    axes = checks.reduced_axes(dim, input.ndim)
-    if (ord < 0 or ord == math.inf) and not reduced_count(input, dim):
-        raise RuntimeError(f"cannot compute the {ord} norm over an empty dimension, because it has no identity")
-    if ord == 2:
-        return xp.sqrt(_squared_magnitude(input).sum(axes, keepdims=keepdim))
-    magnitude = xp.abs(input)
-    if math.isinf(ord):
-        return (xp.max if ord > 0 else xp.min)(magnitude, axes, keepdims=keepdim)
-    if ord == 0:
-        return cast((magnitude != 0).sum(axes, keepdims=keepdim), magnitude.dtype)
-    return (magnitude**ord).sum(axes, keepdims=keepdim) ** (1 / ord)
-
-
-def norm_input(input: Tensor, dtype: dtypes.dtype | None) -> Any:
-    if input.dtype._category < FLOATING:
-        raise RuntimeError(f"norm: the input must be floating point or complex, not {input.dtype}")
-    if dtype is None:
-        return input
-    dtype = dtypes.resolve(dtype)
-    if dtype._category != input.dtype._category or promote_types(input.dtype, dtype) is not dtype:
-        raise RuntimeError(
-            f"norm: dtype must be of the input's kind and no narrower, but got {dtype} for {input.dtype}"
-        )
-    return input.to(dtype)
-
-
-@composite(OUT)
-def vector_norm(
-    x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
-) -> Any:
-    ord = ord.item() if isinstance(ord, Tensor) else as_number(ord)
-    if not isinstance(ord, int | float):
-        raise TypeError(f"vector_norm(): argument 'ord' must be a real number, not {type(ord).__name__}")
-    return _norm(norm_input(x, dtype), float(ord), dim, keepdim)
-
-
-@composite(OUT)
-def _any_norm(input: Tensor, p: Any, dim: Any, keepdim: bool, dtype: dtypes.dtype | None) -> Any:
-    if not isinstance(p, str):
-        return vector_norm(input, 2 if p is None else p, dim, keepdim, dtype=dtype)
-    if p not in ("fro", "nuc"):
-        raise RuntimeError(f"norm: Order {p} not supported. Give a number, 'fro' or 'nuc'")
-    if p == "fro" and (dim is None or np.size(dim) <= 2):
-        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
-    axes = checks.reduced_axes(dim, input.ndim)
-    if len(axes) != 2:
-        raise RuntimeError(f"norm: dim must be a 2-tuple for p='{p}', but got {axes}")
-    from clorch._ops.algebra.norms import matrix_norm  # That module is written on top of this one.
-
-    return matrix_norm(input, "nuc", axes, keepdim, dtype=dtype)
-
-
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Any = None,
-    keepdim: bool = False,
-    out: Tensor | None = None,
-    dtype: dtypes.dtype | None = None,
-) -> Any:
-    return _any_norm(input, p, dim, keepdim, dtype, out=out)
-
-
-def _norm_method(
-    self: Tensor,
-    p: float | str | None = "fro",
-    dim: Any = None,
-    keepdim: bool = False,
-    dtype: dtypes.dtype | None = None,
-) -> Any:
-    return _any_norm(self, p, dim, keepdim, dtype)
-
-
-_norm_method.__name__ = _norm_method.__qualname__ = "norm"
-method(_norm_method)
-
-
-@composite(METHOD)
-def dist(input: Tensor, other: Tensor, p: float = 2) -> Any:
-    if not isinstance(other, Tensor):
-        raise TypeError(f"dist(): argument 'other' must be Tensor, not {type(other).__name__}")
-    return vector_norm(input - other, p)

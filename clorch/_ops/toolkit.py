@@ -49,6 +49,7 @@ __all__ = [
     "set_at",
     "tensor_property",
     "xp",
+    "zero_gradient",
 ]
 
 FUNCTION, METHOD, INPLACE, OUT, ALL = Form.FUNCTION, Form.METHOD, Form.INPLACE, Form.OUT, Form.ALL
@@ -58,3 +59,8 @@ Rounding = Callable[[Array], Array]
 
 pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
 """An elementwise op written on `xp`, with every form."""
+
+
+def zero_gradient(grad: Array) -> Array:
+    """The rule for an argument that is on the tape, though the result is flat in it."""
+    return xp.zeros_like(grad)

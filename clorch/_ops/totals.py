@@ -11,8 +11,7 @@ import numpy as np
 
 from clorch._core.destinations import Form
 from clorch._ops.extrema import nonempty_axes
-from clorch._ops.reductions import accumulated, in_double, restore_dims, rounded_to
-from clorch._ops.segments import segment_reduce
+from clorch._ops.reductions import accumulated, as_double, restore_dims, rounded_to
 from clorch._ops.toolkit import (
     ALL,
     COMPLEX,
@@ -34,7 +33,6 @@ from clorch._ops.toolkit import (
 from clorch._runtime.layout import Spec
 
 __all__ = [
-    "_segment_reduce",
     "count_nonzero",
     "cumprod",
     "hash_tensor",
@@ -43,10 +41,7 @@ __all__ = [
     "nanmean",
     "nansum",
     "prod",
-    "segment_reduce",
 ]
-
-_segment_reduce = segment_reduce
 
 
 @op(promote=Promote.LONG, portable=True, saves=("input", "result"))
@@ -61,7 +56,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
 
 def _running_product(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
-    return cast(in_double(input).cumprod(axis), input.dtype) if input.ndim else input
+    return cast(as_double(input).cumprod(axis), input.dtype) if input.ndim else input
 
 
 def _half_cumprod_gradient(grad: Array, input: Array, result: Array, dim: int, rounded: Rounding) -> Array:
@@ -131,9 +126,9 @@ def logcumsumexp(input: Array, dim: int) -> Array:
     if input.size <= 1:
         return input
     if input.dtype.kind != "c":
-        return cast(jax.lax.cumlogsumexp(in_double(input), axis), input.dtype)
+        return cast(jax.lax.cumlogsumexp(as_double(input), axis), input.dtype)
     # Which branch of the logarithm a total lands on depends on the order of the additions.
-    terms = jnp.moveaxis(in_double(input), axis, 0)
+    terms = jnp.moveaxis(as_double(input), axis, 0)
     _, totals = jax.lax.scan(_add_complex_exponent, terms[0], terms[1:])
     return cast(jnp.moveaxis(jnp.concatenate([terms[:1], totals]), 0, axis), input.dtype)
 

@@ -13,7 +13,7 @@ from clorch._core.generator import Generator, stream_for
 from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.tensor import on_host, wrap
-from clorch._ops.algebra.failures import without_derivative
+from clorch._ops.arguments import require_tensors
 from clorch._ops.drawing import REAL, delivered, draw, made, new, next_key, normal_choice, real, require_kind
 from clorch._ops.factories import Options
 from clorch._ops.implicit_gradients import dirichlet_gradient, gamma_gradient
@@ -33,7 +33,9 @@ from clorch._ops.toolkit import (
     on_numpy,
     op,
     xp,
+    zero_gradient,
 )
+from clorch._ops.underived import without_derivative
 from clorch._runtime import distributions, rejection
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.generator import KeyedStream, Twister
@@ -45,22 +47,18 @@ __all__ = ["_sample_dirichlet", "_standard_gamma", "bernoulli", "binomial", "mul
 _MOST_CATEGORIES = 2**24
 
 
-def _zero_gradient(grad: Array) -> Array:
-    return xp.zeros_like(grad)
-
-
 def _check_std(std: Array) -> None:
     if not (std >= 0).all():
         raise RuntimeError("normal: an element of std is negative or NaN")
 
 
-@op(portable=True, gradient={"mean": _zero_gradient}, node="NormalBackward0")
+@op(portable=True, gradient={"mean": zero_gradient}, node="NormalBackward0")
 def _shifted(noise: Array, mean: Raw) -> Array:
     wide = dtypes.widened(dtypes.of(noise))
     return cast(cast(noise, wide) + cast(mean, wide), noise.dtype)
 
 
-@op(portable=True, gradient={"noise": None, "std": _zero_gradient}, check=_check_std, node="NormalBackward1")
+@op(portable=True, gradient={"noise": None, "std": zero_gradient}, check=_check_std, node="NormalBackward1")
 def _stretched(noise: Array, std: Array) -> Array:
     wide = dtypes.widened(dtypes.of(noise))
     return cast(cast(noise, wide) * cast(std, wide), noise.dtype)
@@ -101,7 +99,7 @@ def _check_probabilities(p: Array) -> None:
         raise RuntimeError("bernoulli expects every probability p to be in [0, 1]")
 
 
-@op(portable=True, gradient={"p": _zero_gradient}, check=_check_probabilities, node="BernoulliBackward0")
+@op(portable=True, gradient={"p": zero_gradient}, check=_check_probabilities, node="BernoulliBackward0")
 def _below(uniform: Array, p: Array, dtype: dtypes.dtype) -> Array:
     return cast(uniform < cast(p, uniform.dtype), dtype)
 
@@ -220,7 +218,7 @@ def _check_rates(rates: Array) -> None:
         raise RuntimeError("poisson: a rate is negative or NaN")
 
 
-@op(portable=True, gradient={"rates": _zero_gradient}, check=_check_rates, node="PoissonBackward0")
+@op(portable=True, gradient={"rates": zero_gradient}, check=_check_rates, node="PoissonBackward0")
 def _counted(counts: Array, rates: Array) -> Array:
     return counts
 
@@ -233,6 +231,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Any:
 
 @composite()
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Any:
+    require_tensors("binomial", prob=prob)
     for name, given in (("count", count), ("prob", prob)):
         if not given.is_floating_point():
             raise ValueError(f"binomial: {name} must be floating point, not {given.dtype}")

@@ -24,8 +24,8 @@ from clorch._ops.algebra.powers import matrix_exp, matrix_power, multi_dot
 from clorch._ops.algebra.singular import linalg_svd as svd
 from clorch._ops.algebra.singular import svdvals
 from clorch._ops.algebra.solving import inv, inv_ex, solve, solve_ex, solve_triangular, tensorinv, tensorsolve
+from clorch._ops.algebra.vector_norms import vector_norm
 from clorch._ops.products import matmul
-from clorch._ops.statistics import vector_norm
 
 __all__ = [
     "LinAlgError",

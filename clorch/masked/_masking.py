@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._ops.addressing import require_tensor
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import INTEGRAL, Tensor, dtypes
 
 
@@ -15,14 +15,14 @@ def selected(input: Tensor, mask: Tensor | None) -> Any:
     """The mask as booleans in the input's shape."""
     if mask is None:
         return input.new_ones((), dtype=dtypes.bool).expand(input.shape)
-    require_tensor("masked", "mask", mask)
+    require_tensors("masked", mask=mask)
     if mask.ndim > input.ndim:
         raise IndexError(f"a mask of shape {list(mask.shape)} does not broadcast to the input's {list(input.shape)}")
     return mask.bool().expand(input.shape)
 
 
 def filled(input: Tensor, mask: Tensor | None, neutral: float) -> Any:
-    require_tensor("masked", "input", input)
+    require_tensors("masked", input=input)
     return input if mask is None else input.where(selected(input, mask), input.new_full((), neutral))
 
 
@@ -35,7 +35,7 @@ def above_all(input: Tensor, mask: Tensor | None) -> Any:
 
 
 def _filled_with_bound(input: Tensor, mask: Tensor | None, highest: bool) -> Any:
-    require_tensor("masked", "input", input)
+    require_tensors("masked", input=input)
     if mask is not None and input.dtype is dtypes.bool:
         raise NotImplementedError("a mask is not supported for this op on torch.bool input")
     if input.dtype._category == INTEGRAL:

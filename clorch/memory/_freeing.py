@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from clorch._core.graph import Grads, Node, attach
 from clorch._core.tensor import Tensor
+from clorch._ops.arguments import require_tensors
 from clorch._runtime import births, capture, heap
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import META
@@ -48,8 +49,7 @@ def _free(storages: Iterable[Storage], tensors: Iterable[Tensor], how: str, reme
 
 def release(tensor: Tensor, /) -> None:
     """Free the memory of `tensor` now, for its views too, and let go of its graph. Using it afterwards raises."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"release(): argument 'tensor' must be Tensor, not {type(tensor).__name__}")
+    require_tensors("release", tensor=tensor)
     if tensor._storage.in_use() is not tensor._storage:
         capture.refuse("releases a tensor that is older than the call")
     owners = [tensor] if tensor._base is None else [tensor, tensor._base]

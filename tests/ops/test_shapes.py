@@ -243,3 +243,30 @@ def test_sparse_layouts_are_refused_by_name():
         with pytest.raises(NotImplementedError, match="no sparse layouts"):
             call()
     assert x.to_dense() is x
+
+
+@pytest.mark.parametrize("method", ["view_as", "reshape_as", "expand_as", "resize_as_", "type_as", "is_set_to"])
+def test_a_method_that_takes_a_tensor_refuses_a_shape_or_a_dtype(method):
+    fail_alike(lambda lib: getattr(lib.ones(2), method)((2,)), match="must be Tensor")
+    fail_alike(lambda lib: getattr(lib.ones(2), method)(lib.float64), match="must be Tensor")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.reshape(2, shape=(1, 2)),
+        lambda x: x.view(2, size=(1, 2)),
+        lambda x: x.view(2, dtype=x.int().dtype),
+        lambda x: x.expand(2, size=(3, 2)),
+        lambda x: x.repeat(2, repeats=(3,)),
+        lambda x: x.squeeze(0, dim=-1),
+        lambda x: x.flip(0, dims=(0,)),
+        lambda x: x.max(0, other=x),
+        lambda x: x.min(x, keepdim=True),
+        lambda x: x.index_put((x.long(),), 2.0),
+        lambda x: x.index_put((0,), x),
+        lambda x: x.dim_order(ambiguity_check=[1]),
+    ],
+)
+def test_arguments_that_fit_no_overload_are_refused(call):
+    fail_alike(lambda lib: call(lib.ones(2)))

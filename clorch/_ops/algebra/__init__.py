@@ -2,15 +2,16 @@
 
 from clorch._ops.algebra.blas import addbmm, addmm, addmv, addmv_, addr, baddbmm, cross, ger, kron, outer, trace, vdot
 from clorch._ops.algebra.contractions import einsum, inner, tensordot
+from clorch._ops.algebra.covariances import corrcoef, cov
 from clorch._ops.algebra.definite import cholesky, cholesky_inverse, cholesky_solve
 from clorch._ops.algebra.determinants import det, logdet, slogdet
+from clorch._ops.algebra.distances import cdist
 from clorch._ops.algebra.least_squares import pinverse
 from clorch._ops.algebra.low_rank import pca_lowrank, svd_lowrank
-from clorch._ops.algebra.norms import frobenius_norm, nuclear_norm, renorm
+from clorch._ops.algebra.norms import dist, frobenius_norm, norm, nuclear_norm, renorm
 from clorch._ops.algebra.orthogonal import geqrf, orgqr, ormqr, qr
 from clorch._ops.algebra.pivoted import lu, lu_solve, lu_unpack
 from clorch._ops.algebra.powers import chain_matmul, matrix_exp, matrix_power, vander
-from clorch._ops.algebra.samples import cdist, corrcoef, cov
 from clorch._ops.algebra.singular import svd
 from clorch._ops.algebra.solving import inverse, triangular_solve
 
@@ -30,6 +31,7 @@ __all__ = [
     "cov",
     "cross",
     "det",
+    "dist",
     "einsum",
     "frobenius_norm",
     "geqrf",
@@ -43,6 +45,7 @@ __all__ = [
     "lu_unpack",
     "matrix_exp",
     "matrix_power",
+    "norm",
     "nuclear_norm",
     "orgqr",
     "ormqr",

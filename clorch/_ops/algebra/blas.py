@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from clorch._ops.algebra.matrices import require_inexact, require_same_dtype, require_tensors
+from clorch._ops.algebra.matrices import require_inexact
+from clorch._ops.arguments import require_same_dtype, require_tensors
 from clorch._ops.arithmetic import scaled
 from clorch._ops.products import in_out_dtype, left_gradient, require_multipliable, require_ranks, right_gradient
 from clorch._ops.toolkit import (

@@ -12,6 +12,7 @@ import jax
 
 from clorch._ops.algebra import subscripts
 from clorch._ops.algebra.subscripts import Labels
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, on_numpy, op
 from clorch._runtime.layout import Shape
 from clorch._runtime.primitives.products import for_blas
@@ -182,8 +183,7 @@ def _paired_dims(dims: Any, left_ndim: int, right_ndim: int) -> tuple[Shape, Sha
 
 @composite(OUT)
 def _tensordot(a: Tensor, b: Tensor, dims: Any) -> Any:
-    if not isinstance(b, Tensor):
-        raise TypeError(f"tensordot(): argument 'b' must be Tensor, not {type(b).__name__}")
+    require_tensors("tensordot", b=b)
     left_dims, right_dims = _paired_dims(dims, a.ndim, b.ndim)
     if len(left_dims) != len(right_dims):
         raise RuntimeError(f"tensordot: both dimension lists should have the same length: {left_dims}, {right_dims}")
@@ -210,8 +210,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) ->
 
 @composite(METHOD | OUT)
 def inner(input: Tensor, other: Tensor) -> Any:
-    if not isinstance(other, Tensor):
-        raise TypeError(f"inner(): argument 'other' must be Tensor, not {type(other).__name__}")
+    require_tensors("inner", other=other)
     if not input.ndim or not other.ndim:
         return input * other
     if input.shape[-1] != other.shape[-1]:

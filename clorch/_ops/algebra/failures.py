@@ -1,14 +1,11 @@
-"""How a factorization fails: on its data, or in the backward pass."""
+"""How a factorization fails on its data."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clorch._core.graph import Grads, Node, attach, edge_of, named
-from clorch._core.modes import modes
 from clorch._ops.toolkit import Array, Raw, Tensor, formats, op
 from clorch._runtime import segment
 
@@ -46,22 +43,3 @@ def checked(name: str, message: str, info: Tensor, *results: Tensor) -> Any:
     guarded = tuple(_checked(result, info, name, message) for result in results)
     segment.settle_checks()  # Scripts catch this error to retry with jitter, so it must come from the call.
     return guarded[0] if len(guarded) == 1 else guarded
-
-
-class _Refusal(Node):
-    message: str
-
-    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
-        raise NotImplementedError(self.message)
-
-
-def without_derivative(results: Sequence[Tensor], inputs: Sequence[Tensor], message: str) -> Sequence[Tensor]:
-    """Join results of detached inputs to the tape, so that a backward pass through them raises."""
-    edges = [edge_of(tensor) for tensor in inputs]
-    if modes.grad and any(edges):
-        node = named(_Refusal, "NotImplemented")(edges)
-        node.message, node.output_count = message, len(results)
-        for index, result in enumerate(results):
-            if result.is_floating_point() or result.is_complex():
-                attach(result, node, index)
-    return results

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clorch._ops.algebra.failures import SINGULAR, checked, without_derivative
+from clorch._ops.algebra.failures import SINGULAR, checked
 from clorch._ops.algebra.matrices import (
     broadcast_batches,
     diagonal_of,
@@ -19,11 +19,12 @@ from clorch._ops.algebra.matrices import (
     lapack_op,
     require_factorable,
     require_system,
-    require_tensors,
     substitute,
 )
 from clorch._ops.algebra.pivoted import factor, solve_factored, take_rows
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import INTEGRAL, OUT, Array, Raw, Tensor, composite, named_result
+from clorch._ops.underived import without_derivative
 from clorch._runtime.arrays import conjugate
 
 _Factors = named_result("linalg_ldl_factor", "LD pivots")

@@ -18,13 +18,12 @@ from clorch._ops.algebra.matrices import (
     in_double_precision,
     lapack_op,
     require_factorable,
-    require_same_dtype,
-    require_tensors,
     substitute,
 )
 from clorch._ops.algebra.orthogonal import factor_qr
 from clorch._ops.algebra.singular import NOT_FINITE, decompose, holds_nan, singular_values
 from clorch._ops.algebra.solving import holds_vectors
+from clorch._ops.arguments import require_same_dtype, require_tensors
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Raw, Tensor, cast, composite, dtypes, named_result, op, xp
 from clorch._runtime.arrays import conjugate
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._ops.algebra.matrices import require_matrices
 from clorch._ops.algebra.orthogonal import linalg_qr
 from clorch._ops.algebra.singular import linalg_svd
+from clorch._ops.arguments import require_matrices
 from clorch._ops.sampling import randn
 from clorch._ops.toolkit import Tensor
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from clorch._ops.arguments import require_matrices, require_same_dtype
 from clorch._ops.toolkit import FLOATING, Array, Promote, Tensor, checks, dtypes, op
 from clorch._runtime.arrays import conjugate
 from clorch._runtime.layout import Layout, Spec, layout_of, packed_strides
@@ -17,26 +18,6 @@ from clorch._runtime.layout import Layout, Spec, layout_of, packed_strides
 def in_double_precision(tensor: Tensor) -> Any:
     """For rare functions that amplify rounding. Their result is rounded once, and so is each gradient."""
     return tensor.to(dtypes.complex128 if tensor.is_complex() else dtypes.float64)
-
-
-def require_tensors(name: str, **arguments: Any) -> None:
-    for parameter, argument in arguments.items():
-        if not isinstance(argument, Tensor):
-            raise TypeError(f"{name}(): argument '{parameter}' must be Tensor, not {type(argument).__name__}")
-
-
-def require_same_dtype(name: str, first: Tensor, second: Tensor) -> None:
-    if first.dtype is not second.dtype:
-        raise RuntimeError(f"{name}: Expected both tensors to have one dtype, but got {first.dtype} and {second.dtype}")
-
-
-def require_matrices(name: str, input: Tensor, *, square: bool = False) -> None:
-    require_tensors(name, input=input)
-    if input.ndim < 2:
-        raise RuntimeError(f"{name}: a {input.ndim}D tensor is neither a matrix nor a batch of them")
-    rows, columns = input.shape[-2:]
-    if square and rows != columns:
-        raise RuntimeError(f"{name}: needs square matrices, but these are {rows} by {columns}")
 
 
 def require_inexact(name: str, input: Tensor) -> None:

@@ -1,15 +1,18 @@
-"""Matrix norms, condition numbers, and rescaling to a largest norm."""
+"""Matrix norms, the functions that choose between them and vector norms, and what is built on either."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from clorch._ops.algebra.matrices import require_factorable, require_inexact, require_matrices
+import numpy as np
+
+from clorch._ops.algebra.matrices import require_factorable, require_inexact
 from clorch._ops.algebra.singular import svdvals
 from clorch._ops.algebra.solving import inv_ex
-from clorch._ops.statistics import norm_input, vector_norm
-from clorch._ops.toolkit import ALL, OUT, Tensor, checks, composite, dtypes, formats
+from clorch._ops.algebra.vector_norms import norm_input, vector_norm
+from clorch._ops.arguments import require_matrices, require_tensors
+from clorch._ops.toolkit import ALL, METHOD, OUT, Tensor, checks, composite, dtypes, formats, method
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
@@ -56,6 +59,51 @@ def linalg_norm(
     if isinstance(ord, str) or (ord is not None and len(dims) == 2):
         return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
     return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+
+
+@composite(OUT)
+def _any_norm(input: Tensor, p: Any, dim: Any, keepdim: bool, dtype: dtypes.dtype | None) -> Any:
+    if not isinstance(p, str):
+        return vector_norm(input, 2 if p is None else p, dim, keepdim, dtype=dtype)
+    if p not in ("fro", "nuc"):
+        raise RuntimeError(f"norm: Order {p} not supported. Give a number, 'fro' or 'nuc'")
+    if p == "fro" and (dim is None or np.size(dim) <= 2):
+        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    axes = checks.reduced_axes(dim, input.ndim)
+    if len(axes) != 2:
+        raise RuntimeError(f"norm: dim must be a 2-tuple for p='{p}', but got {axes}")
+    return matrix_norm(input, "nuc", axes, keepdim, dtype=dtype)
+
+
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Any = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: dtypes.dtype | None = None,
+) -> Any:
+    return _any_norm(input, p, dim, keepdim, dtype, out=out)
+
+
+def _norm_method(
+    self: Tensor,
+    p: float | str | None = "fro",
+    dim: Any = None,
+    keepdim: bool = False,
+    dtype: dtypes.dtype | None = None,
+) -> Any:
+    return _any_norm(self, p, dim, keepdim, dtype)
+
+
+_norm_method.__name__ = _norm_method.__qualname__ = "norm"
+method(_norm_method)
+
+
+@composite(METHOD)
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Any:
+    require_tensors("dist", other=other)
+    return vector_norm(input - other, p)
 
 
 @composite(OUT)

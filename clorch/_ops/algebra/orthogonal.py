@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from clorch._ops.algebra.failures import without_derivative
 from clorch._ops.algebra.matrices import (
     adjoint,
     adjoint_rule,
@@ -16,12 +15,11 @@ from clorch._ops.algebra.matrices import (
     lapack_op,
     on_diagonal,
     require_factorable,
-    require_matrices,
-    require_same_dtype,
-    require_tensors,
     substitute,
 )
+from clorch._ops.arguments import require_matrices, require_same_dtype, require_tensors
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._ops.underived import without_derivative
 from clorch._ops.warning import warn_once
 
 _Factors = named_result("linalg_qr", "Q R")

@@ -16,11 +16,10 @@ from clorch._ops.algebra.matrices import (
     lapack_op,
     on_diagonal,
     require_factorable,
-    require_matrices,
     require_system,
-    require_tensors,
     substitute,
 )
+from clorch._ops.arguments import require_matrices, require_tensors
 from clorch._ops.toolkit import METHOD, OUT, Array, Raw, Tensor, composite, dtypes, method, named_result, op
 from clorch._ops.warning import warn_once
 from clorch._runtime.arrays import conjugate

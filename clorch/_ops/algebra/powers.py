@@ -14,10 +14,10 @@ from clorch._ops.algebra.matrices import (
     identity_like,
     in_double_precision,
     require_inexact,
-    require_matrices,
-    require_tensors,
 )
 from clorch._ops.algebra.solving import inv
+from clorch._ops.arguments import require_matrices, require_tensors
+from clorch._ops.reductions import as_double
 from clorch._ops.toolkit import (
     METHOD,
     OUT,
@@ -32,6 +32,7 @@ from clorch._ops.toolkit import (
     formats,
     op,
     xp,
+    zero_gradient,
 )
 from clorch._ops.warning import warn_once
 from clorch._runtime.layout import Shape
@@ -86,9 +87,7 @@ def _matrix_exp(input: Array) -> Array:
     if input.shape[-1] <= 1:
         return jnp.exp(input)
     # Each squaring doubles the error, which single precision cannot afford.
-    return cast(
-        _exponential(cast(input, dtypes.complex128 if input.dtype.kind == "c" else dtypes.float64)), input.dtype
-    )
+    return cast(_exponential(as_double(input)), input.dtype)
 
 
 @composite(METHOD)
@@ -98,7 +97,7 @@ def matrix_exp(input: Tensor) -> Any:
     return _matrix_exp(input)
 
 
-@op(portable=True, gradient=lambda grad: xp.zeros_like(grad), node="CloneBackward0")
+@op(portable=True, gradient=zero_gradient, node="CloneBackward0")
 def _zeroth_power(input: Array) -> Array:
     return xp.zeros_like(input) + xp.eye(input.shape[-1], dtype=input.dtype)
 

@@ -13,10 +13,10 @@ from clorch._ops.algebra.matrices import (
     lapack_op,
     require_factorable,
     require_system,
-    require_tensors,
     substitute,
 )
 from clorch._ops.algebra.pivoted import factor, first_zero_pivot, invert, solve_factored
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import METHOD, OUT, Array, Tensor, checks, composite, named_result
 from clorch._ops.warning import warn_once
 from clorch._runtime.layout import Layout, Spec, layout_of

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from clorch._core.tensor import wrap
+from clorch._ops.arguments import require_matrices
 from clorch._ops.arranging.stacking import tensor_list
 from clorch._ops.factories import Options, Request
 from clorch._ops.joining import cat
@@ -32,20 +33,16 @@ def _triu(input: Array, diagonal: Raw) -> Array:
     return _triangle(input, diagonal, False)
 
 
-def _matrices(name: str, input: Tensor) -> Tensor:
-    if input.ndim < 2:
-        raise RuntimeError(f"{name}: a {input.ndim}D tensor is neither a matrix nor a batch of them")
-    return input
-
-
 @composite(ALL)
 def tril(input: Tensor, diagonal: int = 0) -> Any:
-    return _tril(_matrices("tril", input), checks.integer(diagonal, "diagonal"))
+    require_matrices("tril", input)
+    return _tril(input, checks.integer(diagonal, "diagonal"))
 
 
 @composite(ALL)
 def triu(input: Tensor, diagonal: int = 0) -> Any:
-    return _triu(_matrices("triu", input), checks.integer(diagonal, "diagonal"))
+    require_matrices("triu", input)
+    return _triu(input, checks.integer(diagonal, "diagonal"))
 
 
 def _triangle_indices(find: Any, row: int, col: int, offset: int, options: Options) -> Tensor:
@@ -100,7 +97,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Any:
 def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
     shape, strides = self._layout.shape, self._layout.strides
     if len(shape) < 2:
-        raise RuntimeError(f"fill_diagonal_: dimensions must larger than 1, but the tensor has {len(shape)}")
+        raise RuntimeError(f"fill_diagonal_: a {len(shape)}D tensor has no diagonal")
     if len(shape) > 2 and len(set(shape)) > 1:
         raise RuntimeError(f"fill_diagonal_: beyond 2D every size must be the same, but the shape is {list(shape)}")
     height, width = shape[:2]

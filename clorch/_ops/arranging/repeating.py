@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor import on_host
+from clorch._ops.arguments import given_once, require_tensors
 from clorch._ops.joining import flip
 from clorch._ops.toolkit import METHOD, Array, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
 from clorch._runtime.layout import Shape, Spec
@@ -34,12 +35,12 @@ def _repeat(input: Array, repeats: Shape) -> Array:
 
 @method
 def repeat(self: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> Any:
-    return _repeat(self, checks.sizes(sizes or (repeats,), "repeats"))
+    return _repeat(self, checks.sizes(given_once(sizes, repeats, "repeats"), "repeats"))
 
 
 @composite(METHOD)
 def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Any:
-    repeats = checks.sizes(sizes or (dims,), "dims")
+    repeats = checks.sizes(given_once(sizes, dims, "dims"), "dims")
     return _repeat(input, (1,) * (input.ndim - len(repeats)) + repeats)
 
 
@@ -73,8 +74,7 @@ def repeat_interleave(
 ) -> Any:
     """With a tensor of repeats this reads them, unless `output_size` is given."""
     given = repeats if input is None else input
-    if not isinstance(given, Tensor):
-        raise TypeError(f"repeat_interleave(): argument 'input' must be Tensor, not {type(given).__name__}")
+    require_tensors("repeat_interleave", input=given)
     if input is None or repeats is None:
         if dim is not None:
             raise TypeError("repeat_interleave() takes dim only together with both input and repeats")

@@ -33,7 +33,7 @@ def tensor_list(name: str, tensors: Any) -> Sequence[Tensor]:
 def nonempty_list(name: str, tensors: Any) -> Sequence[Tensor]:
     if not tensor_list(name, tensors):
         raise RuntimeError(f"{name} expects a non-empty TensorList")
-    return tensor_list(name, tensors)
+    return list(tensors)
 
 
 def _as_1d(tensor: Tensor) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from clorch._core.graph import Closure, attach, edge_of, named
 from clorch._core.modes import modes
 from clorch._core.tensor import over
+from clorch._ops.arguments import require_tensors
 from clorch._ops.mathematics.complex_numbers import view_as_complex, view_as_real
 from clorch._ops.slicing import sliced
 from clorch._ops.toolkit import METHOD, OUT, Tensor, composite, dtypes, formats
@@ -179,8 +180,7 @@ def _with_own_storage(input: Tensor) -> Any:
 
 
 def _replace(name: str, window: Tensor, src: Tensor) -> None:
-    if not isinstance(src, Tensor):
-        raise TypeError(f"{name}(): argument 'src' must be Tensor, not {type(src).__name__}")
+    require_tensors(name, src=src)
     if src.shape != window.shape:
         raise RuntimeError(
             f"{name}: src has shape {list(src.shape)}, but the slice it replaces has shape {list(window.shape)}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from clorch._core.define import method
 from clorch._core.tensor import Tensor
+from clorch._ops.arguments import require_tensors
 from clorch._ops.construction import from_numpy
 from clorch._ops.interchange.jax_arrays import from_jax, to_jax
 from clorch._runtime import devices, dtypes, windows
@@ -128,8 +129,7 @@ def _device(kind: int, index: int) -> devices.device:
 
 def to_dlpack(tensor: Tensor, /) -> Any:
     """A capsule that another library can turn into an array, once."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"to_dlpack(): argument must be Tensor, not {type(tensor).__name__}")
+    require_tensors("to_dlpack", tensor=tensor)
     return __dlpack__(tensor.detach())
 
 

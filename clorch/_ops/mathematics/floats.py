@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.promotion import result_type
+from clorch._ops.arguments import require_tensors
 from clorch._ops.mathematics.portable import power_of_two
 from clorch._ops.toolkit import (
     ALL,
@@ -29,6 +30,7 @@ from clorch._ops.toolkit import (
     on_numpy,
     pointwise,
     xp,
+    zero_gradient,
 )
 
 __all__ = ["frexp", "ldexp", "ldexp_", "nextafter"]
@@ -85,8 +87,7 @@ def _times_power(input: Array, power: Array, other: Array) -> Array:
 
 @composite(ALL)
 def ldexp(input: Tensor, other: Tensor) -> Any:
-    if not isinstance(other, Tensor):
-        raise TypeError(f"ldexp(): argument 'other' must be Tensor, not {type(other).__name__}")
+    require_tensors("ldexp", other=other)
     if input.is_floating_point() and other.dtype._category < FLOATING:
         return _ldexp(input, other)
     if input.dtype._category >= FLOATING:
@@ -101,7 +102,7 @@ def ldexp(input: Tensor, other: Tensor) -> Any:
     refuses=_NOT_FLOATING,
     gradient={
         "input": lambda grad, input, other: xp.where(input != other, grad, 0),
-        "other": lambda grad: xp.zeros_like(grad),
+        "other": zero_gradient,
     },
 )
 def nextafter(input: Array, other: Array) -> Array:

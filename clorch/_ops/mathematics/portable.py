@@ -57,3 +57,13 @@ def unfused_product(left: Array, right: Array) -> Array:
     """A product that is rounded before anything is added to it. XLA would fuse the two, which shows if they cancel."""
     product = left * right
     return product if on_numpy() else xp.where(xp.isnan(product), np.nan, product)
+
+
+def squared_magnitude(array: Array) -> Array:
+    return array.real * array.real + array.imag * array.imag if array.dtype.kind == "c" else array * array
+
+
+def ratio_or_zero(numerator: Array, denominator: Array) -> Array:
+    """The quotient, or zero where the denominator is zero. Its own derivatives stay finite there."""
+    vanishes = denominator == 0
+    return xp.where(vanishes, 0, numerator / xp.where(vanishes, 1, denominator))

@@ -25,6 +25,7 @@ from clorch._ops.toolkit import (
     in_place,
     pointwise,
     xp,
+    zero_gradient,
 )
 
 __all__ = [
@@ -47,9 +48,7 @@ __all__ = [
     "trunc_",
 ]
 
-_stepped = functools.partial(
-    pointwise, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), gradient=lambda grad: xp.zeros_like(grad)
-)
+_stepped = functools.partial(pointwise, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), gradient=zero_gradient)
 
 
 def _is_whole(array: Array) -> bool:
@@ -126,7 +125,7 @@ def _copysign_gradient(grad: Array, input: Array, result: Array) -> Array:
 @pointwise(
     promote=Promote.FLOAT,
     refuses=(COMPLEX,),
-    gradient={"input": _copysign_gradient, "other": lambda grad: xp.zeros_like(grad)},
+    gradient={"input": _copysign_gradient, "other": zero_gradient},
 )
 def copysign(input: Array, other: Operand) -> Array:
     return xp.copysign(input, other)

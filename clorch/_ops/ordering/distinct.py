@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor import on_host, wrap
-from clorch._ops.ordering.underived import without_derivative
 from clorch._ops.toolkit import METHOD, Tensor, cast, checks, composite, dtypes
+from clorch._ops.underived import without_derivative
 from clorch._runtime.value import from_host
 
 __all__ = ["unique", "unique_consecutive"]
@@ -50,7 +50,7 @@ def _runs(name: str, input: Tensor, dim: int | None, sorts: bool, return_inverse
     if dim is not None and values.numel():
         # PyTorch keeps each slice together in memory.
         values = values.movedim(dim, 0).contiguous().movedim(0, dim).clone()
-    values = without_derivative(name, values, input)
+    (values,) = without_derivative([values], [input], f"{name} has no derivative. Detach its input")
     return (values, *others) if others else values
 
 

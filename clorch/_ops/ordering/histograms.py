@@ -11,10 +11,9 @@ import numpy as np
 
 from clorch._core.destinations import Form
 from clorch._core.tensor import on_host
-from clorch._ops.addressing import require_tensor
+from clorch._ops.arguments import require_tensors
 from clorch._ops.factories import linspace
 from clorch._ops.ordering.searching import bisect
-from clorch._ops.ordering.underived import without_derivative
 from clorch._ops.toolkit import (
     INTEGRAL,
     METHOD,
@@ -32,11 +31,13 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._ops.underived import without_derivative
 
 __all__ = ["bincount", "histc", "histogram", "histogramdd"]
 
 _Histogram = named_result("histogram", "hist bin_edges")
 _HistogramDD = named_result("histogramdd", "hist bin_edges")
+_NO_DERIVATIVE = "histogram has no derivative. Detach its input"
 
 
 @op(portable=True, differentiable=False)
@@ -61,10 +62,11 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if input.ndim != 1 or labels.min() < 0:
         raise RuntimeError("bincount: the input must be a vector of integers, none of them negative.")
     if weights is not None:
-        require_tensor("bincount", "weights", weights)
+        require_tensors("bincount", weights=weights)
         if weights.shape != input.shape:
             raise RuntimeError(f"bincount(): weights must have shape {list(input.shape)}, not {list(weights.shape)}")
-    return without_derivative("bincount", _bincount(input, weights, max(int(labels.max()) + 1, minlength)), weights)
+    counts = _bincount(input, weights, max(int(labels.max()) + 1, minlength))
+    return without_derivative([counts], [weights], "bincount has no derivative. Detach its weights")[0]
 
 
 def _check_range(low: Array, high: Array) -> None:
@@ -140,7 +142,7 @@ def _even_edges(values: Tensor, bins: Any, limits: Sequence[float] | None) -> An
 
 
 def _given_edges(values: Tensor, bins: Tensor) -> Any:
-    require_tensor("histogram", "bins", bins)
+    require_tensors("histogram", bins=bins)
     if bins.dtype is not values.dtype or bins.ndim != 1 or len(bins) < 2:
         raise RuntimeError(
             f"histogram(): bins must be a vector of at least two edges with the input's dtype {values.dtype}, "
@@ -164,7 +166,7 @@ def histogramdd(
     if range is not None and len(range) != 2 * rank:
         raise RuntimeError(f"histogramdd(): range should have {2 * rank} elements, but got {len(range)}")
     if weight is not None:
-        require_tensor("histogramdd", "weight", weight)
+        require_tensors("histogramdd", weight=weight)
         if weight.dtype is not input.dtype or (weight.shape or (1,)) != input.shape[:-1]:
             raise RuntimeError(
                 f"histogram(): weight must be {input.dtype} with one element for each point, "
@@ -178,9 +180,8 @@ def histogramdd(
         for axis, given in enumerate(bins)
     ]
     sources = [input, weight, *(given for given in bins if isinstance(given, Tensor))]
-    return _HistogramDD(
-        (without_derivative("histogram", _binned(points, edges, weight, density), *sources), tuple(edges))
-    )
+    (hist,) = without_derivative([_binned(points, edges, weight, density)], sources, _NO_DERIVATIVE)
+    return _HistogramDD((hist, tuple(edges)))
 
 
 @composite(METHOD | OUT | Form.EXACT_OUT)
@@ -195,7 +196,7 @@ def histogram(
     if isinstance(bins, Tensor) and range is not None:
         raise TypeError("histogram() takes a range only with a number of bins, not with their edges")
     if weight is not None:
-        require_tensor("histogram", "weight", weight)
+        require_tensors("histogram", weight=weight)
         weight = weight.reshape(-1)
     hist, (edges,) = histogramdd(input.reshape(-1, 1), [bins], range, weight, density)
-    return _Histogram((hist, without_derivative("histogram", edges.detach().clone(), input, weight, edges)))
+    return _Histogram((hist, *without_derivative([edges.detach().clone()], [input, weight, edges], _NO_DERIVATIVE)))

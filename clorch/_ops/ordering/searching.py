@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from clorch._core.destinations import Form
-from clorch._ops.addressing import require_tensor
+from clorch._ops.arguments import require_tensors
 from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -104,7 +104,7 @@ def searchsorted(
         )
     if sorter is None:
         return _search(sorted_sequence, input, None, right or side == "right", out_int32)
-    require_tensor("searchsorted", "sorter", sorter)
+    require_tensors("searchsorted", sorter=sorter)
     if sorter.shape != rows or sorter.dtype is not dtypes.int64:
         raise RuntimeError(
             f"searchsorted(): sorter must be an int64 tensor of shape {list(rows)}, "
@@ -115,7 +115,7 @@ def searchsorted(
 
 @composite(OUT | Form.EXACT_OUT)
 def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Any:
-    require_tensor("bucketize", "boundaries", boundaries)
+    require_tensors("bucketize", boundaries=boundaries)
     if boundaries.ndim != 1:
         raise RuntimeError(f"bucketize(): boundaries is {boundaries.ndim}D, not a vector")
     return _search(boundaries, input, None, right, out_int32)
@@ -135,7 +135,7 @@ def _isin(elements: Operand, test_elements: Operand, invert: bool) -> Array:
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     """`assume_unique` is a speed hint, which this method has no use for."""
     if not isinstance(elements, Tensor):
-        require_tensor("isin", "test_elements", test_elements)
+        require_tensors("isin", test_elements=test_elements)
     for given in (elements, test_elements):
         if isinstance(given, bool | complex) or (
             isinstance(given, Tensor) and given.dtype._category in (BOOLEAN, COMPLEX)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from clorch._ops.arguments import require_tensors
 from clorch._ops.arranging.splitting import overlap_add
 from clorch._ops.mathematics.complex_numbers import view_as_real
 from clorch._ops.spectral import fourier
@@ -42,9 +43,8 @@ def _frame_window(name: str, input: Tensor, window: Tensor | None, width: int, n
             stacklevel=4,
         )
         window = input.new_ones(width, dtype=input.dtype.to_real())
-    elif not isinstance(window, Tensor):
-        raise TypeError(f"{name}(): argument 'window' must be Tensor, not {type(window).__name__}")
-    elif window.shape != (width,):
+    require_tensors(name, window=window)
+    if window.shape != (width,):
         raise RuntimeError(f"{name}: expected a 1D window of size win_length={width}, but got {list(window.shape)}")
     before = (n_fft - width) // 2
     return _pad(window, before, n_fft - width - before)

@@ -9,7 +9,7 @@ import numpy as np
 
 from clorch._core.modes import modes
 from clorch._core.promotion import promote_types
-from clorch._ops.statistics import vector_norm
+from clorch._ops.algebra.vector_norms import vector_norm
 from clorch._ops.toolkit import (
     COMPLEX,
     Array,

@@ -10,6 +10,8 @@ from clorch._ops.ordering.searching import bisect
 from clorch._ops.scattering import scatter_reduce
 from clorch._ops.toolkit import Array, Raw, Tensor, add_at, checks, composite, dtypes, op, xp
 
+__all__ = ["_segment_reduce", "segment_reduce"]
+
 _IDENTITIES = {"sum": 0, "mean": 0, "prod": 1, "amax": -math.inf, "amin": math.inf}
 
 
@@ -82,3 +84,6 @@ def _with_initial(totals: Tensor, reduce: str, initial: float | None) -> Any:
     if reduce in ("amax", "amin"):
         return totals.clamp(min=initial) if reduce == "amax" else totals.clamp(max=initial)
     return totals * initial
+
+
+_segment_reduce = segment_reduce
