@@ -58,6 +58,7 @@ nav:
       - examples.md
       - ecosystem.md
       - libraries.md
+      - programs.md
   - Speed and hardware:
       - compiling.md
       - profiling.md
