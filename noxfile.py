@@ -85,7 +85,7 @@ def conformance(session: nox.Session) -> None:
 @nox.session
 def pretrained(session: nox.Session) -> None:
     """Download published weights, and compare the outputs with those of `transformers` on PyTorch."""
-    session.install("-e", ".[test]", "transformers>=5")
+    session.install("-e", ".[test]", "accelerate", "peft", "transformers>=5")
     session.run("pytest", "--capture=no", "tests/pretrained", *session.posargs)
 
 

@@ -52,7 +52,7 @@ def test_scopes_nest_and_leave_other_threads_alone():
     assert [*map(is_freed, (before, for_outer, for_good, *others))] == [True, True, False, False]
 
 
-def test_training_is_the_same_inside_scopes():
+def test_training_is_the_same_inside_scopes(executor):
     plain = Trainer()
     for _ in range(2):
         plain.step()
