@@ -94,4 +94,4 @@ def _processor() -> str:
         return f"{platform.node()} {platform.machine()} {platform.processor()}"
     features = sorted({line for line in lines if line.startswith(("flags", "Features", "model name"))})
     # XLA splits work by the number of cores, which fixes the order of sums.
-    return f"{features} {len(os.sched_getaffinity(0))}"
+    return f"{features} {len(os.sched_getaffinity(0))} {os.environ.get('PJRT_NPROC', '')}"
