@@ -344,24 +344,24 @@ def synchronize() -> None:
     hot.wait()
 
 
-@contextlib.contextmanager
-def eagerly() -> Iterator[None]:
+def eagerly() -> contextlib.AbstractContextManager[None]:
     """Run CPU ops on computed data at once, so that per-sample work stays out of the training step's program."""
-    previous, this_thread.eager = this_thread.eager, True
-    try:
-        yield
-    finally:
-        this_thread.eager = previous
+    return _switched_on("eager")
+
+
+def trusting() -> contextlib.AbstractContextManager[None]:
+    """Leave out the checks that would have to wait for their data, for a caller that has checked it in advance."""
+    return _switched_on("trusting")
 
 
 @contextlib.contextmanager
-def trusting() -> Iterator[None]:
-    """Leave out the checks that would have to wait for their data, for a caller that has checked it in advance."""
-    previous, this_thread.trusting = this_thread.trusting, True
+def _switched_on(switch: str) -> Iterator[None]:
+    previous = getattr(this_thread, switch)
+    setattr(this_thread, switch, True)
     try:
         yield
     finally:
-        this_thread.trusting = previous
+        setattr(this_thread, switch, previous)
 
 
 @atexit.register

@@ -138,5 +138,5 @@ def create_block_mask(
     partial = counts > 0 if full is None else (counts > 0) & ~full
     by_query = (*_listed(partial), *((None, None) if full is None else _listed(full)))
     by_key = (*_listed(partial.mT), *((None, None) if full is None else _listed(full.mT)))
-    fields: Any = ((Q_LEN, KV_LEN), *by_query, *by_key, (rows, columns), mask_mod)
+    fields: list[Any] = [(Q_LEN, KV_LEN), *by_query, *by_key, (rows, columns), mask_mod]
     return BlockMask(*fields)
