@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from clorch._core import apply, overriding, planner
 from clorch._core.destinations import Form, fitted, into, without_autocast
 from clorch._core.modes import modes
-from clorch._core.mutation import assign
+from clorch._core.mutation import assign, before_shared_update
 from clorch._core.plan import Plan
 from clorch._core.signature import Role, Signature, as_number, frozen, with_pytorch_keywords
 from clorch._core.tensor import Tensor
@@ -148,6 +148,8 @@ def in_place(function: Function) -> Function:
             return overriding.dispatch(call, (input, *args), kwargs)
         if not isinstance(input, Tensor):
             raise TypeError(f"{call.__name__}(): argument 'input' must be Tensor, not {type(input).__name__}")
+        if input._storage.shared is not None:
+            before_shared_update(args)
         return assign(input, fitted(without_autocast(function, (input, *args), kwargs), input))
 
     call.__name__ = call.__qualname__ = function.__name__ + "_"

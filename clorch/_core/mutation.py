@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from clorch._core import batches, formats
 from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of
-from clorch._runtime import batching, capture, policy, segment
+from clorch._runtime import batching, capture, exhaustion, policy, segment
 from clorch._runtime.devices import CPU
 from clorch._runtime.storage import SMALL_ELEMENTS
 from clorch._runtime.value import Value
@@ -41,6 +41,15 @@ def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
             counter[0] += 1
         else:
             assign(target, source)
+
+
+def before_shared_update(operands: Iterable[Any]) -> None:
+    """What other processes write between our read and our write is lost, so compute the update's operands first."""
+    for operand in () if capture.running else operands:
+        if isinstance(operand, Tensor) and operand._storage.shared is None:
+            value = operand._storage.value
+            if value.data is not None or type(value.source) is segment.Segment:
+                exhaustion.filled(value.array())
 
 
 def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:

@@ -18,6 +18,7 @@ __all__ = [
     "Future",
     "ScriptFunction",
     "ScriptModule",
+    "TracerWarning",
     "annotate",
     "enable_onednn_fusion",
     "export",
@@ -43,6 +44,10 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+
+
+class TracerWarning(Warning):
+    """Scripts filter it. Nothing is traced, so it is never issued."""
 
 
 class Error(Exception):

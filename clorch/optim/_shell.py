@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clorch._core.modes import modes
-from clorch._core.mutation import assign_all
+from clorch._core.mutation import assign_all, before_shared_update
 from clorch._core.tensor import wrap
 from clorch._ops.toolkit import Array, Rounding, Tensor, formats
-from clorch._runtime import capture, segment
+from clorch._runtime import segment
 from clorch._runtime.exhaustion import allocating
 from clorch._runtime.value import from_host
 from clorch.autograd.grad_mode import enable_grad
@@ -184,10 +184,8 @@ class RuleOptimizer(Optimizer):
         for group, params in work:
             for param in params:
                 self._check(group, param)
-        if not capture.running and any(param._storage.shared is not None for _, params in work for param in params):
-            # Other processes may be updating these too. What they write between our read and our write is lost, so
-            # the forward and backward pass must not lie in between.
-            segment.synchronize()
+                if param._storage.shared is not None:
+                    before_shared_update([param._grad])
         previous = modes.grad
         try:
             modes.grad = bool(self.defaults.get("differentiable"))

@@ -89,7 +89,10 @@ def test_named_memory_holds_no_descriptors_and_is_removed(monkeypatch):
     assert not any(map(os.path.exists, names))
 
 
-def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypatch):
+@pytest.mark.parametrize(
+    "update", [lambda weight: clorch.optim.SGD([weight], lr=1).step(), lambda weight: weight.data.sub_(weight.grad)]
+)
+def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypatch, update):
     weight = clorch.zeros(2).share_memory_().requires_grad_()
     memory, run, others = weight.detach().numpy(), cold.run, [100.0]
 
@@ -100,5 +103,5 @@ def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypa
     with clorch.executor("cold"):
         weight.exp().sum().backward()
         monkeypatch.setattr(cold, "run", run_beside_another_process)
-        clorch.optim.SGD([weight], lr=1).step()
+        update(weight)
     assert weight.tolist() == [99, 99]
