@@ -8,7 +8,7 @@ from clorch._ops.factories import Options
 from clorch._runtime.capture import CaptureError as _CaptureError
 from clorch._runtime.devices import DeviceLike
 from clorch.futures import Future as _Future
-from clorch.jit._script import Error as _Error, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, _T
+from clorch.jit._script import Error as _Error, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, TracerWarning as _TracerWarning, _T
 from clorch.nn.functional._adaptive_pooling import OutputSize
 from clorch.nn.functional._windows import Sizes
 from clorch.nn.modules.module import Module
@@ -1043,6 +1043,7 @@ class _Jit(ModuleType):
     Future = _Future
     ScriptFunction = _ScriptFunction
     ScriptModule = _ScriptModule
+    TracerWarning = _TracerWarning
     @staticmethod
     def annotate(the_type: Any, the_value: _T) -> _T: ...
     @staticmethod
