@@ -29,9 +29,15 @@ def test_a_compiled_module_looks_and_computes_as_pytorchs_does():
     agree(body, executors=["auto"])
 
 
+def compiled_in_place(module, **options):
+    module.compile(**options)
+    return module
+
+
+@pytest.mark.parametrize("compile", [clorch.compile, compiled_in_place])
 @pytest.mark.parametrize("options", [{}, {"mode": "reduce-overhead"}, {"disable": True}])
-def test_the_first_step_is_one_program(options):
-    model = clorch.compile(clorch.nn.Linear(3, 2), **options)
+def test_the_first_step_is_one_program(compile, options):
+    model = compile(clorch.nn.Linear(3, 2), **options)
     optimizer = clorch.optim.SGD(model.parameters())
     clorch.compiler.reset()
 
@@ -64,6 +70,32 @@ def test_a_compiled_module_can_be_copied(duplicate):
 def test_bad_options_are_refused(options):
     with pytest.raises(RuntimeError, match=r"mode|backend"):
         clorch.compile(clorch.sin, **options)
+    with pytest.raises(RuntimeError, match=r"mode|backend"):
+        clorch.nn.ReLU().compile(**options)
+
+
+def test_a_module_compiled_in_place_keeps_its_keys_and_runs_its_hooks_once():
+    def body(lib):
+        model = compiled_in_place(lib.nn.Linear(3, 2), disable=lib is not clorch)
+        model.register_forward_hook(lambda module, args, result: result + 1)
+        return model(sample(lib, 3)), model.state_dict()
+
+    agree(body, executors=["auto"])
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.copy,
+        lambda model: pickle.loads(pickle.dumps(model)),
+        lambda model: copy.deepcopy(clorch.nn.utils.parametrizations.weight_norm(model)),
+        lambda model: clorch.nn.parallel.replicate(model, ["cpu"])[0],
+    ],
+)
+def test_the_copy_of_a_module_compiled_in_place_does_not_call_the_original(duplicate):
+    twin = duplicate(compiled_in_place(clorch.nn.Linear(3, 2)))
+    twin.forward = lambda x: "the twin's"
+    assert twin(clorch.ones(3)) == "the twin's"
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

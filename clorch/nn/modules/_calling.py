@@ -55,8 +55,11 @@ class Calling(Members):
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
     _is_full_backward_hook: bool | None
+    _compiled_call_impl: Callable[..., Any] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call_impl is not None:
+            return self._compiled_call_impl(*args, **kwargs)
         if (
             self._forward_hooks
             or self._forward_pre_hooks
@@ -70,14 +73,17 @@ class Calling(Members):
             return _CallWithHooks(self, args, kwargs).run()
         return self.forward(*args, **kwargs)
 
-    _call_impl = _wrapped_call_impl = __call__
-    _compiled_call_impl = None
+    def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        return _CallWithHooks(self, args, kwargs).run()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # In PyTorch a call goes through `_call_impl`. Only classes that override it pay for that step here.
         if "_call_impl" in vars(cls) and cls.__call__ is Calling.__call__:
-            cls.__call__ = lambda self, *args, **kwargs: self._call_impl(*args, **kwargs)  # type: ignore[method-assign]
+            cls.__call__ = Calling._wrapped_call_impl  # type: ignore[method-assign]
 
     def _get_backward_pre_hooks(self) -> list[Callable[..., Any]]:
         return [*_global_backward_pre_hooks.values(), *self._backward_pre_hooks.values()]

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import clorch
 from clorch.nn.modules._calling import (
     Calling,
     _global_backward_pre_hooks,
@@ -93,7 +94,8 @@ class Module(Calling, State, Conversion):
             super().__init__(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__.copy()
+        # A compiled call is bound to this very module.
+        return {name: value for name, value in self.__dict__.items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickles from older releases of PyTorch lack some of the tables.
@@ -130,7 +132,8 @@ class Module(Calling, State, Conversion):
                 parameter.grad.detach_().zero_()
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """A speed hint that is already met: clorch compiles whatever repeats."""
+        """`torch.compile` in place, with its options. The `state_dict` keys stay, and copies are not compiled."""
+        vars(self)["_compiled_call_impl"] = clorch.compile(self._call_impl, *args, **kwargs)
 
     def _get_name(self) -> str:
         return type(self).__name__

@@ -163,7 +163,7 @@ def _refuse_pickling(module: Module) -> NoReturn:
 
 def _deepcopy(module: Module, memo: dict[int, Any]) -> Module:
     twin = memo[id(module)] = object.__new__(type(module))
-    vars(twin).update(copy.deepcopy(vars(module), memo))
+    vars(twin).update(copy.deepcopy(Module.__getstate__(module), memo))
     return twin
 
 
