@@ -33,6 +33,7 @@ from clorch.nn._recurrent_exports import (
     rnn_tanh,
     rnn_tanh_cell,
 )
+from clorch.nn._reduction import REDUCTIONS
 from clorch.nn.functional import (
     bilinear,
     celu_,
@@ -221,7 +222,7 @@ def _numbered(choices: Sequence[str], number: int, name: str) -> str:
 
 
 def _reduction(number: int) -> str:
-    return _numbered(("none", "mean", "sum"), number, "reduction")
+    return _numbered(REDUCTIONS, number, "reduction")
 
 
 def binary_cross_entropy_with_logits(

@@ -12,7 +12,7 @@ from clorch._ops.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
 from clorch._runtime.arrays import rsqrt
 from clorch.nn import functional as F
 from clorch.nn.functional._instance_normalization import normalized_instances
-from clorch.nn.functional._normalization import moments, normalized_batch, statistics_dtype
+from clorch.nn.functional._normalization import moments, normalized_batch, normalized_groups, statistics_dtype
 
 
 @composite()
@@ -56,6 +56,7 @@ def layer_norm(
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
 
 
+@composite()
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -64,7 +65,7 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Any:
-    return F.group_norm(input, num_groups, weight, bias, eps)
+    return normalized_groups(input, num_groups, weight, bias, eps)
 
 
 @op(portable=True)
@@ -97,7 +98,7 @@ def native_group_norm(
     scales, shifts = (
         each.to(wide.dtype) if each is not None and each.dtype is input.dtype else each for each in (weight, bias)
     )
-    output = F.group_norm(wide, group, scales, shifts, eps).to(input.dtype)
+    output = normalized_groups(wide, group, scales, shifts, eps).to(input.dtype)
     statistics = _statistics(wide.reshape(N, group, C // group * HxW), (2,), eps)
     return output, *(each.squeeze(2).to(statistics_dtype(input, weight, bias)) for each in statistics)
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import warnings
 
-_NUMBERS = {"none": 0, "mean": 1, "sum": 2}
+REDUCTIONS = ("none", "mean", "sum")
 _DEPRECATION = "size_average and reduce are deprecated. Use reduction='{}' instead."
 
 
 def get_enum(reduction: str) -> int:
-    if reduction not in _NUMBERS:
+    if reduction == "elementwise_mean":
+        warnings.warn("reduction='elementwise_mean' is deprecated. Use 'mean'.", stacklevel=2)
+        reduction = "mean"
+    if reduction not in REDUCTIONS:
         raise ValueError(f"Unknown reduction {reduction}. Use 'none', 'mean' or 'sum'")
-    return _NUMBERS[reduction]
+    return REDUCTIONS.index(reduction)
 
 
 def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warning: bool = True) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import clorch
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, on_host
+from clorch._runtime import dtypes
 from clorch.autograd.grad_mode import no_grad
 
 __all__ = [
@@ -190,7 +191,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
         raise ValueError(f"orthogonal_: the tensor must be 2D or more, but it is {tensor.ndim}D")
     if not tensor.numel() or tensor.is_meta:
         return tensor
-    noise = on_host(tensor.new_empty(tensor.flatten(1).shape).normal_(generator=generator))
+    drawn = tensor.new_empty(tensor.flatten(1).shape).normal_(generator=generator)
+    noise = on_host(drawn.to(dtypes.widened(drawn.dtype)))
     is_wide = noise.shape[0] < noise.shape[1]
     basis, triangle = np.linalg.qr(noise.T if is_wide else noise)
     basis *= np.sign(triangle.diagonal())  # Without this, the distribution would not be uniform.

@@ -136,3 +136,27 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
 def test_mistakes_raise_at_the_call(mistake):
     fail_alike(lambda lib: mistake(lib, lib.nn.functional))
+
+
+@pytest.mark.parametrize("name", ["nll_loss", "cross_entropy"])
+def test_class_weights_may_require_grad_only_while_nothing_is_recorded(name):
+    def loss(lib, grad):
+        weight = lib.ones(3, requires_grad=True)
+        return getattr(lib.nn.functional, name)(sample(lib, 2, 3, grad=grad), labels(lib, 0, 2), weight)
+
+    fail_alike(lambda lib: loss(lib, grad=False))
+    agree(lambda lib: lib.no_grad()(loss)(lib, grad=True), executors=["cold"])
+
+
+def test_the_old_name_of_the_mean_reduction_works_and_warns():
+    def body(lib):
+        with pytest.warns(UserWarning, match="elementwise_mean"):
+            return lib.nn.MSELoss(reduction="elementwise_mean")(sample(lib, 3), lib.ones(3))
+
+    agree(body, executors=["cold"])
+
+
+def test_only_the_functional_group_norm_refuses_a_single_value_for_each_group():
+    fail_alike(lambda lib: lib.nn.functional.group_norm(sample(lib, 1, 2, 1), 2))
+    agree(lambda lib: lib.group_norm(lib.zeros(1, 2, 1), 2), executors=["cold"])
+    agree(lambda lib: lib.nn.functional.group_norm(lib.zeros(2, 2), 2), executors=["cold"])

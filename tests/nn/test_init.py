@@ -1,5 +1,6 @@
 import pytest
 
+import clorch
 from tests.oracle import agree, fail_alike
 
 FILLS = [
@@ -80,3 +81,9 @@ def test_warnings():
 )
 def test_bad_arguments(name, shape, arguments):
     fail_alike(lambda lib: getattr(lib.nn.init, name)(lib.empty(shape), *arguments))
+
+
+@pytest.mark.parametrize("dtype", [clorch.float16, clorch.bfloat16])
+def test_orthogonal_fills_half_types(dtype):
+    weight = clorch.nn.init.orthogonal_(clorch.empty(2, 3, dtype=dtype)).float()
+    clorch.testing.assert_close(weight @ weight.T, clorch.eye(2), rtol=0, atol=2 * clorch.finfo(dtype).eps)

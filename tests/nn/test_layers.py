@@ -388,3 +388,12 @@ def test_layers_have_pytorchs_homes_and_ancestors():
 )
 def test_bad_arguments(body):
     fail_alike(body)
+
+
+@pytest.mark.parametrize("name", ["AlphaDropout", "FeatureAlphaDropout"])
+def test_alpha_dropout_layers_never_write_to_their_input(name):
+    def body(lib):
+        x = sample(lib, 2, 3, 2)
+        return getattr(lib.nn, name)(inplace=True)(x), x
+
+    agree(body, executors=["cold"])

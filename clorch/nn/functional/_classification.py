@@ -27,7 +27,7 @@ from clorch._runtime.arrays import logistic
 from clorch._runtime.layout import Spec
 from clorch.nn.functional._chunking import LinearCrossEntropyOptions, accumulation_dtype
 from clorch.nn.functional._linear import linear
-from clorch.nn.functional._reduction import chosen_reduction, reduced
+from clorch.nn.functional._reduction import chosen_reduction, reduced, require_constant
 
 __all__ = [
     "binary_cross_entropy",
@@ -121,8 +121,7 @@ def require_class_weights(weight: Any, classes: int) -> None:
 
 
 def _on_labels(input: Tensor, target: Tensor, weight: Tensor | None, *options: Any) -> Any:
-    if weight is not None and weight.requires_grad and input.requires_grad:
-        raise RuntimeError("weight requires grad, but this loss gives it no gradient. Detach it")
+    require_constant(weight, "weight")
     if input.ndim == 1 and target.ndim == 1:
         if len(target) != 1:
             raise ValueError(f"A 1D input is one sample, so it takes one target, not {len(target)}")

@@ -282,9 +282,18 @@ def _native_group_norm(
     return _affine_by_channel(standard, weight, bias), rounded_to(mean, saved_as), rounded_to(scale, saved_as)
 
 
+def normalized_groups(input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+    result = _native_group_norm(input, groups, weight, bias, eps, statistics_dtype(input, weight, bias))
+    return _with_dtype_of(input, result, weight, bias)
+
+
 @composite()
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Any:
-    result = _native_group_norm(input, num_groups, weight, bias, eps, statistics_dtype(input, weight, bias))
-    return _with_dtype_of(input, result, weight, bias)
+    if input.ndim > 1 and input.numel() == input.size(1) == num_groups:
+        raise ValueError(
+            f"Group statistics need more than one value, but an input of shape {list(input.shape)} "
+            f"has one for each of {num_groups} groups"
+        )
+    return normalized_groups(input, num_groups, weight, bias, eps)

@@ -6,13 +6,12 @@ from typing import Any
 
 from clorch._core.modes import modes
 from clorch._ops.toolkit import Tensor
-from clorch.nn._reduction import _with_flags, get_enum
+from clorch.nn._reduction import REDUCTIONS, _with_flags, get_enum
 
 
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     reduction = _with_flags(size_average, reduce, reduction, stacklevel=4)
-    get_enum(reduction)  # It refuses an unknown name.
-    return reduction
+    return REDUCTIONS[get_enum(reduction)]
 
 
 def reduced(losses: Tensor, reduction: str) -> Any:
