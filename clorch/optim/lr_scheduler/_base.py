@@ -136,10 +136,7 @@ class LRScheduler:
                 "order of their steps cannot be checked."
             )
         elif not own.get("_opt_called"):
-            message = (
-                "Detected call of `lr_scheduler.step()` ahead of `optimizer.step()`, which skips the first "
-                "learning rate. Step the optimizer first."
-            )
+            message = "Detected call of `lr_scheduler.step()` ahead of `optimizer.step()`."
         else:
             return
         advice = "Step the optimizer first, or the schedule's first rate is skipped."

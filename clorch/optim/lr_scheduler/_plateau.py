@@ -62,7 +62,7 @@ class ReduceLROnPlateau(LRScheduler):
         """Take note of this epoch's metric."""
         current = float(metrics)
         if epoch is not None:
-            warnings.warn(EPOCH_DEPRECATION_WARNING, UserWarning, stacklevel=2)
+            warnings.warn(EPOCH_DEPRECATION_WARNING, UserWarning, stacklevel=3)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         improved = self._is_better(current, self.best)
         if improved:
