@@ -10,7 +10,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import init
 from clorch.nn.functional._recurrence import gru_cell, lstm_cell, require_two_states, rnn_relu_cell, rnn_tanh_cell
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, _changed_settings, _unset_parameter
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "RNNCellBase"]
 
@@ -40,12 +40,8 @@ class RNNCellBase(Module):
         _reset_recurrent(self)
 
     def extra_repr(self) -> str:
-        settings = {name: vars(self).get(name, default) for name, default in _DEFAULTS.items()}
-        changed = [f"{name}={value}" for name, value in settings.items() if value != _DEFAULTS[name]]
+        changed = _changed_settings(self, bias=True, nonlinearity="tanh")
         return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
-
-
-_DEFAULTS = {"bias": True, "nonlinearity": "tanh"}
 
 
 def _with_batch(cell: RNNCellBase, input: Tensor, states: Sequence[Tensor | None]) -> list[Tensor]:

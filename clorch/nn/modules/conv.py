@@ -11,7 +11,7 @@ from clorch.nn import init
 from clorch.nn.functional._transposed_convolution import output_padding_for
 from clorch.nn.modules.lazy import LazyModuleMixin
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, Sizes, _ntuple, _settings, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, Sizes, _changed_settings, _ntuple, _settings, _unset_parameter
 from clorch.nn.parameter import UninitializedParameter
 
 __all__ = [
@@ -98,9 +98,12 @@ class _ConvNd(Module):
 
     def extra_repr(self) -> str:
         rank = len(self.kernel_size)
-        defaults = {"padding": (0,) * rank, "dilation": (1,) * rank, "output_padding": (0,) * rank, "groups": 1}
-        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
-        text = f"{self.in_channels}, {self.out_channels}, {_settings(self, 'kernel_size', 'stride', *changed)}"
+        changed = _changed_settings(
+            self, padding=(0,) * rank, dilation=(1,) * rank, output_padding=(0,) * rank, groups=1
+        )
+        text = ", ".join(
+            [f"{self.in_channels}, {self.out_channels}", _settings(self, "kernel_size", "stride"), *changed]
+        )
         if self.bias is None:
             text += ", bias=False"
         return text if self.padding_mode == "zeros" else f"{text}, padding_mode={self.padding_mode}"

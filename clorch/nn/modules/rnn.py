@@ -14,7 +14,7 @@ from clorch.nn import _recurrent_exports
 from clorch.nn.functional._recurrence import require_two_states
 from clorch.nn.modules._cells import GRUCell, LSTMCell, RNNCell, RNNCellBase, _reset_recurrent
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _settings, _unset_parameter
+from clorch.nn.modules.utils import Device, Dtype, _changed_settings, _unset_parameter
 from clorch.nn.utils.rnn import PackedSequence
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
@@ -107,15 +107,9 @@ class RNNBase(Module):
         super().__setstate__({key: value for key, value in state.items() if key != "_flat_weights"})
 
     def extra_repr(self) -> str:
-        defaults = {
-            "proj_size": 0,
-            "num_layers": 1,
-            "bias": True,
-            "batch_first": False,
-            "dropout": 0,
-            "bidirectional": False,
-        }
-        changed = [_settings(self, name) for name, default in defaults.items() if getattr(self, name) != default]
+        changed = _changed_settings(
+            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+        )
         return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:

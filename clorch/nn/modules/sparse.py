@@ -9,7 +9,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
-from clorch.nn.modules.utils import Device, Dtype, _settings
+from clorch.nn.modules.utils import Device, Dtype, _changed_settings
 from clorch.nn.parameter import Parameter
 
 __all__ = ["Embedding", "EmbeddingBag"]
@@ -23,8 +23,7 @@ def _table_shape(embeddings: Tensor) -> tuple[int, ...]:
 
 def _described(table: _Table, **defaults: object) -> str:
     """The table's sizes, and the settings that are not at their defaults."""
-    changed = [_settings(table, name) for name, default in defaults.items() if getattr(table, name) != default]
-    return ", ".join([f"{table.num_embeddings}, {table.embedding_dim}", *changed])
+    return ", ".join([f"{table.num_embeddings}, {table.embedding_dim}", *_changed_settings(table, **defaults)])
 
 
 class _Table(Module):

@@ -27,6 +27,7 @@ _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
 
 
 def _reverse_repeat_tuple(t: Sequence[Any], n: int) -> tuple[Any, ...]:
+    """Convolutions written for PyTorch import this."""
     return tuple(item for item in t[::-1] for _ in range(n))
 
 
@@ -43,6 +44,11 @@ def _unset_parameter(shape: Sizes, device: Device, dtype: Dtype, wanted: bool = 
 
 def _settings(layer: object, *names: str) -> str:
     return ", ".join(f"{name}={getattr(layer, name)}" for name in names)
+
+
+def _changed_settings(layer: object, **defaults: object) -> list[str]:
+    """`name=value` for each setting that the layer has, unless it is at its default."""
+    return [_settings(layer, name) for name, default in defaults.items() if getattr(layer, name, default) != default]
 
 
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
