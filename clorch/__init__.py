@@ -83,6 +83,8 @@ from clorch import amp, nn, random, version
 from clorch.amp import GradScaler
 from clorch.amp.autocast_mode import *
 from clorch.nn._dense_exports import *
+from clorch.nn._norm_exports import *
+from clorch.nn._recurrent_exports import *
 from clorch.nn._spatial_exports import *
 from clorch.version import __version__
 

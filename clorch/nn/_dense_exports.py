@@ -12,27 +12,6 @@ from clorch._core.generator import Generator
 from clorch._ops.factories import empty_like, ones_like
 from clorch._ops.toolkit import OUT, Tensor, composite, dtypes
 from clorch.nn import functional as F
-from clorch.nn._norm_exports import (
-    _native_batch_norm_legit,
-    _native_batch_norm_legit_no_training,
-    batch_norm,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    native_batch_norm,
-    native_group_norm,
-    native_layer_norm,
-)
-from clorch.nn._recurrent_exports import (
-    gru,
-    gru_cell,
-    lstm,
-    lstm_cell,
-    rnn_relu,
-    rnn_relu_cell,
-    rnn_tanh,
-    rnn_tanh_cell,
-)
 from clorch.nn._reduction import REDUCTIONS
 from clorch.nn.functional import (
     bilinear,
@@ -43,7 +22,6 @@ from clorch.nn.functional import (
     pdist,
     prelu,
     relu_,
-    rms_norm,
     rrelu_,
     selu_,
     threshold_,
@@ -55,15 +33,10 @@ from clorch.nn.functional._gates import randomized_relu
 from clorch.nn.functional._likelihood import divergences
 from clorch.nn.functional._ranking import triplet_losses
 from clorch.nn.functional._reduction import reduced
-from clorch.nn.utils.weight_norm import _weight_norm, norm_except_dim
 
 __all__ = [
-    "_native_batch_norm_legit",
-    "_native_batch_norm_legit_no_training",
-    "_weight_norm",
     "alpha_dropout",
     "alpha_dropout_",
-    "batch_norm",
     "bilinear",
     "binary_cross_entropy_with_logits",
     "celu",
@@ -80,33 +53,17 @@ __all__ = [
     "feature_alpha_dropout_",
     "feature_dropout",
     "feature_dropout_",
-    "group_norm",
-    "gru",
-    "gru_cell",
     "hardshrink",
     "hinge_embedding_loss",
-    "instance_norm",
     "kl_div",
-    "layer_norm",
-    "lstm",
-    "lstm_cell",
     "margin_ranking_loss",
-    "native_batch_norm",
     "native_dropout",
-    "native_group_norm",
-    "native_layer_norm",
-    "norm_except_dim",
     "pairwise_distance",
     "pdist",
     "poisson_nll_loss",
     "prelu",
     "relu",
     "relu_",
-    "rms_norm",
-    "rnn_relu",
-    "rnn_relu_cell",
-    "rnn_tanh",
-    "rnn_tanh_cell",
     "rrelu",
     "rrelu_",
     "selu",

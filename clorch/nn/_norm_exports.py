@@ -11,8 +11,24 @@ from typing import Any
 from clorch._ops.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
 from clorch._runtime.arrays import rsqrt
 from clorch.nn import functional as F
-from clorch.nn.functional._instance_normalization import normalized_instances
+from clorch.nn.functional._instance_normalization import normalized_instances, rms_norm
 from clorch.nn.functional._normalization import moments, normalized_batch, normalized_groups, statistics_dtype
+from clorch.nn.utils.weight_norm import _weight_norm, norm_except_dim
+
+__all__ = [
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_no_training",
+    "_weight_norm",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "native_batch_norm",
+    "native_group_norm",
+    "native_layer_norm",
+    "norm_except_dim",
+    "rms_norm",
+]
 
 
 @composite()
