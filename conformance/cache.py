@@ -11,7 +11,6 @@ import os
 import pickle
 import re
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 
 import platformdirs
 
+from clorch._runtime.drafts import draft_of
 from conformance.records import Entry, Recording
 from conformance.suites import SUITES
 
@@ -56,9 +56,8 @@ def read(path: Path) -> Any:
 
 def write(path: Path, content: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        pickle.dump(content, draft)
-    os.replace(draft.name, path)
+    with draft_of(path) as draft, draft.open("wb") as file:
+        pickle.dump(content, file)
 
 
 def entries() -> list[Entry]:

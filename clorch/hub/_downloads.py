@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import sys
@@ -11,13 +10,13 @@ import zipfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
-from urllib.request import Request, urlopen
 
 from clorch import serialization
+from clorch._fetching import fetch
+from clorch.serialization._archive import require_modest_expansion
 
 # A file that is named as "resnet18-f37072fd.pth" has the start of its SHA-256 after the dash.
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
-_SILENCE_SECONDS = 60
 
 _chosen_dir: str | None = None
 
@@ -37,28 +36,9 @@ def set_dir(d: str | os.PathLike[str]) -> None:
     _chosen_dir = os.path.expanduser(d)
 
 
-def open_url(url: str, **headers: str) -> Any:
-    return urlopen(Request(url, headers={"User-Agent": "torch.hub", **headers}), timeout=_SILENCE_SECONDS)
-
-
 def download_url_to_file(url: str, dst: str, hash_prefix: str | None = None, progress: bool = True) -> None:
     """Save `url` as `dst`, which changes only if all of it came and its SHA-256 starts with `hash_prefix`."""
-    from tqdm import tqdm
-
-    target, digest = Path(dst).expanduser(), hashlib.sha256()
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, open_url(url) as response:
-        draft, length = Path(scratch, target.name), response.headers.get("Content-Length", "")
-        promised = int(length) if length.isdecimal() else None
-        with draft.open("wb") as file, tqdm(total=promised, disable=not progress, unit="B", unit_scale=True) as bar:
-            while piece := response.read(1 << 17):
-                file.write(piece)
-                digest.update(piece)
-                bar.update(len(piece))
-        if promised not in (None, draft.stat().st_size):
-            raise RuntimeError(f"{url} broke off after {draft.stat().st_size:,} of {promised:,} bytes")
-        if not digest.hexdigest().startswith(hash_prefix or ""):
-            raise RuntimeError(f"The SHA-256 of {url} should start with {hash_prefix}, but is {digest.hexdigest()}")
-        draft.replace(target)
+    fetch(url, Path(dst).expanduser(), "sha256", hash_prefix or "", progress=progress)
 
 
 def load_state_dict_from_url(
@@ -93,5 +73,6 @@ def _unzipped(path: Path, scratch: str) -> Path:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             if len(members) == 1 and not members[0].is_dir():
+                require_modest_expansion(members[0].file_size, path.stat().st_size)
                 return Path(archive.extract(members[0], scratch))
     return path

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.error import HTTPError
 
-from clorch.hub._downloads import download_url_to_file, get_dir, open_url
+from clorch._fetching import open_url
+from clorch.hub._downloads import download_url_to_file, get_dir
 
 _SITE = "https://github.com"
 _API = "https://api.github.com"

@@ -35,6 +35,15 @@ def damaged(cause: str) -> RuntimeError:
     return RuntimeError(f"The checkpoint is damaged or incomplete: {cause}")
 
 
+def require_modest_expansion(claimed: int, stored: int, free: int = _FREE_BYTES) -> None:
+    """Up to `free` bytes may come from any number of stored ones."""
+    if claimed > max(free, _MOST_EXPANSION * stored):
+        raise RuntimeError(
+            f"The checkpoint expands {stored} bytes to {claimed}, past the limit of {_MOST_EXPANSION} times. "
+            "If you trust it, zip it again without compression"
+        )
+
+
 class _Counting:
     """Makes zipfile stream, and count positions from the archive's start wherever in the file that is."""
 
@@ -168,15 +177,8 @@ class Archive:
         entries, pickled = self.entries.values(), self.entries[self.folder + "data.pkl"]
         if sum(entry.compress_size for entry in entries) > self.size:
             raise damaged(f"its records claim more than the file's {self.size} bytes")
-        for claimed, stored, free in [
-            (sum(entry.file_size for entry in entries), self.size, _FREE_BYTES),
-            (pickled.file_size, pickled.compress_size, _FREE_PICKLE_BYTES),
-        ]:
-            if claimed > max(free, _MOST_EXPANSION * stored):
-                raise RuntimeError(
-                    f"The checkpoint expands {stored} bytes to {claimed}, past the limit of {_MOST_EXPANSION} times. "
-                    "If you trust it, zip it again without compression"
-                )
+        require_modest_expansion(sum(entry.file_size for entry in entries), self.size)
+        require_modest_expansion(pickled.file_size, pickled.compress_size, _FREE_PICKLE_BYTES)
 
     def record(self, key: str, nbytes: int) -> np.ndarray[Any, Any]:
         entry = self._entry(f"data/{key}")

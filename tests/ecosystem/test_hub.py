@@ -107,6 +107,15 @@ def test_a_zipped_file_under_another_name(site, tmp_path):
     assert [path.name for path in (tmp_path / "mine").iterdir()] == ["a.zip"]
 
 
+def test_a_zipped_file_may_not_expand_without_limit(site):
+    packed = bytearray(zipped({"inner.pth": saved({})}))
+    size_in_directory = packed.rindex(b"PK\1\2") + 24
+    packed[size_in_directory : size_in_directory + 4] = (1 << 30).to_bytes(4, "little")
+    site.files["/large.zip"] = bytes(packed)
+    with pytest.raises(RuntimeError, match="past the limit of 100 times"):
+        hub.load_state_dict_from_url(f"{site.url}/large.zip", weights_only=True)
+
+
 def test_refused_weights_fail_as_in_pytorch(site, tmp_path):
     site.files |= {"/net-0000.pth": saved({}), "/code.pth": saved(types.SimpleNamespace())}
     fail_alike(lambda lib: lib.hub.load_state_dict_from_url(f"{site.url}/net-0000.pth", check_hash=True), "0000")

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
+from http.client import HTTPException
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Any
 
+from clorch._fetching import fetch
+from clorch._runtime.drafts import draft_of
 from clorch.vision.datasets.vision import Root, Transform, VisionDataset
 
 MIRROR_VARIABLE = "CLORCH_DATA_MIRROR"
 # For a download, and for each file in it. The largest real one has 171 MB.
 LARGEST_FILE_BYTES = 1 << 30
-_TIMEOUT_SECONDS = 30
 
 _Readable = IO[bytes] | BufferedIOBase
 
@@ -54,8 +56,6 @@ class PublishedDataset(VisionDataset):
 
     def _fetch(self, urls: Sequence[str], md5: str, path: Path) -> None:
         """Make `path` the file with this checksum. A mirror takes the place of all of `urls`."""
-        import pooch
-
         if mirror := self._mirror or os.environ.get(MIRROR_VARIABLE):
             urls = [f"{mirror.rstrip('/')}/{self._published_name()}/{path.name}"]
         if has_checksum(path, md5):
@@ -64,11 +64,9 @@ class PublishedDataset(VisionDataset):
         failures = []
         for url in urls:
             try:
-                with _progress_bar(path.name) as progress:
-                    downloader = pooch.HTTPDownloader(progress, chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS)
-                    pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, downloader=downloader)
+                fetch(url, path, "md5", md5, progress=True, most_bytes=LARGEST_FILE_BYTES)
                 return
-            except (OSError, ValueError) as error:
+            except (HTTPException, OSError, RuntimeError, ValueError) as error:
                 failures.append(f"\n  {url}: {error}")
         raise RuntimeError(
             f"Cannot download {path.name}. If this machine is offline, put the file in {path.parent}, "
@@ -91,22 +89,10 @@ class PublishedDataset(VisionDataset):
 
 
 def has_checksum(path: Path, md5: str) -> bool:
-    import pooch
-
-    return path.is_file() and pooch.file_hash(str(path), "md5") == md5
-
-
-def _progress_bar(name: str) -> Any:
-    from tqdm import tqdm
-
-    class Bounded(tqdm):
-        def update(self, n: float | None = 1) -> bool | None:
-            if max(self.total or 0, self.n) > LARGEST_FILE_BYTES:
-                raise ValueError(f"it is larger than the limit of {LARGEST_FILE_BYTES:,} bytes")
-            return super().update(n)
-
-    # pooch takes a bar with no length for no bar, and sets the real length itself.
-    return Bounded(desc=name, total=1, unit="B", unit_scale=True, leave=False)
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
 
 
 def read_bounded(source: _Readable, name: object) -> bytes:
@@ -120,9 +106,6 @@ def read_bounded(source: _Readable, name: object) -> bytes:
 
 
 def unpack(source: _Readable, path: Path) -> None:
-    """`path` appears whole or not at all, so neither an interruption nor a second process leaves half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
+    with draft_of(path) as draft:
         draft.write_bytes(read_bounded(source, path.name))
-        draft.replace(path)
