@@ -19,6 +19,8 @@ __all__ = ["ImageReadMode", "decode_image", "read_file", "read_image"]
 _Path = str | os.PathLike[str]
 # Pillow knows many more, and hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
+# How Pillow fails on a damaged or oversized file.
+_DAMAGED = (EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
 class ImageReadMode(enum.Enum):
@@ -59,7 +61,7 @@ def decode_image(
             if image.mode.startswith("I"):
                 return _sixteen_bit_gray(upright, chosen)
             return pil_to_tensor(upright.convert(pil_mode))
-    except (OSError, Image.DecompressionBombError) as error:
+    except _DAMAGED as error:
         raise RuntimeError(f"Cannot decode the image as {', '.join(_FORMATS)}: {error}") from error
 
 

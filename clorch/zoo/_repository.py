@@ -71,8 +71,8 @@ class Repository:
         if path.suffix != ".json":
             return _tensors_in(path)
         shards = _json_object(path).get("weight_map")
-        if not isinstance(shards, dict):
-            raise ValueError(f"{path} has no weight_map")
+        if not (isinstance(shards, dict) and all(isinstance(shard, str) for shard in shards.values())):
+            raise ValueError(f"{path} has no weight_map from names of tensors to names of files")
         tensors: dict[str, Tensor] = {}
         for shard in dict.fromkeys(shards.values()):
             if Path(shard).name != shard:

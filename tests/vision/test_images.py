@@ -51,3 +51,14 @@ def test_what_is_not_an_image_is_refused(tmp_path):
             io.read_image(tmp_path / name)
     with pytest.raises(TypeError, match="list of tensors"):
         utils.make_grid([3])
+
+
+def test_a_damaged_image_raises_runtime_error_wherever_the_damage_is(tmp_path):
+    path = tmp_path / "noise.png"
+    PIL.Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)).save(path)
+    content = path.read_bytes()
+    header_length, last_chunk_type = 8, content.rindex(b"IDAT")
+    for place in (header_length, last_chunk_type):
+        path.write_bytes(content[:place] + bytes(4) + content[place + 4 :])
+        with pytest.raises(RuntimeError, match="Cannot decode"):
+            io.read_image(path)

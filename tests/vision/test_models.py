@@ -28,6 +28,10 @@ def test_layers_and_parameter_names_are_torchvisions(name):
     assert structure(clorch, models, name) == RECORDED[name]
 
 
+def test_patterns_for_names_may_come_from_an_iterator():
+    assert models.list_models(include=iter(["vgg11*", "*net18"]), exclude=iter(["*_bn"])) == ["resnet18", "vgg11"]
+
+
 @pytest.mark.parametrize("case", MODELS)
 def test_seed_gives_torchvisions_logits(case):
     assert logits(clorch, models, case) == pytest.approx(RECORDED[f"logits {case}"], abs=1e-5)

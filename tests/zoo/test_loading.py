@@ -236,6 +236,7 @@ def test_settings_that_are_not_implemented(tmp_path, name, config, match):
         pytest.param("config.json", json.dumps(GPT2 | {"n_layer": 10**9}), ValueError, "limit of 1000", id="deep"),
         ("model.safetensors", "truncated", ValueError, "not a valid safetensors file"),
         ("model.safetensors.index.json", "{}", ValueError, "no weight_map"),
+        ("model.safetensors.index.json", '{"weight_map": {"a": [1]}}', ValueError, "no weight_map"),
         ("model.safetensors.index.json", '{"weight_map": {"a": "1.safetensors"}}', FileNotFoundError, "1.safetensors"),
         ("model.safetensors.index.json", '{"weight_map": {"a": "../1.safetensors"}}', ValueError, "outside its folder"),
     ],

@@ -18,7 +18,7 @@ from clorch.vision.datasets._download import PublishedDataset, read_bounded, unp
 __all__ = ["MNIST", "FashionMNIST"]
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-_IDX_BYTES = 8
+_UINT8_TYPE_CODE = 8
 
 
 def _read_idx(path: Path, ndim: int) -> Tensor:
@@ -27,7 +27,7 @@ def _read_idx(path: Path, ndim: int) -> Tensor:
         content = read_bounded(file, path)
     start = 4 + 4 * ndim
     shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
-    if content[:4] != bytes([0, 0, _IDX_BYTES, ndim]) or len(content) != start + math.prod(shape):
+    if content[:4] != bytes([0, 0, _UINT8_TYPE_CODE, ndim]) or len(content) != start + math.prod(shape):
         raise RuntimeError(f"{path} is not a whole IDX file of {ndim}D bytes. Delete it and pass download=True")
     return clorch.tensor(np.frombuffer(content, np.uint8, offset=start).reshape(shape))
 

@@ -52,12 +52,13 @@ def list_models(
     exclude: Iterable[str] | str | None = None,
 ) -> list[str]:
     """The models' names. `include` and `exclude` are shell patterns."""
+    names = list(_BUILDERS) if module is None or module.__name__ == __package__ else []
 
-    def matches(name: str, patterns: Iterable[str] | str) -> bool:
-        return any(fnmatch.fnmatch(name, one) for one in ([patterns] if isinstance(patterns, str) else patterns))
+    def matching(patterns: Iterable[str] | str) -> set[str]:
+        several = [patterns] if isinstance(patterns, str) else patterns
+        return {name for pattern in several for name in fnmatch.filter(names, pattern)}
 
-    names = [name for name in sorted(_BUILDERS) if module is None or module.__name__ == __package__]
-    return [name for name in names if matches(name, include or "*") and not matches(name, exclude or ())]
+    return sorted(matching(include or "*") - matching(exclude or ()))
 
 
 def get_model_builder(name: str) -> Callable[..., Module]:

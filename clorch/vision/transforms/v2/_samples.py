@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL.Image import Image
 
+from clorch._core import trees
 from clorch._core.tensor import Tensor
 from clorch.vision.transforms._base import ImageTransform
 
@@ -25,12 +26,6 @@ def marked(leaf: Any) -> Any:
 def whole(inputs: tuple[Any, ...]) -> Any:
     """The sample that a call's arguments make up."""
     return inputs[0] if len(inputs) == 1 else inputs
-
-
-def _leaves(sample: Any) -> list[Any]:
-    if isinstance(sample, Tensor | Image) or not isinstance(sample, list | tuple | dict):
-        return [sample]
-    return [leaf for part in (sample.values() if isinstance(sample, dict) else sample) for leaf in _leaves(part)]
 
 
 def _rebuilt(sample: Any, leaves: Iterator[Any]) -> Any:
@@ -65,7 +60,7 @@ class Transform(ImageTransform):
 
     def forward(self, *inputs: Any) -> Any:
         sample = whole(inputs)
-        leaves = _leaves(sample)
+        leaves = trees.leaves(sample)
         self.check_inputs(leaves)
         has_images = any(isinstance(leaf, Image) or is_marked(leaf) for leaf in leaves)
         plain = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and not is_marked(leaf)]
