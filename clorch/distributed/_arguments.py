@@ -8,15 +8,20 @@ from typing import Any
 from clorch._core.tensor import Tensor
 
 
-def described(tensor: Any) -> str:
+def require_tensor(given: Any) -> None:
+    if not isinstance(given, Tensor):
+        raise TypeError(f"This collective takes tensors, not {type(given).__name__}")
+
+
+def described(tensor: Tensor) -> str:
     """What all ranks must agree on about a tensor."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"This collective takes tensors, not {type(tensor).__name__}")
+    require_tensor(tensor)
     return f"{tensor.numel()} {str(tensor.dtype).removeprefix('torch.')}"
 
 
 def require_same_type(tensor: Tensor, other: Tensor) -> None:
-    described(tensor), described(other)
+    require_tensor(tensor)
+    require_tensor(other)
     if tensor.dtype is not other.dtype or tensor.device is not other.device:
         raise ValueError(
             f"A collective's tensors share one dtype and device, but these are {tensor.dtype} on {tensor.device} "

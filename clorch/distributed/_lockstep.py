@@ -51,12 +51,12 @@ def release_for_closure() -> None:
     release(_STEP)
 
 
-def _parameters_of(optimizer: Any) -> list[Any]:
+def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    skipped = [parameter._grad is None for parameter in _parameters_of(optimizer)]
+    skipped = [parameter._grad is None for parameter in parameters_of(optimizer)]
     _hold(_STEP, _last_skipped.get(optimizer) == skipped)
     _last_skipped[optimizer] = skipped
 
@@ -64,7 +64,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if len(_stepping.optimizers) > 1:  # An optimizer that wraps this one has yet to finish.
         return
-    updated = set(map(id, _parameters_of(optimizer)))
+    updated = set(map(id, parameters_of(optimizer)))
     for holder, awaiting in list(_awaiting_update.items()):
         awaiting -= updated
         if not awaiting:

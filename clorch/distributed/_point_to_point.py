@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from clorch._core.tensor import Tensor
-from clorch.distributed._arguments import described
+from clorch.distributed._arguments import require_tensor
 from clorch.distributed._groups import MOST_RANKS_PAIRED, ProcessGroup, _seconds, get_rank, get_world_size, joined
 from clorch.distributed._meeting import Meeting, as_bytes, first_caller, store
 from clorch.distributed._work import Work
@@ -26,7 +26,7 @@ class _Transfer(Work):
     """A posted send or receive. Nothing moves until one of this rank's transfers is waited for."""
 
     def __init__(self, tensor: Tensor, group: ProcessGroup, peer: int | None, tag: int, is_send: bool) -> None:
-        described(tensor)
+        require_tensor(tensor)
         if peer == group.rank():
             raise ValueError(f"Rank {get_rank()} cannot exchange messages with itself")
         super().__init__([tensor])

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -40,7 +41,7 @@ def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
     option("master_addr", default="127.0.0.1", help="the address of machine 0")
     option("master_port", type=int, help="a port on machine 0 (default: a free one for one machine, else 29500)")
     option("standalone", action="store_true", help="one machine and a free port")
-    option("rdzv_endpoint", help="host:port, in place of --master-addr and --master-port")
+    option("rdzv_endpoint", type=_endpoint, help="host:port, in place of --master-addr and --master-port")
     option("rdzv_backend", choices=["static", "c10d"], default="static", help="c10d is for one machine only")
     option("rdzv_id", default="none", help="the job's name, given to the ranks as TORCHELASTIC_RUN_ID")
     option("max_restarts", type=int, default=0, help="how often to start all ranks again after a failure")
@@ -64,6 +65,16 @@ def _machine_count(text: str) -> int:
     return int(least)
 
 
+def _endpoint(text: str) -> tuple[str, int | None] | None:
+    if not text:
+        return None
+    with contextlib.suppress(ValueError):
+        url = urllib.parse.urlsplit(f"//{text}")
+        if url.hostname and url.netloc == text:
+            return url.hostname, url.port
+    raise argparse.ArgumentTypeError(f"{text} is not host, host:port or [IPv6 address]:port")
+
+
 def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     count = options.nproc_per_node
@@ -80,8 +91,8 @@ def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -
     if options.rdzv_backend == "c10d" and options.nnodes > 1:
         parser.error("--rdzv-backend=c10d cannot number the machines. Leave it out, and give each its --node-rank")
     if options.rdzv_endpoint:
-        options.master_addr, _, port = options.rdzv_endpoint.partition(":")
-        options.master_port = int(port) if port else options.master_port
+        options.master_addr, port = options.rdzv_endpoint
+        options.master_port = options.master_port if port is None else port
     if options.standalone:
         options.master_addr, options.master_port = "127.0.0.1", None
     if options.log_dir is None and (options.redirects or options.tee):

@@ -62,8 +62,26 @@ def test_a_host_name_that_exposes_gloo_is_warned_of(monkeypatch):
         _job._warn_if_gloo_is_exposed()
 
 
-@pytest.mark.parametrize("flag", ["--nproc-per-node=0", "--node_rank=1", "--max-restarts=-1", "--nnodes=1:4"])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--nproc-per-node=0",
+        "--node_rank=1",
+        "--max-restarts=-1",
+        "--nnodes=1:4",
+        "--rdzv-endpoint=localhost:port",
+        "--rdzv-endpoint=localhost:99999",
+    ],
+)
 def test_bad_flags(flag, capsys):
     with pytest.raises(SystemExit, match="2"):
         run.main([flag, "train.py"])
     assert flag.partition("=")[0].replace("_", "-") in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "expected"), [("[::1]:7", ("::1", 7)), ("localhost", ("localhost", 5)), ("", ("127.0.0.1", 5))]
+)
+def test_an_endpoint_gives_the_address_and_perhaps_the_port(endpoint, expected):
+    options = run._options(run._parser("run", None), ["--master-port=5", f"--rdzv-endpoint={endpoint}", "train.py"])
+    assert (options.master_addr, options.master_port) == expected

@@ -9,6 +9,7 @@ from typing import Any
 import clorch
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor
+from clorch.distributed._lockstep import parameters_of
 from clorch.distributed.checkpoint._trees import Arrivals, exported
 from clorch.distributed.fsdp import FSDPModule
 from clorch.distributed.tensor import DTensor
@@ -112,20 +113,16 @@ def _listed(optimizers: _Optimizers) -> list[Optimizer]:
     return [optimizers] if isinstance(optimizers, Optimizer) else list(optimizers)
 
 
-def _parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
 def _names_in(model: Module, optimizer: Optimizer) -> list[str]:
     names = {parameter: name for name, parameter in _named_parameters(model)}
-    if not all(parameter in names for parameter in _parameters_of(optimizer)):
+    if not all(parameter in names for parameter in parameters_of(optimizer)):
         raise KeyError("The optimizer holds a parameter that the model lacks. Make the optimizer after fully_shard")
-    return [names[parameter] for parameter in _parameters_of(optimizer)]
+    return [names[parameter] for parameter in parameters_of(optimizer)]
 
 
 def _init_optim_state(optim: Optimizer) -> None:
     """Have an unused optimizer make its state, by a step with zero gradients and a learning rate of zero."""
-    trained = [parameter for parameter in _parameters_of(optim) if parameter.requires_grad]
+    trained = [parameter for parameter in parameters_of(optim) if parameter.requires_grad]
     if optim.state or any(parameter.grad is not None for parameter in trained):
         return
     rates = [(group, group["lr"]) for group in optim.param_groups if "lr" in group]
@@ -181,7 +178,7 @@ def set_optimizer_state_dict(
     saved_groups = arrivals.fitted(arrivals.tree["param_groups"], None)
     for optimizer in _listed(optimizers):
         names = _names_in(model, optimizer)
-        pairs = list(zip(names, _parameters_of(optimizer), strict=True))
+        pairs = list(zip(names, parameters_of(optimizer), strict=True))
         missing = [name for name, parameter in pairs if parameter.requires_grad and name not in saved]
         if options.strict and 0 < len(missing) < sum(parameter.requires_grad for _, parameter in pairs):
             raise RuntimeError(f"No optimizer state was saved for {missing}. If that is intended, pass strict=False")
