@@ -15,11 +15,10 @@ from pathlib import Path
 
 import clorch
 from conformance import cache, known, replay, report, runner, tables
-from conformance.plan import EXECUTORS, Options
+from conformance.plan import DEVICES, EXECUTORS, Options
 from conformance.records import DTYPES, Entry
 from conformance.suites import CHECKS, SUITES
 
-_DEVICES = ("cpu", "cuda")
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -49,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--checks", type=_some_of(CHECKS), default=CHECKS, help=",".join(CHECKS))
     add("--dtypes", type=_some_of(DTYPES), default=DTYPES, help=",".join(DTYPES))
     add("--executor", type=_some_of(EXECUTORS), default=EXECUTORS, help="cold,hot")
-    add("--device", type=_some_of(_DEVICES), help="cpu,cuda (default: those that there are)")
+    add("--device", type=_some_of(DEVICES), help="cpu,cuda (default: those that there are)")
     add("--samples", type=_at_least(1), metavar="N", help="at most N samples for each entry and dtype")
     add("--hot-samples", type=_at_least(1), metavar="N", help="on the hot executor, at most N instead")
     add("--seed", type=_at_least(0), default=0, help="decides the samples' values and order")
@@ -82,7 +81,7 @@ def _select(entries: list[Entry], patterns: list[str]) -> list[Entry]:
 
 
 def _options(given: argparse.Namespace) -> Options:
-    devices = given.device or (_DEVICES if clorch.cuda.is_available() else ("cpu",))
+    devices = given.device or (DEVICES if clorch.cuda.is_available() else ("cpu",))
     if "cuda" in devices and not clorch.cuda.is_available():
         raise ValueError("--device cuda: clorch finds no GPU")
     if given.table and (given.names or given.present):

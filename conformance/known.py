@@ -7,7 +7,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.plan import EXECUTORS
+from conformance.plan import DEVICES, EXECUTORS
 from conformance.records import BAD_INPUTS, DTYPES
 from conformance.referee import Ruling
 from conformance.replay import Cell
@@ -59,7 +59,7 @@ def load(folder: Path, entry_names: list[str]) -> list[Known]:
         "checks": [*CHECKS, *WHOLE_FAILURES],
         "dtypes": [*DTYPES, BAD_INPUTS],
         "executors": list(EXECUTORS),
-        "devices": ["cpu", "cuda"],
+        "devices": list(DEVICES),
     }
     loaded = []
     for path in sorted(folder.glob("*.toml")):

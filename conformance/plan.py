@@ -9,6 +9,7 @@ from conformance.records import ANY_DTYPE, BAD_INPUTS, DTYPES, Entry
 from conformance.suites import CHECKS, SUITES, Suite
 
 EXECUTORS = ("cold", "hot")
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
