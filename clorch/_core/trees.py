@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,7 +30,10 @@ def mapped_where(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
 
 def _with_children(tree: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(tree, dict):
-        return type(tree)({key: function(child) for key, child in tree.items()})
+        items = {key: function(child) for key, child in tree.items()}
+        if isinstance(tree, collections.defaultdict):
+            return type(tree)(tree.default_factory, items)
+        return type(tree)(items)
     children = [function(child) for child in tree]
     return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
 

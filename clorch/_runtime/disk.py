@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
 import warnings
 from pathlib import Path
+
+from clorch._runtime.drafts import draft_of
 
 _HEADER = b"clorch program 1\n"
 _DIGEST_BYTES = 32
@@ -49,10 +50,8 @@ def read(key: str) -> bytes | None:
 def write(key: str, payload: bytes) -> None:
     try:
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-            draft = Path(scratch, key)
+        with draft_of(_path(key)) as draft:
             draft.write_bytes(_HEADER + hashlib.sha256(payload).digest() + payload)
-            draft.replace(_path(key))
         _evict_least_recent()
     except OSError as error:
         message = f"clorch cannot keep compiled programs in {folder()}: {error.strerror}. Set CLORCH_CACHE_DIR"

@@ -1,5 +1,6 @@
 """Activation checkpointing gives the same gradients in less memory."""
 
+import collections
 import copy
 import importlib
 import io
@@ -250,3 +251,13 @@ def plain_bytes():
 )
 def test_a_compiled_step_needs_under_half_the_memory(prepare, plain_bytes):
     assert compiled_step_bytes(prepare) < plain_bytes / 2
+
+
+def test_an_argument_may_be_a_defaultdict():
+    x = clorch.zeros(2, requires_grad=True)
+    batch = collections.defaultdict(lambda: 3, x=x)
+    scaled = clorch.utils.checkpoint.checkpoint(
+        lambda given: given["x"].exp() * given["factor"], batch, use_reentrant=False
+    )
+    scaled.sum().backward()
+    assert x.grad.tolist() == [3, 3]
