@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from clorch._core.hints import cores
 from clorch._runtime import devices
 
 __all__ = ["main"]
@@ -54,10 +55,6 @@ def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _machine_count(text: str) -> int:
     least, _, most = text.partition(":")
     if not least.isdigit() or most not in ("", least):
@@ -80,7 +77,7 @@ def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -
     count = options.nproc_per_node
     if count in ("gpu", "auto", "cpu"):
         gpus = 0 if count == "cpu" else len(devices.gpus())
-        count = str(gpus if gpus or count == "gpu" else _cores())
+        count = str(gpus if gpus or count == "gpu" else cores())
     if not count.isdigit() or not int(count):
         parser.error(f"--nproc-per-node={options.nproc_per_node} gives no processes")
     options.nproc_per_node = int(count)
@@ -130,7 +127,7 @@ def _environment(options: argparse.Namespace, local_rank: int, port: int, attemp
         "TORCHELASTIC_RUN_ID": options.rdzv_id,
     }
     # XLA would give every rank a thread for each core, and they would spend their time waking one another.
-    defaults = {"OMP_NUM_THREADS": "1", "PJRT_NPROC": str(max(1, _cores() // count))} if count > 1 else {}
+    defaults = {"OMP_NUM_THREADS": "1", "PJRT_NPROC": str(max(1, cores() // count))} if count > 1 else {}
     return {**defaults, **os.environ, **{name: str(value) for name, value in variables.items()}}
 
 
