@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.hooks import RemovableHandle
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
 from clorch._runtime import dtypes
@@ -26,12 +26,6 @@ def stamp_new_nodes(stamp: Callable[[int], int] | None) -> None:
     """Pass each new node's sequence number through `stamp`. Swapping the counter costs nothing while it is unused."""
     global next_sequence_number
     next_sequence_number = _count if stamp is None else lambda: stamp(_count())
-
-
-def add_hook(hooks: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    return handle
 
 
 class Node:

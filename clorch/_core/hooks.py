@@ -1,11 +1,11 @@
-"""Handles for removing hooks."""
+"""Adding hooks, and the handles that remove them."""
 
 from __future__ import annotations
 
 import itertools
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _ids = itertools.count()
@@ -47,3 +47,17 @@ class RemovableHandle:
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
+
+
+def add_hook(
+    hooks: Any, hook: Callable[..., Any], *options: tuple[dict[int, bool], bool], prepend: bool = False
+) -> RemovableHandle:
+    """Add `hook` to an `OrderedDict`, and list its id in the table of each option that is on."""
+    chosen = [flags for flags, is_on in options if is_on]
+    handle = RemovableHandle(hooks, extra_dict=chosen)
+    hooks[handle.id] = hook
+    if prepend:
+        hooks.move_to_end(handle.id, last=False)
+    for flags in chosen:
+        flags[handle.id] = True
+    return handle

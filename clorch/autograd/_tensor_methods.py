@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from clorch._core.define import Form, composite, method, tensor_property
-from clorch._core.graph import Node, add_hook, is_differentiable, refresh_view
+from clorch._core.graph import Node, is_differentiable, refresh_view
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch._core.tensor import Tensor, detached, over
 from clorch._runtime import segment
 from clorch.autograd import _backward
-from clorch.utils.hooks import RemovableHandle
 
 
 @method

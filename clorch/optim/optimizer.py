@@ -11,12 +11,12 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch._core.tensor import Tensor
 from clorch._runtime import capture, segment
 from clorch._runtime.policy import Cut
 from clorch.optim._capturing import captured_step
 from clorch.optim._sharding import sharded_like
-from clorch.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
 
@@ -47,21 +47,14 @@ class _Stepping(threading.local):
 _stepping = _Stepping()
 
 
-def _register(hooks: _Hooks, hook: _Hook, prepend: bool = False) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    hooks.move_to_end(handle.id, last=not prepend)
-    return handle
-
-
 def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
     """Call `hook(optimizer, args, kwargs)` before every optimizer's step."""
-    return _register(_global_optimizer_pre_hooks, hook)
+    return add_hook(_global_optimizer_pre_hooks, hook)
 
 
 def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
     """Call `hook(optimizer, args, kwargs)` after every optimizer's step."""
-    return _register(_global_optimizer_post_hooks, hook)
+    return add_hook(_global_optimizer_post_hooks, hook)
 
 
 def _call_with_hooks(step: _Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -288,24 +281,24 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)` may return a new `(args, kwargs)`."""
-        return _register(self._optimizer_step_pre_hooks, hook)
+        return add_hook(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)` runs after each step."""
-        return _register(self._optimizer_step_post_hooks, hook)
+        return add_hook(self._optimizer_step_post_hooks, hook)
 
     def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer)` runs before the state is collected."""
-        return _register(self._optimizer_state_dict_pre_hooks, hook, prepend)
+        return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend=prepend)
 
     def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer, state_dict)` may change the dictionary or return another."""
-        return _register(self._optimizer_state_dict_post_hooks, hook, prepend)
+        return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend=prepend)
 
     def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer, state_dict)` gets a shallow copy, and may change it or return another."""
-        return _register(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+        return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend=prepend)
 
     def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer)` runs once the state is loaded."""
-        return _register(self._optimizer_load_state_dict_post_hooks, hook, prepend)
+        return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend=prepend)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from clorch._core.graph import Edge, Grads, Node, attach, edge_of
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
 from clorch._runtime.layout import Layout
-from clorch.utils.hooks import RemovableHandle
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -123,5 +121,4 @@ def hook_last_op(module: Any, result: Any, hooks: list[Callable[..., Any]]) -> N
         stacklevel=4,
     )
     for hook in hooks:
-        node.post_hooks = node.post_hooks or OrderedDict()
-        node.post_hooks[RemovableHandle(node.post_hooks).id] = functools.partial(hook, module)
+        node.register_hook(functools.partial(hook, module))

@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch.nn.modules._backward_hooks import HookedCall, hook_last_op
 from clorch.nn.modules._members import Hooks, Members
-from clorch.utils.hooks import RemovableHandle
 
 Flags = OrderedDict[int, bool]
 
@@ -20,19 +20,6 @@ _global_forward_hooks_always_called: Flags = OrderedDict()
 _global_backward_pre_hooks: Hooks = OrderedDict()
 _global_backward_hooks: Hooks = OrderedDict()
 _global_hooks_are_full = True
-
-
-def add_hook(
-    hooks: Hooks, hook: Callable[..., Any], *options: tuple[Flags, bool], prepend: bool = False
-) -> RemovableHandle:
-    """Add `hook`, and list its id in the table of each option that is on."""
-    chosen = [flags for flags, is_on in options if is_on]
-    handle = RemovableHandle(hooks, extra_dict=chosen)
-    hooks[handle.id] = hook
-    hooks.move_to_end(handle.id, last=not prepend)
-    for flags in chosen:
-        flags[handle.id] = True
-    return handle
 
 
 def add_global_backward_hook(hook: Callable[..., Any], *, full: bool) -> RemovableHandle:

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch._core.tensor import Tensor
 from clorch.autograd.grad_mode import no_grad
-from clorch.nn.modules._calling import add_hook
 from clorch.nn.modules._members import Hooks, Members
 from clorch.nn.parameter import Parameter
-from clorch.utils.hooks import RemovableHandle
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 

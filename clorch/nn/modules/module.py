@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import clorch
+from clorch._core.hooks import RemovableHandle, add_hook
 from clorch.nn.modules._calling import (
     Calling,
     _global_backward_pre_hooks,
@@ -15,7 +16,6 @@ from clorch.nn.modules._calling import (
     _global_forward_hooks_with_kwargs,
     _global_forward_pre_hooks,
     add_global_backward_hook,
-    add_hook,
 )
 from clorch.nn.modules._calling import _global_backward_hooks as _global_backward_hooks
 from clorch.nn.modules._conversion import Conversion
@@ -28,7 +28,6 @@ from clorch.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX as _EXTRA_STATE_KEY
 from clorch.nn.modules._state import State
 from clorch.nn.modules._state import _IncompatibleKeys as _IncompatibleKeys
 from clorch.nn.modules._state import _WrappedHook as _WrappedHook
-from clorch.utils.hooks import RemovableHandle
 
 __all__ = [
     "Module",
