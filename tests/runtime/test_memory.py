@@ -1,6 +1,5 @@
 """Memory stays flat however long a loop runs."""
 
-import sys
 import tracemalloc
 
 import numpy as np
@@ -11,7 +10,7 @@ from clorch._runtime import windows
 from tests.processes import run_python
 
 SCRIPT = """
-import resource, sys
+import re, resource, sys
 import clorch as torch
 from tests.training import Trainer
 
@@ -30,20 +29,25 @@ def never_reads_or_steps():
 def holds_large_inputs():
     total.add_(torch.from_numpy(batch).sum())
 
+def peak_bytes():
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux that figure would start from the parent's.
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
 batch = torch.ones(1 << 17).numpy()
 peaks = []
 for step in range(10_000):
     globals()[sys.argv[1]]()
     if step in (4_999, 9_999):
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        peaks.append(peak_bytes())
 print(*peaks)
 """
 
 
 @pytest.mark.parametrize("loop", ["reads", "never_reads", "never_reads_or_steps", "holds_large_inputs"])
 def test_peak_memory_stops_growing(loop):
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    halfway, end = (int(peak) * bytes_per_unit for peak in run_python("-c", SCRIPT, loop).stdout.split())
+    halfway, end = map(int, run_python("-c", SCRIPT, loop).stdout.split())
     assert end - halfway < 4 << 20
     assert end < 1 << 30
 
