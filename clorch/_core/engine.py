@@ -95,7 +95,8 @@ class Pass:
             grads[index] = grad
         elif grad is not None:
             total = grads[index] + grad
-            total._held_rows = rows_of_sum(grads[index], grad)
+            if grad._held_rows is not None:
+                total._held_rows = rows_of_sum(grads[index], grad)
             grads[index] = total
 
     def run(self, retain_graph: bool) -> dict[Edge, Tensor]:

@@ -116,7 +116,7 @@ class AccumulateGrad(Node):
         leaf = self.variable
         if leaf._requires_grad:
             accumulate(leaf, grads[0])
-            for hook in list((leaf._post_accumulate_grad_hooks or {}).values()):
+            for hook in list(leaf._post_accumulate_grad_hooks.values()) if leaf._post_accumulate_grad_hooks else ():
                 if hook(leaf) is not None:
                     raise RuntimeError(
                         "A post-accumulate-grad hook returned a value. Change the tensor in place and return None."
@@ -138,7 +138,8 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
         tensor._grad = wrap(value_of(grad), dense_layout(tensor))
     else:
         tensor._grad.add_(grad)
-    tensor._grad._held_rows = rows
+    if rows is not tensor._grad._held_rows:
+        tensor._grad._held_rows = rows
 
 
 def rows_of_sum(first: Tensor, second: Tensor) -> Tensor | None:

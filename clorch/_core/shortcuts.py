@@ -140,13 +140,22 @@ def _recording(plan: Plan, operands: Sequence[str]) -> list[str]:
         f"        if {' and '.join(['not segment.sealed', *is_ready])}:",
         f"            entry = ((kernel, {_listed(sources)}),)",
         "            first = len(segment.results)",
-        *(f"            {name} = Value(spec{n}, None, segment, first + {n})" for n, name in enumerate(results)),
+        *(f"            {line}" for index in range(len(results)) for line in _pending_value(index)),
         "            if not segment.sealed:",
         f"                segment.results += ({_listed(results)})",
         *([f"                segment.scalars += ({_listed(scalars)})"] if scalars else []),
         "                segment.steps += entry",
         "                is_recorded = True",
         f"if not is_recorded: [{_listed(results)}] = record(kernel, ({_listed(operands)}))",
+    ]
+
+
+def _pending_value(n: int) -> list[str]:
+    return [
+        f"r{n} = new(Value)",
+        f"r{n}.spec, r{n}.source, r{n}.slot = spec{n}, segment, first + {n}",
+        f"r{n}.data = r{n}.replaces = None",
+        f"r{n}.launches, r{n}.lent = 0, False",
     ]
 
 

@@ -10,6 +10,7 @@ import clorch
 from clorch._core import shortcuts
 from clorch._runtime import segment
 from clorch._runtime.devices import CPU
+from clorch._runtime.value import Value
 
 F = clorch.nn.functional
 
@@ -99,3 +100,11 @@ def test_errors_are_still_raised_after_many_calls():
             weight * 2**70
         weight * 2
     assert weight.grad.tolist() == [4, 4]
+
+
+def test_a_shortcuts_results_have_every_field():
+    weight = clorch.ones(2, requires_grad=True)
+    made = [(weight * 2).exp()._storage.value for _ in range(4)][-1]
+    constructed = Value(made.spec, None, made.source, made.slot)
+    for name in set(Value.__slots__) - {"__weakref__"}:
+        assert getattr(made, name, ...) == getattr(constructed, name, ...)
