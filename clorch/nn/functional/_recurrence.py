@@ -21,9 +21,11 @@ _UNROLLED_STEPS = 16
 
 
 def _lstm_cell(from_input: Array, from_hidden: Array, hidden: Array, memory: Array) -> list[Array]:
-    enter, forget, candidate, leave = xp.split(from_input + from_hidden, 4, -1)
-    memory = jax.nn.sigmoid(forget) * memory + jax.nn.sigmoid(enter) * xp.tanh(candidate)
-    return [jax.nn.sigmoid(leave) * xp.tanh(memory), memory]
+    gates = from_input + from_hidden
+    # Given one sigmoid for each gate, XLA's CPU backend makes a loop that takes several times as long.
+    enter, forget, _, leave = xp.split(jax.nn.sigmoid(gates), 4, -1)
+    memory = forget * memory + enter * xp.tanh(xp.split(gates, 4, -1)[2])
+    return [leave * xp.tanh(memory), memory]
 
 
 def _gru_cell(from_input: Array, from_hidden: Array, hidden: Array) -> list[Array]:
