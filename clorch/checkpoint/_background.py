@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401  It must register its own exit function before this module does.
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable
+
+# These versions start no thread once the script has ended, so Orbax could not finish a save that is under way.
+_LOSES_WORK_AT_EXIT = (3, 12) <= sys.version_info < (3, 12, 3)
 
 _unreported: set[Job] = set()
 
@@ -15,7 +19,10 @@ class Job:
     def __init__(self, work: Callable[[], None]) -> None:
         self.error: BaseException | None = None
         self.finished = threading.Event()
-        threading.Thread(target=self._run, args=(work,), name="clorch.checkpoint").start()
+        if _LOSES_WORK_AT_EXIT:
+            self._run(work)
+        else:
+            threading.Thread(target=self._run, args=(work,), name="clorch.checkpoint").start()
         _unreported.add(self)
 
     def _run(self, work: Callable[[], None]) -> None:

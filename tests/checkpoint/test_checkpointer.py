@@ -188,6 +188,7 @@ def test_layers_after_a_lazy_one_are_put_back(tmp_path):
 @pytest.fixture
 def held_back(monkeypatch):
     """Writing waits until this event is set."""
+    monkeypatch.setattr("clorch.checkpoint._background._LOSES_WORK_AT_EXIT", False)  # These tests wait for their saves.
     released, write = threading.Event(), _arrays.write
     monkeypatch.setattr(_arrays, "write", lambda *arguments: released.wait(60) and write(*arguments))
     yield released

@@ -46,17 +46,21 @@ def test_probes_answer_as_pytorch_does_without_an_accelerator(no_gpu):
         return (
             [(module.is_available(), module.device_count()) for module in modules],
             [lib.get_device_module(name).__name__.split(".")[1] for name in (None, "cuda:1", lib.device("cpu"))],
-            (lib.accelerator.current_accelerator(), lib.cuda.is_initialized(), lib.cuda.memory_stats(), is_current),
-            (repr(lib.Stream()), lib.Stream().query(), lib.Event().query(), lib.cpu.current_device()),
+            (lib.accelerator.current_accelerator(True), lib.cuda.is_initialized(), lib.cuda.memory_stats(), is_current),
+            (repr(lib.Stream("cpu")), lib.Stream("cpu").query(), lib.Event("cpu").query(), lib.cpu.current_device()),
         )
 
     agree(body, executors=["cold"])
     fail_alike(lambda lib: lib.accelerator.synchronize())
-    fail_alike(lambda lib: lib.cuda.Stream())
     fail_alike(lambda lib: lib.Event("cpu").record())
     fail_alike(lambda lib: lib.get_device_module("meta"))
     fail_alike(lambda lib: lib.ones(1, pin_memory=True))
     fail_alike(lambda lib: lib.ones(1).record_stream(lib.Stream("cpu")))
+    # These are the answers of PyTorch's CPU build. A CUDA build with no GPU gives others.
+    assert torch.accelerator.current_accelerator() is None
+    assert repr(torch.Stream()) == repr(torch.Stream("cpu")) and torch.Stream().query() and torch.Event().query()
+    with pytest.raises(RuntimeError):
+        torch.cuda.Stream()
 
 
 def test_auto_is_the_cpu_without_an_accelerator(no_gpu):
