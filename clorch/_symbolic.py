@@ -16,7 +16,8 @@ Message = Callable[[], str] | None
 
 
 class _Symbolic(Refused, reason="clorch has no symbolic numbers. The class exists for isinstance and typing"):
-    pass
+    def __new__(cls, node: Any) -> Any:
+        return super().__new__(cls)
 
 
 class SymInt(_Symbolic):
