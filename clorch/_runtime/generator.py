@@ -89,8 +89,7 @@ class Twister:
 
     def words(self, count: int) -> Any:
         """The next 32-bit words. Do not write to them."""
-        if capture.running:
-            capture.refuse(_UNREPEATABLE)
+        capture.refuse(_UNREPEATABLE)
         with self._lock:
             start, missing = self._used, self._used + count - _BLOCK
             if missing <= 0:

@@ -96,8 +96,7 @@ class Storage:
             self._note_batches(value)
         if self.shared is not None and self._is_still_shared():
             return self._write_on_host(window, offset, value)
-        guarded = segment.this_thread.guarded
-        if guarded is not None and guarded.guards:
+        if (guarded := segment.with_checks()) is not None:
             guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
             self.replace(value, window)

@@ -35,7 +35,7 @@ def identity(counter: Number, may_wait: bool) -> Any:
     """Equal for counters that are known to be equal: the number if it can be read, and otherwise its value object."""
     if not isinstance(counter, Tensor):
         return float(counter)
-    if capture.running and capture.current() is not None:
+    if capture.current() is not None:
         return counter._storage.value
     value = value_of(counter)
     if type(value.data) is np.ndarray:

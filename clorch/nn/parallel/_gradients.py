@@ -9,7 +9,7 @@ from typing import Any
 
 import clorch
 from clorch._core import engine
-from clorch._core.tensor import Tensor, value_of, wrap
+from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
 from clorch._ops.toolkit import Array, Promote, Scalar, op, xp
 from clorch.distributed import _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
@@ -137,8 +137,7 @@ def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> list[Tens
 
 def _set_gradient(parameter: Tensor, mean: Tensor, rows: Tensor | None) -> None:
     if parameter._grad is None:
-        layout = parameter._layout
-        parameter._grad = wrap(value_of(mean.reshape(parameter.shape)), layout if layout.dense else None)
+        parameter._grad = wrap(value_of(mean.reshape(parameter.shape)), dense_layout(parameter))
     else:
         store(parameter._grad, mean)
     parameter._grad._held_rows = rows

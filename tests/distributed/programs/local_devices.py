@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 import torch
-from sharded_recipes import RECIPES, Setting, failure
+from sharded_recipes import RECIPES, Setting, failure, held_through_a_step
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
@@ -49,20 +49,13 @@ def held_bytes():
 
 def memory():
     """Bytes that each device holds at each stage, as a share of the whole model's."""
-    start, found = held_bytes(), {}
+    start = held_bytes()
     model = nn.Sequential(*[nn.Linear(256, 256) for _ in range(2)])
     total = sum(parameter.nbytes for parameter in model.parameters())
     for module in (*model, model):
         fully_shard(module)
     optimizer = torch.optim.Adam(model.parameters())
-    found["sharded"] = held_bytes()
-    loss = model(torch.ones(4, 256)).sum()
-    found["forward"] = held_bytes()
-    loss.backward()
-    found["backward"] = held_bytes()
-    optimizer.step()
-    optimizer.zero_grad()
-    found["step"] = held_bytes()
+    found = held_through_a_step(model, optimizer, lambda: torch.ones(4, 256), held_bytes)
     model.load_state_dict({name: torch.ones(each.shape) for name, each in model.state_dict().items()})
     found["loaded"] = held_bytes()
     return {stage: [(held[index] - start[index]) / total for index in range(4)] for stage, held in found.items()}

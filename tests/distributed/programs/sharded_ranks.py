@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from sharded_recipes import RECIPES, Model, Setting, failure, loss_of, made, train, weights
+from sharded_recipes import RECIPES, Model, Setting, failure, held_through_a_step, loss_of, made, train, weights
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.checkpoint.state_dict import set_model_state_dict as set_model
@@ -137,22 +137,14 @@ def memory(setting):
     """Bytes held at each stage, as a share of the whole model's."""
     gc.collect()
     gc.freeze()  # What exists already is left out of the count.
-    found = {}
     model = nn.Sequential(*[Wide(128, 128) for _ in range(4)])
     total = sum(parameter.nbytes for parameter in model.parameters())
     for module in (*model, model):
         fully_shard(module, mesh=setting.line)
     optimizer = torch.optim.Adam(model.parameters())
-    found["sharded"] = held_bytes()
-    loss = model(torch.ones(1, 128)).sum()
-    found["forward"] = held_bytes()
-    loss.backward()
-    found["backward"] = held_bytes()
-    optimizer.step()
-    optimizer.zero_grad()
-    found["step"] = held_bytes()
+    found = held_through_a_step(model, optimizer, lambda: torch.ones(1, 128), held_bytes)
     model.set_reshard_after_forward(False)
-    loss = model(torch.ones(1, 128)).sum()
+    _live_loss = model(torch.ones(1, 128)).sum()
     found["not resharded"] = held_bytes()
     return {stage: nbytes / total for stage, nbytes in found.items()}
 

@@ -281,3 +281,15 @@ def assert_same(found, expected, tolerance):
     assert list(found) == list(expected)
     for key, value in expected.items():
         np.testing.assert_allclose(found[key], value, atol=tolerance, rtol=0, err_msg=key)
+
+
+def held_through_a_step(model, optimizer, inputs, held_bytes):
+    """What `held_bytes` gives before a step of a sharded model, and after each of its stages."""
+    found = {"sharded": held_bytes()}
+    loss = model(inputs()).sum()
+    found["forward"] = held_bytes()
+    loss.backward()
+    found["backward"] = held_bytes()
+    optimizer.step()
+    optimizer.zero_grad()
+    return found | {"step": held_bytes()}
