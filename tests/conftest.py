@@ -1,4 +1,4 @@
-import contextlib
+import functools
 
 import jax
 import pytest
@@ -14,13 +14,6 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True)
-def nothing_left_pending():
-    yield
-    with contextlib.suppress(Exception):
-        clorch.synchronize()
-
-
 @pytest.fixture(params=["cold", "hot"])
 def executor(request):
     with clorch.executor(request.param):
@@ -31,4 +24,4 @@ def executor(request):
 def gpu(monkeypatch):
     """JAX's CPU device stands in for a GPU where there is none."""
     if not devices.gpus():
-        monkeypatch.setattr(devices, "gpus", lambda: jax.local_devices(backend="cpu"))
+        monkeypatch.setattr(devices, "gpus", functools.cache(lambda: jax.local_devices(backend="cpu")))

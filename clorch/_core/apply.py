@@ -17,8 +17,9 @@ from clorch._core.plan import Derivative, Plan
 from clorch._core.pullback import Recipe
 from clorch._core.saved import Packed, packed, unpacked
 from clorch._core.tensor import Tensor, on_host, value_of, wrap
-from clorch._runtime import batching, capture, cold, policy, segment
-from clorch._runtime.devices import CPU, META
+from clorch._core.verifying import verify
+from clorch._runtime import batching, capture, policy, segment
+from clorch._runtime.devices import CPU
 from clorch._runtime.value import Value
 
 # A version counter, what it showed, and the spec of its tensor.
@@ -29,7 +30,7 @@ _SAVED_KINDS = itertools.repeat((Value, Packed))
 def call(plan: Plan, operands: Sequence[Any]) -> Any:
     """What the op returns. From the second call on, the plan has a shortcut that does the same for calls like this."""
     plan.calls += 1
-    if plan.calls == 1 or plan.check is not None or _is_large(plan) or not _add_shortcut(plan, operands):
+    if plan.calls == 1 or plan.checks or _is_large(plan) or not _add_shortcut(plan, operands):
         return _packed_results(plan, operands)
     return plan.shortcut(operands)
 
@@ -85,10 +86,10 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
         return computed_now(plan, [*map(_host_array, values if is_plain else operands)])
     if not is_plain:
         values = _values_of(operands)
-    postponed = plan.check is not None and not _check_now(plan, operands)
+    late = verify(plan, operands, values) if plan.checks else ()
     results = segment.record(plan.kernel, values)
-    if postponed:
-        _check_later(plan, values, results)
+    for check in late:
+        segment.check_later(results[0], check)
     outputs = [wrap(results[0], plan.layouts[0])] if len(results) == 1 else [*map(wrap, results, plan.layouts)]
     if derivative is not None:
         _put_on_tape(plan, derivative, operands, values, results, outputs)
@@ -97,11 +98,6 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
 
 def _values_of(operands: Sequence[Any]) -> list[Any]:
     return [value_of(each) if isinstance(each, Tensor) else each for each in operands]
-
-
-def _check_later(plan: Plan, values: Sequence[Any], results: Sequence[Value]) -> None:
-    assert plan.check is not None
-    segment.guard(results[0], plan.check[0], [values[index] for index in plan.check[1]])
 
 
 def _host_array(operand: Any) -> Any:
@@ -119,19 +115,6 @@ def _runs_at_once(plan: Plan, operands: Sequence[Any]) -> bool:
 
 def _are_on_host(operands: Sequence[Any]) -> bool:
     return all(operand._storage.is_on_host() for operand in operands if isinstance(operand, Tensor))
-
-
-def _check_now(plan: Plan, operands: Sequence[Any]) -> bool:
-    """Check the data if it is on the host. Return whether the check is done with."""
-    assert plan.check is not None
-    check, reads = plan.check
-    checked = [operands[index] for index in reads]
-    if plan.kernel.device is META:
-        return True
-    if not _are_on_host(checked):
-        return segment.this_thread.trusting
-    cold.run_check(check, [*map(_host_array, checked)])
-    return True
 
 
 def _put_on_tape(

@@ -14,8 +14,8 @@ from clorch._runtime.value import Value
 
 def computed_now(plan: Plan, arrays: list[Any]) -> list[Tensor]:
     """`arrays` may alias storages, so a result that shares memory with one is copied."""
-    if plan.check is not None:
-        cold.run_check(plan.check[0], [arrays[index] for index in plan.check[1]])
+    for check, reads in plan.checks:
+        cold.run_check(check, [arrays[index] for index in reads])
     results, outputs = cold.run_kernel(plan.kernel, arrays), []
     for index, layout in enumerate(plan.layouts):
         result = np.asarray(results[index])

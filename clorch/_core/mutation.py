@@ -32,7 +32,7 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
 
 def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """`assign` for each pair. An optimizer has hundreds, of which nearly all just swap one whole value for another."""
-    is_usual = not (modes.grad or modes.vmap_levels or capture.running or segment.with_checks())
+    is_usual = not (modes.grad or modes.vmap_levels or capture.running)
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
         is_whole = storage.layout is layout and origin.layout is source._layout
@@ -55,7 +55,7 @@ def before_shared_update(operands: Iterable[Any]) -> None:
 def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:
     """Whether to change a few elements of a large tensor where they lie. A kernel would copy all the others."""
     tensors = (target, *operands)
-    if target._layout.spec.size <= SMALL_ELEMENTS or capture.running or segment.with_checks():
+    if target._layout.spec.size <= SMALL_ELEMENTS or capture.running:
         return False
     if any(type(each) is not Tensor or each.device is not CPU or (modes.grad and edge_of(each)) for each in tensors):
         return False

@@ -48,7 +48,7 @@ class Plan:
     """The kernel's first outputs become tensors with `layouts`. Any others are residuals, kept for a gradient rule."""
 
     def __init__(
-        self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None, check: Check | None = None
+        self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None, checks: Sequence[Check] = ()
     ) -> None:
         self.kernel, self.layouts = kernel, layouts
         self.differentiable = [index for index, layout in enumerate(layouts) if is_differentiable(layout.dtype)]
@@ -57,9 +57,9 @@ class Plan:
         integral = not any(is_differentiable(spec.dtype) for spec in (*kernel.inputs, *kernel.outputs) if spec.ndim)
         small = kernel.elements <= 2 * SMALL_ELEMENTS
         # Picking a batch by index must not make the whole data set an input of the training step.
-        picks_few = check is not None and 4 * kernel.outputs[0].size <= kernel.elements
+        picks_few = bool(checks) and 4 * kernel.outputs[0].size <= kernel.elements
         self.runs_at_once = kernel.device is CPU and (small or picks_few or (integral and kernel.outputs[0].ndim > 0))
-        self.check = check
+        self.checks = checks
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}

@@ -6,18 +6,19 @@ import dataclasses
 import dis
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clorch._core import checks, formats, promotion
-from clorch._core.plan import Derivative, Plan, Rule
+from clorch._core.plan import Check, Derivative, Plan, Rule
 from clorch._core.promotion import Promote
 from clorch._core.signature import Role, Signature, as_number, frozen
 from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._runtime import bounds, devices, dtypes
 from clorch._runtime.arrays import cast, xp
+from clorch._runtime.bounds import Bounds
 from clorch._runtime.callsite import is_ours
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Layout, Spec, spec_of
@@ -29,9 +30,10 @@ Gradient = Callable[..., Any] | Mapping[str | tuple[str, ...], Callable[..., Any
 class Traits:
     """What an op declares besides its body.
 
-    Gradient rules and checks are functions whose parameters are picked by name from the op's own. `<name>_spec` gives
-    an operand's shape and dtype without keeping its data. A rule may also take `grad`, `result`, `residuals`, and
-    `rounded`, a function that marks where PyTorch stores an intermediate in the result's dtype.
+    Gradient rules, checks and bounds are functions whose parameters are picked by name from the op's own.
+    `<name>_spec` gives an operand's shape and dtype without keeping its data. A gradient rule may also take `grad`,
+    `result`, `residuals`, and `rounded`, a function that marks where PyTorch stores an intermediate in the result's
+    dtype.
     """
 
     promote: Promote = Promote.NONE
@@ -56,8 +58,14 @@ class Traits:
     validate: Callable[..., None] | None = None
     # Sees `(args, kwargs)` of calls with keywords or surplus arguments, and returns those to go on with.
     adapt: Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]] | None = None
-    # Raises on bad data, given NumPy arrays. The body must still survive such data.
+    # Gives, by name, a `Limit` for each operand whose elements it restricts, or a list of them for a sequence. It takes
+    # specs and static arguments. As with PyTorch's assertions, an accelerator reports a breach later.
+    limits: Callable[..., Mapping[str, Any]] | None = None
+    # Raises on any other bad data, given NumPy arrays, which are read at the call. Under either check the body must
+    # survive such data.
     check: Callable[..., None] | None = None
+    # Gives the `Bounds` of each integer result, from those of the operands that it takes.
+    bounds: Callable[..., Any] | None = None
     # A named tuple type for the results.
     returns: Callable[[Sequence[Any]], Any] | None = None
     # The name of `grad_fn`, where PyTorch's does not follow from the op's.
@@ -103,8 +111,9 @@ def build(body: Callable[..., Any], signature: Signature, traits: Traits, argume
         raise RuntimeError(f"{signature.name}: {error}") from None
     strides = traits.strides or (formats.elementwise if traits.pointwise else formats.contiguous)
     visible = kernel.outputs[: len(kernel.outputs) - traits.residuals]
-    check = None if traits.check is None else call.check(traits.check)
-    plan = Plan(kernel, [strides(spec, layouts) for spec in visible], call.derivative(len(visible)), check)
+    if traits.bounds is not None and any(spec.dtype._category <= dtypes.INTEGRAL for spec in visible):
+        kernel.bounds = call.bounds(traits.bounds)
+    plan = Plan(kernel, [strides(spec, layouts) for spec in visible], call.derivative(len(visible)), call.checks())
     if returned_several[0] and not (traits.residuals and len(visible) == 1):
         plan.pack = traits.returns or tuple
     return plan
@@ -218,10 +227,12 @@ class _Call:
             for name, place in self.places.items():
                 arguments[name] = converted[place] if type(place) is int else self._pick(name, converted)
             return arguments
+        return self._named(names, converted)
+
+    def _named(self, names: Sequence[str], by_slot: Sequence[Any]) -> dict[str, Any]:
         specs = [slot.spec for slot in self.slots]
         return {
-            name: self._pick(name.removesuffix("_spec"), specs if name.endswith("_spec") else converted)
-            for name in names
+            name: self._pick(name.removesuffix("_spec"), specs if name.endswith("_spec") else by_slot) for name in names
         }
 
     def _pick(self, name: str, by_slot: Sequence[Any]) -> Any:
@@ -248,7 +259,37 @@ class _Call:
     def _slots_of(self, names: Collection[str]) -> list[int]:
         return [index for name in names for index, slot in enumerate(self.slots) if slot.parameter == name]
 
-    def check(self, function: Callable[..., None]) -> tuple[Callable[..., None], list[int]]:
+    def checks(self) -> list[Check]:
+        limits, check = self.traits.limits, self.traits.check
+        return [*(() if limits is None else self._limits(limits)), *(() if check is None else [self._check(check)])]
+
+    def _limits(self, function: Callable[..., Mapping[str, Any]]) -> Iterator[Check]:
+        conversions = dict(self.conversions)
+        for name, given in function(**self._named(_parameter_names(function), ())).items():
+            place = self.places.get(name, ())
+            for index, limit in [(place, given)] if type(place) is int else zip(place, given, strict=False):
+                if index is not None:
+                    yield (
+                        dataclasses.replace(limit, dtype=conversions[index]) if index in conversions else limit,
+                        [index],
+                    )
+
+    def bounds(self, function: Callable[..., Any]) -> bounds.Rule:
+        names = _parameter_names(function)
+        reads = self._slots_of(names)
+
+        def run(*given: Bounds) -> Sequence[Bounds]:
+            by_slot: list[Any] = [None] * len(self.slots)
+            for index, found in zip(reads, given, strict=True):
+                by_slot[index] = found
+            for index, dtype in self.conversions:
+                by_slot[index] = by_slot[index] and by_slot[index].as_dtype(dtype)
+            returned = function(**self._named(names, by_slot))
+            return returned if isinstance(returned, tuple) else [returned]
+
+        return run, reads
+
+    def _check(self, function: Callable[..., None]) -> Check:
         names = _parameter_names(function)
         reads = self._slots_of(names)
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._ops.arguments import require_tensors
-from clorch._ops.indexing import require_in_range
+from clorch._ops.indexing import index_limit
 from clorch._ops.toolkit import Array, Tensor, dtypes, xp
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit
 
 INDEX_DTYPES, LONG_ONLY = (dtypes.int64, dtypes.int32), (dtypes.int64,)
 
@@ -47,9 +48,9 @@ SLICES_FROM_EITHER_END = Addressing(True, IndexError, allows_negative=True)
 SLICES_WITH_RUNTIME_ERROR = Addressing(True, RuntimeError)
 
 
-def check_index(input_spec: Spec, dim: int, index: Array, addressing: Addressing) -> None:
+def index_limits(input_spec: Spec, dim: int, addressing: Addressing) -> dict[str, Limit]:
     size = input_spec.shape[dim] if input_spec.ndim else 1
-    require_in_range(xp.atleast_1d(index), size, dim, lowest=-size * addressing.allows_negative, error=addressing.error)
+    return {"index": index_limit(size, dim, lowest=-size * addressing.allows_negative, error=addressing.error)}
 
 
 def require_index(

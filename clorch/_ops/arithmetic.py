@@ -10,6 +10,7 @@ from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
     FUNCTION,
+    INTEGRAL,
     METHOD,
     OUT,
     Array,
@@ -19,6 +20,7 @@ from clorch._ops.toolkit import (
     Scalar,
     Tensor,
     alias,
+    bounds,
     cast,
     composite,
     dtypes,
@@ -29,6 +31,7 @@ from clorch._ops.toolkit import (
     zero_gradient,
 )
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit
 
 __all__ = [
     "add",
@@ -60,6 +63,7 @@ def scaled(array: Array, factor: Scalar) -> Array:
     promote=Promote.COMMON,
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
+    bounds=lambda input, other, alpha: input + other * alpha,
 )
 def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input + scaled(other, alpha)
@@ -75,6 +79,7 @@ def _refuse_booleans(input: Any, other: Any, alpha: Any) -> None:
     validate=_refuse_booleans,
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
+    bounds=lambda input, other, alpha: input - other * alpha,
 )
 def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input - scaled(other, alpha)
@@ -88,6 +93,7 @@ def rsub(input: Tensor, other: Any, alpha: Any = 1) -> Any:
 @pointwise(
     promote=Promote.COMMON,
     gradient={"input": lambda grad, other: grad * other, "other": lambda grad, input: grad * input},
+    bounds=lambda input, other: input * other,
 )
 def mul(input: Operand, other: Operand) -> Array:
     return input * other
@@ -112,19 +118,27 @@ def true_divide(input: Operand, other: Operand) -> Array:
     return _quotient(input, other)
 
 
-def _require_nonzero_divisor(other: Array) -> None:
-    if other.dtype.kind in "iu" and not other.all():
-        raise RuntimeError("ZeroDivisionError: integer division or remainder by zero")
+_NONZERO = Limit(
+    ((-(2**63), -1), (1, 2**63 - 1)), RuntimeError, "ZeroDivisionError: integer division or remainder by zero"
+)
+
+
+def _divisor_limits(input_spec: Spec, other_spec: Spec) -> dict[str, Limit]:
+    return {"other": _NONZERO} if max(input_spec.dtype._category, other_spec.dtype._category) <= INTEGRAL else {}
 
 
 _DIVISION: dict[str, Any] = {
     "promote": Promote.COMMON,
     "refuses": (BOOLEAN, COMPLEX),
-    "check": _require_nonzero_divisor,
+    "limits": _divisor_limits,
 }
 
 
-@pointwise(**_DIVISION, gradient={"input": zero_gradient, "other": zero_gradient})
+@pointwise(
+    **_DIVISION,
+    gradient={"input": zero_gradient, "other": zero_gradient},
+    bounds=lambda input, other: bounds.quotient(input, other),
+)
 def floor_divide(input: Operand, other: Operand) -> Array:
     if input.dtype.kind in "iu":
         return input // other
@@ -137,7 +151,13 @@ def _truncated_quotient(input: Array, other: Array) -> Array:
     return xp.trunc(_quotient(input, other))
 
 
-@pointwise(forms=FUNCTION, **_DIVISION, gradient={"input": zero_gradient, "other": zero_gradient}, node="DivBackward1")
+@pointwise(
+    forms=FUNCTION,
+    **_DIVISION,
+    gradient={"input": zero_gradient, "other": zero_gradient},
+    node="DivBackward1",
+    bounds=lambda input, other: bounds.quotient(input, other) if input.is_natural() else bounds.UNKNOWN,
+)
 def _trunc_divide(input: Operand, other: Operand) -> Array:
     return _truncated_quotient(input, other)
 
@@ -163,6 +183,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
 @either_number(
     **_DIVISION,
     gradient={"input": lambda grad: grad, "other": lambda grad, input, other, rounded: -grad * rounded(input // other)},
+    bounds=lambda other: bounds.remainder(other),
 )
 def remainder(input: Operand, other: Operand) -> Array:
     return xp.remainder(input, other)
@@ -174,6 +195,7 @@ def remainder(input: Operand, other: Operand) -> Array:
         "input": lambda grad: grad,
         "other": lambda grad, input, other, rounded: -grad * xp.trunc(rounded(_quotient(input, other))),
     },
+    bounds=lambda input, other: bounds.remainder(other) if input.is_natural() else bounds.UNKNOWN,
 )
 def fmod(input: Array, other: Operand) -> Array:
     return xp.fmod(input, other)

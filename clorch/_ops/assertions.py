@@ -1,35 +1,37 @@
-"""Assertions on data that do not cut the compiled step."""
+"""Assertions on data."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+from clorch._core.modes import modes
 from clorch._ops.toolkit import Array, Tensor, composite, op
-from clorch._runtime import segment
+from clorch._runtime import capture, segment
+from clorch._runtime.limit import within
 
 __all__ = ["_assert_async"]
 
 
-def _raise_unless(holds: Array, error: type[Exception], message: str) -> None:
-    if not holds:
-        raise error(message)
-
-
-@op(portable=True, differentiable=False, check=_raise_unless)
+@op(portable=True, differentiable=False, limits=lambda error, message: {"holds": within(1, 1, error, message)})
 def _asserted(holds: Array, error: type[Exception], message: str) -> Array:
     return holds
 
 
-def require(condition: Tensor, error: type[Exception], message: str, detailed: Callable[[], str] | None = None) -> None:
-    """Raise `error` unless all of `condition` is true: at once if it is on the host, and else when it is computed.
+def assert_true(holds: Tensor, message: str) -> None:
+    """For a condition that an accelerator need not wait for."""
+    _asserted(holds, RuntimeError, message)
 
-    `message` becomes part of the program, so it must not vary between steps. `detailed` gives the message for an error
-    that is raised at once, and may read tensors.
+
+def require(condition: Tensor, error: type[Exception], message: str, detailed: Callable[[], str] | None = None) -> None:
+    """Raise `error` unless all of `condition` is true. It is read, on any device, unless that is impossible.
+
+    `message` then becomes part of the program, so it must not vary between steps. `detailed` gives the message for a
+    condition that was read, and may read tensors itself.
     """
     with segment.eagerly():
-        holds = condition.all()
-    if not holds._storage.is_on_host():
+        holds = condition.all().bool()
+    if not holds._storage.is_on_host() and (holds.is_meta or modes.vmap_levels or capture.current() is not None):
         _asserted(holds, error, message)
     elif not holds:
         raise error(message if detailed is None else detailed())
@@ -39,4 +41,4 @@ def require(condition: Tensor, error: type[Exception], message: str, detailed: C
 def _assert_async(input: Tensor, assert_msg: str = "The assertion failed: the tensor is zero") -> Any:
     if input.numel() != 1:
         raise RuntimeError(f"Boolean value of Tensor with {input.numel()} values is ambiguous")
-    require(input, RuntimeError, assert_msg)
+    assert_true(input.bool(), assert_msg)

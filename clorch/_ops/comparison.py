@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import operator
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from clorch._ops.toolkit import (
     Raw,
     Tensor,
     alias,
+    bounds,
     cast,
     composite,
     dtypes,
@@ -114,6 +116,7 @@ def _winner_gradient(grad: Array, loses: Array, ties: Array) -> Array:
         "input": lambda grad, input, other: _winner_gradient(grad, input < other, input == other),
         "other": lambda grad, input, other: _winner_gradient(grad, input > other, input == other),
     },
+    bounds=lambda input, other: input.combined(max, other),
 )
 def maximum(input: Array, other: Array) -> Array:
     return xp.maximum(input, other)
@@ -125,6 +128,7 @@ def maximum(input: Array, other: Array) -> Array:
         "input": lambda grad, input, other: _winner_gradient(grad, input > other, input == other),
         "other": lambda grad, input, other: _winner_gradient(grad, input < other, input == other),
     },
+    bounds=lambda input, other: input.combined(min, other),
 )
 def minimum(input: Array, other: Array) -> Array:
     return xp.minimum(input, other)
@@ -160,8 +164,14 @@ def _ceiling_gradient(grad: Array, input: Array, min: Array | None, max: Array) 
     return xp.where((input > max) | (False if min is None else max < min), grad, 0)
 
 
+def _clamp_bounds(input: bounds.Bounds, min: bounds.Bounds | None, max: bounds.Bounds | None) -> bounds.Bounds:
+    raised = input if min is None else input.combined(builtins.max, min)
+    return raised if max is None else raised.combined(builtins.min, max)
+
+
 @_ordering(
     forms=FUNCTION,
+    bounds=_clamp_bounds,
     gradient={"input": _clamp_gradient, "min": _floor_gradient, "max": _ceiling_gradient},
     node="ClampBackward1",
 )
@@ -195,6 +205,7 @@ def clamp_max(input: Tensor, max: Any) -> Any:
         "input": lambda grad, condition: xp.where(condition, grad, 0),
         "other": lambda grad, condition: xp.where(condition, 0, grad),
     },
+    bounds=lambda input, other: input | other,
 )
 def _where(condition: Raw, input: Operand, other: Operand) -> Array:
     if condition.dtype not in (np.bool_, np.uint8):
@@ -222,6 +233,7 @@ def _where_method(self: Tensor, condition: Tensor, other: Any) -> Any:
     forms=FUNCTION,
     gradient={"input": lambda grad, mask: xp.where(mask, 0, grad), "value": lambda grad, mask: xp.where(mask, grad, 0)},
     strides=formats.contiguous,
+    bounds=lambda input, value: input | value,
 )
 def _masked_fill(input: Array, mask: Raw, value: Raw) -> Array:
     if mask.dtype != np.bool_:

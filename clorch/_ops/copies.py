@@ -20,6 +20,7 @@ from clorch._ops.toolkit import (
     composite,
     dtypes,
     formats,
+    input_bounds,
     method,
     op,
     xp,
@@ -62,7 +63,7 @@ def contiguous(self: Tensor, memory_format: formats.memory_format = formats.cont
     return copy
 
 
-@op(portable=True, strides=formats.like_input, gradient=lambda grad: grad, node="ToCopyBackward0")
+@op(portable=True, strides=formats.like_input, gradient=lambda grad: grad, bounds=input_bounds, node="ToCopyBackward0")
 def _converted(input: Raw, dtype: dtypes.dtype) -> Any:
     return cast(input, dtype)
 
@@ -169,6 +170,7 @@ def cuda(
 @op(
     portable=True,
     gradient={"old": zero_gradient, "new": lambda grad: grad},
+    bounds=lambda new: new,
     node="CopyBackwards",
 )
 def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:

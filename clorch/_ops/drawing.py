@@ -23,6 +23,7 @@ from clorch._ops.toolkit import (
     OUT,
     Raw,
     Tensor,
+    bounds,
     cast,
     composite,
     dtypes,
@@ -92,7 +93,14 @@ def _in_memory_order(samples: Any, layout: Layout) -> Any:
     return samples.reshape([layout.shape[dim] for dim in layout.order]).transpose(np.argsort(layout.order)).copy()
 
 
-@op(differentiable=False)
+def _sample_bounds(parameters: Sequence[bounds.Bounds], distribution: Distribution, shape: Sequence[int]) -> Any:
+    if distribution is distributions.integers:
+        low, span = parameters
+        return low + bounds.remainder(span)
+    return bounds.below(math.prod(shape)) if distribution is distributions.permutation else bounds.UNKNOWN
+
+
+@op(differentiable=False, bounds=_sample_bounds)
 def _keyed(
     seed: Raw,
     offset: Raw,

@@ -14,6 +14,7 @@ from clorch._ops.toolkit import (
     Rounding,
     Tensor,
     alias,
+    bounds,
     composite,
     dtypes,
     in_place,
@@ -51,7 +52,7 @@ __all__ = [
 ]
 
 
-@pointwise(promote=Promote.EXACT, refuses=(BOOLEAN,), gradient=lambda grad: -grad)
+@pointwise(promote=Promote.EXACT, refuses=(BOOLEAN,), gradient=lambda grad: -grad, bounds=lambda input: input * -1)
 def neg(input: Array) -> Array:
     return -input
 
@@ -65,7 +66,13 @@ def _abs_gradient(grad: Array, input: Array) -> Array:
     return xp.where(input == 0, 0, grad * unit.conj() / xp.abs(unit))
 
 
-@pointwise(forms=METHOD | OUT, promote=Promote.COMMON, refuses=(BOOLEAN,), gradient=_abs_gradient)
+@pointwise(
+    forms=METHOD | OUT,
+    promote=Promote.COMMON,
+    refuses=(BOOLEAN,),
+    gradient=_abs_gradient,
+    bounds=lambda input: bounds.magnitudes(input),
+)
 def abs(input: Array) -> Array:
     return xp.abs(input)
 

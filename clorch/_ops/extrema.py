@@ -9,7 +9,7 @@ import numpy as np
 
 from clorch._core.destinations import Form
 from clorch._ops.comparison import maximum, minimum
-from clorch._ops.reductions import restore_dims
+from clorch._ops.reductions import reduced_count, restore_dims
 from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -18,8 +18,10 @@ from clorch._ops.toolkit import (
     Array,
     Promote,
     Tensor,
+    bounds,
     checks,
     composite,
+    input_bounds,
     named_result,
     op,
     xp,
@@ -49,12 +51,12 @@ def shared_gradient(grad: Array, input: Array, result: Array, dim: Any) -> Array
     return restore_dims(grad, input, dim) / chosen.sum(checks.reduced_axes(dim, input.ndim), keepdims=True) * chosen
 
 
-@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient)
+@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient, bounds=input_bounds)
 def amax(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
     return input.max(nonempty_axes(input, dim, "amax"), keepdims=keepdim)
 
 
-@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient)
+@_ordering(METHOD | OUT | Form.EXACT_OUT, gradient=shared_gradient, bounds=input_bounds)
 def amin(input: Array, dim: Any = (), keepdim: bool = False) -> Array:
     return input.min(nonempty_axes(input, dim, "amin"), keepdims=keepdim)
 
@@ -69,6 +71,15 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     return _MinMax((amin(input, dim, keepdim), amax(input, dim, keepdim)))
 
 
+def position_bounds(input_spec: Spec, dim: int | None) -> bounds.Bounds:
+    return bounds.below(reduced_count(input_spec, dim))
+
+
+def selection_bounds(input: bounds.Bounds, input_spec: Spec, dim: int) -> tuple[bounds.Bounds, bounds.Bounds]:
+    """For an op that returns values along `dim` and their indices."""
+    return input, position_bounds(input_spec, dim)
+
+
 def _position(find: str, input: Array, dim: int | None, keepdim: bool) -> Array:
     if dim is None and input.size == 0:
         raise IndexError(f"{find}(): an empty tensor has no extreme value. Pass a dim that is not empty.")
@@ -76,12 +87,12 @@ def _position(find: str, input: Array, dim: int | None, keepdim: bool) -> Array:
     return getattr(xp, find)(input, axes[0] if dim is not None and axes else None, keepdims=keepdim).astype(np.int64)
 
 
-@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX))
+@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX), bounds=position_bounds)
 def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     return _position("argmax", input, dim, keepdim)
 
 
-@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX))
+@_ordering(METHOD | OUT | Form.EXACT_OUT, refuses=(BOOLEAN, COMPLEX), bounds=position_bounds)
 def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     return _position("argmin", input, dim, keepdim)
 
@@ -103,12 +114,12 @@ def _picked(find: str, input: Array, dim: int, keepdim: bool) -> tuple[Array, Ar
     return (values, index) if keepdim else (values.squeeze(dim), index.squeeze(dim))
 
 
-@_ordering(gradient=picked_gradient, saves=(), returns=named_result("max", "values indices"))
+@_ordering(gradient=picked_gradient, bounds=selection_bounds, saves=(), returns=named_result("max", "values indices"))
 def _max(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked("argmax", input, dim, keepdim)
 
 
-@_ordering(gradient=picked_gradient, saves=(), returns=named_result("min", "values indices"))
+@_ordering(gradient=picked_gradient, bounds=selection_bounds, saves=(), returns=named_result("min", "values indices"))
 def _min(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked("argmin", input, dim, keepdim)
 

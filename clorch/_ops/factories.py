@@ -16,7 +16,20 @@ from clorch._core import overriding
 from clorch._core.signature import as_number
 from clorch._core.tensor import over, value_of, wrap
 from clorch._ops.arguments import given_once
-from clorch._ops.toolkit import OUT, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
+from clorch._ops.toolkit import (
+    OUT,
+    Raw,
+    Tensor,
+    bounds,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    method,
+    op,
+    xp,
+)
 from clorch._runtime import devices
 from clorch._runtime.layout import Layout, layout_of, packed_strides, spec_of
 from clorch._runtime.value import MOST_KEPT_ON_HOST
@@ -102,7 +115,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     return call
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, bounds=lambda value: value)
 def _filled(value: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(value, dtype), shape)
 
@@ -245,7 +258,7 @@ def _numbers(*given: Any) -> list[Any]:
     return numbers
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, bounds=lambda start, step, count: start + step * bounds.below(count))
 def _progression(start: Raw, step: Raw, count: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(start + step * xp.arange(count, dtype=np.int64), dtype)
 

@@ -16,13 +16,27 @@ from clorch._ops.addressing import (
     SLICES_FROM_EITHER_END,
     SLICES_WITH_RUNTIME_ERROR,
     Addressing,
-    check_index,
+    index_limits,
     require_index,
     require_index_within,
     require_mask,
     require_vector,
 )
-from clorch._ops.toolkit import METHOD, OUT, Array, Raw, Tensor, add_at, cast, checks, composite, dtypes, op, xp
+from clorch._ops.toolkit import (
+    METHOD,
+    OUT,
+    Array,
+    Raw,
+    Tensor,
+    add_at,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    input_bounds,
+    op,
+    xp,
+)
 from clorch._runtime.layout import Spec
 from clorch._runtime.value import from_host
 
@@ -37,14 +51,14 @@ def _returned_gradient(grad: Array, input_spec: Spec, dim: int, index: Array, ad
     return add_at(zeros, addressing.key(input_spec.shape, dim, index), grad)
 
 
-@op(portable=True, gradient=_returned_gradient, check=check_index, saves=("input", "index"))
+@op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds, saves=("input", "index"))
 def _gather(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
     positions = addressing.wrapped(input.shape, dim, index)
     window = tuple(slice(None if axis == dim else size) for axis, size in enumerate(positions.shape))
     return xp.take_along_axis(xp.atleast_1d(input)[window], positions, dim).reshape(index.shape)
 
 
-@op(portable=True, gradient=_returned_gradient, check=check_index)
+@op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds)
 def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
     selected = xp.take(xp.atleast_1d(input), addressing.wrapped(input.shape, dim, index), dim, mode="clip")
     return selected if input.ndim else selected.reshape(())

@@ -22,11 +22,13 @@ from clorch._ops.toolkit import (
     Raw,
     Tensor,
     add_at,
+    bounds,
     checks,
     composite,
     dtypes,
     formats,
     in_place,
+    input_bounds,
     method,
     op,
     set_at,
@@ -36,6 +38,7 @@ from clorch._runtime.arrays import with_numpy
 from clorch._runtime.batching import levels_of
 from clorch._runtime.devices import CPU
 from clorch._runtime.layout import Layout, Shape, Spec
+from clorch._runtime.limit import Limit, within
 from clorch._runtime.value import from_host
 
 __all__ = ["index_put", "index_put_"]
@@ -160,17 +163,12 @@ def _require_mask_fits(mask: Tensor, input: Tensor, dim: int) -> None:
         )
 
 
-def require_in_range(index: Array, size: int, dim: int, *, lowest: int, error: type[Exception] = IndexError) -> None:
-    """For the `check` of an op that takes indices."""
-    if index.size and not (lowest <= index.min() and index.max() < size):
-        bad = index[(index < lowest) | (index >= size)][0]
-        raise error(f"index {bad} is out of bounds: dimension {dim} has size {size}")
+def index_limit(size: int, dim: int, *, lowest: int, error: type[Exception] = IndexError) -> Limit:
+    return within(lowest, size - 1, error, f"index {{}} is out of bounds: dimension {dim} has size {size}")
 
 
-def _check_indices(input_spec: Spec, indices: Sequence[Array | None]) -> None:
-    for dim, (index, size) in enumerate(zip(indices, input_spec.shape, strict=False)):
-        if index is not None:
-            require_in_range(index, size, dim, lowest=-size)
+def _limits(input_spec: Spec) -> dict[str, list[Limit]]:
+    return {"indices": [index_limit(size, dim, lowest=-size) for dim, size in enumerate(input_spec.shape)]}
 
 
 def _key(shape: Sequence[int], indices: Sequence[Array | None]) -> tuple[Any, ...]:
@@ -190,7 +188,7 @@ def _index_gradient(grad: Array, input_spec: Spec, indices: Sequence[Array | Non
     return add_at(xp.zeros(input_spec.shape, grad.dtype), _key(input_spec.shape, indices), grad)
 
 
-@op(portable=True, gradient=_index_gradient, check=_check_indices)
+@op(portable=True, gradient=_index_gradient, limits=_limits, bounds=input_bounds)
 def _index(input: Array, indices: Sequence[Raw | None]) -> Array:
     return input[_key(input.shape, indices)]
 
@@ -215,7 +213,8 @@ def _kept_gradient(grad: Array, indices: Sequence[Array | None], accumulate: boo
 @op(
     portable=True,
     gradient={"input": _kept_gradient, "values": lambda grad, indices: grad[_key(grad.shape, indices)]},
-    check=_check_indices,
+    limits=_limits,
+    bounds=lambda input, values, accumulate: bounds.UNKNOWN if accumulate else input | values,
     strides=formats.like_input,
 )
 def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accumulate: bool) -> Array:
@@ -242,7 +241,9 @@ index_put_ = in_place(index_put)
 
 def _put_on_host(target: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
     arrays, update = [index if index is None else np.array(on_host(index)) for index in indices], on_host(values).copy()
-    _check_indices(target._layout.spec, arrays)
+    for limit, array in zip(_limits(target._layout.spec)["indices"], arrays, strict=False):
+        if array is not None:
+            limit(array)
     key = with_numpy(_key_for, target._layout.spec, arrays, update)
     memory_to_overwrite(target)[key] = update
 

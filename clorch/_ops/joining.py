@@ -8,7 +8,20 @@ from typing import Any
 
 from clorch._core.destinations import Form
 from clorch._ops.arguments import given_once
-from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._ops.toolkit import (
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Tensor,
+    bounds,
+    checks,
+    composite,
+    formats,
+    input_bounds,
+    op,
+    xp,
+)
 from clorch._runtime.layout import Layout, Spec, layout_of
 
 __all__ = ["cat", "concat", "concatenate", "flip", "stack"]
@@ -29,6 +42,10 @@ def _cat_gradient(grad: Array, tensors_spec: Sequence[Spec], dim: int) -> list[A
     return [piece.reshape(spec.shape) for piece, spec in zip(pieces, tensors_spec, strict=True)]
 
 
+def _joined_bounds(tensors: Sequence[bounds.Bounds]) -> bounds.Bounds:
+    return bounds.union(tensors)
+
+
 def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
     if all(map(formats.looks_channels_last, operands)):
         return formats.channels_last_if_any(result, operands)
@@ -36,7 +53,12 @@ def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
 
 
 @op(
-    OUT | Form.SEPARATE_OUT, promote=Promote.EXACT, portable=True, gradient=_cat_gradient, strides=_channels_last_if_all
+    OUT | Form.SEPARATE_OUT,
+    promote=Promote.EXACT,
+    portable=True,
+    gradient=_cat_gradient,
+    strides=_channels_last_if_all,
+    bounds=_joined_bounds,
 )
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:
@@ -61,7 +83,13 @@ def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
 concat = concatenate = cat
 
 
-@op(OUT, promote=Promote.EXACT, portable=True, gradient=lambda grad, dim: xp.unstack(grad, axis=dim))
+@op(
+    OUT,
+    promote=Promote.EXACT,
+    portable=True,
+    gradient=lambda grad, dim: xp.unstack(grad, axis=dim),
+    bounds=_joined_bounds,
+)
 def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:
         raise RuntimeError("stack(): the list of tensors is empty")
@@ -74,7 +102,13 @@ def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
     return xp.stack(tensors, checks.wrap_dim(dim, tensors[0].ndim + 1))
 
 
-@op(portable=True, strides=formats.like_input, gradient=lambda grad, dims: xp.flip(grad, dims), node="FlipBackward0")
+@op(
+    portable=True,
+    strides=formats.like_input,
+    gradient=lambda grad, dims: xp.flip(grad, dims),
+    bounds=input_bounds,
+    node="FlipBackward0",
+)
 def _flipped(input: Array, dims: tuple[int, ...]) -> Array:
     return xp.flip(input, dims)
 

@@ -16,6 +16,7 @@ from clorch._ops.toolkit import (
     Array,
     Promote,
     Tensor,
+    bounds,
     cast,
     checks,
     composite,
@@ -40,6 +41,10 @@ def reduced_count(input: Array | Spec, dim: Any) -> int:
     return math.prod(input.shape[axis] for axis in checks.reduced_axes(dim, input.ndim))
 
 
+def _total_bounds(input: bounds.Bounds, input_spec: Spec, dim: Any) -> bounds.Bounds:
+    return bounds.totals(input, reduced_count(input_spec, dim))
+
+
 def as_double(array: Array) -> Array:
     """For errors that would add up, as in a running total, which PyTorch too keeps in double precision."""
     wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(array.dtype.kind)
@@ -56,7 +61,12 @@ def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *argu
     return reduction(input, *arguments) if dtype is None else reduction(input.to(dtype), *arguments).to(dtype)
 
 
-@op(promote=Promote.LONG, portable=True, gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim))
+@op(
+    promote=Promote.LONG,
+    portable=True,
+    gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim),
+    bounds=_total_bounds,
+)
 def _sum(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim)
 
@@ -99,7 +109,7 @@ def _cumsum_gradient(grad: Array, dim: int) -> Array:
     return cast(xp.flip(as_double(xp.flip(grad, dim)).cumsum(dim), dim), grad.dtype) if grad.ndim else grad
 
 
-@op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient)
+@op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient, bounds=_total_bounds)
 def _cumsum(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
     return cast(as_double(input).cumsum(axis), input.dtype) if input.ndim else input

@@ -16,7 +16,7 @@ from clorch._ops.addressing import (
     SLICES_FROM_EITHER_END,
     SLICES_WITH_RUNTIME_ERROR,
     Addressing,
-    check_index,
+    index_limits,
     require_index,
     require_index_within,
     require_mask,
@@ -66,7 +66,7 @@ _COMBINERS = {
     "amin": (np.minimum, "min"),
 }
 
-_addressed = functools.partial(op, portable=True, check=check_index)
+_addressed = functools.partial(op, portable=True, limits=index_limits)
 
 
 def _combine_at(array: Array, key: Any, updates: Array, reduce: str) -> Array:
@@ -99,10 +99,11 @@ def _written(input: Array, dim: int, index: Raw, source: Raw, addressing: Addres
     return set_at(xp.atleast_1d(input), key, cast(source, input.dtype)).reshape(input.shape)
 
 
-_writing = functools.partial(_addressed, gradient={"input": _unwritten_gradient, "source": _source_gradient})
+_replacing = functools.partial(_addressed, bounds=lambda input, source: input | source)
+_writing = functools.partial(_replacing, gradient={"input": _unwritten_gradient, "source": _source_gradient})
 _scatter = _writing(name="scatter")(_written)
 _index_copy = _writing(name="index_copy")(_written)
-_index_fill = _addressed(
+_index_fill = _replacing(
     name="index_fill", strides=formats.like_input, gradient={"input": _unwritten_gradient, "source": _fill_gradient}
 )(_written)
 

@@ -11,7 +11,7 @@ from clorch._core.promotion import Promote
 from clorch._core.results import named_result
 from clorch._core.signature import Array, Operand, Raw, Scalar
 from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._runtime import bounds, dtypes
 from clorch._runtime.arrays import add_at, cast, constant, on_numpy, set_at, xp
 from clorch._runtime.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGRAL
 
@@ -34,6 +34,7 @@ __all__ = [
     "Tensor",
     "add_at",
     "alias",
+    "bounds",
     "cast",
     "checks",
     "composite",
@@ -41,6 +42,7 @@ __all__ = [
     "dtypes",
     "formats",
     "in_place",
+    "input_bounds",
     "method",
     "named_result",
     "on_numpy",
@@ -59,6 +61,11 @@ Rounding = Callable[[Array], Array]
 
 pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
 """An elementwise op written on `xp`, with every form."""
+
+
+def input_bounds(input: bounds.Bounds) -> bounds.Bounds:
+    """The `bounds` of an op that only picks or moves its input's elements."""
+    return input
 
 
 def zero_gradient(grad: Array) -> Array:

@@ -14,6 +14,7 @@ from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.tensor import on_host, wrap
 from clorch._ops.arguments import require_tensors
+from clorch._ops.assertions import assert_true
 from clorch._ops.drawing import REAL, delivered, draw, made, new, next_key, normal_choice, real, require_kind
 from clorch._ops.factories import Options
 from clorch._ops.implicit_gradients import dirichlet_gradient, gamma_gradient
@@ -24,6 +25,7 @@ from clorch._ops.toolkit import (
     Array,
     Raw,
     Tensor,
+    bounds,
     cast,
     checks,
     composite,
@@ -36,10 +38,11 @@ from clorch._ops.toolkit import (
     zero_gradient,
 )
 from clorch._ops.underived import without_derivative
-from clorch._runtime import distributions, rejection
+from clorch._runtime import distributions, rejection, segment
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.generator import KeyedStream, Twister
-from clorch._runtime.layout import Layout, layout_of, spec_of
+from clorch._runtime.layout import Layout, Spec, layout_of, spec_of
+from clorch._runtime.limit import not_negative, within
 from clorch._runtime.value import from_host
 
 __all__ = ["_sample_dirichlet", "_standard_gamma", "bernoulli", "binomial", "multinomial", "normal", "poisson"]
@@ -47,9 +50,7 @@ __all__ = ["_sample_dirichlet", "_standard_gamma", "bernoulli", "binomial", "mul
 _MOST_CATEGORIES = 2**24
 
 
-def _check_std(std: Array) -> None:
-    if not (std >= 0).all():
-        raise RuntimeError("normal: an element of std is negative or NaN")
+_STD = not_negative(RuntimeError, "normal: an element of std is negative or NaN")
 
 
 @op(portable=True, gradient={"mean": zero_gradient}, node="NormalBackward0")
@@ -58,7 +59,7 @@ def _shifted(noise: Array, mean: Raw) -> Array:
     return cast(cast(noise, wide) + cast(mean, wide), noise.dtype)
 
 
-@op(portable=True, gradient={"noise": None, "std": zero_gradient}, check=_check_std, node="NormalBackward1")
+@op(portable=True, gradient={"noise": None, "std": zero_gradient}, limits=lambda: {"std": _STD}, node="NormalBackward1")
 def _stretched(noise: Array, std: Array) -> Array:
     wide = dtypes.widened(dtypes.of(noise))
     return cast(cast(noise, wide) * cast(std, wide), noise.dtype)
@@ -94,12 +95,16 @@ def normal(
     return _normal(mean, std, generator, out=out)
 
 
-def _check_probabilities(p: Array) -> None:
-    if not ((p >= 0) & (p <= 1)).all():
-        raise RuntimeError("bernoulli expects every probability p to be in [0, 1]")
+_PROBABILITY = within(0, 1, RuntimeError, "bernoulli expects every probability p to be in [0, 1]")
 
 
-@op(portable=True, gradient={"p": zero_gradient}, check=_check_probabilities, node="BernoulliBackward0")
+@op(
+    portable=True,
+    gradient={"p": zero_gradient},
+    limits=lambda: {"p": _PROBABILITY},
+    bounds=lambda: bounds.below(2),
+    node="BernoulliBackward0",
+)
 def _below(uniform: Array, p: Array, dtype: dtypes.dtype) -> Array:
     return cast(uniform < cast(p, uniform.dtype), dtype)
 
@@ -129,14 +134,24 @@ def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | 
     return self.copy_(_trials(self._layout, p, generator))
 
 
-def _check_weights(weights: Array) -> None:
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise RuntimeError("multinomial: the probability tensor contains an inf, a nan or an element < 0")
-    if not weights.any(-1).all():
-        raise RuntimeError("multinomial: a row of probabilities has no positive total")
+@op(portable=True, differentiable=False)
+def _usable(weights: Array) -> tuple[Array, Array]:
+    wide = cast(weights, dtypes.widened(dtypes.of(weights)))
+    return (xp.isfinite(wide) & (wide >= 0)).all(), wide.any(-1).all()
 
 
-@op(portable=True, differentiable=False, check=_check_weights)
+def _assert_usable(weights: Tensor) -> None:
+    with segment.eagerly():
+        are_probabilities, have_totals = _usable(weights)
+    assert_true(are_probabilities, "multinomial: the probability tensor contains an inf, a nan or an element < 0")
+    assert_true(have_totals, "multinomial: a row of probabilities has no positive total")
+
+
+def _category_bounds(weights_spec: Spec) -> bounds.Bounds:
+    return bounds.below(weights_spec.shape[-1])
+
+
+@op(portable=True, differentiable=False, bounds=_category_bounds)
 def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
     """Sampling without replacement is a race of exponential clocks, whose rates are the weights."""
     wide = dtypes.widened(dtypes.of(weights))
@@ -147,7 +162,7 @@ def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
     return xp.argsort(-speeds, -1, stable=True)[..., :count].astype(np.int64)
 
 
-@op(portable=True, differentiable=False, check=_check_weights)
+@op(portable=True, differentiable=False, bounds=_category_bounds)
 def _inverse_cumulative(weights: Array, uniform: Array) -> Array:
     rows = cast(xp.atleast_2d(weights), dtypes.widened(dtypes.of(weights)))
     totals = rows.cumsum(-1)
@@ -178,6 +193,7 @@ def multinomial(
         raise RuntimeError(
             f"multinomial: cannot sample {count} of {categories} categories with replacement={replacement}"
         )
+    _assert_usable(input)
     if count == 1 or not replacement:
         layout = formats.in_format(input._layout.spec, None, input._layout)
         return _first_arrivals(input, draw(distributions.exponential, layout, generator, 1.0), count)
@@ -213,12 +229,10 @@ def _require_single_or_double(name: str, input: Tensor) -> None:
         raise NotImplementedError(f'"{name}" not implemented for {input.dtype}')
 
 
-def _check_rates(rates: Array) -> None:
-    if not (rates >= 0).all():
-        raise RuntimeError("poisson: a rate is negative or NaN")
+_RATE = not_negative(RuntimeError, "poisson: a rate is negative or NaN")
 
 
-@op(portable=True, gradient={"rates": zero_gradient}, check=_check_rates, node="PoissonBackward0")
+@op(portable=True, gradient={"rates": zero_gradient}, limits=lambda: {"rates": _RATE}, node="PoissonBackward0")
 def _counted(counts: Array, rates: Array) -> Array:
     return counts
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from clorch._runtime.arrays import cast, xp
+from clorch._runtime.bounds import OF_FIRST
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, spec_of
 from clorch._runtime.value import Value
@@ -53,7 +54,7 @@ def levels_of(operand: Any) -> tuple[Level, ...]:
     return operand.source.levels if type(operand) is Value and type(operand.source) is Batch else ()
 
 
-def _whole(operand: Any) -> Any:
+def whole_of(operand: Any) -> Any:
     return operand.source.whole if levels_of(operand) else operand
 
 
@@ -83,7 +84,7 @@ def record(plain_record: Record, kernel: Kernel, operands: Sequence[Any]) -> lis
     levels, memberships = _memberships(operands)
     for level, members in zip(reversed(levels), reversed(memberships), strict=True):
         kernel = _vmapped(kernel, level.size, members, level.transform)
-    return [_batched(result, levels) for result in plain_record(kernel, [_whole(operand) for operand in operands])]
+    return [_batched(result, levels) for result in plain_record(kernel, [whole_of(operand) for operand in operands])]
 
 
 @functools.lru_cache(4096)
@@ -94,7 +95,7 @@ def _vmapped(kernel: Kernel, size: int, members: tuple[bool, ...], transform: An
     function = transform(one_example, tuple(0 if member else None for member in members))
     inputs = [_with_leading(spec, [size] * member) for spec, member in zip(kernel.inputs, members, strict=True)]
     outputs = [_with_leading(spec, [size]) for spec in kernel.outputs]
-    return Kernel(function, inputs, kernel.device, portable=False, outputs=outputs)
+    return Kernel(function, inputs, kernel.device, portable=False, outputs=outputs, bounds=kernel.bounds)
 
 
 def whole_check(check: Callable[..., None], operands: Sequence[Any]) -> tuple[Callable[..., None], list[Any]]:
@@ -106,14 +107,14 @@ def whole_check(check: Callable[..., None], operands: Sequence[Any]) -> tuple[Ca
             keys = [tuple(itertools.compress(example, members)) for members in zip(*memberships, strict=True)]
             check(*(array[(*key, ...)] for array, key in zip(arrays, keys, strict=True)))
 
-    return check_each if levels else check, [_whole(operand) for operand in operands]
+    return check_each if levels else check, [whole_of(operand) for operand in operands]
 
 
 def enter(plain_record: Record, value: Value, level: Level) -> Value:
     """Turn the first dimension of `value` into `level`."""
     outer = levels_of(value)
     levels = _by_age((*outer, level))
-    return _batched(_moved(plain_record, _whole(value), len(outer), levels.index(level)), levels)
+    return _batched(_moved(plain_record, whole_of(value), len(outer), levels.index(level)), levels)
 
 
 def leave(plain_record: Record, value: Value, level: Level) -> Value:
@@ -122,7 +123,7 @@ def leave(plain_record: Record, value: Value, level: Level) -> Value:
     if level not in levels:
         return plain_record(_repeater(value.spec, level.size), [value])[0]
     others = tuple(other for other in levels if other is not level)
-    return _batched(_moved(plain_record, _whole(value), levels.index(level), len(others)), others)
+    return _batched(_moved(plain_record, whole_of(value), levels.index(level), len(others)), others)
 
 
 def _moved(plain_record: Record, value: Value, source: int, destination: int) -> Value:
@@ -131,9 +132,13 @@ def _moved(plain_record: Record, value: Value, source: int, destination: int) ->
 
 @functools.lru_cache(1024)
 def _mover(spec: Spec, source: int, destination: int) -> Kernel:
-    return Kernel(lambda array: [xp.moveaxis(array, source, destination)], [spec], spec.device, portable=True)
+    return _rearranger(spec, lambda array: xp.moveaxis(array, source, destination))
 
 
 @functools.lru_cache(1024)
 def _repeater(spec: Spec, size: int) -> Kernel:
-    return Kernel(lambda array: [xp.broadcast_to(array, (size, *spec.shape))], [spec], spec.device, portable=True)
+    return _rearranger(spec, lambda array: xp.broadcast_to(array, (size, *spec.shape)))
+
+
+def _rearranger(spec: Spec, function: Callable[[Any], Any]) -> Kernel:
+    return Kernel(lambda array: [function(array)], [spec], spec.device, portable=True, bounds=OF_FIRST)

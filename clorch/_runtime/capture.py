@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from clorch._runtime import segment
+from clorch._runtime.bounds import OF_FIRST
 from clorch._runtime.callsite import user_line
 from clorch._runtime.devices import CPU, device
 from clorch._runtime.kernel import Kernel
@@ -100,7 +101,7 @@ class Capture(segment.Segment):
 @functools.lru_cache(1024)
 def _mover(spec: Spec, place: device) -> Kernel:
     moved = spec_of(spec.shape, spec.dtype, place)
-    return Kernel(lambda array: [array], [spec], place, portable=place is CPU, outputs=[moved])
+    return Kernel(lambda array: [array], [spec], place, portable=place is CPU, outputs=[moved], bounds=OF_FIRST)
 
 
 def current() -> Capture | None:

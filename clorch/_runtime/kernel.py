@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import dtypes
+from clorch._runtime import bounds, dtypes
 from clorch._runtime.arrays import tracing, with_numpy
 from clorch._runtime.devices import CPU, device
 from clorch._runtime.layout import Spec, spec_of
@@ -31,7 +31,9 @@ class Kernel:
         *,
         portable: bool,
         outputs: Sequence[Spec] | None = None,
+        bounds: bounds.Rule | None = None,
     ) -> None:
+        self.bounds = bounds
         self.function, self.inputs, self.device, self.portable = function, tuple(inputs), device, portable
         # A NumPy form that may overwrite its first operand, for when nothing else needs that.
         self.in_place_form: Function | None = None

@@ -90,14 +90,3 @@ def pruned(program: Program, scalars: Iterable[Any]) -> tuple[Program, list[int]
             results.update(zip(range(first, first + len(kernel.outputs)), itertools.count(len(results)), strict=False))
     specs, outputs = [program.inputs[place] for place in inputs], [results[slot] for slot in program.outputs]
     return Program(tuple(steps), tuple(specs), tuple(outputs)), list(inputs), kept_scalars
-
-
-def dependents(steps: Sequence[Step], origin: int) -> set[int]:
-    """The slots of step `origin`'s results, and of every result computed from them."""
-    reached: set[int] = set()
-    first = 0
-    for index, (kernel, *sources) in enumerate(steps):
-        if index == origin or not reached.isdisjoint(sources):
-            reached.update(range(first, first + len(kernel.outputs)))
-        first += len(kernel.outputs)
-    return reached

@@ -59,7 +59,8 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         always = jax.lax.optimization_barrier(always)  # The compiler's options are chosen by this mark.
         return [xp.where(always, array, xp.zeros_like(array)) for array in arrays[:count]]
 
-    return Kernel(fence, (_FLAG, *specs), place, portable=True, outputs=specs[:count])
+    unchanged = (lambda *bounds: bounds, range(1, count + 1))
+    return Kernel(fence, (_FLAG, *specs), place, portable=True, outputs=specs[:count], bounds=unchanged)
 
 
 def drop(value: Value) -> None:

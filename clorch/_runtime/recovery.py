@@ -118,9 +118,6 @@ class _Attempt:
         segment, lost = self.segment, Lost(self.cause)
         for slot in self.failed - self.computed.keys():
             segment.results[slot].source = lost
-        for index, guard in enumerate(segment.guards):
-            if any(type(operand) is Value and type(operand.source) is Lost for operand in guard.operands):
-                segment.guards[index] = guard._replace(check=lambda: None, operands=())
         segment.outputs = list(self.computed)
         segment.delivered.append(list(self.computed.values()))
         if self.failed:

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from clorch._runtime import batching, cache, cold, exhaustion, history, hot, policy, spreading, tuning
-from clorch._runtime.callsite import user_line
-from clorch._runtime.devices import META, device
+from clorch._runtime import (
+    batching,
+    cache,
+    cold,
+    exhaustion,
+    exiting,
+    history,
+    hot,
+    late_checks,
+    limit,
+    policy,
+    spreading,
+    tuning,
+)
+from clorch._runtime.devices import CPU, META, device
 from clorch._runtime.kernel import Kernel
+from clorch._runtime.late_checks import LateCheck
 from clorch._runtime.ownership import reference_counts
 from clorch._runtime.policy import Cut
-from clorch._runtime.program import Program, Step, dependents
+from clorch._runtime.program import Program, Step
 from clorch._runtime.value import Absent, StandIn, Value, without_data
 
 # These bounds keep memory flat in a loop that never reads a value.
@@ -34,29 +45,19 @@ _unfinished: dict[Segment, None] = {}
 
 class _ThisThread(threading.local):
     eager = False
-    trusting = False
     backward_pass = 0  # How many have begun.
 
     def __init__(self) -> None:
         self.segments: dict[int, Segment] = {}
-        self.guarded: Segment | None = None
         self.capture: Any = None
 
 
 this_thread = _ThisThread()
 
 
-class _Guard(NamedTuple):
-    """A check that waits for its data. It protects the step at `position`."""
-
-    check: Callable[..., None]
-    operands: Sequence[Any]
-    position: int
-    line: str
-
-
 class Segment:
     has_lost_inputs = False
+    is_on_accelerator = True
     # How many steps it may have, and what ending there counts as.
     most_steps, cut_when_full = _MOST_STEPS, Cut.BOUND
 
@@ -66,9 +67,7 @@ class Segment:
         self.inputs: dict[Value, int] = {}
         self.scalars: list[Any] = []
         self.results: list[Value] = []
-        self.guards: list[_Guard] = []
-        # What each storage held before the writes that follow a guard: (guards so far, its state).
-        self.overwritten: weakref.WeakKeyDictionary[Any, list[tuple[int, Any]]] | None = None
+        self.checks: list[LateCheck] = []
         # For undoing writes if memory runs out: a storage's id, the slot written, and its former source and layout.
         self.writes: list[tuple[int, Any, int | None, Any]] = []
         self.undoers: list[tuple[Any, Callable[..., None], tuple[Any, ...]]] = []
@@ -100,6 +99,18 @@ class Segment:
         stranded = sum(value.spec.nbytes for value in fresh if self.inputs[value] not in replaced)
         return stranded > _MOST_STRANDED_BYTES
 
+    def calls_backwards(self) -> Iterator[tuple[Kernel, list[Any], list[Value]]]:
+        """Each kernel with its operands and results, the latest first. The caller holds the lock."""
+        inputs, end, scalars = list(self.inputs), len(self.results), reversed(self.scalars)
+        for kernel, *sources in reversed(self.steps):
+            operands = [
+                next(scalars) if source is None else self.results[source] if source >= 0 else inputs[~source]
+                for source in reversed(sources)
+            ]
+            start = end - len(kernel.outputs)
+            yield kernel, operands[::-1], self.results[start:end]
+            end = start
+
     def run(self, cut: Cut = Cut.READ) -> None:
         """Compute every result that is still referred to. If this is interrupted, it can be called again."""
         with self.lock:
@@ -113,6 +124,9 @@ class Segment:
                 self._recover(error)
             if self in _unfinished:
                 self._finish()
+        if late_checks.unsettled:
+            # An accelerator may be one launch ahead of its checks.
+            late_checks.settle(leaving=self.is_on_accelerator)
         if self.has_compiled:
             history.warn_if_compiling_dominates()
 
@@ -163,57 +177,26 @@ class Segment:
     def _finish(self) -> None:
         for slot, array in zip(self.outputs, self.delivered[0], strict=True):
             self.results[slot].data = array
-        failure = self._check_guards()
+        if self.checks or late_checks.unsettled:
+            results = [self.results[slot] for slot in self.outputs]
+            late_checks.follow(self.checks, self.inputs, results)
+            self.is_on_accelerator = all(_is_on_accelerator(value) for value in results)
+        self.close()
+
+    def close(self, absent: Absent | None = None) -> None:
+        """Let go of everything. `absent` is the source of the results, if they were not computed."""
+        self.sealed = True
         for value in self.results:
             if value.source is self:
-                value.source = value.replaces = None
-        del _unfinished[self]
+                value.source, value.replaces = absent, None
+        _unfinished.pop(self, None)
         self.undoers.clear()
-        self.results, self.inputs, self.guards, self.delivered, self.overwritten = [], {}, [], [], None
+        self.results, self.inputs, self.checks, self.delivered = [], {}, [], []
         tuning.resume_collection()
-        if failure is not None:
-            raise failure[0](failure[1])
-
-    def _check_guards(self) -> tuple[type[Exception], str] | None:
-        for passed, guard in enumerate(self.guards):
-            try:
-                _run_check(guard.check, guard.operands)
-            except Exception as error:
-                message = f"{error}\nThe call that caused this error was made earlier, at\n{guard.line}"
-                self._undo_from(passed, message)
-                return type(error), message
-        return None
-
-    def _undo_from(self, failed: int, message: str) -> None:
-        """Leave things as an exception at the guarded call would have: later writes undone, its results unusable."""
-        lost = Absent(RuntimeError, f"This tensor has no value, because computing it failed: {message}")
-        for guard in self.guards[failed:]:
-            if guard is self.guards[failed] or not _passes(guard):
-                for slot in dependents(self.steps, guard.position):
-                    self.results[slot].data, self.results[slot].source = None, lost
-        for storage, states in (self.overwritten or {}).items():
-            earlier = [state for guards, state in states if guards > failed]
-            if earlier:
-                storage.restore(earlier[0])
-
-    def note_write(self, storage: Any, state: Any) -> None:
-        if self.overwritten is None:
-            self.overwritten = weakref.WeakKeyDictionary()
-        states = self.overwritten.setdefault(storage, [])
-        if not states or states[-1][0] != len(self.guards):
-            states.append((len(self.guards), state))
 
 
-def _run_check(check: Callable[..., None], operands: Sequence[Any]) -> None:
-    cold.run_check(check, [operand.numpy() if type(operand) is Value else operand for operand in operands])
-
-
-def _passes(guard: _Guard) -> bool:
-    try:
-        _run_check(guard.check, guard.operands)
-    except Exception:
-        return False
-    return True
+def _is_on_accelerator(value: Value) -> bool:
+    return value.spec.device is not CPU and type(value.data) is not np.ndarray
 
 
 def _open(place: device) -> Segment:
@@ -281,32 +264,37 @@ def _record_after_settling(kernel: Kernel, operands: Sequence[Any], segment: Seg
     return record(kernel, [replacements.get(each, each) if type(each) is Value else each for each in operands])
 
 
-def guard(result: Value, check: Callable[..., None], operands: Sequence[Any], line: str | None = None) -> None:
-    """Have `check` examine `operands` when the step just recorded, which gives `result`, has run."""
-    segment = result.source
-    if type(segment) is batching.Batch:
-        segment, (check, operands) = segment.whole.source, batching.whole_check(check, operands)
-    segment.guards.append(_Guard(check, operands, len(segment.steps) - 1, line or user_line()))
-    if segment is not this_thread.capture:
-        this_thread.guarded = segment
+def check_later(result: Value, late: LateCheck) -> None:
+    """Have the program that computes `result` fail if the check does."""
+    if type(late.check) is limit.Limit and this_thread.capture is None:
+        (operand,) = late.operands
+        late = late._replace(operands=record(limit.witness(late.check, operand.spec), [operand]))
+    result = batching.whole_of(result)
+    pending = result.source
+    if isinstance(pending, Segment):
+        with pending.lock:
+            if result.source is pending:
+                return pending.checks.append(late)
+    for operand in late.operands:  # The segment was cut meanwhile.
+        if type(operand) is Value:
+            operand.array()
+    late_checks.follow([late], (), [result])
+
+
+def _abandon_readers(values: set[Value], absent: Absent) -> None:
+    for segment in list(_unfinished):
+        with segment.lock:
+            if not segment.delivered and not values.isdisjoint(segment.inputs):
+                segment.close(absent)
+
+
+late_checks.after_failure.append(_abandon_readers)
 
 
 def if_undone(written: Value, undo: Callable[..., None], *arguments: Any) -> None:
     """Call `undo` if running out of memory takes back the write of this value."""
     if type(written.source) is Segment:
         written.source.undoers.append((written.slot, undo, arguments))
-
-
-def with_checks() -> Segment | None:
-    """This thread's segment in which checks are waiting, if there is one."""
-    guarded = this_thread.guarded
-    return guarded if guarded is not None and guarded.guards else None
-
-
-def settle_checks() -> None:
-    """Run the checks that are waiting, before a change that their failure could not undo."""
-    if (guarded := with_checks()) is not None:
-        guarded.run()
 
 
 def flush(cut: Cut = Cut.READ) -> None:
@@ -342,41 +330,33 @@ def synchronize() -> None:
     for segment in list(_unfinished):
         segment.run()
     hot.wait()
-
-
-def eagerly() -> contextlib.AbstractContextManager[None]:
-    """Run CPU ops on computed data at once, so that per-sample work stays out of the training step's program."""
-    return _switched_on("eager")
-
-
-def trusting() -> contextlib.AbstractContextManager[None]:
-    """Leave out the checks that would have to wait for their data, for a caller that has checked it in advance."""
-    return _switched_on("trusting")
+    late_checks.settle()
 
 
 @contextlib.contextmanager
-def _switched_on(switch: str) -> Iterator[None]:
-    previous = getattr(this_thread, switch)
-    setattr(this_thread, switch, True)
+def eagerly() -> Iterator[None]:
+    """Run CPU ops on computed data at once, so that per-sample work stays out of the training step's program."""
+    previous, this_thread.eager = this_thread.eager, True
     try:
         yield
     finally:
-        setattr(this_thread, switch, previous)
+        this_thread.eager = previous
 
 
-@atexit.register
+@exiting.at_exit
 def raise_pending_errors() -> None:
     for segment in list(_unfinished):
-        if segment.guards:
+        if segment.checks:
             segment.run()
     hot.wait()
+    late_checks.settle()
 
 
-def _renew_locks() -> None:
+def _start_afresh_in_child() -> None:
     for segment in _unfinished:
-        segment.lock = threading.RLock()
+        segment.lock, segment.checks = threading.RLock(), []
 
 
 if hasattr(os, "register_at_fork"):
     # A child cannot wait for XLA's threads. What is only recorded, it can run cold.
-    os.register_at_fork(before=hot.wait, after_in_child=_renew_locks)
+    os.register_at_fork(before=hot.wait, after_in_child=_start_afresh_in_child)

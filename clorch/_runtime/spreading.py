@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from clorch._runtime.bounds import OF_FIRST
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec
 from clorch._runtime.program import Program
@@ -51,7 +52,7 @@ class Constraint(Kernel):
             applies = _traced_for.get() == _members(sharding)
             return [jax.lax.with_sharding_constraint(array, sharding) if applies else array]
 
-        super().__init__(constrain, [spec], spec.device, portable=True, outputs=[spec])
+        super().__init__(constrain, [spec], spec.device, portable=True, outputs=[spec], bounds=OF_FIRST)
         self.sharding = sharding
 
 

@@ -96,8 +96,6 @@ class Storage:
             self._note_batches(value)
         if self.shared is not None and self._is_still_shared():
             return self._write_on_host(window, offset, value)
-        if (guarded := segment.with_checks()) is not None:
-            guarded.note_write(self, (self.value, self.layout))
         if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
             self.replace(value, window)
         elif policy.executor != "hot" and self.prefers_host([value]):
@@ -114,7 +112,6 @@ class Storage:
         """The window on the host, to be changed in place at once."""
         if self.shared is None:
             return windows.host_window(self._own_flat(), window, offset)
-        segment.settle_checks()  # NumPy code sees this write at once, so it could not be undone.
         if not self.shared.flags.writeable:
             raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
         return windows.host_window(self.shared, window, offset)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from clorch._runtime import devices, dtypes, exhaustion
+from clorch._runtime.bounds import Bounds
 from clorch._runtime.layout import Spec, spec_of
 
 _RECURRING_LAUNCHES = 3
 # Integers up to this many stay on the host when they move to a GPU, so that indices can be checked at the call.
 MOST_KEPT_ON_HOST = 1 << 18
 
+# Called before an accelerator's data is handed out. They raise if the program that wrote it has failed.
+before_reading: list[Callable[[], None]] = []
+
 
 class Value:
     """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
 
-    __slots__ = ("__weakref__", "data", "launches", "lent", "replaces", "slot", "source", "spec", "uploaded")
+    __slots__ = ("__weakref__", "bounds", "data", "launches", "lent", "replaces", "slot", "source", "spec", "uploaded")
+    # Set when a check first asks for them.
+    bounds: Bounds
 
     def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
         # `slot` is its place among its segment's results, and None if it never was pending.
@@ -33,6 +40,9 @@ class Value:
         while self.data is None:
             source.run()
             source = self.source
+        if before_reading and self.spec.device is not devices.CPU and type(self.data) is not np.ndarray:
+            for wait in tuple(before_reading):
+                wait()
         return self.data
 
     def numpy(self) -> np.ndarray[Any, Any]:

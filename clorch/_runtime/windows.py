@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from clorch._runtime import dtypes
+from clorch._runtime import bounds, dtypes
 from clorch._runtime.arrays import on_numpy, set_at, xp
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
@@ -84,7 +84,8 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
         distinct = tuple(size if step else 1 for size, step in zip(window.shape, window.strides, strict=True))
         return [xp.broadcast_to(_unflatten(taken, distinct, window.order), window.shape)]
 
-    kernel = Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec])
+    rule = bounds.OF_FIRST if window.dtype is home.dtype else None
+    kernel = Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec], bounds=rule)
     kernel.fusible_elements = 0  # NumPy takes a view.
     return kernel
 
@@ -104,6 +105,7 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
         return [unflatten(reinterpret(flat, home.dtype), home)]
 
     kernel = Kernel(write, [home.spec, window.spec, _OFFSET], home.device, portable=True, outputs=[home.spec])
+    kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
     kernel.in_place_form = functools.partial(write, in_place=True)
     return kernel
 

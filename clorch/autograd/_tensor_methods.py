@@ -12,7 +12,6 @@ from clorch._core.define import Form, composite, method, tensor_property
 from clorch._core.graph import Node, is_differentiable, refresh_view
 from clorch._core.hooks import RemovableHandle, add_hook
 from clorch._core.tensor import Tensor, detached, over
-from clorch._runtime import segment
 from clorch.autograd import _backward
 
 
@@ -85,7 +84,6 @@ def _set_data(self: Tensor, data: Any) -> None:
     if self._requires_grad and not is_differentiable(data.dtype):
         raise RuntimeError("This tensor requires grad, so its new data needs a floating point or complex dtype")
     if data._storage is not self._storage:
-        segment.settle_checks()  # If one fails, `data` may have no value, and the old one must not be gone.
         self._base, self._unwritable_because, self._history_is_lost = None, None, False
     self._storage, self._layout, self._offset = data._storage, data._layout, data._offset
 

@@ -1,4 +1,4 @@
-"""Checks of parameters and samples, which wait for data that is not computed yet."""
+"""Checks of parameters and samples."""
 
 from __future__ import annotations
 

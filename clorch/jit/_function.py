@@ -15,7 +15,7 @@ from typing import Any
 from clorch._core import trees
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
-from clorch._runtime import capture, dtypes, policy, segment, tuning
+from clorch._runtime import capture, dtypes, policy, tuning
 from clorch.amp._casting import settings
 from clorch.jit._recording import Recording
 from clorch.jit._replay import Replay, without_graph
@@ -120,7 +120,7 @@ def _may_compile() -> bool:
 
 def _modes() -> tuple[Any, ...]:
     autocast = modes.autocast and (*settings.enabled.values(), *settings.dtypes.values())
-    return modes.grad, modes.inference, dtypes.default, autocast, segment.this_thread.trusting
+    return modes.grad, modes.inference, dtypes.default, autocast
 
 
 def _options(optimizers: Sequence[Any]) -> list[Any]:

@@ -54,8 +54,8 @@ class Recording:
                 self._note_gradient(slot)
             slots.clear()
         self._note_storages()
-        self.checks = [(guard.check, [*map(self._operand, guard.operands)], guard.line) for guard in capture.guards]
-        capture.guards.clear()
+        self.checks = [(late.check, [*map(self._operand, late.operands)], late.line) for late in capture.checks]
+        capture.checks.clear()
         self.constants = {~place: value for value, place in capture.inputs.items() if value.source is not capture}
         self.program = Program(tuple(capture.steps), tuple(value.spec for value in capture.inputs), ())
 

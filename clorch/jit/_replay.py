@@ -17,6 +17,7 @@ from clorch._runtime import cold, hot, segment
 from clorch._runtime.arrays import xp
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
+from clorch._runtime.late_checks import LateCheck
 from clorch._runtime.layout import spec_of
 from clorch._runtime.policy import Cut
 from clorch._runtime.program import Program, evaluate, pruned, scalar_specs
@@ -49,7 +50,7 @@ class Replay:
         self.late_checks: list[_Check] = []
         for check, operands, line in recording.checks:
             part = _Part(recording, [operand for operand in operands if type(operand) is int])
-            # Index arithmetic is cheap to do twice, and a check that waits would prevent donation.
+            # Index arithmetic is cheap to do twice, and a check that comes first loses nothing.
             is_early = all(not spec.dtype.is_floating_point for step in part.program.steps for spec in step[0].inputs)
             (self.early_checks if is_early else self.late_checks).append((check, operands, line, part))
         wanted = [result.source for result in recording.returned]
@@ -118,7 +119,7 @@ class Replay:
         found = self.whole.record(inputs, compiled)
         for check, operands, line, _ in self.late_checks:
             given = [found[operand] if type(operand) is int else operand[0] for operand in operands]
-            segment.guard(next(reversed(found.values())), check, given, line)
+            segment.check_later(found[self.whole.computed[-1]], LateCheck(check, given, line))
         return self._deliver(found, tensors, storages)
 
     def _deliver(self, found: dict[int, Value], tensors: Sequence[Tensor], storages: Sequence[Any]) -> Any:

@@ -116,8 +116,7 @@ class _Decoding:
         advance = CapturedFunction(step) if _runs_no_users_code(self.modules) else step
         stopped = [False] * len(self.prompts)
         for _ in range(self.max_new_tokens):
-            # The ids and the cache's room were checked up front. A late check would keep the cache from being donated.
-            with self._evaluating(), segment.trusting():
+            with self._evaluating():
                 waits = self.sampler.draw((len(stopped), self.vocab_size), self.device, self.generator)
                 tokens = advance(tokens, waits)
             # A row that has stopped is still fed its own choices, so the pad token need not be in the vocabulary.

@@ -274,15 +274,25 @@ def test_a_refused_call_changes_nothing():
     torch.testing.assert_close((total, weight.grad, torch.get_rng_state()), before)
 
 
-@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=["checked before", "checked after"])
-def test_a_bad_index_is_reported_and_undone(dtype):
+def looking_up(dtype):
     table, total = torch.arange(4.0), torch.zeros(2)
     step = torch.jit(lambda x: total.add_(table[x.long().view(-1)]))
     for _ in range(4):
         step(torch.tensor([[0, 1]], dtype=dtype))
-    with pytest.raises(IndexError, match="test_capture"):
+    with pytest.raises(IndexError, match=r"(?s)index 9 .*test_capture"):
         step(torch.tensor([[0, 9]], dtype=dtype))
-    assert total.tolist() == [0, 4]
+    return table, total
+
+
+def test_a_bad_index_among_the_arguments_is_refused_before_anything_is_written():
+    assert looking_up(torch.int64)[1].tolist() == [0, 4]
+
+
+def test_a_bad_index_that_the_program_computes_makes_what_it_wrote_unusable():
+    table, total = looking_up(torch.float32)
+    with pytest.raises(RuntimeError, match=r"has no value.*index 9"):
+        total.tolist()
+    assert total.copy_(table[2:]).tolist() == [2, 3]
 
 
 def test_results_and_arguments_carry_no_graph():

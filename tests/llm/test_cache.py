@@ -34,13 +34,12 @@ def test_overflow_is_an_error_that_loses_nothing(count):
     assert_matches(model(ids[:, 3:], cache=cache), expected_logits(model, ids)[:, 3:])
 
 
-def test_overflow_is_found_late_if_the_length_is_pending():
+def test_overflow_is_found_at_the_call_though_the_length_is_pending():
     cache, ids = llm.KVCache(1, 4), clorch.tensor([[3, 1, 4]])
     with clorch.executor("hot"):
         cache.advance(ids)
-        positions, _ = cache.advance(ids)
         with pytest.raises(RuntimeError, match="holds 3, so 3 more"):
-            positions.tolist()
+            cache.advance(ids)
     assert cache.length == 3
 
 

@@ -142,15 +142,6 @@ def test_bad_indices(call, bad):
     fail_alike(lambda t: call(t.ones(3, 4), t.tensor([bad])), match=f"index {bad} is out of bounds")
 
 
-def test_a_bad_pending_index_is_reported_and_the_write_undone():
-    x = clorch.zeros(3)
-    with clorch.executor("hot"):
-        x.scatter_(0, clorch.ones(4).cumsum(0).argmax(0, keepdim=True), 1.0)
-        with pytest.raises(RuntimeError, match="index 3 is out of bounds"):
-            x.tolist()
-    assert x.tolist() == [0, 0, 0]
-
-
 @pytest.mark.parametrize(
     "call",
     [

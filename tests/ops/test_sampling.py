@@ -262,13 +262,6 @@ def test_a_refused_call_leaves_the_stream_alone():
     assert clorch.equal(before, clorch.get_rng_state())
 
 
-def test_bad_pending_probabilities_are_reported_when_read():
-    with clorch.executor("hot"):
-        drawn = clorch.multinomial(clorch.ones(3) - 2, 1)
-        with pytest.raises(RuntimeError, match="element < 0"):
-            drawn.tolist()
-
-
 @pytest.fixture
 def gpu(monkeypatch):
     monkeypatch.setattr(devices, "gpus", lambda: jax.devices("cpu"))

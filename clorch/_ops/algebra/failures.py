@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from clorch._ops.toolkit import Array, Raw, Tensor, formats, op
-from clorch._runtime import segment
 
 
 class LinAlgError(RuntimeError):
@@ -41,5 +40,4 @@ def _checked(input: Array, info: Raw, name: str, message: str) -> Array:
 def checked(name: str, message: str, info: Tensor, *results: Tensor) -> Any:
     """`results`, unless a status in `info` is not zero."""
     guarded = tuple(_checked(result, info, name, message) for result in results)
-    segment.settle_checks()  # Scripts catch this error to retry with jitter, so it must come from the call.
     return guarded[0] if len(guarded) == 1 else guarded

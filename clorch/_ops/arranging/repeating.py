@@ -10,7 +10,22 @@ import numpy as np
 from clorch._core.tensor import on_host
 from clorch._ops.arguments import given_once, require_tensors
 from clorch._ops.joining import flip
-from clorch._ops.toolkit import METHOD, Array, Raw, Tensor, cast, checks, composite, dtypes, formats, method, op, xp
+from clorch._ops.toolkit import (
+    METHOD,
+    Array,
+    Raw,
+    Tensor,
+    bounds,
+    cast,
+    checks,
+    composite,
+    dtypes,
+    formats,
+    input_bounds,
+    method,
+    op,
+    xp,
+)
 from clorch._runtime.layout import Shape, Spec
 
 __all__ = ["fliplr", "flipud", "repeat_interleave", "roll", "rot90", "tile"]
@@ -24,7 +39,7 @@ def _repeat_gradient(grad: Array, input_spec: Spec, repeats: Shape) -> Array:
     return tiles.sum(tuple(range(0, tiles.ndim, 2))).reshape(input_spec.shape)
 
 
-@op(portable=True, gradient=_repeat_gradient)
+@op(portable=True, gradient=_repeat_gradient, bounds=input_bounds)
 def _repeat(input: Array, repeats: Shape) -> Array:
     if len(repeats) < input.ndim:
         raise RuntimeError(
@@ -51,7 +66,12 @@ def _check_repeats(repeats: Array, total: int) -> None:
         raise RuntimeError(f"repeat_interleave: output_size is {total}, but the repeats add up to {repeats.sum()}")
 
 
-@op(portable=True, differentiable=False, check=_check_repeats)
+@op(
+    portable=True,
+    differentiable=False,
+    check=_check_repeats,
+    bounds=lambda repeats_spec: bounds.below(repeats_spec.size),
+)
 def _sources(repeats: Raw, total: int) -> Array:
     """For each place in the result, which element it repeats."""
     found = xp.searchsorted(xp.cumsum(repeats), xp.arange(total), side="right")
@@ -109,7 +129,7 @@ def _rolled(array: Array, shifts: Sequence[Array], dims: Shape, sign: int) -> Ar
     return array
 
 
-@op(portable=True, gradient=lambda grad, shifts, dims: _rolled(grad, shifts, dims, -1))
+@op(portable=True, gradient=lambda grad, shifts, dims: _rolled(grad, shifts, dims, -1), bounds=input_bounds)
 def _roll(input: Array, shifts: Sequence[Raw], dims: Shape) -> Array:
     return _rolled(input, shifts, dims, 1)
 

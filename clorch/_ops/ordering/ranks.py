@@ -12,7 +12,7 @@ import numpy as np
 
 from clorch._core.destinations import Form
 from clorch._core.signature import as_number
-from clorch._ops.extrema import nonempty_axes, picked_gradient, shared_gradient
+from clorch._ops.extrema import nonempty_axes, picked_gradient, selection_bounds, shared_gradient
 from clorch._ops.ordering.sorting import selection, stable_order
 from clorch._ops.toolkit import (
     BOOLEAN,
@@ -52,7 +52,11 @@ def _ranked(name: str, input: Array, dim: int, keepdim: bool, rank_of: Callable[
     return (xp.expand_dims(found[0], axes), xp.expand_dims(found[1], axes)) if keepdim else found
 
 
-@_ranking(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT, returns=named_result("kthvalue", "values indices"))
+@_ranking(
+    METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT,
+    bounds=selection_bounds,
+    returns=named_result("kthvalue", "values indices"),
+)
 def kthvalue(input: Array, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     def rank_of(rows: Array) -> Array:
         if not 1 <= checks.integer(k, "k") <= rows.shape[-1]:
@@ -71,7 +75,7 @@ def _middle_of_numbers(rows: Array) -> Array:
     return xp.maximum((rows == rows).sum(-1) - 1, 0) // 2
 
 
-@_ranking(returns=named_result("median", "values indices"))
+@_ranking(bounds=selection_bounds, returns=named_result("median", "values indices"))
 def _median(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _ranked("median", input, dim, keepdim, _middle_or_first_nan)
 

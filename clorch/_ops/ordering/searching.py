@@ -20,6 +20,7 @@ from clorch._ops.toolkit import (
     Promote,
     Raw,
     Tensor,
+    bounds,
     cast,
     checks,
     composite,
@@ -75,6 +76,7 @@ _SEARCH: dict[str, Any] = {
     "portable": True,
     "refuses": (BOOLEAN, COMPLEX),
     "differentiable": False,
+    "bounds": lambda rows_spec: bounds.below(rows_spec.shape[-1] + 1),
 }
 _search = op(name="searchsorted", **_SEARCH)(_insertion_points)
 _search_with_sorter = op(name="searchsorted", check=_check_sorter, **_SEARCH)(_insertion_points)

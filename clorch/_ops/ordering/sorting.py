@@ -10,6 +10,7 @@ import numpy as np
 
 from clorch._core.destinations import Form
 from clorch._ops.addressing import ELEMENTS
+from clorch._ops.extrema import selection_bounds
 from clorch._ops.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -59,7 +60,12 @@ def placed_gradient(grad: Array, result: Array, input_spec: Spec, dim: int) -> A
     return add_at(xp.zeros(input_spec.shape, grad[0].dtype), key, grad[0])
 
 
-@selection(gradient=placed_gradient, strides=formats.like_input, returns=named_result("sort", "values indices"))
+@selection(
+    gradient=placed_gradient,
+    bounds=selection_bounds,
+    strides=formats.like_input,
+    returns=named_result("sort", "values indices"),
+)
 def _sort(input: Array, dim: int, descending: bool) -> tuple[Array, Array]:
     axis = checks.wrap_dim(dim, input.ndim)
     if not input.ndim:
@@ -97,7 +103,12 @@ def _leading_order(input: Array, k: int, axis: int, largest: bool) -> Array:
     return xp.moveaxis(jax.lax.top_k(xp.moveaxis(keys, axis, -1), k)[1], -1, axis).astype(np.int64)
 
 
-@selection(refuses=(BOOLEAN, COMPLEX), gradient=placed_gradient, returns=named_result("topk", "values indices"))
+@selection(
+    refuses=(BOOLEAN, COMPLEX),
+    gradient=placed_gradient,
+    bounds=selection_bounds,
+    returns=named_result("topk", "values indices"),
+)
 def _topk(input: Array, k: int, dim: int, largest: bool) -> tuple[Array, Array]:
     axis = checks.wrap_dim(dim, input.ndim)
     size = input.shape[axis] if input.ndim else 1

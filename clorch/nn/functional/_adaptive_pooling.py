@@ -20,6 +20,7 @@ from clorch._ops.toolkit import (
     Raw,
     Rounding,
     Tensor,
+    bounds,
     checks,
     composite,
     formats,
@@ -123,7 +124,11 @@ def _adds_in_half_type(input: Tensor, counts: Sequence[int]) -> bool:
     return math.prod(overlaps) <= _MOST_OVERLAPS
 
 
-@_search(strides=formats.channels_last_if_any)
+def _place_bounds(input_spec: Spec, counts: Sequence[int]) -> bounds.Bounds:
+    return bounds.below(math.prod(input_spec.shape[-len(counts) :]))
+
+
+@_search(strides=formats.channels_last_if_any, bounds=_place_bounds)
 def _adaptive_max_pool(input: Array, counts: Sequence[int]) -> Array:
     windows = map(_windows, input.shape[-len(counts) :], counts)
     return argmax_in_windows(input, [np.minimum(taps, stops - 1) for taps, stops in windows])

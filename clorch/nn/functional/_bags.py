@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from clorch._ops.factories import arange
-from clorch._ops.indexing import require_in_range
+from clorch._ops.indexing import index_limit
 from clorch._ops.toolkit import COMPLEX, Array, Promote, Raw, Tensor, add_at, composite, dtypes, op, xp
 from clorch._runtime.devices import CPU
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit
 from clorch.nn.functional._embedding import embedding_renorm_, table_rows, with_sparse_gradient
 
 __all__ = ["embedding_bag"]
@@ -34,8 +35,8 @@ def _membership(input: Raw, offsets: Raw, count: int, padding_idx: int | None) -
     return bags, add_at(xp.zeros(count + 1, np.int64), bags, 1)[:-1]
 
 
-def _check_rows(input: Array, weight_spec: Spec) -> None:
-    require_in_range(input, weight_spec.shape[0], 0, lowest=0, error=RuntimeError)
+def _row_limits(weight_spec: Spec) -> dict[str, Limit]:
+    return {"input": index_limit(weight_spec.shape[0], 0, lowest=0, error=RuntimeError)}
 
 
 def _by_member(grad: Array, bags: Array) -> Array:
@@ -71,7 +72,7 @@ def _table_gradient(
             1
         ),
     },
-    check=_check_rows,
+    limits=_row_limits,
 )
 def _embedding_bag(
     weight: Array, input: Raw, bags: Raw, factors: Array | None, count: int, by_frequency: bool
@@ -81,7 +82,7 @@ def _embedding_bag(
     return add_at(totals, bags, members if factors is None else members * factors[:, None])[:-1]
 
 
-@op(promote=Promote.MATCH, refuses=(COMPLEX,), differentiable=False, check=_check_rows)
+@op(promote=Promote.MATCH, refuses=(COMPLEX,), differentiable=False, limits=_row_limits)
 def _largest_rows(weight: Array, input: Raw, bags: Raw, count: int) -> Array:
     """For each bag and column, the first of its rows that has the largest value. Row 0 for an empty bag."""
     rows, shape, length = table_rows(input, weight), (count + 1, weight.shape[1]), len(input)

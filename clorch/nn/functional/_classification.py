@@ -16,6 +16,7 @@ from clorch._ops.toolkit import (
     Raw,
     Scalar,
     Tensor,
+    bounds,
     checks,
     composite,
     dtypes,
@@ -25,6 +26,7 @@ from clorch._ops.toolkit import (
 )
 from clorch._runtime.arrays import logistic
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit, within
 from clorch.nn.functional._chunking import LinearCrossEntropyOptions, accumulation_dtype
 from clorch.nn.functional._linear import linear
 from clorch.nn.functional._reduction import chosen_reduction, reduced, require_constant
@@ -46,10 +48,9 @@ def _along_classes(vector: Any, input: Array | Spec | Tensor) -> Any:
     return vector.reshape((-1,) + (1,) * (input.ndim - 2))
 
 
-def _check_labels(input_spec: Spec, target: Array, ignore_index: int) -> None:
-    bad = ((target < 0) | (target >= input_spec.shape[_class_dim(input_spec)])) & (target != np.int64(ignore_index))
-    if bad.any():
-        raise IndexError(f"Target {target[bad][0]} is out of bounds.")
+def _label_limits(input_spec: Spec, ignore_index: int) -> dict[str, Limit]:
+    allowed = bounds.Bounds([(0, input_spec.shape[_class_dim(input_spec)] - 1), (ignore_index, ignore_index)])
+    return {"target": Limit(tuple(allowed.spans), IndexError, "Target {} is out of bounds.")}
 
 
 def _labels_and_weights(
@@ -82,7 +83,7 @@ def _nll_gradient(
     return xp.where(counts, -grad * share, 0)
 
 
-@op(promote=Promote.MATCH, portable=True, gradient={"input": _nll_gradient, "weight": None}, check=_check_labels)
+@op(promote=Promote.MATCH, portable=True, gradient={"input": _nll_gradient, "weight": None}, limits=_label_limits)
 def _nll_loss(
     input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None
 ) -> Array:
@@ -223,10 +224,9 @@ def linear_cross_entropy(
     return loss if wide is narrow else loss.to(narrow)
 
 
-def _check_probabilities(input: Array, target: Array) -> None:
-    for name, values in (("input", input), ("target", target)):
-        if not ((values >= 0) & (values <= 1)).all():
-            raise RuntimeError(f"all elements of {name} should be between 0 and 1")
+def _probability_limits() -> dict[str, Limit]:
+    message = "all elements of {name} should be between 0 and 1"
+    return {name: within(0, 1, RuntimeError, message.format(name=name)) for name in ("input", "target")}
 
 
 @pointwise(
@@ -236,7 +236,7 @@ def _check_probabilities(input: Array, target: Array) -> None:
         "input": lambda grad, input, target: grad * (input - target) / xp.maximum(input * (1 - input), 1e-12),
         "target": lambda grad, input, rounded: -grad * xp.log(rounded(input / rounded(1 - input))),
     },
-    check=_check_probabilities,
+    limits=_probability_limits,
     node="BinaryCrossEntropyBackward0",
 )
 def _bernoulli_loss(input: Array, target: Array) -> Array:

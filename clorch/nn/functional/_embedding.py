@@ -10,15 +10,16 @@ from clorch._core.graph import Closure, attach, edge_of, named
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
 from clorch._core.tensor import detached
-from clorch._ops.indexing import require_in_range
-from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, checks, composite, dtypes, op, set_at, xp
+from clorch._ops.indexing import index_limit
+from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, bounds, checks, composite, dtypes, op, set_at, xp
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit, within
 
 __all__ = ["embedding", "one_hot"]
 
 
-def _check_rows(input: Array, weight_spec: Spec) -> None:
-    require_in_range(input, weight_spec.shape[0], 0, lowest=0)
+def _row_limits(weight_spec: Spec) -> dict[str, Limit]:
+    return {"input": index_limit(weight_spec.shape[0], 0, lowest=0)}
 
 
 def table_rows(input: Array, weight: Array | Spec) -> Array:
@@ -38,12 +39,12 @@ def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: i
     return add_at(xp.zeros(weight_spec.shape, grad.dtype), rows, grad)
 
 
-@op(portable=True, gradient={"weight": _table_gradient}, check=_check_rows)
+@op(portable=True, gradient={"weight": _table_gradient}, limits=_row_limits, bounds=lambda weight: weight)
 def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency: bool) -> Array:
     return weight[table_rows(input, weight)]
 
 
-@op(promote=Promote.MATCH, portable=True, check=_check_rows, differentiable=False)
+@op(promote=Promote.MATCH, portable=True, limits=_row_limits, differentiable=False)
 def _embedding_renorm(input: Raw, weight: Array, max_norm: float, norm_type: float) -> Array:
     rows = table_rows(input, weight).reshape(-1)
     norms = xp.linalg.norm(weight[rows], norm_type, axis=1, keepdims=True)
@@ -105,13 +106,12 @@ def embedding(
     return _embedding(input, weight, padding_idx, scale_grad_by_freq)
 
 
-def _check_classes(input: Array, num_classes: int) -> None:
-    bad = (input < 0) | (input >= num_classes)
-    if bad.any():
-        raise RuntimeError(f"one_hot: the class {input[bad][0]} is negative or not below num_classes={num_classes}")
+def _class_limits(num_classes: int) -> dict[str, Limit]:
+    message = f"one_hot: the class {{}} is negative or not below num_classes={num_classes}"
+    return {"input": within(0, num_classes - 1, RuntimeError, message)}
 
 
-@op(portable=True, differentiable=False, check=_check_classes)
+@op(portable=True, differentiable=False, limits=_class_limits, bounds=lambda: bounds.below(2))
 def _one_hot(input: Raw, num_classes: int) -> Array:
     return (input[..., None] == xp.arange(num_classes)).astype(np.int64)
 

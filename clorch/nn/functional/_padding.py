@@ -59,7 +59,7 @@ def _additions(sides: Sides) -> Sides:
     return [(max(before, 0), max(after, 0)) for before, after in sides]
 
 
-@op(linear=True, strides=formats.channels_last_if_any)
+@op(linear=True, strides=formats.channels_last_if_any, bounds=lambda input, value: input | value)
 def _constant_pad_nd(input: Array, sides: Sides, value: Raw) -> Array:
     return jax.lax.pad(input, cast(value, input.dtype), [(before, after, 0) for before, after in sides])
 

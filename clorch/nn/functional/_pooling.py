@@ -17,6 +17,7 @@ from clorch._ops.toolkit import (
     Array,
     Promote,
     Tensor,
+    bounds,
     cast,
     checks,
     composite,
@@ -131,7 +132,23 @@ def _max_pool_gradient(
     return channels_first(jax.lax.pad(tiled, xp.zeros((), grad.dtype), sides), len(axes))
 
 
-@_pool(gradient=_max_pool_gradient, residuals=1, saves=("input",), node="MaxPool2DWithIndicesBackward0")
+def _place_bounds(axes: Any) -> bounds.Bounds:
+    axes = [Axis(*axis) for axis in axes]
+    return bounds.below(math.prod(axis.size for axis in axes)) if _all_meet_input(axes) else bounds.UNKNOWN
+
+
+def _all_meet_input(axes: Sequence[Axis]) -> bool:
+    """Dilation can make a window miss the input altogether, and then there is no element to pick."""
+    return all(axis.dilation <= axis.size or axis.inside().any(1).all() for axis in axes)
+
+
+@_pool(
+    gradient=_max_pool_gradient,
+    bounds=lambda axes: (bounds.UNKNOWN, _place_bounds(axes)),
+    residuals=1,
+    saves=("input",),
+    node="MaxPool2DWithIndicesBackward0",
+)
 def _max_pool(input: Array, axes: Any, return_indices: bool, half: dtypes.dtype | None) -> tuple[Array, ...]:
     axes = [Axis(*axis) for axis in axes]
     best, *others = _taps(input, axes, np.iinfo(input.dtype).min if input.dtype.kind in "iu" else -np.inf)
@@ -157,7 +174,7 @@ def _unit_shapes(axes: Sequence[Axis]) -> list[tuple[int, ...]]:
     return [(-1,) + (1,) * (len(axes) - position) for position in range(len(axes))]
 
 
-@_pool(promote=Promote.NONE, differentiable=False)
+@_pool(promote=Promote.NONE, differentiable=False, bounds=_place_bounds)
 def _max_pool_indices(input: Array, axes: Any) -> Array:
     all_taps = []
     for axis in (Axis(*axis) for axis in axes):
@@ -168,8 +185,7 @@ def _max_pool_indices(input: Array, axes: Any) -> Array:
 
 
 def _maxima(input: Tensor, axes: Sequence[Axis], return_indices: bool) -> Any:
-    # Dilation can make a window miss the input altogether, and then there is no element to pick.
-    if not _is_large(axes) or not all(axis.dilation <= axis.size or axis.inside().any(1).all() for axis in axes):
+    if not _is_large(axes) or not _all_meet_input(axes):
         return _max_pool(input, axes, return_indices, cpu_half_type(input))
     indices = _max_pool_indices(input, axes)
     values = maxima_at(input, indices, len(axes))

@@ -9,6 +9,7 @@ import numpy as np
 
 from clorch._ops.toolkit import COMPLEX, Array, Promote, Raw, Scalar, Tensor, checks, composite, dtypes, op, xp
 from clorch._runtime.layout import Spec
+from clorch._runtime.limit import Limit, within
 from clorch.nn.functional._distance import pairwise_distance
 from clorch.nn.functional._gates import logsigmoid
 from clorch.nn.functional._reduction import chosen_reduction, reduced, require_constant
@@ -173,11 +174,9 @@ def _scores(input: Array, target: Array) -> Array:
     return xp.atleast_2d(input)
 
 
-def _require_classes(target: Array, input: Spec, lowest: int) -> None:
+def _class_limits(input: Spec, lowest: int) -> dict[str, Limit]:
     classes = input.shape[-1] if input.ndim else 1
-    bad = (target < lowest) | (target >= classes)
-    if bad.any():
-        raise RuntimeError(f"target {target[bad][0]} is out of range for {classes} classes")
+    return {"target": within(lowest, classes - 1, RuntimeError, f"target {{}} is out of range for {classes} classes")}
 
 
 @op(
@@ -185,7 +184,7 @@ def _require_classes(target: Array, input: Spec, lowest: int) -> None:
     portable=True,
     refuses=(COMPLEX,),
     gradient={"weight": None},
-    check=lambda target, input_spec: _require_classes(target, input_spec, 0),
+    limits=lambda input_spec: _class_limits(input_spec, 0),
 )
 def _multi_margin_loss(input: Array, target: Raw, p: int, margin: Scalar, weight: Array | None) -> Array:
     scores = _scores(input, target)
@@ -224,7 +223,7 @@ def multi_margin_loss(
     promote=Promote.MATCH,
     portable=True,
     refuses=(COMPLEX,),
-    check=lambda target, input_spec: _require_classes(target, input_spec, -1),
+    limits=lambda input_spec: _class_limits(input_spec, -1),
 )
 def _multilabel_margin_loss(input: Array, target: Raw) -> Array:
     scores, labels = _scores(input, target), xp.atleast_2d(target)

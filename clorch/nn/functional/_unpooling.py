@@ -24,16 +24,16 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.limit import Limit, within
 from clorch.nn.functional._pooling import pool_axes
 from clorch.nn.functional._windows import Sizes, flat_planes, read_planes, require_planes, shaped_planes
 
 __all__ = ["max_unpool1d", "max_unpool2d", "max_unpool3d"]
 
 
-def _check_indices(indices: Array, sizes: Sequence[int]) -> None:
-    outside = (indices < 0) | (indices >= math.prod(sizes))
-    if outside.any():
-        raise RuntimeError(f"Found an invalid max index: {indices[outside][0]} (the output's size is {list(sizes)})")
+def _index_limits(sizes: Sequence[int]) -> dict[str, Limit]:
+    message = f"Found an invalid max index: {{}} (the output's size is {list(sizes)})"
+    return {"indices": within(0, math.prod(sizes) - 1, RuntimeError, message)}
 
 
 def _scatter_into(fill: Array, indices: Array, sizes: Sequence[int]) -> Any:
@@ -48,7 +48,7 @@ def _scatter_into(fill: Array, indices: Array, sizes: Sequence[int]) -> Any:
     refuses=(BOOLEAN, INTEGRAL, COMPLEX),
     strides=lambda result, operands: formats.channels_last_if_any(result, operands[:1]),
     gradient=lambda grad, indices, sizes: read_planes(grad, indices, len(sizes)),
-    check=_check_indices,
+    limits=_index_limits,
     node="MaxUnpool2DBackward0",
 )
 def _max_unpool(input: Array, indices: Raw, sizes: Sequence[int]) -> Array:
@@ -120,7 +120,7 @@ max_unpool1d, max_unpool2d, max_unpool3d = map(_define, (1, 2, 3))
     promote=Promote.MATCH,
     linear=True,
     strides=lambda result, operands: formats.channels_last_if_any(result, operands[1:2]),
-    check=_check_indices,
+    limits=_index_limits,
 )
 def _max_pool_backward(grad_output: Array, input: Array, indices: Raw, sizes: Sequence[int]) -> Array:
     totals = _scatter_into(xp.zeros((), input.dtype), indices, sizes).add(flat_planes(grad_output, len(sizes)))
