@@ -31,6 +31,7 @@ from clorch._ops.comparison import *
 from clorch._ops.construction import *
 from clorch._ops.copies import *
 from clorch._ops.elementary import *
+from clorch._ops.expanded_writes import *
 from clorch._ops.extrema import *
 from clorch._ops.factories import *
 from clorch._ops.foreach import *

@@ -13,6 +13,7 @@ _CAUSES = {
     Cut.STEP: "a training step ended",
     Cut.BOUND: "too much work was pending",
     Cut.OVERLAP: "a forward pass was launched early",
+    Cut.ORPHANED: "a thread had ended with work pending",
     Cut.CAPTURED: "a captured function ran",
 }
 SHOWN_SITES = 20

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import mmap
 import os
 import secrets
 import tempfile
-import threading
 import weakref
 from multiprocessing import reduction, util
 from typing import Any
 
 import numpy as np
 
-from clorch._runtime import dtypes
+from clorch._runtime import dtypes, leases
 from clorch._runtime.devices import CPU
 from clorch._runtime.storage import Storage
-from clorch._runtime.value import without_data
 from clorch.storage import UntypedStorage, _handle
 
 strategy = "file_descriptor"
@@ -38,36 +34,18 @@ def share(storage: UntypedStorage) -> None:
         return
     cell = storage._cell
     folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    with tempfile.NamedTemporaryFile(dir=folder, prefix="clorch_") as file:
+    with cell.lock(), tempfile.NamedTemporaryFile(dir=folder, prefix="clorch_") as file:
         file.write(storage._bytes().data)
         file.write(b"\0")  # An empty file cannot be mapped.
         file.flush()
-        cell.shared = _mapped(file.fileno(), storage.nbytes(), cell.layout.dtype)
+        cell.move_to(_mapped(file.fileno(), storage.nbytes(), cell.layout.dtype))
         _hold(cell, _new_link(file.name) if strategy == "file_system" else os.dup(file.fileno()))
-    # A queue pickles in a thread of its own, while the sender may be in the middle of reading the old value.
-    if threading.current_thread() is threading.main_thread():
-        cell.value = without_data(cell.layout.spec)
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-    libc.mmap.restype = ctypes.c_ssize_t
-    libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
-    return libc
 
 
 def _mapped(descriptor: int, nbytes: int, dtype: dtypes.dtype) -> np.ndarray[Any, Any]:
-    """Python's `mmap` would keep a descriptor open for each mapping, and a process often may have only 1024."""
-    length = nbytes + 1
-    address = _libc().mmap(None, length, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
-    if address == -1:
-        code = ctypes.get_errno()
-        raise OSError(code, f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(code)}")
-    memory: Any = (ctypes.c_byte * length).from_address(address)
-    weakref.finalize(memory, _libc().munmap, address, length).atexit = False
-    return np.frombuffer(memory, dtype._numpy, nbytes // dtype.itemsize)
+    return np.frombuffer(
+        leases.mapped(descriptor, nbytes + 1, mmap.ACCESS_WRITE), dtype._numpy, nbytes // dtype.itemsize
+    )
 
 
 def _new_link(path: str) -> str:

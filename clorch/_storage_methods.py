@@ -46,7 +46,7 @@ def storage_type(self: Tensor) -> type[TypedStorage]:
 
 @method
 def data_ptr(self: Tensor) -> int:
-    """On the CPU, an address at which the first element can be read until the tensor is next used."""
+    """On the CPU, the first element's address. C code may keep it, and read and write there."""
     return address_of(self._storage) + self._offset * self.itemsize if self.numel() else 0
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._attributes import whole_dict
 from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, with_class
 from clorch._utils import _set_obj_state
 
 __all__ = ["Tensor"]
@@ -18,7 +17,4 @@ def _rebuild_from_type_v2(
     func: Callable[..., Tensor], new_type: type[Tensor], args: tuple[Any, ...], state: Any
 ) -> Tensor:
     tensor = func(*args)
-    if type(tensor) is not new_type:
-        plain, tensor = tensor, object.__new__(new_type)
-        whole_dict(tensor).update(whole_dict(plain))
-    return _set_obj_state(tensor, state)
+    return _set_obj_state(with_class(tensor, new_type), state)

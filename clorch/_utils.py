@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from clorch._attributes import FIELDS
 from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor, over, wrap
+from clorch._core.tensor import FIELDS, Tensor, over, wrap
 from clorch._ops.construction import from_numpy
 from clorch._runtime import dtypes, windows
 from clorch._runtime.devices import CPU, META, DeviceLike
@@ -23,13 +22,8 @@ __getattr__ = missing_names(__name__)
 
 
 def _get_obj_state(obj: Tensor) -> Any:
-    """The Python attributes of a tensor, in the form that `__getstate__` gives."""
-    state = obj.__getstate__()
-    attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
-    if not isinstance(attributes, dict):
-        return state
-    attributes = {name: value for name, value in attributes.items() if name not in FIELDS}
-    return attributes if slots is None else (attributes, slots)
+    """The Python attributes of a tensor."""
+    return obj.__getstate__()
 
 
 def _set_obj_state(obj: Tensor, state: Any) -> Tensor:

@@ -16,7 +16,7 @@ from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, on_host, over
 from clorch._ops.arranging.buffers import from_file
 from clorch._ops.construction import legacy_tensor
-from clorch._runtime import devices, dtypes
+from clorch._runtime import devices, dtypes, leases
 from clorch._runtime.devices import CPU, META, DeviceLike
 from clorch._runtime.layout import Layout, layout_of, spec_of
 from clorch._runtime.storage import Storage as _Cell
@@ -45,7 +45,6 @@ __getattr__ = missing_names(__name__)
 # A handle keeps its cell alive, so an id here is never stale.
 _handles: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
 _pinned: weakref.WeakSet[_Cell] = weakref.WeakSet()
-_privately_mapped: weakref.WeakSet[_Cell] = weakref.WeakSet()
 
 
 class _Elements:
@@ -80,7 +79,7 @@ class _Elements:
     __len__ = size
 
     def data_ptr(self) -> int:
-        """On the CPU, an address at which the contents can be read until the storage is next used."""
+        """On the CPU, the address of the contents. C code may keep it, and read and write there."""
         return address_of(self._cell)
 
     def is_pinned(self, device: DeviceLike = "cuda") -> bool:
@@ -146,19 +145,17 @@ class UntypedStorage(_Elements):
         cell: _Cell = from_file(os.fspath(filename), shared, nbytes, dtype=dtypes.uint8)._storage
         if shared or not nbytes:
             return _handle(cell)
-        # Memory that counts as shared is copied at each use, which is too slow for weights.
-        mapped = _holding(cell.shared)
-        _privately_mapped.add(mapped._cell)
-        return mapped
+        return _part_of(leases.MappedFile(cell.shared), range(nbytes))
 
     def __getitem__(self, index: Any) -> Any:
-        """A slice shares this storage's memory. That of a privately mapped file is copied at its first write."""
+        """A slice shares this storage's memory."""
         if not isinstance(index, slice):
             return super().__getitem__(index)
         if index.step not in (None, 1) or self.device is not CPU:
             raise RuntimeError("Only a CPU storage can be sliced, and only with a step of 1")
-        if self._cell in _privately_mapped:
-            return _holding(self._bytes()[index])
+        lease = None if self._cell.shared is None else self._cell.lease
+        if isinstance(lease, leases.FilePart) and lease.span[index]:
+            return _part_of(lease.file, lease.span[index])
         return _handle(_Cell.sharing(self._cell.share().view(np.uint8)[index]))
 
     def _like(self, cell: _Cell) -> UntypedStorage:
@@ -281,6 +278,11 @@ def _holding(flat: np.ndarray[Any, Any]) -> UntypedStorage:
     """A CPU storage that takes over `flat`."""
     value = from_host(flat)
     return _handle(_Cell(value, layout_of(value.spec)))
+
+
+def _part_of(file: leases.MappedFile, span: range) -> UntypedStorage:
+    """Other shared memory is copied at each use, which is too slow for weights."""
+    return _handle(_Cell.sharing(*file.part(span)))
 
 
 def _unpickled(data: np.ndarray[Any, Any], dtype: dtypes.dtype, device: str) -> Any:

@@ -9,10 +9,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from clorch._core import apply, overriding, planner
-from clorch._core.destinations import Form, fitted, into, without_autocast
+from clorch._core import apply, graph, overriding, planner
+from clorch._core.destinations import Form, fitted, into, require_no_overlap, tensor_operands, without_autocast
 from clorch._core.modes import modes
-from clorch._core.mutation import assign, before_shared_update
+from clorch._core.mutation import assign, before_shared_update, forgive_overwriting
 from clorch._core.plan import Plan
 from clorch._core.signature import Role, Signature, as_number, frozen, with_pytorch_keywords
 from clorch._core.tensor import Tensor
@@ -23,12 +23,15 @@ _F = TypeVar("_F", bound=Function)
 
 _MOST_PLANS_PER_OP = 4096
 _STATIC = Role.STATIC
+# The in-place ops that accept a tensor whose elements repeat, as after `expand`, and what they then do.
+on_expanded: dict[str, Function] = {}
 _layout_of = operator.attrgetter("_layout")
 
 
 def op(forms: Form = Form.FUNCTION, *, name: str | None = None, **declared: Any) -> Callable[[Function], Function]:
     """Define an op from a pure function of arrays. `declared` are the fields of `planner.Traits`."""
     traits = planner.Traits(**declared)
+    forms |= Form.ELEMENTWISE if traits.pointwise and Form.OUT in forms else Form.FUNCTION
 
     def define(body: Function) -> Function:
         op_name = name or body.__name__.lstrip("_")
@@ -139,8 +142,9 @@ def alias(function: Function, name: str) -> Function:
     return function
 
 
-def in_place(function: Function) -> Function:
+def in_place(function: Function, forms: Form = Form.FUNCTION) -> Function:
     """The form of an op that writes its result to its first argument."""
+    is_selective = bool(forms & (Form.SEPARATE_TARGET | Form.ANY_TARGET))
 
     @functools.wraps(function)
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -148,9 +152,22 @@ def in_place(function: Function) -> Function:
             return overriding.dispatch(call, (input, *args), kwargs)
         if not isinstance(input, Tensor):
             raise TypeError(f"{call.__name__}(): argument 'input' must be Tensor, not {type(input).__name__}")
-        if input._storage.shared is not None:
+        storage = input._storage
+        if not input._layout.dense and input._layout.is_expanded and call.__name__ in on_expanded:
+            return on_expanded[call.__name__](input, *args, **kwargs)
+        if storage.shared is not None:
             before_shared_update(args)
-        return assign(input, fitted(without_autocast(function, (input, *args), kwargs), input))
+        with storage.lock():
+            since = graph.next_sequence_number()
+            source = input.clone() if is_selective and storage.shared is not None else input
+            result = without_autocast(function, (source, *args), kwargs)
+            for argument in (*args, *kwargs.values()) if kwargs else args:
+                if argument._storage is storage if isinstance(argument, Tensor) else type(argument) in (tuple, list):
+                    require_no_overlap(input, tensor_operands(args, kwargs), forms)
+            assign(input, fitted(result, input), None if source is input else source)
+            if result._node is not None:
+                forgive_overwriting(input, result, since)
+        return input
 
     call.__name__ = call.__qualname__ = function.__name__ + "_"
     return call
@@ -163,7 +180,7 @@ def _publish(call: Function, name: str, forms: Form) -> Function:
     if Form.METHOD in forms:
         setattr(Tensor, name, call)
     if Form.INPLACE in forms:
-        setattr(Tensor, name + "_", in_place(call))
+        setattr(Tensor, name + "_", in_place(call, forms))
     return call
 
 

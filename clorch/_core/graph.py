@@ -131,6 +131,11 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
                 f"A gradient of shape {list(grad.shape)} does not fit a leaf of shape {list(tensor.shape)}"
             )
         grad = grad.to(tensor)
+    with tensor._storage.lock():
+        _add_to_grad(tensor, grad)
+
+
+def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
     rows = grad._held_rows if tensor._grad is None else rows_of_sum(tensor._grad, grad)
     if modes.grad:
         tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad

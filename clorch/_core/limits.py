@@ -40,6 +40,8 @@ class finfo(_Limits):
         self.dtype = real._name
         self.bits = 8 * real.itemsize
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        if real is dtypes.float8_e5m2fnuz:  # PyTorch reports half of its spacing at 1.
+            self.eps /= 2
         self.tiny = self.smallest_normal = float(limits.smallest_normal)
         self.resolution = 10.0 ** -int(-np.log10(self.eps))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch._core import batches, formats
@@ -15,19 +16,56 @@ from clorch._runtime.storage import SMALL_ELEMENTS
 from clorch._runtime.value import Value
 
 
-def assign(target: Tensor, source: Tensor) -> Tensor:
-    """Store `source`, a fresh result with the shape, dtype and device of `target`, and give `target` its history."""
+def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Tensor:
+    """Store `source`, a fresh result with the shape, dtype and device of `target`, and give `target` its history.
+
+    `earlier` is the copy of `target` that `source` was made from. Where they agree, shared memory is left alone.
+    """
     edge = edge_of(source) if modes.grad and source._requires_grad else None
     require_writable(target, edge is not None)
     value = value_of(source)
-    mixed = (target._storage.value, value) if edge is not None and batching.in_use else ()
-    target._storage.write(target._layout, target._offset, value)
-    if target._counter is not None:
-        target._counter[0] += 1
-    if edge is not None and is_differentiable(target.dtype):
-        edge[0].written_to(target, source)
-        adopt_history(target, edge, mixed)
+    with target._storage.lock():
+        mixed = (target._storage.value, value) if edge is not None and batching.in_use else ()
+        if earlier is None or capture.current() or batching.levels_of(value) or not target._storage.is_shared():
+            target._storage.write(target._layout, target._offset, value)
+        else:  # Another process may have written the other elements meanwhile.
+            changed = _bits(value.numpy()) != _bits(value_of(earlier).numpy())
+            target._storage.overwrite(target._layout, target._offset, value.numpy()[changed], changed)
+        if target._counter is not None:
+            target._counter[0] += 1
+        if edge is not None and is_differentiable(target.dtype):
+            edge[0].written_to(target, source)
+            adopt_history(target, edge, mixed)
     return target
+
+
+def _bits(array: Any) -> Any:
+    return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")
+
+
+@contextlib.contextmanager
+def updating(targets: Iterable[Tensor]) -> Iterator[None]:
+    """Keep other threads' writes out between reading these tensors and assigning to them."""
+    held = []
+    try:
+        for storage in sorted({target._storage for target in targets}, key=id):
+            (lock := storage.lock()).acquire()
+            held.append(lock)
+        yield
+    finally:
+        for lock in held:
+            lock.release()
+
+
+def forgive_overwriting(target: Tensor, result: Tensor, since: int) -> None:
+    """An in-place op may be several nodes, and each may have read `target` before it became `result`."""
+    stack, seen = [result._node], set()
+    while stack:
+        node = stack.pop()
+        if node is not None and node.sequence_number > since and node not in seen:
+            seen.add(node)
+            node.written_to(target, result)
+            stack += [edge[0] for edge in node.edges if edge is not None]
 
 
 def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
@@ -62,13 +100,12 @@ def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:
     return policy.executor != "hot" and target._storage.prefers_host([*map(value_of, operands)])
 
 
-def memory_to_overwrite(target: Tensor) -> Any:
-    """Its elements as a NumPy array, to which the caller must write at once."""
+def overwrite_on_host(target: Tensor, key: Any, update: Any) -> None:
+    """`target[key] = update`, in NumPy's terms."""
     require_writable(target, False)
-    memory = target._storage.writable(target._layout, target._offset)
+    target._storage.overwrite(target._layout, target._offset, update, key)
     if target._counter is not None:
         target._counter[0] += 1
-    return memory
 
 
 def adopt_history(target: Tensor, edge: Edge, mixed: Sequence[Value] = ()) -> None:

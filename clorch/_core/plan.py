@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from clorch._core.graph import is_differentiable
 from clorch._runtime.devices import CPU
+from clorch._runtime.exhaustion import is_huge, require_room
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Layout
 from clorch._runtime.storage import SMALL_ELEMENTS
@@ -59,7 +61,7 @@ class Plan:
         # Picking a batch by index must not make the whole data set an input of the training step.
         picks_few = bool(checks) and 4 * kernel.outputs[0].size <= kernel.elements
         self.runs_at_once = kernel.device is CPU and (small or picks_few or (integral and kernel.outputs[0].ndim > 0))
-        self.checks = checks
+        self.checks = [*checks, *[(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]]
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}

@@ -18,7 +18,7 @@ from clorch._core.immediate import computed_now
 from clorch._core.modes import modes
 from clorch._core.plan import Plan
 from clorch._core.pullback import Recipe
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, bare
 from clorch._runtime import batching, capture, policy, segment
 from clorch._runtime.devices import CPU
 from clorch._runtime.storage import Storage
@@ -30,8 +30,8 @@ MOST_OPERANDS = 8
 
 _NAMES = {
     "Storage": Storage,
-    "Tensor": Tensor,
     "Value": Value,
+    "bare": bare,
     "batching": batching,
     "captures": capture.running,
     "computed_now": computed_now,
@@ -160,14 +160,7 @@ def _pending_value(n: int) -> list[str]:
 
 
 def _wrapping(plan: Plan, counter: str) -> list[str]:
-    return [
-        line
-        for n in range(len(plan.layouts))
-        for line in (
-            f"t{n} = new(Tensor)",
-            f"t{n}._layout, t{n}._storage, t{n}._counter = layout{n}, Storage(r{n}, layout{n}), {counter}",
-        )
-    ]
+    return [f"t{n} = bare(Storage(r{n}, layout{n}), layout{n}, 0, {counter})" for n in range(len(plan.layouts))]
 
 
 def _taping(plan: Plan, recipe: Recipe, values: Sequence[str], tracked: Sequence[int]) -> list[str]:

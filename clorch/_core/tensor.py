@@ -18,6 +18,12 @@ from clorch._runtime.value import Value
 if TYPE_CHECKING:
     from clorch._core.graph import Node
 
+FIELDS = (
+    *("_storage", "_layout", "_counter", "_offset", "_requires_grad", "_node", "_output_index", "_grad"),
+    *("_accumulator", "_backward_hooks", "_post_accumulate_grad_hooks", "_retains_grad", "_held_rows"),
+    *("_base", "_node_version", "_unwritable_because", "_history_is_lost"),
+)
+
 
 class Tensor:
     """A multi-dimensional array, with PyTorch's interface."""
@@ -25,28 +31,31 @@ class Tensor:
     __module__ = "clorch"
     __array_priority__ = 1000
 
+    # In slots, so that `__dict__` holds only what a script puts there.
+    __slots__ = (*FIELDS, "__dict__", "__weakref__")
+
     _storage: Storage
     _layout: Layout
     # The version counter, shared with views. A tensor made in inference mode has none.
     _counter: list[int] | None
-    _offset = 0
+    _offset: int
 
-    _requires_grad = False
-    _node: Node | None = None
-    _output_index = 0
-    _grad: Tensor | None = None
-    _accumulator: weakref.ref[Node] | None = None
-    _backward_hooks: dict[int, Callable[..., Any]] | None = None
-    _post_accumulate_grad_hooks: dict[int, Callable[..., Any]] | None = None
-    _retains_grad = False
+    _requires_grad: bool
+    _node: Node | None
+    _output_index: int
+    _grad: Tensor | None
+    _accumulator: weakref.ref[Node] | None
+    _backward_hooks: dict[int, Callable[..., Any]] | None
+    _post_accumulate_grad_hooks: dict[int, Callable[..., Any]] | None
+    _retains_grad: bool
     # For a gradient that PyTorch would store as a sparse tensor: a mask of the rows that it would hold.
-    _held_rows: Tensor | None = None
+    _held_rows: Tensor | None
 
     # For a view: the tensor it descends from, the version at which `_node` was right, and why it may not be written.
-    _base: Tensor | None = None
-    _node_version = 0
-    _unwritable_because: str | None = None
-    _history_is_lost = False
+    _base: Tensor | None
+    _node_version: int
+    _unwritable_because: str | None
+    _history_is_lost: bool
 
     def __hash__(self) -> int:
         return id(self)
@@ -173,32 +182,52 @@ class Tensor:
         __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
 
 
+del Tensor.__slots__  # Otherwise `__getstate__` would take the fields for a script's attributes.
+
 _allocate = object.__new__
+
+
+def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | None) -> Tensor:
+    """A tensor outside the graph. Every tensor starts here."""
+    tensor = _allocate(Tensor)
+    tensor._storage = storage
+    tensor._layout = layout
+    tensor._offset = offset
+    tensor._counter = counter
+    tensor._node = tensor._grad = tensor._accumulator = tensor._held_rows = tensor._base = None
+    tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = None
+    tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
+    tensor._output_index = tensor._node_version = 0
+    return tensor
+
+
+def with_class(tensor: Tensor, cls: type[Tensor]) -> Tensor:
+    """A new tensor as an instance of `cls`, which may have slots of its own."""
+    if type(tensor) is cls:
+        return tensor
+    converted = _allocate(cls)
+    for field in _SLOTS:
+        field.__set__(converted, field.__get__(tensor))
+    return converted
+
+
+_SLOTS = [vars(Tensor)[name] for name in FIELDS]
 
 
 def wrap(value: Value, layout: Layout | None = None) -> Tensor:
     """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
-    tensor = _allocate(Tensor)
-    tensor._layout = layout = layout or layout_of(value.spec)
-    tensor._storage = Storage(value, layout)
-    tensor._counter = None if modes.inference else [0]
-    return tensor
+    layout = layout or layout_of(value.spec)
+    return bare(Storage(value, layout), layout, 0, None if modes.inference else [0])
 
 
 def over(storage: Storage, layout: Layout, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
     """A new tensor over an existing storage. Autograd does not know that the two are related."""
-    tensor = _allocate(cls)
-    tensor._layout, tensor._storage = layout, storage
-    tensor._counter = None if modes.inference else [0]
-    tensor._offset = offset
-    return tensor
+    return with_class(bare(storage, layout, offset, None if modes.inference else [0]), cls)
 
 
 def detached(tensor: Tensor, cls: type[Tensor] = Tensor) -> Tensor:
     """The same window and version counter, outside the graph."""
-    twin = over(tensor._storage, tensor._layout, tensor._offset, cls)
-    twin._counter = tensor._counter
-    return twin
+    return with_class(bare(tensor._storage, tensor._layout, tensor._offset, tensor._counter), cls)
 
 
 def dense_layout(tensor: Tensor) -> Layout | None:

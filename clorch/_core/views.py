@@ -7,7 +7,7 @@ from typing import Any
 
 from clorch._core.graph import Closure, Edge, Grads, Node, attach, edge_of, is_differentiable, named, refresh_view
 from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, bare
 from clorch._runtime.layout import Layout
 
 _MADE_WITHOUT_GRAD = "the view was created in no_grad or inference mode. Make the view and the write in the same mode"
@@ -40,9 +40,7 @@ def make_views(
 
 
 def _bare_view(parent: Tensor, layout: Layout, offset: int) -> Tensor:
-    view = object.__new__(Tensor)
-    view._layout, view._storage, view._counter = layout, parent._storage, parent._counter
-    view._offset = offset
+    view = bare(parent._storage, layout, offset, parent._counter)
     if parent._counter is None:
         return view
     base = parent._base

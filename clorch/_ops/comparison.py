@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.tensor import on_host
 from clorch._ops.arguments import require_tensors
 from clorch._ops.factories import require_representable
@@ -213,7 +214,7 @@ def _where(condition: Raw, input: Operand, other: Operand) -> Array:
     return xp.where(condition, input, other)
 
 
-@composite(OUT)
+@composite(OUT | Form.ELEMENTWISE)
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
@@ -243,7 +244,7 @@ def _masked_fill(input: Array, mask: Raw, value: Raw) -> Array:
     return xp.where(mask, cast(value, input.dtype), input)
 
 
-@composite(METHOD | INPLACE)
+@composite(METHOD | INPLACE | Form.ANY_TARGET)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
     if not isinstance(value, Tensor):
         value = require_representable(value, input.dtype)

@@ -140,7 +140,7 @@ def from_numpy(array: np.ndarray[Any, Any], /) -> Tensor:
     if any(step % dtype.itemsize for step in array.strides):
         raise ValueError("The strides of the NumPy array are not whole numbers of elements. Use array.copy()")
     if not array.flags.writeable:
-        warnings.warn("The given NumPy array is read-only, and so is the tensor that shares it", stacklevel=2)
+        warnings.warn("The given NumPy array is not writable, yet writes to the tensor will reach it", stacklevel=2)
     layout = layout_of(spec_of(array.shape, dtype, CPU), tuple(step // dtype.itemsize for step in array.strides))
     if layout.dense:
         flat = windows.flatten(np.asarray(array), layout)
@@ -194,6 +194,13 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     if self.dtype._numpy.type.__module__ != "numpy":
         raise TypeError(f"Got unsupported ScalarType: NumPy has no {self.dtype}. Use tensor.float().numpy()")
     return windows.host_window(self._storage.share(), self._layout, self._offset)
+
+
+@method
+def to_numpy(self: Tensor) -> np.ndarray[Any, Any]:
+    """As `numpy()`. By this name matplotlib knows a tensor for an array, where `torch` is not clorch."""
+    array: np.ndarray[Any, Any] = self.numpy()
+    return array
 
 
 @method

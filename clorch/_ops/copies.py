@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core.destinations import require_no_overlap
 from clorch._core.graph import Closure, attach, edge_of, is_differentiable, named
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
@@ -26,7 +27,7 @@ from clorch._ops.toolkit import (
     xp,
     zero_gradient,
 )
-from clorch._runtime import devices, downloads
+from clorch._runtime import devices, downloads, exhaustion
 from clorch._runtime.devices import CPU, DeviceLike
 from clorch._runtime.layout import Layout
 from clorch._runtime.value import Value
@@ -36,6 +37,8 @@ __all__ = ["clone", "fill", "fill_", "zero_"]
 
 def _rewrapped(input: Tensor, value: Value, layout: Layout, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:
     """A copy of `input` that needs no kernel, since values never change."""
+    if exhaustion.is_huge(value.spec):
+        exhaustion.require_room(value.spec)
     result = wrap(value, layout)
     edge = edge_of(input) if modes.grad else None
     if edge is not None:
@@ -191,16 +194,30 @@ def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
         return _overwrite(self, src)
     if src._layout.shape != self._layout.shape:
         checks.require_broadcastable_to(src.shape, self.shape)
+    if src._storage is self._storage:
+        if self._layout.is_expanded and src._layout is self._layout and src._offset == self._offset:
+            return self
+        require_no_overlap(self, [src])
     return _overwrite(self, src if src.device is self.device else _moved(src, self.device, non_blocking))
+
+
+def distinct(input: Tensor) -> Any:
+    """A view of each element once, though an expansion repeats them."""
+    if input._layout.dense or not input._layout.is_expanded:
+        return input
+    return input[tuple(slice(None if step else 1) for step in input._layout.strides)]
 
 
 @method
 def fill_(input: Tensor, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        return _overwrite(input, require_representable(value, input.dtype))
-    if value.ndim:
+        value = require_representable(value, input.dtype)
+    elif value.ndim:
         raise RuntimeError(f"fill_: value takes a number or a 0-dim tensor, not a {value.ndim}D one")
-    return copy_(input, value)
+    elif value.device is not input.device:
+        value = _moved(value, input.device)
+    _overwrite(distinct(input), value)
+    return input
 
 
 @composite()
@@ -212,4 +229,5 @@ def fill(input: Tensor, value: Any) -> Tensor:
 def zero_(input: Tensor) -> Tensor:
     if input._held_rows is not None:
         input._held_rows = input._held_rows & False
-    return _overwrite(input, 0)
+    _overwrite(distinct(input), 0)
+    return input

@@ -42,8 +42,6 @@ from clorch._runtime.value import from_host
 
 __all__ = ["argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
 
-_ELEMENTS_FROM_EITHER_END = Addressing(False, RuntimeError, allows_negative=True)
-
 
 def _returned_gradient(grad: Array, input_spec: Spec, dim: int, index: Array, addressing: Addressing) -> Array:
     grad = cast(grad, dtypes.widened(input_spec.dtype))
@@ -105,7 +103,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> An
     if input.ndim:
         shape = checks.broadcast(*((*each.shape[:dim], 1, *each.shape[dim + 1 :]) for each in (input, indices)))
         input, indices = (each.expand(*shape[:dim], -1, *shape[dim + 1 :]) for each in (input, indices))
-    return _gather(input, dim, indices, _ELEMENTS_FROM_EITHER_END)
+    size = input.shape[dim] if input.ndim else 1
+    return _gather(input, dim, indices % size if size else indices, ELEMENTS)
 
 
 def _positions(found: Any, like: Tensor) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.mutation import is_best_written_on_host, memory_to_overwrite
+from clorch._core.destinations import Form
+from clorch._core.mutation import is_best_written_on_host, overwrite_on_host
 from clorch._core.tensor import on_host, value_of, wrap
 from clorch._core.views import make_view, through_zeros
 from clorch._ops.arguments import require_tensors
@@ -224,7 +225,7 @@ def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accum
     return (add_at if accumulate else set_at)(input, key, values)
 
 
-@composite(METHOD | INPLACE)
+@composite(METHOD | INPLACE | Form.SEPARATE_TARGET)
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
     require_tensors("index_put", values=values)
     if not isinstance(indices, tuple | list) or not all(isinstance(index, Tensor | None) for index in indices):
@@ -236,7 +237,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
     return _index_put(input, _by_dimension(input, indices), values, accumulate)
 
 
-index_put_ = in_place(index_put)
+index_put_ = in_place(index_put, Form.SEPARATE_TARGET)
 
 
 def _put_on_host(target: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> None:
@@ -245,7 +246,7 @@ def _put_on_host(target: Tensor, indices: Sequence[Tensor | None], values: Tenso
         if array is not None:
             limit(array)
     key = with_numpy(_key_for, target._layout.spec, arrays, update)
-    memory_to_overwrite(target)[key] = update
+    overwrite_on_host(target, key, update)
 
 
 @remembered
@@ -296,13 +297,15 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     while value.ndim > (view.ndim if not indices else 0) and value.shape[0] == 1:
         value = value[0]
     if not indices:
-        view.copy_(value)
+        # PyTorch sees no overlap in a value that it has to broadcast.
+        view.copy_(value.clone() if value._storage is view._storage and value.shape != view.shape else value)
     elif value.ndim == 0 and (mask := _only_mask(view, indices)) is not None:
         view.masked_fill_(mask, value)  # Its shape does not depend on the data, so nothing need be read.
     else:
         value = value.to(self.dtype) if value.ndim == 0 else value
         present = [index for index in indices if index is not None]
-        if value.dtype is self.dtype and is_best_written_on_host(view, [value, *present]):
+        is_plain = value.dtype is self.dtype and value._storage is not view._storage and not view._layout.is_expanded
+        if is_plain and is_best_written_on_host(view, [value, *present]):
             _put_on_host(view, _by_dimension(view, indices), value)
         else:
             view.index_put_(indices, value)

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from clorch._core.modes import modes
 from clorch._core.promotion import promote_types
 from clorch._ops import arithmetic, bitwise, comparison, elementary, products
 from clorch._ops.construction import tensor
 from clorch._ops.toolkit import Tensor, dtypes, in_place, method
+from clorch._runtime import capture
 
 _OPERAND_TYPES = (Tensor, float, int, complex, np.number, np.bool_)
 
 
-def _add_operator(name: str, function: Callable[..., Any]) -> None:
+def _add_operator(name: str, function: Callable[..., Any], with_array: Callable[..., Any] | None = None) -> None:
     def operator(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, _OPERAND_TYPES):
-            if not isinstance(other, np.ndarray):
-                return NotImplemented
-            other = tensor(other, device="cpu")
-            if name == "matmul":  # PyTorch leaves this product to NumPy, which promotes.
-                common = promote_types(self.dtype, other.dtype)
-                self, other = self.to(common), other.to(common)
-        return function(self, other)
+        if isinstance(other, _OPERAND_TYPES):
+            return function(self, other)
+        if not isinstance(other, np.ndarray):
+            return NotImplemented
+        return function(self, tensor(other, device="cpu")) if with_array is None else with_array(self, other)
 
     operator.__name__ = operator.__qualname__ = f"__{name}__"
     method(operator)
+
+
+def _left_to_numpy(function: Callable[..., Any], self: Tensor, array: Any) -> Any:
+    """PyTorch leaves arithmetic with an array to NumPy, so the result is a new tensor of NumPy's dtype, even for `+=`.
+
+    NumPy cannot take every tensor. The others stay in clorch, where PyTorch raises.
+    """
+    is_readable = self.is_cpu and not (modes.grad and self.requires_grad) and not modes.vmap_levels
+    if is_readable and self.dtype._numpy.type.__module__ == "numpy" and capture.current() is None:
+        return NotImplemented
+    other = tensor(array, device="cpu")
+    common = promote_types(self.dtype, other.dtype)
+    return function(self.to(common), other.to(common))
 
 
 def _reflected(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,12 +75,14 @@ for _name, _function in {
     "lshift": bitwise.bitwise_left_shift,
     "rshift": bitwise.bitwise_right_shift,
 }.items():
-    _add_operator(_name, _function)
-    _add_operator(
-        "r" + _name, _reflected(_name, _times_reciprocal if _function is arithmetic.true_divide else _function)
-    )
+    _with_array = functools.partial(_left_to_numpy, _function)
+    _add_operator(_name, _function, _with_array)
+    if _function is arithmetic.true_divide:
+        _add_operator("r" + _name, _reflected(_name, _times_reciprocal), lambda self, array: self.reciprocal() * array)
+    else:
+        _add_operator("r" + _name, _reflected(_name, _function))
     if _name != "matmul":
-        _add_operator("i" + _name, in_place(_function))
+        _add_operator("i" + _name, in_place(_function), _with_array)
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     _add_operator(_name, getattr(comparison, _name))

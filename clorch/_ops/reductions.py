@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.destinations import Form
 from clorch._ops.arguments import given_once
 from clorch._ops.toolkit import (
     ALL,
@@ -71,7 +72,7 @@ def _sum(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.OUT_AS_DTYPE)
 def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
     return accumulated(_sum, input, dtype, dim, keepdim)
 
@@ -95,7 +96,7 @@ def _mean(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim) / reduced_count(input, dim)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.OUT_AS_DTYPE)
 def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
     if dtypes.resolve(dtype or input.dtype)._category <= INTEGRAL:
         raise RuntimeError(
@@ -115,7 +116,7 @@ def _cumsum(input: Array, dim: int) -> Array:
     return cast(as_double(input).cumsum(axis), input.dtype) if input.ndim else input
 
 
-@composite(ALL)
+@composite(ALL | Form.OUT_AS_DTYPE)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Any:
     return accumulated(_cumsum, input, dtype, dim)
 

@@ -233,7 +233,7 @@ def _elements(name: str, input: Tensor, dim: int, index: Tensor, source: Any) ->
     return dim, index, source, ELEMENTS
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
 ) -> Any:
@@ -250,12 +250,12 @@ def scatter(
     return scatter_reduce(input, dim, index, source, "sum" if reduce == "add" else "prod")
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Any:
     return _scatter_add(input, *_elements("scatter_add", input, dim, index, src))
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -281,7 +281,7 @@ def _require_slices(
         raise error(f"{name}(): there are {index.numel()} indices for the {theirs[dim]} slices of source along dim")
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_add", index, INDEX_DTYPES)
@@ -297,7 +297,7 @@ def _times(input: Array, factor: Raw) -> Array:
     return input * cast(factor, input.dtype)
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_copy", index, LONG_ONLY)
@@ -305,7 +305,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return _index_copy(input, dim, index, source, SLICES)
 
 
-@composite(METHOD | INPLACE)
+@composite(METHOD | INPLACE | Form.ANY_TARGET)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     require_index("index_fill", index, LONG_ONLY, IndexError)
     require_vector("index_fill", index, RuntimeError)
@@ -316,7 +316,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     return _index_fill(input, checks.wrap_dim(dim, input.ndim), index, value, SLICES_FROM_EITHER_END)
 
 
-@composite(ALL | Form.EXACT_OUT)
+@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -327,7 +327,7 @@ def index_reduce(
     return (_index_mean if reduce == "mean" else _index_reduce)(input, dim, index, source, SLICES, reduce, include_self)
 
 
-@composite(METHOD | INPLACE)
+@composite(METHOD | INPLACE | Form.SEPARATE_TARGET)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
     require_index("put", index, LONG_ONLY)
     require_tensors("put", source=source)
@@ -371,7 +371,7 @@ def _masked_scatter(input: Array, mask: Raw, source: Array) -> Array:
     return xp.where(mask, source.reshape(-1)[_ranks(mask, shape, source.size)], input)
 
 
-@composite(METHOD | INPLACE)
+@composite(METHOD | INPLACE | Form.ANY_TARGET)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Any:
     require_mask("masked_scatter", mask)
     require_tensors("masked_scatter", source=source)

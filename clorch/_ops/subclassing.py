@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core import overriding
-from clorch._core.tensor import Tensor, detached
+from clorch._core.tensor import Tensor, detached, with_class
 from clorch._core.views import make_view
 from clorch._ops.construction import legacy_tensor
 
 
 def __new__(cls: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    tensor = legacy_tensor(None, *args, **kwargs)
-    tensor.__class__ = cls
-    return tensor
+    return with_class(legacy_tensor(None, *args, **kwargs), cls)
 
 
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:

@@ -49,7 +49,7 @@ def _prod(input: Array, dim: int | None, keepdim: bool) -> Array:
     return input.prod(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.OUT_AS_DTYPE)
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
     return accumulated(_prod, input, dtype, None if dim is None else checks.integer(dim, "dim"), keepdim)
 
@@ -80,7 +80,7 @@ _cumprod = _cumulative(portable=True)(_running_product)
 _half_cumprod = _cumulative(gradient=_half_cumprod_gradient)(_running_product)
 
 
-@composite(ALL)
+@composite(ALL | Form.OUT_AS_DTYPE)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Any:
     is_half = (dtype or input.dtype) in (dtypes.float16, dtypes.bfloat16)
     return accumulated(_half_cumprod if is_half else _cumprod, input, dtype, dim)
@@ -91,7 +91,7 @@ def _logsumexp_gradient(grad: Array, input: Array, input_spec: Spec, result: Arr
     return restore_dims(grad, input, dim) * rounded_to(xp.exp(exponents), input_spec.dtype)
 
 
-@op(METHOD | OUT, promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
+@op(METHOD | OUT | Form.OUT_WIDENS, promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
 def logsumexp(input: Array, dim: Any, keepdim: bool = False) -> Array:
     axes = checks.reduced_axes(dim, input.ndim)
     largest = constant(input).real.max(axes, keepdims=True, initial=-xp.inf)
@@ -138,14 +138,14 @@ def _nan_to_zero(input: Array) -> Array:
     return xp.where(xp.isnan(input), 0, input)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.OUT_AS_DTYPE)
 def nansum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
     if input.dtype.is_complex and input.is_cpu:
         raise RuntimeError(f"nansum(): complex inputs are not supported on the CPU, but got {input.dtype}")
     return (_nan_to_zero(input) if input.dtype._category >= FLOATING else input).sum(dim, keepdim, dtype=dtype)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.OUT_AS_DTYPE)
 def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Any:
     for given in (input.dtype, dtypes.resolve(dtype or input.dtype)):
         if given._category < FLOATING:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 
+from clorch._runtime.devices import CPU
+from clorch._runtime.layout import Spec
+
 _T = TypeVar("_T")
+
+_HUGE_BYTES = 1 << 30
 
 # JAX reports a failed allocation as a ValueError when it calls an executable by its fast path.
 SUSPECTS = (MemoryError, jax.errors.JaxRuntimeError, ValueError)
@@ -82,13 +88,27 @@ def after_reading(array: Any, error: Exception) -> Exception:
     return arrived_late(error) if is_unusable(array) else translated(error)
 
 
+def is_huge(spec: Spec) -> bool:
+    return spec.nbytes >= _HUGE_BYTES and spec.device is CPU
+
+
+def require_room(spec: Spec) -> None:
+    """A result that cannot fit is refused at the call. Fused or broadcast, it might otherwise take hours to fail."""
+    if not _host_has_room(spec.nbytes):
+        raise OutOfMemoryError(f"CPU out of memory: can't allocate {spec.nbytes:,} bytes for shape {list(spec.shape)}")
+
+
+def _host_has_room(nbytes: int) -> bool:
+    allocate, free = _allocator()
+    block = allocate(min(nbytes, sys.maxsize))  # Untouched pages cost nothing.
+    free(block)
+    return block is not None
+
+
 def has_room(device: Any, nbytes: int) -> bool:
     """Whether a JAX device seems able to provide this much more."""
     if device.platform == "cpu":
-        allocate, free = _allocator()
-        block = allocate(nbytes)  # Untouched pages cost nothing.
-        free(block)
-        return block is not None
+        return _host_has_room(nbytes)
     statistics = device.memory_stats() or {}
     needed = statistics.get("bytes_in_use", 0) + nbytes
     if needed > statistics.get("bytes_limit", needed):

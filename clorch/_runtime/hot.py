@@ -210,6 +210,13 @@ def _wait_for(lane: tuple[int, devices.device], earlier_result: Any = None) -> N
         _in_flight.pop(lane, None)
 
 
+def forget_thread(thread: int) -> None:
+    """It has ended, so nothing will replace its latest results. Those that are still running must be waited for."""
+    for lane, result in list(_in_flight.items()):
+        if lane[0] == thread and (result.is_deleted() or result.is_ready()):
+            _in_flight.pop(lane, None)
+
+
 def forget_failed_launches() -> None:
     """Their failure is being reported, and must not be again."""
     for lane, result in list(_in_flight.items()):

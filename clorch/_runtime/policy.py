@@ -47,6 +47,7 @@ class Cut(enum.Enum):
     BOUND = enum.auto()
     CAPTURED = enum.auto()
     OVERLAP = enum.auto()
+    ORPHANED = enum.auto()
 
 
 @dataclasses.dataclass
@@ -100,6 +101,8 @@ def is_hot(program: Program, cut: Cut, allowance: Allowance | None = None) -> bo
     if executor != "auto":
         return executor == "hot"
     if deterministic:  # Kernel by kernel, results do not depend on where segments were cut.
+        return False
+    if cut is Cut.ORPHANED:  # Which thread runs it is a matter of timing, so it must not enter that one's counts.
         return False
     return cut is Cut.CAPTURED or _has_earned_compilation(program, cut, allowance)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +43,28 @@ _MOST_STRANDED_BYTES = 256 << 20
 _PULLBACKS_WITH_FORWARD = 6
 
 _unfinished: dict[Segment, None] = {}
+# What threads that have ended left pending, and something still refers to. The next new segment runs it.
+_orphans: collections.deque[Segment] = collections.deque()
+
+
+class _Bequest:
+    """Only a thread's own state refers to this, so it dies when the thread ends."""
+
+    def __init__(self, segments: dict[int, Segment]) -> None:
+        self.segments, self.thread = segments, threading.get_ident()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():
+            return
+        hot.forget_thread(self.thread)
+        for segment in self.segments.values():
+            if segment in _unfinished and segment.lock.acquire(blocking=False):
+                if segment.checks or any(reference_counts(segment.results)):
+                    segment.is_orphan = True
+                    _orphans.append(segment)
+                else:
+                    segment.close()
+                segment.lock.release()
 
 
 class _ThisThread(threading.local):
@@ -49,6 +73,7 @@ class _ThisThread(threading.local):
 
     def __init__(self) -> None:
         self.segments: dict[int, Segment] = {}
+        self.bequest = _Bequest(self.segments)
         self.capture: Any = None
 
 
@@ -56,7 +81,7 @@ this_thread = _ThisThread()
 
 
 class Segment:
-    has_lost_inputs = False
+    has_lost_inputs = is_orphan = False
     is_on_accelerator = True
     # How many steps it may have, and what ending there counts as.
     most_steps, cut_when_full = _MOST_STEPS, Cut.BOUND
@@ -119,7 +144,7 @@ class Segment:
                 return
             try:
                 if not self.delivered:
-                    self._execute(self._program(), cut)
+                    self._execute(self._program(), Cut.ORPHANED if self.is_orphan else cut)
             except exhaustion.SUSPECTS as error:
                 self._recover(error)
             if self in _unfinished:
@@ -208,10 +233,20 @@ def _open(place: device) -> Segment:
     if this_thread.capture is not None:
         capture: Segment = this_thread.capture.before_step()
         return capture
+    _run_orphans()
     segment = this_thread.segments[id(place)] = Segment()
     _unfinished[segment] = None
     tuning.postpone_collection()
     return segment
+
+
+def _run_orphans() -> None:
+    while _orphans:
+        try:
+            orphan = _orphans.popleft()
+        except IndexError:
+            return
+        orphan.run()
 
 
 def record(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
@@ -327,6 +362,7 @@ def end_backward_pass() -> None:
 
 def synchronize() -> None:
     """Finish the pending work of every thread, and raise any error that it holds."""
+    _orphans.clear()
     for segment in list(_unfinished):
         segment.run()
     hot.wait()
@@ -353,6 +389,7 @@ def raise_pending_errors() -> None:
 
 
 def _start_afresh_in_child() -> None:
+    _orphans.clear()
     for segment in _unfinished:
         segment.lock, segment.checks = threading.RLock(), []
 

@@ -56,7 +56,7 @@ def _storage_class(sharding: NamedSharding) -> Any:
 
 def keep_spread(storage: Storage, sharding: NamedSharding) -> None:
     """Divide a storage's value, and all that it holds later. While NumPy shares its memory, it stays on the host."""
-    if storage.shared is not None and storage._is_still_shared():
+    if storage.is_shared():
         return
     kind = _storage_class(sharding)
     if type(storage) is not kind or storage.value.data is not None:

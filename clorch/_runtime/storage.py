@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clorch._runtime import batching, capture, dtypes, policy, segment, windows
+from clorch._runtime import batching, capture, dtypes, leases, policy, segment, windows
 from clorch._runtime.devices import CPU, META
 from clorch._runtime.exhaustion import allocating
 from clorch._runtime.layout import Layout, layout_of, spec_of
-from clorch._runtime.ownership import is_sole_holder, is_sole_view, may_be_overwritten
+from clorch._runtime.ownership import is_sole_holder, may_be_overwritten
 from clorch._runtime.value import Value, without_data
 
 # Up to this many elements, NumPy finishes an op about as fast as it could be recorded and launched.
@@ -19,18 +21,35 @@ SMALL_ELEMENTS = 1 << 15
 # From this size on, copying a storage to change a part of it costs more than cutting the segment.
 _HUGE_BYTES = 16 << 20
 
+_NUMPY_VIEW = leases.Lease()
+# A lock from before a fork may be held by a thread that the child does not have.
+_process = object()
+
 
 class Storage:
     """Holds `value`, whose elements lie in memory as the dense `layout` says.
 
-    While NumPy code can reach the memory, `shared` is that memory as a flat array and `value` is not used.
+    While other code can reach the memory, `shared` is that memory as a flat array, and `value` is used only as long
+    as the `lease` vouches for it.
     """
 
-    __slots__ = ("__weakref__", "layout", "shared", "value")
+    __slots__ = ("__weakref__", "_lock", "layout", "lease", "shared", "value")
+    lease: leases.Lease
 
     def __init__(self, value: Value, layout: Layout) -> None:
         self.value, self.layout = value, layout
         self.shared: Any = None
+        self._lock: Any = None
+
+    def lock(self) -> threading.RLock:
+        """Held from the read to the write of an update, which replaces more than the elements that it changes."""
+        if self._lock is None or self._lock[0] is not _process:
+            made = _process, threading.RLock()
+            # Threads switch only at calls and loops, so one of them wins.
+            if self._lock is None or self._lock[0] is not _process:
+                self._lock = made
+        lock: threading.RLock = self._lock[1]
+        return lock
 
     def _twin(self) -> Storage | None:
         """Under a capture, what takes the place of a storage that is older than it."""
@@ -44,11 +63,19 @@ class Storage:
         return twin
 
     @classmethod
-    def sharing(cls, flat: np.ndarray[Any, Any]) -> Storage:
+    def sharing(cls, flat: Any, lease: leases.Lease = _NUMPY_VIEW) -> Storage:
         layout = layout_of(spec_of(flat.shape, dtypes.of(flat), CPU))
         storage = cls(without_data(layout.spec), layout)
-        storage.shared = flat
+        storage.move_to(flat, lease)
         return storage
+
+    def move_to(self, flat: Any, lease: leases.Lease = _NUMPY_VIEW, mirror: Any = None) -> None:
+        """From now on, live in memory that other code can reach. It already holds the contents."""
+        value = without_data(self.layout.spec)
+        if mirror is not None:
+            value = self._holding(mirror)
+            value.lent = True
+        self.lease, self.shared, self.value = lease, flat, value
 
     def in_use(self) -> Storage:
         """The storage that holds the present value: this one, or its twin."""
@@ -58,63 +85,83 @@ class Storage:
         """The window's present contents, which later writes leave alone."""
         if capture.running and (twin := self._twin()):
             return twin.read(window, offset)
-        if self.shared is not None and self._is_still_shared():
-            return Value(window.spec, allocating(windows.host_window(self.shared, window, offset).copy))
-        if window is self.layout:
-            return self.value
+        # Another thread may change these three, so they are taken together.
+        value, layout, shared = self.value, self.layout, self.shared
+        if shared is not None:
+            with self.lock():
+                if (copy := self._read_shared(window, offset)) is not None:
+                    return copy
+                value, layout = self.value, self.layout
+        if window is layout:
+            return value
         if window.device is META:
             return without_data(window.spec)
         if window.spec.size == 0:
             empty = np.empty(window.shape, window.dtype._numpy)
             return Value(window.spec, empty)
-        if self.is_on_host() and policy.executor != "hot":
-            if window.spec.nbytes < self.layout.spec.nbytes:
+        if value.data is not None and self.is_on_host() and policy.executor != "hot":
+            if window.spec.nbytes < layout.spec.nbytes:
                 # A copy, so that a batch does not drag the whole data set into a program or pin its memory.
-                return Value(window.spec, allocating(self.peek(window, offset).copy))
+                return Value(window.spec, allocating(windows.host_window(_flat(value, layout), window, offset).copy))
             if window.spec.size <= SMALL_ELEMENTS or not window.dtype.is_floating_point or segment.this_thread.eager:
-                return Value(window.spec, self.peek(window, offset))
-        return segment.record(windows.reader(self.layout, window, offset), (self.value, offset))[0]
+                return Value(window.spec, windows.host_window(_flat(value, layout), window, offset))
+        return segment.record(windows.reader(layout, window, offset), (value, offset))[0]
+
+    def _read_shared(self, window: Layout, offset: int) -> Value | None:
+        """A copy of the window, or None if the storage's value will do."""
+        is_whole = window.spec.nbytes >= self.layout.spec.nbytes
+        if not self.is_shared(needs_all=is_whole):
+            return None
+        if (is_whole or self.value.data is not None) and self.lease.is_untouched(self.shared):
+            if self.value.data is None:
+                self.value = self._holding(allocating(self.shared.copy))
+            return None
+        self.value = without_data(self.layout.spec)
+        return Value(window.spec, allocating(windows.host_window(self.shared, window, offset).copy))
+
+    def _holding(self, flat: Any) -> Value:
+        return Value(self.layout.spec, windows.unflatten(flat, self.layout))
 
     def peek(self, window: Layout, offset: int) -> np.ndarray[Any, Any]:
         """The window on the host, computed now. It may alias the storage, so use it at once and do not write to it."""
         if capture.running and (twin := self._twin()):
             return twin.peek(window, offset)
-        if self.shared is not None:
-            return windows.host_window(self.shared, window, offset)
-        if window is self.layout:
-            return self.value.numpy()
+        value, layout, shared = self.value, self.layout, self.shared
+        if shared is not None:
+            return windows.host_window(shared, window, offset)
+        if window is layout:
+            return value.numpy()
         if window.device is not CPU and not self.is_on_host():
             return self.read(window, offset).numpy()
-        return windows.host_window(self._flat(), window, offset)
+        return windows.host_window(_flat(value, layout), window, offset)
 
     def write(self, window: Layout, offset: int, value: Value) -> None:
         if window.spec.size == 0 or window.device is META:
             return
         if capture.running and (twin := self._twin()):
             return twin.write(window, offset, value)
-        if batching.in_use:
-            self._note_batches(value)
-        if self.shared is not None and self._is_still_shared():
-            return self._write_on_host(window, offset, value)
-        if window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
-            self.replace(value, window)
-        elif policy.executor != "hot" and self.prefers_host([value]):
-            self._write_on_host(window, offset, value)
-        else:
-            kernel = windows.writer(self.layout, window, offset)
-            self.replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
+        with self.lock():
+            if batching.in_use:
+                self._note_batches(value)
+            if self.shared is not None and self.is_shared(needs_all=window.spec.nbytes >= self.layout.spec.nbytes):
+                self.overwrite(window, offset, value.numpy())
+            elif window is self.layout or (window.dense and window.spec.nbytes == self.layout.spec.nbytes):
+                self.replace(value, window)
+            elif policy.executor != "hot" and self.prefers_host([value]):
+                self.overwrite(window, offset, value.numpy())
+            else:
+                kernel = windows.writer(self.layout, window, offset)
+                self.replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
 
-    def _write_on_host(self, window: Layout, offset: int, value: Value) -> None:
-        update = value.numpy()
-        self.writable(window, offset)[...] = update
-
-    def writable(self, window: Layout, offset: int) -> np.ndarray[Any, Any]:
-        """The window on the host, to be changed in place at once."""
-        if self.shared is None:
-            return windows.host_window(self._own_flat(), window, offset)
-        if not self.shared.flags.writeable:
-            raise RuntimeError("This tensor shares memory with a read-only NumPy array. Write to a clone() of it")
-        return windows.host_window(self.shared, window, offset)
+    def overwrite(self, window: Layout, offset: int, update: Any, key: Any = ...) -> None:
+        """Change the window's elements at `key` where they lie on the host."""
+        with self.lock():
+            flat = self._own_flat() if self.shared is None else self.share()
+            if not flat.flags.writeable:
+                raise RuntimeError("This tensor lies in read-only memory, such as a mapped file. Write to a clone()")
+            windows.host_window(flat, window, offset)[key] = update
+            if self.shared is None:  # Another thread's launch may have given the old value a copy meanwhile.
+                self.value = self._holding(flat)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
@@ -129,17 +176,29 @@ class Storage:
     def restore(self, state: tuple[Value, Layout]) -> None:
         self.value, self.layout = state
         if self.shared is not None:
-            self.shared[...] = windows.reinterpret(self._flat(), dtypes.of(self.shared))
+            self.shared[...] = windows.reinterpret(_flat(*state), dtypes.of(self.shared))
 
     def share(self) -> np.ndarray[Any, Any]:
         """The memory as a flat, writable array. Writes go both ways for as long as a view of it is alive."""
         if capture.running and (twin := self._twin()):
             return twin.share()
-        if self.shared is None:
-            self.shared = self._own_flat()
-            self.value = without_data(self.layout.spec)
-        shared: np.ndarray[Any, Any] = self.shared
+        with self.lock():
+            if self.shared is None:
+                self.move_to(self._own_flat())
+            elif not self.shared.flags.writeable and (writable := leases.made_writable(self.shared)) is not None:
+                self.shared = writable
+            shared: np.ndarray[Any, Any] = self.shared
         return shared
+
+    def pin(self) -> int:
+        """The address of the memory, which stays there and up to date until the storage grows."""
+        with self.lock():
+            if not self.is_shared():
+                self.move_to(*allocating(leases.for_c_code, _flat(self.value, self.layout)))
+            if self.lease is _NUMPY_VIEW:
+                self.lease = leases.Lease()
+            self.lease.is_pinned = True
+            return int(self.shared.ctypes.data)
 
     def grow(self, nbytes: int) -> None:
         """Make room for `nbytes`, keeping the contents."""
@@ -147,14 +206,15 @@ class Storage:
             return
         if capture.running and self._twin():
             capture.refuse("resizes a tensor that is older than the call")
-        if self.shared is not None and self._is_still_shared():
-            raise RuntimeError("This storage is not resizable: NumPy shares its memory")
-        old, dtype, device = self.layout, self.layout.dtype, self.layout.device
-        layout = layout_of(spec_of((-(-nbytes // dtype.itemsize),), dtype, device))
-        flat = allocating(np.zeros, layout.shape if device is not META else 0, dtype._numpy)
-        if device is not META:
-            flat[: old.spec.size] = windows.flatten(self.value.numpy(), old)
-        self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
+        with self.lock():
+            if self.is_shared(needs_all=True, may_move=True):
+                raise RuntimeError("This storage is not resizable: NumPy shares its memory")
+            old, dtype, device = self.layout, self.layout.dtype, self.layout.device
+            layout = layout_of(spec_of((-(-nbytes // dtype.itemsize),), dtype, device))
+            flat = allocating(np.zeros, layout.shape if device is not META else 0, dtype._numpy)
+            if device is not META:
+                flat[: old.spec.size] = windows.flatten(self.value.numpy(), old)
+            self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
 
     def is_on_host(self) -> bool:
         if capture.running and (twin := self._twin()):
@@ -176,24 +236,42 @@ class Storage:
             if level.running and level not in batching.levels_of(self.value) and self.shared is None:
                 level.overwritten.setdefault(self, (self.value, self.layout))
 
-    def _is_still_shared(self) -> bool:
-        if not is_sole_view(self.shared):
-            return True
-        self.value, self.shared = Value(self.layout.spec, windows.unflatten(self.shared, self.layout)), None
+    def is_shared(self, *, needs_all: bool = False, may_move: bool = False) -> bool:
+        """Whether other code can still reach the memory. If not, the storage goes back to holding values."""
+        with self.lock():
+            if self.shared is None:
+                return False
+            lease = self.lease
+            stays = (lease.is_pinned and not may_move) or (lease.is_in_file and not needs_all)
+            if stays or not lease.is_exclusive(self.shared):
+                return True
+            if self.value.data is None or not lease.is_untouched(self.shared):
+                self.value = self._holding(allocating(self.shared.copy) if lease.is_in_file else self.shared)
+            self.shared = None
         return False
-
-    def _flat(self) -> np.ndarray[Any, Any]:
-        array = self.value.numpy()
-        in_memory_order = array if self.layout.contiguous else array.transpose(self.layout.order)
-        if not in_memory_order.flags.c_contiguous:  # Rearrange it once, not at every read.
-            in_memory_order = allocating(in_memory_order.copy)
-            self.value.data = windows.unflatten(in_memory_order, self.layout)
-        return in_memory_order.reshape(-1)
 
     def _own_flat(self) -> np.ndarray[Any, Any]:
         """The contents as a flat array that nothing else can see, so that it may be changed in place."""
         self.value.array()
         unshared = is_sole_holder(self, "value") and is_sole_holder(self.value, "data")
         if not (unshared and may_be_overwritten(self.value.data)):
-            self.value = Value(self.layout.spec, windows.unflatten(allocating(self._flat().copy), self.layout))
-        return self._flat()
+            self.value = self._holding(allocating(_flat(self.value, self.layout).copy))
+        return _flat(self.value, self.layout)
+
+
+def _flat(value: Value, layout: Layout) -> np.ndarray[Any, Any]:
+    array = value.numpy()
+    in_memory_order = array if layout.contiguous else array.transpose(layout.order)
+    if not in_memory_order.flags.c_contiguous:  # Rearrange it once, not at every read.
+        in_memory_order = allocating(in_memory_order.copy)
+        value.data = windows.unflatten(in_memory_order, layout)
+    return in_memory_order.reshape(-1)
+
+
+def _forget_locks() -> None:
+    global _process
+    _process = object()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_locks)

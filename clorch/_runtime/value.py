@@ -63,7 +63,7 @@ class Value:
 
     def _uploaded(self) -> Any:
         if self.spec.device is devices.CPU:
-            self.data = _copied_to(devices.CPU, self.data)
+            self.data = _copied_to(devices.CPU, self.data, may_alias=self.lent)
             return self.data
         if not hasattr(self, "uploaded"):  # The host's copy stays, for checks.
             self.uploaded = _copied_to(self.spec.device, self.data)
@@ -85,10 +85,10 @@ class Value:
         return Value(spec, _copied_to(device, array))
 
 
-def _copied_to(device: devices.device, array: Any) -> Any:
+def _copied_to(device: devices.device, array: Any, may_alias: bool = False) -> Any:
     try:
         with jax.enable_x64(True):
-            return jax.device_put(array, devices.jax_device(device), may_alias=False)
+            return jax.device_put(array, devices.jax_device(device), may_alias=may_alias)
     except exhaustion.SUSPECTS as error:
         raise exhaustion.after_reading(array, error) from None
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from clorch._core import batches, trees
 from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, detached
 from clorch._ops.joining import cat
 from clorch._runtime.batching import Level
+from clorch.autograd.grad_mode import set_grad_enabled
 
 
 def vmap(
@@ -42,15 +43,31 @@ def vmap(
         chunks = []
         for start in range(0, max(size, 1), step):
             level = Level(min(step, size - start), randomness)
-            chunk = [
-                x if dim is None else batches.enter(x[start : start + step], level)
-                for x, dim in zip(inputs, dims, strict=True)
-            ]
+            parts = [None if dim is None else x[start : start + step] for x, dim in zip(inputs, dims, strict=True)]
+            mapped = [part if part is None else _Mapped(part, level) for part in parts]
+            chunk = [x if each is None else each.example for x, each in zip(inputs, mapped, strict=True)]
             chunks.append(_run(level, functools.partial(func, **kwargs), trees.refilled(args, chunk), out_dims))
+            for each in filter(None, mapped):
+                each.write_back()
         joined = zip(_out_dims(out_dims, chunks[0]), *map(trees.leaves, chunks), strict=True)
         return trees.refilled(chunks[0], [_joined(parts, dim) for dim, *parts in joined])
 
     return batched
+
+
+class _Mapped:
+    """An argument, and the example that stands for it in the function."""
+
+    def __init__(self, whole: Tensor, level: Level) -> None:
+        self.whole, self.level, self.example = whole, level, batches.enter(whole, level)
+        self.window, self.value, self.node = detached(self.example), self.example._storage.value, self.example._node
+
+    def write_back(self) -> None:
+        if self.window._storage.value is self.value:
+            return
+        has_history = self.example._node is not self.node and self.example._layout is self.window._layout
+        with set_grad_enabled(modes.grad and has_history):
+            self.whole.copy_(batches.leave(self.example if has_history else self.window, self.level))
 
 
 def _batch_first(leaf: Any, dim: Any) -> Any:

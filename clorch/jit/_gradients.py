@@ -11,6 +11,8 @@ from clorch._runtime import capture
 from clorch._runtime.layout import Layout
 from clorch._runtime.value import Value
 
+_REAL = vars(Tensor)["_grad"]
+
 
 class Slot:
     """One tensor's `.grad`, as the captured function sees it. The real one is left alone."""
@@ -26,12 +28,12 @@ class Slot:
 
 
 class _Followed:
-    """Takes the place of `Tensor._grad`'s default while any thread is capturing, and so costs nothing otherwise."""
+    """Takes the place of `Tensor._grad`'s slot while any thread is capturing, and so costs nothing otherwise."""
 
     def __get__(self, tensor: Tensor | None, kind: type) -> Tensor | None:
         if tensor is None:
             return None
-        real: Tensor | None = vars(tensor).get("_grad")
+        real: Tensor | None = _REAL.__get__(tensor)
         slot, is_new = _slot_of(tensor)
         if slot is None:
             return real
@@ -45,7 +47,7 @@ class _Followed:
     def __set__(self, tensor: Tensor, grad: Tensor | None) -> None:
         slot, _ = _slot_of(tensor)
         if slot is None:
-            vars(tensor)["_grad"] = grad
+            _REAL.__set__(tensor, grad)
         else:
             slot.grad = grad
 
@@ -82,4 +84,4 @@ def following(recording: capture.Capture) -> Iterator[dict[int, Slot]]:
         with _lock:
             del _slots[recording]
             if not _slots:
-                Tensor._grad = None
+                Tensor._grad = _REAL

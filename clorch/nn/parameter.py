@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, cast
 
 import clorch
-from clorch._attributes import ScriptAttributes, replace_script_attributes
 from clorch._core import overriding
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, detached
@@ -36,8 +35,6 @@ class Parameter(Tensor):
     """A trainable leaf that shares its memory with `data`. Ops on it return plain tensors."""
 
     __torch_function__ = overriding.disabled
-    # Libraries rebuild a parameter with `type(old)(data, **old.__dict__)`.
-    __dict__ = property(ScriptAttributes, replace_script_attributes)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = _initial_data(data, cls.__name__)

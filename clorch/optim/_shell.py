@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clorch._core.modes import modes
-from clorch._core.mutation import assign_all, before_shared_update
+from clorch._core.mutation import assign_all, before_shared_update, updating
 from clorch._core.tensor import wrap
 from clorch._ops.toolkit import Array, Rounding, Tensor, formats
 from clorch._runtime import segment
@@ -193,7 +193,8 @@ class RuleOptimizer(Optimizer):
                 # A parameter that is listed twice, or tied through `.data`, takes its updates one after the other.
                 distinct = len({(param._storage, param._offset) for param in params}) == len(params)
                 for together in [params] if distinct else [[param] for param in params]:
-                    self._step_params(group, together)
+                    with updating(together):
+                        self._step_params(group, together)
         finally:
             modes.grad = previous
         return loss

@@ -47,13 +47,7 @@ EXAMPLES = {
         True,
         False,
     ),
-    ".take_along_dim": ("torch.take_along_dim(x, index + 4, 0).item()", 1, RAISES),
     ".Tensor.is_conj": ("torch.tensor([1j]).conj().is_conj()", True, False),
-    ".Tensor.data_ptr": (
-        "y = torch.ones(3); view = y.numpy(); before = y.data_ptr(); del view; y.data_ptr() == before",
-        True,
-        False,
-    ),
 }
 # These need torchvision, or show only in what is compiled.
 SHOWN_BELOW = {"torchvision.transforms.v2.ToImage", ".use_deterministic_algorithms"}

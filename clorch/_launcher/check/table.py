@@ -187,18 +187,8 @@ TABLE = (
     ),
     Entry(
         DIFFERS,
-        ".take_along_dim .Tensor.take_along_dim",
-        "An index out of range raises, where PyTorch wraps it around.",
-    ),
-    Entry(
-        DIFFERS,
         ".Tensor.is_conj .is_conj",
         "It is always false, since conj() of a complex tensor is a copy.",
-    ),
-    Entry(
-        DIFFERS,
-        ".Tensor.data_ptr",
-        "C code may read there until the tensor is next used, and must not write. On a GPU it only identifies.",
     ),
     Entry(
         DIFFERS,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from clorch._core.destinations import Form
 from clorch._ops.algebra.matrices import require_inexact
 from clorch._ops.arguments import require_same_dtype, require_tensors
 from clorch._ops.arithmetic import scaled
@@ -73,7 +74,7 @@ def _product_adder(name: str) -> Any:
 _addmm, _addmv, _addbmm, _baddbmm = map(_product_adder, ("addmm", "addmv", "addbmm", "baddbmm"))
 
 
-@composite(ALL)
+@composite(ALL | Form.ANY_TARGET)
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None, *, beta: Any = 1, alpha: Any = 1
 ) -> Any:
@@ -83,13 +84,13 @@ def addmm(
     return _addmm(input, mat1, mat2, beta, alpha)
 
 
-@composite(ALL)
+@composite(ALL | Form.ANY_TARGET)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
     require_ranks("addmv", mat, vec, (2, 1))
     return _addmv(input, mat, vec, beta, alpha)
 
 
-@composite(ALL)
+@composite(ALL | Form.ANY_TARGET)
 def baddbmm(
     input: Tensor,
     batch1: Tensor,
@@ -134,7 +135,7 @@ def _addr(input: Array, vec1: Array, vec2: Array, beta: Scalar = 1, alpha: Scala
     return _weighted(input, beta) + scaled(vec1[:, None], alpha) * vec2
 
 
-@composite(ALL)
+@composite(ALL | Form.ANY_TARGET)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
     require_ranks("addr", vec1, vec2, (1, 1))
     is_boolean = all(tensor.dtype._category == BOOLEAN for tensor in (input, vec1, vec2))
@@ -239,5 +240,5 @@ def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -
     return A.diagonal(offset, dim1, dim2)
 
 
-addmv_ = in_place(addmv)
+addmv_ = in_place(addmv, Form.ANY_TARGET)
 ger = alias(outer, "ger")

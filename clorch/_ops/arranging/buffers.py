@@ -44,7 +44,7 @@ def frombuffer(
             f"{'a whole number of' if count < 0 else count} elements of {dtype}"
         )
     if memory.readonly:
-        warnings.warn("The given buffer is read-only, and so is the tensor that shares it", stacklevel=2)
+        warnings.warn("The given buffer is not writable, yet writes to the tensor will reach it", stacklevel=2)
     storage = Storage.sharing(np.frombuffer(memory, dtype._numpy, available if count < 0 else count, offset))
     result: Tensor = over(storage, storage.layout).requires_grad_(requires_grad)
     return result

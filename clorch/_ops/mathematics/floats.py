@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.destinations import Form
 from clorch._core.promotion import result_type
 from clorch._ops.arguments import require_tensors
 from clorch._ops.mathematics.portable import power_of_two
@@ -85,7 +86,7 @@ def _times_power(input: Array, power: Array, other: Array) -> Array:
     return input * power
 
 
-@composite(ALL)
+@composite(ALL | Form.ANY_TARGET)
 def ldexp(input: Tensor, other: Tensor) -> Any:
     require_tensors("ldexp", other=other)
     if input.is_floating_point() and other.dtype._category < FLOATING:
@@ -109,4 +110,4 @@ def nextafter(input: Array, other: Array) -> Array:
     return xp.nextafter(input, other)
 
 
-ldexp_ = in_place(ldexp)
+ldexp_ = in_place(ldexp, Form.ANY_TARGET)
