@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import secrets
-import shutil
 import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from clorch._runtime.drafts import scratch_folder
+
 _NAME = re.compile(r"([0-9]+)-step-([0-9]+)")
-_UNFINISHED = ".unfinished-"
 
 # A file lock belongs to the whole process, so its threads need one of their own.
 _writing = threading.Lock()
@@ -37,7 +36,7 @@ def entries(directory: Path) -> list[Entry]:
 
 @contextlib.contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Be the only writer, and clear away what a killed one left."""
+    """Be the only writer."""
     directory.mkdir(parents=True, exist_ok=True)
     with _writing, open(directory / ".lock", "wb") as lock:
         if sys.platform != "win32":
@@ -46,33 +45,26 @@ def locked(directory: Path) -> Iterator[None]:
             # Unlike `flock`, this lock is not held on by workers that fork meanwhile.
             with contextlib.suppress(OSError):  # Some network file systems have no locks.
                 fcntl.lockf(lock, fcntl.LOCK_EX)
-        for leftover in directory.glob(f"{_UNFINISHED}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
         yield
 
 
 @contextlib.contextmanager
 def adding(directory: Path, step: int) -> Iterator[Path]:
     """An empty folder, which becomes the latest checkpoint once all that is in it has reached the disk."""
-    draft = _unfinished(directory)
-    draft.mkdir()
-    try:
+    with scratch_folder(directory) as scratch:
+        draft = scratch / "draft"
+        draft.mkdir()
         yield draft
         for path in (*draft.rglob("*"), draft):
             _sync(path)
         number = max((entry.number for entry in entries(directory)), default=0) + 1
         draft.rename(directory / f"{number:06}-step-{step}")
         _sync(directory)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def remove(entry: Entry) -> None:
-    shutil.rmtree(entry.path.rename(_unfinished(entry.path.parent)), ignore_errors=True)
-
-
-def _unfinished(directory: Path) -> Path:
-    return directory / f"{_UNFINISHED}{secrets.token_hex(8)}"
+    with scratch_folder(entry.path.parent) as scratch:
+        entry.path.rename(scratch / "removed")
 
 
 def _sync(path: Path) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
-import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
 from clorch import serialization
 from clorch._fetching import fetch
+from clorch._runtime.drafts import scratch_folder
 from clorch.serialization._archive import require_modest_expansion
 
 # A file that is named as "resnet18-f37072fd.pth" has the start of its SHA-256 after the dash.
@@ -62,17 +64,20 @@ def load_state_dict_from_url(
         print(f"Fetching {url} to {path}", file=sys.stderr)
         named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, str(path), named_hash[1] if named_hash else None, progress)
-    with tempfile.TemporaryDirectory() as scratch:
-        loaded: dict[str, Any] = serialization.load(_unzipped(path, scratch), map_location, weights_only=weights_only)
+    with _unzipped(path) as saved:
+        loaded: dict[str, Any] = serialization.load(saved, map_location, weights_only=weights_only)
     return loaded
 
 
-def _unzipped(path: Path, scratch: str) -> Path:
+@contextlib.contextmanager
+def _unzipped(path: Path) -> Iterator[Path]:
     """Some publishers zip a saved file. What `save` writes is a zip too, but has several members."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             if len(members) == 1 and not members[0].is_dir():
                 require_modest_expansion(members[0].file_size, path.stat().st_size)
-                return Path(archive.extract(members[0], scratch))
-    return path
+                with scratch_folder() as scratch:
+                    yield Path(archive.extract(members[0], scratch / "unpacked"))
+                return
+    yield path

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from urllib.error import HTTPError
 
 from clorch._fetching import open_url
+from clorch._runtime.drafts import scratch_folder
 from clorch.hub._downloads import download_url_to_file, get_dir
 
 _SITE = "https://github.com"
@@ -113,12 +113,12 @@ def _heads(repository: Repository) -> Iterator[dict[str, Any]]:
 def _fetch(url: str, folder: Path) -> None:
     """An older copy stays until the new one is whole."""
     print(f"Fetching {url} to {folder}", file=sys.stderr)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        packed, unpacked = Path(scratch, "packed.zip"), Path(scratch, "unpacked")
+    with scratch_folder(folder.parent) as scratch:
+        packed, unpacked = scratch / "packed.zip", scratch / "unpacked"
         download_url_to_file(url, str(packed), progress=False)
         with zipfile.ZipFile(packed) as archive:
             archive.extractall(unpacked)
         (root,) = unpacked.iterdir()
         if folder.exists():
-            folder.rename(Path(scratch, "old"))
+            folder.rename(scratch / "old")
         root.rename(folder)

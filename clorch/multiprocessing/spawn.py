@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import multiprocessing.connection
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from clorch._runtime.drafts import scratch_folder
 from clorch._runtime.segment import raise_pending_errors
 from clorch.distributed import _job
 
@@ -73,9 +74,9 @@ def _run(fn: Callable[..., Any], index: int, args: Sequence[Any], report: Path) 
 class ProcessContext:
     """The processes that one call started."""
 
-    def __init__(self, processes: list[Any], reports: tempfile.TemporaryDirectory[str]) -> None:
+    def __init__(self, processes: list[Any], reports: Path, cleanup: contextlib.ExitStack[Any]) -> None:
         self.processes = processes
-        self._reports = reports
+        self._reports, self._cleanup = reports, cleanup
         self._running = {process.sentinel: index for index, process in enumerate(processes)}
 
     def pids(self) -> list[int]:
@@ -95,7 +96,7 @@ class ProcessContext:
                     raise self._failure(index)
         finally:
             if not self._running:
-                self._reports.cleanup()
+                self._cleanup.close()
         return not self._running
 
     def _stop_all(self, grace_period: float | None) -> None:
@@ -115,7 +116,7 @@ class ProcessContext:
 
     def _failure(self, index: int) -> ProcessException:
         pid, code = self.processes[index].pid, self.processes[index].exitcode
-        report = Path(self._reports.name, str(index))
+        report = self._reports / str(index)
         if report.exists():
             return ProcessRaisedException(f"\n\n-- Process {index} raised:\n{report.read_text()}", index, pid)
         if code > 0:
@@ -134,13 +135,14 @@ def start_processes(
 ) -> ProcessContext | None:
     """Call `fn(index, *args)` in each of `nprocs` processes. Wait for them, or without `join` return their context."""
     context: Any = multiprocessing.get_context(start_method)
-    reports = tempfile.TemporaryDirectory(prefix="clorch-spawn-")
+    cleanup = contextlib.ExitStack()
+    reports = cleanup.enter_context(scratch_folder())
     processes = []
     for index in range(nprocs):
-        report = Path(reports.name, str(index))
+        report = reports / str(index)
         processes.append(context.Process(target=_run, args=(fn, index, args, report), daemon=daemon))
         processes[-1].start()
-    started = ProcessContext(processes, reports)
+    started = ProcessContext(processes, reports, cleanup)
     while join and not started.join():
         pass
     return None if join else started

@@ -6,14 +6,12 @@ import contextlib
 import io
 import os
 import pickle
-import secrets
-import shutil
-from collections.abc import Iterator
 from typing import IO, Any
 
 from clorch import storage
 from clorch._runtime import dtypes
 from clorch.serialization import _archive, _legacy, _names
+from clorch.serialization._destination import replacing
 
 DEFAULT_PROTOCOL = 2
 
@@ -40,7 +38,7 @@ def save(
     buffer = io.BytesIO()
     Pickler(buffer, protocol=pickle_protocol).dump(obj)
     pickled = _names.with_saved_names(buffer.getvalue())
-    with _replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+    with replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
         if _use_new_zipfile_serialization:
             records = ((key, each.untyped()._bytes()) for key, each in references.storages.items())
             _archive.write(file, pickled, records, not _disable_byteorder_record)
@@ -71,36 +69,3 @@ class _References:
             )
         kind = storage._CLASSES[dtype] if typed else storage.UntypedStorage
         return "storage", kind, key, str(given.device), given.size(), *self.view_field
-
-
-@contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is complete."""
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
-        with _opened(path, "wb", path) as file:
-            yield file
-        return
-    target = os.path.realpath(path)
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
-        raise RuntimeError(f"Parent directory {os.path.dirname(path) or folder} does not exist.")
-    if os.path.exists(target) and not os.access(target, os.W_OK):
-        raise RuntimeError(f"File {os.fspath(path)} cannot be opened: it is read-only")
-    temporary = os.path.join(folder, f".clorch-{secrets.token_hex(8)}.tmp")
-    try:
-        with _opened(temporary, "xb", path) as file:
-            with contextlib.suppress(OSError):  # There may be no old file, or no modes on this file system.
-                shutil.copymode(target, temporary)
-            yield file
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
-
-
-def _opened(path: str | os.PathLike[str], mode: str, shown: str | os.PathLike[str]) -> IO[bytes]:
-    try:
-        return open(path, mode)
-    except OSError as error:
-        raise RuntimeError(f"File {os.fspath(shown)} cannot be opened: {error.strerror}") from error

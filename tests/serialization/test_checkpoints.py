@@ -1,8 +1,10 @@
 import collections
+import errno
 import io
 import os
 import pathlib
 import pickle
+import tempfile
 import zipfile
 
 import pytest
@@ -206,6 +208,38 @@ def test_saving_keeps_links_and_modes(tmp_path):
     link.symlink_to(target)
     clorch.save(2, link)
     assert (link.is_symlink(), clorch.load(target), target.stat().st_mode & 0o777) == (True, 2, 0o600)
+
+
+@pytest.mark.parametrize("lib", [clorch, torch])
+def test_other_names_and_open_handles_see_a_save(lib, tmp_path):
+    path, link = tmp_path / "a.pt", tmp_path / "link.pt"
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as named, tempfile.TemporaryFile(dir=tmp_path) as nameless:
+        for file, name in ((named, named.name), (nameless, f"/dev/fd/{nameless.fileno()}")):
+            for content in ("first, and longer", "second"):
+                lib.save(content, name)
+                assert lib.load(io.BytesIO(os.pread(file.fileno(), 1 << 20, 0))) == content
+    path.touch()
+    with path.open("rb") as reader:
+        lib.save(1, path)
+        assert lib.load(reader) == 1
+    link.hardlink_to(path)
+    lib.save(2, path)
+    assert (lib.load(link), sorted(os.listdir(tmp_path))) == (2, ["a.pt", "link.pt"])
+
+
+@pytest.mark.parametrize("obstacle", ["closed folder", "mounted file"])
+def test_a_file_that_cannot_be_replaced_is_overwritten(obstacle, tmp_path, monkeypatch):
+    def busy(*paths):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    clorch.save(1, path := tmp_path / "a.pt")
+    if obstacle == "closed folder":  # Modes would not stop root.
+        monkeypatch.setattr(os, "access", lambda name, mode: not os.path.isdir(name))
+        monkeypatch.setattr(os, "mkdir", busy)
+    else:
+        monkeypatch.setattr(os, "replace", busy)
+    clorch.save(2, path)
+    assert (clorch.load(path), os.listdir(tmp_path)) == (2, ["a.pt"])
 
 
 def test_errors(tmp_path):
