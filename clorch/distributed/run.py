@@ -20,6 +20,7 @@ from typing import IO, Any
 
 from clorch._core.hints import cores
 from clorch._runtime import devices
+from clorch._runtime.drafts import scratch_folder
 
 __all__ = ["main"]
 
@@ -134,7 +135,7 @@ def _environment(options: argparse.Namespace, local_rank: int, port: int, attemp
 class _Rank:
     """One process, in a process group of its own so that its children can be stopped with it."""
 
-    def __init__(self, options: argparse.Namespace, environment: dict[str, str], reports: str) -> None:
+    def __init__(self, options: argparse.Namespace, environment: dict[str, str], reports: Path) -> None:
         self.number, self.report = environment["RANK"], Path(reports, environment["RANK"])
         own_arguments = [] if options.use_env else [f"--local-rank={environment['LOCAL_RANK']}"]
         program = ["-m"] * options.module + [options.training_script, *own_arguments, *options.training_script_args]
@@ -225,7 +226,7 @@ def _attempt(options: argparse.Namespace, attempt: int) -> bool:
     """Run all ranks of this machine once, and say whether they succeeded."""
     port = options.master_port or (_free_port() if options.nnodes == 1 else 29500)
     ranks: list[_Rank] = []
-    with tempfile.TemporaryDirectory(prefix="clorch-run-") as reports:
+    with scratch_folder() as reports:
         try:
             for local_rank in range(options.nproc_per_node):
                 ranks.append(_Rank(options, _environment(options, local_rank, port, attempt), reports))

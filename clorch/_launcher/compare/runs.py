@@ -9,7 +9,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import IO, Any
 from clorch._launcher.compare.probe import start
 from clorch._launcher.compare.probe.events import Event
 from clorch._launcher.compare.probe.watching import Job
+from clorch._runtime.drafts import scratch_folder
 
 PYTORCH, CLORCH = "PyTorch", "clorch"
 
@@ -80,7 +80,7 @@ class Script:
         if not job.is_timed:  # Hooks do not run inside what PyTorch has compiled.
             settings |= {"TORCH_COMPILE_DISABLE": "1", "PYTORCH_JIT": "0"}
         interpreter = [self.python] if job.library == PYTORCH else [sys.executable, "-m", "clorch"]
-        with tempfile.TemporaryDirectory(prefix="clorch-compare-") as folder:
+        with scratch_folder() as folder:
             log = Path(folder, "events")
             log.touch()
             request = {"job": vars(job), "log": str(log), "program": self.program, "is_module": self.is_module}
