@@ -80,6 +80,7 @@ def test_parameters_empty_and_meta_tensors(strategy):
 
 def test_named_memory_holds_no_descriptors_and_is_removed(monkeypatch):
     monkeypatch.setattr(_shared_memory, "strategy", "file_system")
+    sent(clorch.ones(1))  # The process's folder takes one.
     before = len(os.listdir("/dev/fd"))
     tensors = [sent(clorch.ones(1)) for _ in range(50)]
     names = [_shared_memory._files[tensor._storage] for tensor in tensors]
@@ -105,3 +106,25 @@ def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypa
         monkeypatch.setattr(cold, "run", run_beside_another_process)
         update(weight)
     assert weight.tolist() == [99, 99]
+
+
+def test_named_memory_goes_after_its_holder_ends_or_is_killed(tmp_path):
+    script = f"""
+import os, pathlib, signal, torch, torch.multiprocessing as mp
+
+folder = pathlib.Path({str(tmp_path)!r})
+torch._shared_memory._memory_folder = lambda: folder
+mp.set_sharing_strategy("file_system")
+
+def hold(is_killed):
+    tensor = torch.ones(1).share_memory_()
+    if is_killed:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+for is_killed in (True, True, False):
+    child = mp.get_context("fork").Process(target=hold, args=(is_killed,))
+    child.start()
+    child.join()
+    print(len(list(folder.iterdir())))
+"""
+    assert run_clorch("-c", script).stdout.split() == ["1", "1", "0"]
