@@ -6,8 +6,9 @@ import concurrent.futures.thread  # noqa: F401  It must register its own exit fu
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
+
+from clorch._runtime.exiting import at_exit
 
 # These versions start no thread once the script has ended, so Orbax could not finish a save that is under way.
 _LOSES_WORK_AT_EXIT = (3, 12) <= sys.version_info < (3, 12, 3)
@@ -16,9 +17,12 @@ _unreported: set[Job] = set()
 
 
 class Job:
-    def __init__(self, work: Callable[[], None]) -> None:
+    def __init__(self, work: Callable[[], None], purpose: str) -> None:
         self.error: BaseException | None = None
-        self.finished = threading.Event()
+        self.finished, self.purpose = threading.Event(), purpose
+        if not threading.main_thread().is_alive():  # The last check at exit may be over.
+            work()
+            return
         if _LOSES_WORK_AT_EXIT:
             self._run(work)
         else:
@@ -29,6 +33,7 @@ class Job:
         try:
             work()
         except BaseException as error:
+            error.add_note(f"This happened in the background, while {self.purpose}")
             self.error = error
         finally:
             self.finished.set()
@@ -43,15 +48,17 @@ class Job:
                 raise error
 
 
+@at_exit
 def _finish_all() -> None:
+    errors = []
     for job in list(_unreported):
         try:
             job.wait()
-        except Exception:
-            traceback.print_exc()
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0] if len(errors) == 1 else ExceptionGroup("Several saves in the background failed", errors)
 
 
-# By the time that `atexit` runs its functions, the thread pools that Orbax needs refuse new work.
-threading._register_atexit(_finish_all)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unreported.clear)

@@ -95,7 +95,8 @@ class Checkpointer:
         if _ranks.place()[0] != 0:
             return
         if self._background:
-            self._job = Job(lambda: self._write(progress, shared, ranks))
+            purpose = f"saving step {progress.step} to {self._directory}"
+            self._job = Job(lambda: self._write(progress, shared, ranks), purpose)
         else:
             self._write(progress, shared, ranks)
 
