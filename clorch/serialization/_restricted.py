@@ -20,6 +20,9 @@ from clorch.serialization._bounded import BoundedUnpickler, Instruction
 
 _CONTAINERS = (collections.OrderedDict, collections.Counter, set, Size)
 _REBUILDERS = [function for name, function in vars(_utils).items() if name.startswith("_rebuild_")]
+# What these modules offer acts on the system, so not even `add_safe_globals` allows it.
+_BARRED_MODULES = ("nt", "os", "posix", "sys")
+_MAPPINGS = (dict, collections.OrderedDict, collections.Counter)
 
 # Classes and functions, or pairs of one and the name that files give it.
 _added: list[Any] = []
@@ -122,21 +125,33 @@ def _require_callable(function: Any, arguments: Any) -> None:
             raise _refusal(f"it calls {getattr(function, '__name__', type(function).__name__)}")
 
 
-def _require_kind(target: Any, kinds: Any, action: str) -> None:
-    if not isinstance(target, kinds) and not _is_added(type(target)):
+def _require_kind(target: Any, action: str, *kinds: type) -> None:
+    """Subclasses do not count, even if they were added: their methods could do anything with the file's items."""
+    if type(target) not in kinds:
         raise _refusal(f"it {action} a {type(target).__name__}")
+
+
+def _require_buildable(target: Any) -> None:
+    if not _is_added(type(target)):
+        _require_kind(target, "sets the state of", collections.OrderedDict)
+
+
+def _require_storage(reference: Any) -> None:
+    if type(reference) is tuple and reference[:1] == ("module",):
+        raise _refusal("it holds the source of a module's class, as the format from before PyTorch 1.6 does")
 
 
 # What must hold before an instruction runs. Below a mark, the stack is `metastack[-1]`.
 _PRECONDITIONS: dict[bytes, Instruction] = {
     pickle.REDUCE: lambda self: _require_callable(*self.stack[-2:]),
     pickle.NEWOBJ: lambda self: _require_callable(*self.stack[-2:]),
-    pickle.BUILD: lambda self: _require_kind(self.stack[-2], collections.OrderedDict, "sets the state of"),
-    pickle.APPEND: lambda self: _require_kind(self.stack[-2], list, "appends to"),
-    pickle.APPENDS: lambda self: _require_kind(self.metastack[-1][-1], list, "appends to"),
-    pickle.SETITEM: lambda self: _require_kind(self.stack[-3], dict, "sets an item of"),
-    pickle.SETITEMS: lambda self: _require_kind(self.metastack[-1][-1], dict, "sets items of"),
-    pickle.ADDITEMS: lambda self: _require_kind(self.metastack[-1][-1], set, "adds to"),
+    pickle.BUILD: lambda self: _require_buildable(self.stack[-2]),
+    pickle.BINPERSID: lambda self: _require_storage(self.stack[-1]),
+    pickle.APPEND: lambda self: _require_kind(self.stack[-2], "appends to", list),
+    pickle.APPENDS: lambda self: _require_kind(self.metastack[-1][-1], "appends to", list),
+    pickle.SETITEM: lambda self: _require_kind(self.stack[-3], "sets an item of", *_MAPPINGS),
+    pickle.SETITEMS: lambda self: _require_kind(self.metastack[-1][-1], "sets items of", *_MAPPINGS),
+    pickle.ADDITEMS: lambda self: _require_kind(self.metastack[-1][-1], "adds to", set),
 }
 _BARRED = (pickle.INST, pickle.OBJ, pickle.NEWOBJ_EX, pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.PERSID)
 
@@ -169,10 +184,12 @@ def _plain_attributes(state: Any) -> dict[str, Any]:
 
 class RestrictedUnpickler(BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
+        full = ".".join(modern := modern_name(module, name))
+        if modern[0] in _BARRED_MODULES:
+            raise _refusal(f"the file refers to {full}, and the module {modern[0]} is blocked, even in safe_globals")
         found = allowed_global(module, name)
         if found is None:
             _names.require_supported(module, name)
-            full = ".".join(modern_name(module, name))
             raise _refusal(
                 f"Unsupported global: the file refers to {full}, which is not on the allowlist. "
                 f"torch.serialization.add_safe_globals([{name}]) allows just that one"

@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import struct
+import sys
 import zipfile
 
 import pytest
@@ -45,7 +46,7 @@ def window(offset, size, stride):
 def test_code_runs_only_when_asked(tmp_path, monkeypatch):
     marker = tmp_path / "ran"
     file = saved(clorch, Call(os.mkdir, str(marker))).read()
-    with pytest.raises(pickle.UnpicklingError, match=r"mkdir.*add_safe_globals"):
+    with pytest.raises(pickle.UnpicklingError, match=r"mkdir.*blocked"):
         clorch.load(io.BytesIO(file))
     with monkeypatch.context() as patch, pytest.raises(pickle.UnpicklingError):
         patch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1")
@@ -60,8 +61,33 @@ def test_safe_globals_end_with_their_block():
     with clorch.serialization.safe_globals([argparse.Namespace]):
         assert clorch.load(saved(torch, options)) == options
     assert clorch.serialization.get_safe_globals() == []
-    with pytest.raises(pickle.UnpicklingError, match=r"argparse\.Namespace"):
+    with pytest.raises(pickle.UnpicklingError, match=r"argparse\.Namespace.*add_safe_globals"):
         clorch.load(saved(torch, options))
+
+
+@pytest.mark.parametrize("lib", [clorch, torch])
+@pytest.mark.parametrize(
+    ("content", "allowed", "cause"),
+    [
+        (Call(os.getpid), os.getpid, "blocked"),
+        (Call(os.getenv, "HOME"), os.getenv, "blocked"),
+        (Call(sys.getrecursionlimit), sys.getrecursionlimit, "blocked"),
+        (collections.defaultdict(None, a=1), collections.defaultdict, "defaultdict"),
+        (collections.defaultdict(None, a=1, b=2), collections.defaultdict, "defaultdict"),
+        (collections.deque([1]), collections.deque, "deque"),
+        (collections.deque([1, 2]), collections.deque, "deque"),
+    ],
+)
+def test_what_safe_globals_cannot_allow(lib, content, allowed, cause):
+    with lib.serialization.safe_globals([allowed]), pytest.raises(pickle.UnpicklingError, match=cause):
+        lib.load(saved(torch, content))
+
+
+@pytest.mark.parametrize("lib", [clorch, torch])
+def test_a_module_in_the_old_format_cannot_be_allowed(lib):
+    file = saved(torch, torch.nn.ReLU(), _use_new_zipfile_serialization=False)
+    with lib.serialization.safe_globals([lib.nn.ReLU]), pytest.raises(pickle.UnpicklingError):
+        lib.load(file)
 
 
 @pytest.mark.parametrize(
