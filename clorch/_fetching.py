@@ -1,4 +1,4 @@
-"""Fetches files from the web, for the hub and for data sets."""
+"""Fetches files from the web and checks them, for the hub and for data sets."""
 
 from __future__ import annotations
 
@@ -42,3 +42,9 @@ def fetch(
             raise RuntimeError(
                 f"The {algorithm.upper()} hash of {url} should start with {hash_prefix}, but is {digest.hexdigest()}"
             )
+
+
+def checksum(path: Path, algorithm: str, header: bytes = b"") -> str:
+    """The hash of `header` followed by the file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, header, usedforsecurity=False)).hexdigest()

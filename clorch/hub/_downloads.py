@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 from clorch import serialization
-from clorch._fetching import fetch
+from clorch._fetching import checksum, fetch
 from clorch._runtime.drafts import scratch_folder
 from clorch.serialization._archive import require_modest_expansion
 
@@ -54,16 +54,20 @@ def load_state_dict_from_url(
 ) -> dict[str, Any]:
     """`load` of the file at `url`, which is fetched once and kept in `model_dir`.
 
-    With `check_hash`, a download must match the hash in its name. Unless `weights_only`, the file can run any code.
+    With `check_hash`, the file must match the hash in its name. Unless `weights_only`, the file can run any code.
     """
     name = os.path.basename(urlparse(url).path) if file_name is None else file_name
     folder = Path(get_dir(), "checkpoints") if model_dir is None else Path(model_dir)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / name
+    named_hash = HASH_REGEX.search(name) if check_hash else None
     if not path.exists():
         print(f"Fetching {url} to {path}", file=sys.stderr)
-        named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, str(path), named_hash[1] if named_hash else None, progress)
+    elif named_hash and not (found := checksum(path, "sha256")).startswith(named_hash[1]):
+        raise RuntimeError(
+            f"The SHA256 hash of {path} should start with {named_hash[1]}, but is {found}. Delete it to fetch it again"
+        )
     with _unzipped(path) as saved:
         loaded: dict[str, Any] = serialization.load(saved, map_location, weights_only=weights_only)
     return loaded

@@ -12,6 +12,7 @@ from typing import Any
 
 import clorch
 from clorch._core.tensor import Tensor
+from clorch._fetching import checksum
 
 Location = str | os.PathLike[str]
 
@@ -24,6 +25,7 @@ _WEIGHT_FILES = (
 )
 _LARGEST_JSON_BYTES = 64 << 20
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def from_extra(module: str) -> Any:
@@ -53,11 +55,11 @@ class Repository:
         for name in names:
             if self.folder is not None:
                 if (self.folder / name).is_file():
-                    return self.folder / name
+                    return _verified(self.folder / name)
                 continue
             hub = from_extra("huggingface_hub")
             try:
-                return Path(hub.hf_hub_download(self.name, name))
+                return _verified(Path(hub.hf_hub_download(self.name, name)))
             except from_extra("huggingface_hub.errors").EntryNotFoundError as error:
                 failure = error
         message = f"Could not find {' or '.join(names)} in {self.name}"
@@ -79,6 +81,21 @@ class Repository:
                 raise ValueError(f"{path} names a shard outside its folder: {shard}")
             tensors |= _tensors_in(self.file(shard))
         return tensors
+
+
+def _verified(path: Path) -> Path:
+    """In the hub's cache, a file is a link to a blob that is named for its hash. The hub's client checks only sizes."""
+    blob = path.parent / path.readlink() if path.is_symlink() else path
+    if blob.parent.name != "blobs" or not _HASH.fullmatch(blob.name):
+        return path
+    algorithm = "sha256" if len(blob.name) == 64 else "sha1"
+    # A large file has the hash of its content. A small one has Git's, which starts with a header.
+    headers = (b"", b"blob %d\0" % path.stat().st_size)
+    if not any(checksum(path, algorithm, header) == blob.name for header in headers):
+        raise RuntimeError(
+            f"{path} does not have its published {algorithm.upper()} hash. Delete {path.resolve()} to fetch it again"
+        )
+    return path
 
 
 def _json_object(path: Path) -> dict[str, Any]:

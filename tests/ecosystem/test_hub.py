@@ -101,6 +101,16 @@ def test_weights_are_checked_fetched_once_and_shared_with_pytorch(site):
     assert site.requests == [path]
 
 
+def test_a_kept_file_is_checked_too(site, tmp_path):
+    name = f"net-{hashlib.sha256(saved(1)).hexdigest()[:8]}.pth"
+    (tmp_path / name).write_bytes(saved(1))
+    assert hub.load_state_dict_from_url(f"{site.url}/{name}", tmp_path, check_hash=True) == 1
+    (tmp_path / name).write_bytes(saved(2))
+    with pytest.raises(RuntimeError, match=f"hash of .*{name} should start with"):
+        hub.load_state_dict_from_url(f"{site.url}/{name}", tmp_path, check_hash=True)
+    assert hub.load_state_dict_from_url(f"{site.url}/{name}", tmp_path) == 2 and not site.requests
+
+
 def test_a_zipped_file_under_another_name(site, tmp_path):
     site.files["/get"] = zipped({"inner.pth": saved({"a": torch.ones(1)})})
     assert hub.load_state_dict_from_url(f"{site.url}/get", tmp_path / "mine", file_name="a.zip")["a"].tolist() == [1]

@@ -16,6 +16,11 @@ from tests.vision.published import GRAYS, LABELS, LEVELS, md5, python2_batch
 COLORS = LEVELS.reshape(12, 3, 32, 32).transpose(0, 2, 3, 1)
 
 
+class Unchecked(datasets.CIFAR10):
+    def _check_integrity(self):
+        return True
+
+
 @pytest.mark.parametrize(
     ("name", "images", "file"),
     [
@@ -104,9 +109,28 @@ def test_sizes_are_limited_before_and_after_unpacking(mirror, tmp_path, monkeypa
 def test_a_bad_batch_is_refused_and_then_replaced(content, message, mirror, tmp_path):
     datasets.CIFAR10(tmp_path, download=True)
     (tmp_path / "cifar-10-batches-py/data_batch_1").write_bytes(content)
-    with pytest.warns(UserWarning, match="not the published file"), pytest.raises(RuntimeError, match=message):
+    with pytest.raises(RuntimeError, match=message):
+        Unchecked(tmp_path)
+    assert len(datasets.CIFAR10(tmp_path, download=True)) == 10
+
+
+@pytest.mark.parametrize("name", ["data_batch_1", "test_batch", "batches.meta"])
+def test_a_readable_file_with_another_checksum_is_refused(name, mirror, tmp_path):
+    datasets.CIFAR10(tmp_path, download=True)
+    with (tmp_path / "cifar-10-batches-py" / name).open("ab") as file:
+        file.write(b"more")
+    with pytest.raises(RuntimeError, match=f"corrupted.* has no {name} with the publisher's checksum"):
         datasets.CIFAR10(tmp_path)
     assert len(datasets.CIFAR10(tmp_path, download=True)) == 10
+
+
+def test_a_subclass_may_read_batches_of_its_own(mirror, tmp_path):
+    class Own(datasets.CIFAR10):
+        train_list = (("data_batch_1", None),)
+
+    datasets.CIFAR10(tmp_path, download=True)
+    (tmp_path / "cifar-10-batches-py/data_batch_1").write_bytes(python2_batch(slice(3)))
+    assert (len(Own(tmp_path, download=True)), len(Unchecked(tmp_path, download=True))) == (3, 11)
 
 
 def test_absent_or_cut_mnist_files_are_named(mirror, tmp_path):

@@ -1,5 +1,6 @@
 """Loading from tiny folders in the hub's formats. Nothing here uses the network."""
 
+import hashlib
 import json
 import sys
 
@@ -178,6 +179,26 @@ def test_vgg_as_timm_writes_it(tmp_path):
     model = zoo.create("vgg11", 7, tmp_path, cfg=[512])
     assert [model.classifier[index].bias[0].item() for index in (0, 3)] == [1, 2]
     assert model.classifier[6].weight.shape == (7, 4096)
+
+
+@pytest.mark.parametrize("damaged", ["config.json", "model.safetensors"])
+def test_files_in_the_hubs_cache_must_have_their_hash(tmp_path, hub, damaged):
+    write(tmp_path, MLP, state := random_state("mlp_mnist", **MLP))
+    config, weights = ((tmp_path / name).read_bytes() for name in ("config.json", "model.safetensors"))
+    hashes = {
+        "config.json": hashlib.sha1(b"blob %d\0%s" % (len(config), config)).hexdigest(),
+        "model.safetensors": hashlib.sha256(weights).hexdigest(),
+    }
+    (tmp_path / "blobs").mkdir()
+    for name, published in hashes.items():
+        (tmp_path / name).rename(tmp_path / "blobs" / published)
+        (tmp_path / name).symlink_to(f"blobs/{published}")
+    assert_holds(zoo.create("mlp_mnist", pretrained="someone/model"), state)
+    changed = {"config.json": config.replace(b" ", b"\t"), "model.safetensors": weights[:-4] + bytes(4)}
+    (tmp_path / damaged).write_bytes(changed[damaged])
+    for location in ("someone/model", tmp_path):
+        with pytest.raises(RuntimeError, match=f"{damaged} does not have its published SHA.*{hashes[damaged]}"):
+            zoo.create("mlp_mnist", pretrained=location)
 
 
 def test_hub_files_are_tried_in_order(tmp_path, hub):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Sequence
 from http.client import HTTPException
@@ -10,7 +9,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Any
 
-from clorch._fetching import fetch
+from clorch._fetching import checksum, fetch
 from clorch._runtime.drafts import draft_of
 from clorch.vision.datasets.vision import Root, Transform, VisionDataset
 
@@ -54,7 +53,7 @@ class PublishedDataset(VisionDataset):
     def _read(self) -> None:
         raise NotImplementedError
 
-    def _fetch(self, urls: Sequence[str], md5: str, path: Path) -> None:
+    def _fetch(self, urls: Sequence[str], md5: str | None, path: Path) -> None:
         """Make `path` the file with this checksum. A mirror takes the place of all of `urls`."""
         if mirror := self._mirror or os.environ.get(MIRROR_VARIABLE):
             urls = [f"{mirror.rstrip('/')}/{self._published_name()}/{path.name}"]
@@ -64,7 +63,7 @@ class PublishedDataset(VisionDataset):
         failures = []
         for url in urls:
             try:
-                fetch(url, path, "md5", md5, progress=True, most_bytes=LARGEST_FILE_BYTES)
+                fetch(url, path, "md5", md5 or "", progress=True, most_bytes=LARGEST_FILE_BYTES)
                 return
             except (HTTPException, OSError, RuntimeError, ValueError) as error:
                 failures.append(f"\n  {url}: {error}")
@@ -88,11 +87,9 @@ class PublishedDataset(VisionDataset):
         return f"Split: {'Train' if self.train else 'Test'}"
 
 
-def has_checksum(path: Path, md5: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
+def has_checksum(path: Path, md5: str | None) -> bool:
+    """A subclass with files of its own may give None for their checksums."""
+    return path.is_file() and (md5 is None or checksum(path, "md5") == md5)
 
 
 def read_bounded(source: _Readable, name: object) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import tarfile
-import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -65,9 +65,7 @@ class CIFAR10(PublishedDataset):
     meta: ClassVar = {"filename": "batches.meta", "key": "label_names", "md5": "5ff9c542aee3614f3951f8cda6e48888"}
 
     def download(self) -> None:
-        files = [*self.train_list, *self.test_list, [self.meta["filename"], self.meta["md5"]]]
-        members = [(f"{self.base_folder}/{name}", md5) for name, md5 in files]
-        lacking = {member for member, md5 in members if not has_checksum(Path(self.root, member), md5)}
+        lacking = {f"{self.base_folder}/{name}" for name in self._lacking()}
         if not lacking:
             return
         packed = Path(self.root, self.filename)
@@ -78,21 +76,35 @@ class CIFAR10(PublishedDataset):
                 if member.name in lacking and member.isfile() and (content := archive.extractfile(member)):
                     unpack(content, Path(self.root, member.name))
 
-    def _unpickled(self, name: str, md5: str) -> Any:
+    def _check_integrity(self) -> bool:
+        """Scripts override this, as they do torchvision's, to read batches that they have changed."""
+        return not self._unsound([*self.train_list, *self.test_list])
+
+    def _lacking(self) -> list[str]:
+        batches = [] if self._check_integrity() else [*self.train_list, *self.test_list]
+        return self._unsound([*batches, (self.meta["filename"], self.meta["md5"])])
+
+    def _unsound(self, files: Iterable[Sequence[str]]) -> list[str]:
+        """The names of those that are absent, or have another checksum."""
+        return [name for name, md5 in files if not has_checksum(Path(self.root, self.base_folder, name), md5)]
+
+    def _unpickled(self, name: str) -> Any:
         path = Path(self.root, self.base_folder, name)
         with path.open("rb") as file:
-            content = read_bounded(file, path)
-        if not has_checksum(path, md5):
-            warnings.warn(f"{path} is not the published file. download=True would replace it", stacklevel=2)
-        return _BatchUnpickler(content, encoding="latin1").load()
+            return _BatchUnpickler(read_bounded(file, path), encoding="latin1").load()
 
     def _read(self) -> None:
+        if unsound := self._lacking():
+            raise RuntimeError(
+                f"Dataset not found or corrupted: {Path(self.root, self.base_folder)} has no {', '.join(unsound)} "
+                "with the publisher's checksum. Pass download=True"
+            )
         images, self.targets = [], []
         name = self.meta["filename"]
         try:
-            self.classes = list(self._unpickled(name, self.meta["md5"])[self.meta["key"]])
-            for name, md5 in self.train_list if self.train else self.test_list:
-                batch = self._unpickled(name, md5)
+            self.classes = list(self._unpickled(name)[self.meta["key"]])
+            for name, _ in self.train_list if self.train else self.test_list:
+                batch = self._unpickled(name)
                 images.append(batch["data"].images())
                 self.targets += batch["labels" if "labels" in batch else "fine_labels"]
                 if len(self.targets) != sum(map(len, images)):

@@ -41,7 +41,7 @@ class WeightsEnum(enum.Enum):
         raise TypeError(f"weights must be a member of {cls.__name__}, its name or None, not {obj!r}")
 
     def get_state_dict(self, progress: bool = True, check_hash: bool = False) -> dict[str, Tensor]:
-        """The weights, downloaded on first use. Their file's name holds no hash for `check_hash` to compare."""
+        """The weights, downloaded on first use. Their hash is checked whatever `check_hash` says."""
         return with_torchvision_names(_published_tensors(self.url.removeprefix(_HUB), progress))
 
     @property
