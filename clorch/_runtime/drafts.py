@@ -23,6 +23,7 @@ from pathlib import Path
 _PREFIX = ".unfinished-clorch-"
 _NAME = re.compile(re.escape(_PREFIX) + r"(?P<machine>[0-9a-f]{8})-[0-9a-f]{16}")
 _LOCK = ".lock"
+_ATTEMPTS_TO_LOCK = 20
 # Where a lock proves nothing, a folder must also have lain untouched for this long.
 _IDLE_SECONDS = 3600
 # A script may save a million files into one folder, so a large one is not listed for each of them.
@@ -46,7 +47,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     parent = Path(tempfile.gettempdir()) if parent is None else parent.absolute()
     _remove_abandoned(parent)
     owner = os.getpid()
-    while True:
+    for attempts_left in reversed(range(_ATTEMPTS_TO_LOCK)):
         folder = parent / f"{_PREFIX}{_machine()}-{secrets.token_hex(8)}"
         folder.mkdir(0o700)
         try:
@@ -54,7 +55,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
                 try:
                     held.enter_context(_claimed(folder))
                 except (BlockingIOError, FileNotFoundError):  # Another writer took it for abandoned before the lock.
-                    continue
+                    if attempts_left:  # If it never works here, it fails for whoever would remove the folder too.
+                        continue
                 yield folder
                 return
         finally:

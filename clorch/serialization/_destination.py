@@ -15,8 +15,8 @@ from typing import IO
 from clorch._runtime.drafts import scratch_folder
 
 _Path = str | os.PathLike[str]
-# How a rename fails over a file that is mounted on its own, as in a container.
-_MOUNT_POINT = (errno.EBUSY, errno.EXDEV)
+# How a rename fails over a file that is mounted on its own, is another user's, or lies in an object store.
+_CANNOT_RENAME = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.ENOSYS, errno.ENOTSUP)
 
 
 @contextlib.contextmanager
@@ -66,7 +66,7 @@ def _renamed(draft: Path, target: Path) -> bool:
     try:
         draft.replace(target)
     except OSError as error:
-        if error.errno not in _MOUNT_POINT and not isinstance(error, PermissionError):
+        if error.errno not in _CANNOT_RENAME:
             raise
         return False
     return True

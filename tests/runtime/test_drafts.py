@@ -103,6 +103,15 @@ def test_a_writer_starts_again_if_its_folder_is_cleared_before_it_holds_the_lock
     assert sorted(os.listdir(tmp_path)) == ["first", "second"]
 
 
+def test_a_file_system_that_never_grants_a_lock_is_written_to(tmp_path, monkeypatch):
+    def busy(*arguments):
+        raise BlockingIOError
+
+    monkeypatch.setattr(fcntl, "flock", busy)
+    write(tmp_path / "ours")
+    assert os.listdir(tmp_path) == ["ours"]
+
+
 def test_threads_leave_each_others_drafts_alone(tmp_path):
     paths = [tmp_path / str(number) for number in range(200)]
     with ThreadPoolExecutor(4) as threads:
