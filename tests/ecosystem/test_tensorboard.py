@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.util.tensor_util import make_ndarray
+from torch.utils.tensorboard._utils import _prepare_video
 
 import clorch
 from clorch import nn
@@ -165,6 +166,15 @@ def test_video_and_boxes(tmp_path):
     assert [boxed[row, 20].tolist() for row in (0, 4, 20)] == [[0, 0, 0], [255, 0, 0], [0, 0, 0]]
 
 
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 9])
+def test_clips_lie_where_pytorch_puts_them(count, tmp_path):
+    clips = np.arange(1, count + 1, dtype=np.uint8).reshape(count, 1, 1, 1, 1).repeat(3, 2)
+    with SummaryWriter(tmp_path) as log:
+        log.add_video("clips", clips)
+    content = EventAccumulator(str(tmp_path)).Reload().Images("clips")[0].encoded_image_string
+    assert np.array_equal(Image.open(io.BytesIO(content)).convert("RGB"), (_prepare_video(clips)[0] * 255).round())
+
+
 def test_graph_follows_tensors_through_modules_and_leaves_the_model_alone(tmp_path):
     class Residual(nn.Module):
         def __init__(self):
@@ -176,7 +186,9 @@ def test_graph_follows_tensors_through_modules_and_leaves_the_model_alone(tmp_pa
 
     model = Residual()
     with SummaryWriter(tmp_path) as log:
-        log.add_graph(model, clorch.ones(6, 2))
+        with pytest.raises(RuntimeError, match="use_strict_trace=False"):
+            log.add_graph(model, clorch.ones(6, 2))
+        log.add_graph(model, clorch.ones(6, 2), use_strict_trace=False)
     nodes = {node.name: node for node in EventAccumulator(str(tmp_path)).Reload().Graph().node}
     layer = "Residual/Linear[layer]"
     assert nodes[f"{layer}/linear"].input == ["input/input", f"{layer}/weight"]

@@ -15,7 +15,7 @@ from clorch.nn import Module
 from clorch.overrides import TorchFunctionMode
 
 
-def graph_of(model: Module, inputs: Any) -> GraphDef:
+def graph_of(model: Module, inputs: Any, is_strict: bool) -> GraphDef:
     """The model runs in evaluation mode, so that it keeps its statistics and draws no dropout."""
     arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     recorder = _Recorder(model)
@@ -28,9 +28,15 @@ def graph_of(model: Module, inputs: Any) -> GraphDef:
         model.eval()
         with recorder:
             result = model(*arguments)
+    if is_strict and _holds_a_dict(result):
+        raise RuntimeError("The model returns a dict, whose keys may depend on the input. Pass use_strict_trace=False")
     for tensor in _tensors(result):
         recorder.add("output/output", "IO Node", [tensor], [tensor])
     return recorder.graph
+
+
+def _holds_a_dict(nest: Any) -> bool:
+    return isinstance(nest, Mapping) or (isinstance(nest, tuple | list) and any(map(_holds_a_dict, nest)))
 
 
 def _tensors(nest: Any) -> Iterator[Tensor]:

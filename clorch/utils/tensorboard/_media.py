@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import warnings
 import wave
 from collections.abc import Sequence
@@ -97,9 +96,11 @@ def figures(tag: str, drawn: Sequence[Any], close: bool) -> Summary:
 
 
 def video(tag: str, logged: Any, fps: float) -> Summary:
-    """An animated GIF, with the clips of the batch side by side."""
+    """An animated GIF, with the clips of the batch in a grid whose sides are powers of two."""
     moments = pixels(logged, "NTCHW", "TNHWC")
-    first, *rest = (tiled(clips, math.ceil(math.sqrt(len(clips)))) for clips in moments)
+    count = moments.shape[1]
+    cells, rows = 1 << (count - 1).bit_length(), 1 << (count.bit_length() - 1) // 2
+    first, *rest = (tiled(clips, cells // rows, rows) for clips in moments)
     animation = encoded(first, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
     return _image_summary(tag, first, animation)
 

@@ -313,8 +313,8 @@ class SummaryWriter:
     def add_graph(
         self, model: Module, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
-        """The ops of one call of `model`. It may return lists and dicts, whatever `use_strict_trace` says."""
-        graph = graph_of(model, input_to_model)
+        """The ops of one call of `model`. It may return dicts only if `use_strict_trace` is False."""
+        graph = graph_of(model, input_to_model, use_strict_trace)
         if verbose:
             print(graph)
         self._get_file_writer().add_event(Event(graph_def=graph.SerializeToString()))
