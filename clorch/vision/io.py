@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import enum
 import os
-from io import BytesIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 import clorch
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor, on_host
-from clorch.vision.transforms.functional import pil_to_tensor
+from clorch.vision._decoding import FORMATS, decoded
+from clorch.vision.transforms._pixels import as_tensor
 
 __all__ = ["ImageReadMode", "decode_image", "read_file", "read_image"]
 
 _Path = str | os.PathLike[str]
-# Pillow knows many more, and hands some to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
+_PILLOW_MODES = (None, "L", "LA", "RGB", "RGBA")
 # How Pillow fails on a damaged or oversized file.
 _DAMAGED = (EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
@@ -45,31 +44,16 @@ def read_file(path: _Path) -> Tensor:
 def decode_image(
     input: Tensor | _Path, mode: ImageReadMode | str = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False
 ) -> Tensor:
-    """The JPEG, PNG, WebP or GIF image in a file or in a tensor of its bytes, with the channels first."""
+    """The JPEG, PNG, WebP or GIF image in a file or in a tensor of its bytes, as (C, H, W) or (frames, C, H, W)."""
     chosen = ImageReadMode[mode.upper()] if isinstance(mode, str) else mode
     if isinstance(input, Tensor) and (input.dtype is not clorch.uint8 or input.ndim != 1):
         raise RuntimeError(f"Expected one dimension of uint8, but got {input.ndim} of {input.dtype}")
-    source = BytesIO(on_host(input).tobytes()) if isinstance(input, Tensor) else input
+    content = on_host(input if isinstance(input, Tensor) else read_file(input)).tobytes()
     try:
-        with Image.open(source, formats=_FORMATS) as image:
-            if getattr(image, "is_animated", False) and image.format == "GIF":
-                raise RuntimeError("clorch does not decode animated GIFs")
-            pil_mode = "RGB" if image.format == "GIF" else "L" if image.mode == "1" else image.mode
-            if chosen is not ImageReadMode.UNCHANGED:
-                pil_mode = ("L", "LA", "RGB", "RGBA")[chosen.value - 1]
-            upright = ImageOps.exif_transpose(image) if apply_exif_orientation else image
-            if image.mode.startswith("I"):
-                return _sixteen_bit_gray(upright, chosen)
-            return pil_to_tensor(upright.convert(pil_mode))
+        levels = decoded(content, _PILLOW_MODES[chosen.value], apply_exif_orientation)
     except _DAMAGED as error:
-        raise RuntimeError(f"Cannot decode the image as {', '.join(_FORMATS)}: {error}") from error
-
-
-def _sixteen_bit_gray(image: Image.Image, mode: ImageReadMode) -> Tensor:
-    """Pillow's conversions would clip it to 8 bits."""
-    gray = np.asarray(image, np.uint16)
-    colors = [gray] * (3 if mode.name.startswith("RGB") else 1)
-    return clorch.from_numpy(np.stack([*colors, np.full_like(gray, 65535)] if "ALPHA" in mode.name else colors))
+        raise RuntimeError(f"Cannot decode the image as {', '.join(FORMATS)}: {error}") from error
+    return as_tensor(np.moveaxis(levels, -1, -3).copy())
 
 
 def read_image(

@@ -4,8 +4,11 @@ To record them again, run `python -m tests.vision.recorded` where `import torchv
 """
 
 import hashlib
+import io
 import json
 import random
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +41,9 @@ ANY_IMAGE = [
     "RandomVerticalFlip()",
     "RandomRotation(40, InterpolationMode.BILINEAR)",
     "RandomRotation(90, expand=True)",
+    "RandomRotation((90, 90))",
+    "RandomRotation((-90, -90), expand=True)",
+    "RandomAffine((90, 90), scale=(0.5, 0.5))",
     "RandomRotation(40, center=(3, 5), fill=1)",
     "RandomAffine(20, (0.1, 0.2), (0.8, 1.2), (1, 9, 3, 14))",
     "RandomAffine(20, None, None, 10, InterpolationMode.BILINEAR, 1, (4, 5))",
@@ -59,6 +65,12 @@ FLOAT_TENSORS = [
     "Compose([ToPILImage(), GaussianBlur(3), ToTensor()])",
 ]
 CASES = dict.fromkeys(ANY_IMAGE, ("RGB", "L", "uint8", "float")) | dict.fromkeys(FLOAT_TENSORS, ("float",))
+CASES |= {
+    "Grayscale(3)": ("L", "uint8", "gray"),
+    "Resize(13)": ("mask",),
+    "RandomRotation(30, InterpolationMode.BILINEAR, fill=0.5)": ("double", "holes"),
+    "RandomRotation(30, fill=float('nan'))": ("float", "holes"),
+}
 
 MODELS = {
     "resnet18": "resnet18(num_classes=3)",
@@ -71,7 +83,10 @@ def image(lib, kind):
     if kind in ("RGB", "L"):
         return PIL.Image.fromarray(PICTURE).convert(kind)
     levels = lib.tensor(PICTURE.transpose(2, 0, 1).copy())
-    return levels if kind == "uint8" else levels / 255
+    if kind == "holes":
+        return (levels / 255).index_fill(1, lib.tensor([0]), lib.nan)
+    others = {"uint8": levels, "gray": levels[:1], "mask": levels > 240, "double": levels.double() * 1000}
+    return others[kind] if kind in others else levels / 255
 
 
 def figures(lib, transforms, case, source):
@@ -80,9 +95,49 @@ def figures(lib, transforms, case, source):
     lib.manual_seed(0)
     random.seed(0)
     results = [np.asarray(transform(source)) for _ in range(2)]
-    sums = [float(result.ravel() @ np.random.RandomState(1).uniform(-1, 1, result.size)) for result in results]
+    sums = [
+        float(np.nan_to_num(result, nan=9).ravel() @ np.random.RandomState(1).uniform(-1, 1, result.size))
+        for result in results
+    ]
     kinds = " ".join(f"{result.dtype}{list(result.shape)}" for result in results)
     return [kinds, *(round(total, 4) for total in sums), lib.randint(10**6, ()).item()]
+
+
+def _png(color_type, channels, depth, **chunks):
+    """Pillow cannot write most of these."""
+    levels = np.random.RandomState(2).randint(0, 2**depth, (4, 5, channels)).astype(f">u{depth // 8}")
+    header = struct.pack(">2I5B", 5, 4, depth, color_type, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in levels))
+    parts = (name.encode() + data for name, data in {"IHDR": header, **chunks, "IDAT": rows, "IEND": b""}.items())
+    framed = (struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part)) for part in parts)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def _gif(frames):
+    first, *rest = (PIL.Image.frombytes("P", (30, 21), (PICTURE[..., at] % 8).tobytes()) for at in range(frames))
+    for frame in (first, *rest):
+        frame.putpalette(PICTURE[0, :8].tobytes())
+    first.save(file := io.BytesIO(), "GIF", save_all=True, append_images=rest, transparency=2, background=3)
+    return file.getvalue()
+
+
+_ALL_MODES = ("UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA")
+FILES = {
+    "16-bit gray and alpha": (_png(4, 2, 16), _ALL_MODES),
+    "16-bit RGB": (_png(2, 3, 16), _ALL_MODES),
+    "16-bit RGBA": (_png(6, 4, 16), _ALL_MODES),
+    "8-bit RGBA": (_png(6, 4, 8), _ALL_MODES),
+    "sRGB": (_png(2, 3, 8, sRGB=b"\0"), ("GRAY", "RGB")),
+    "gamma": (_png(2, 3, 8, gAMA=struct.pack(">I", 55_000)), ("GRAY",)),
+    "transparent GIF": (_gif(1), ("UNCHANGED",)),
+    "animated GIF": (_gif(3), ("UNCHANGED",)),
+}
+
+
+def decodings(lib, reader, name):
+    content, modes = FILES[name]
+    results = [reader.decode_image(lib.tensor(list(content), dtype=lib.uint8), mode).numpy() for mode in modes]
+    return [f"{result.dtype}{list(result.shape)} {zlib.crc32(result.tobytes())}" for result in results]
 
 
 def structure(lib, models, name):
@@ -98,11 +153,13 @@ def logits(lib, models, case):
 
 if __name__ == "__main__":
     import torch
+    import torchvision
     from torchvision import models, transforms
     from torchvision.transforms import v2
 
     recorded = {name: structure(torch, models, name) for name in models.list_models(models, ["*resne*", "vgg*"])}
     recorded |= {f"logits {case}": logits(torch, models, case) for case in MODELS}
+    recorded |= {f"decoded {name}": decodings(torch, torchvision.io, name) for name in FILES}
     for version, module in {"v1": transforms, "v2": v2}.items():
         for case, kinds in CASES.items():
             recorded[f"{version} {case}"] = [figures(torch, module, case, image(torch, kind)) for kind in kinds]

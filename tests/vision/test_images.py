@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import PIL.Image
 import pytest
 
 import clorch
 from clorch.vision import io, utils
-from tests.vision.recorded import PICTURE, image
+from tests.vision.recorded import FILES, PICTURE, RECORDING, decodings, image
 
 
 def test_grid_has_borders_and_blank_cells():
@@ -28,12 +30,33 @@ def test_a_saved_image_reads_back(tmp_path):
     utils.save_image(image(clorch, "float"), path)
     assert clorch.equal(io.read_image(path), image(clorch, "uint8"))
     assert io.decode_image(io.read_file(path), "rgba")[3].unique().tolist() == [255]
-    assert np.array_equal(io.read_image(str(path), io.ImageReadMode.GRAY)[0], image(clorch, "L"))
+    assert io.read_image(str(path), io.ImageReadMode.GRAY).shape == (1, 21, 30)
 
 
 def test_sixteen_bits_are_kept(tmp_path):
     PIL.Image.fromarray(np.array([[1, 40_000]], np.uint16)).save(tmp_path / "deep.png")
     assert io.read_image(tmp_path / "deep.png", "RGB").tolist() == [[[1, 40_000]]] * 3
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_pixels_are_torchvisions(name):
+    assert decodings(clorch, io, name) == json.loads(RECORDING.read_text())[f"decoded {name}"]
+
+
+def test_a_jpeg_gives_the_channels_that_it_stores(tmp_path):
+    path = tmp_path / "picture.jpg"
+    PIL.Image.fromarray(PICTURE).save(path)
+    with PIL.Image.open(path) as stored:
+        stored.draft("YCbCr", None)
+        assert np.array_equal(io.read_image(path, "GRAY")[0], np.asarray(stored)[..., 0])
+    PIL.Image.new("CMYK", (8, 8), (255, 0, 255, 0)).save(path, quality=100)
+    assert io.read_image(path)[:, 0, 0].tolist() == [0, 255, 0, 255]
+
+
+def test_the_frames_of_a_gif_count_together_towards_the_limit(monkeypatch):
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 700)
+    with pytest.raises(RuntimeError, match="1,890 pixels"):
+        decodings(clorch, io, "animated GIF")
 
 
 def test_exif_orientation_is_applied_on_request(tmp_path):

@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 from collections import namedtuple
@@ -120,8 +121,9 @@ def test_padding_keeps_a_palette():
         assert F.crop(F.pad(source, 2, 5, mode), 2, 2, 21, 30).convert("RGB") == source.convert("RGB")
 
 
-def test_a_quarter_turn_that_expands_is_exact():
-    assert F.rotate(image(clorch, "uint8"), 90, expand=True).tolist() == np.rot90(PICTURE).transpose(2, 0, 1).tolist()
+def test_v2_makes_a_quarter_turn_that_expands_exactly():
+    turned = v2.functional.rotate(image(clorch, "uint8"), 90, expand=True)
+    assert turned.tolist() == np.rot90(PICTURE).transpose(2, 0, 1).tolist()
 
 
 def test_v2_treats_every_image_alike_and_passes_labels_on():
@@ -131,6 +133,24 @@ def test_v2_treats_every_image_alike_and_passes_labels_on():
     pair, rest = v2.Compose(steps)(Pair(image(clorch, "RGB"), PICTURE), {"label": label, "name": "x"})
     assert pair.image.shape == (3, 9, 9) and pair.image.max() <= 1 and clorch.equal(pair.image, pair.mask)
     assert rest["label"] is label and rest["name"] == "x"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda img: img.clone(),
+        lambda img: img.detach(),
+        lambda img: img.to(clorch.float32),
+        copy.deepcopy,
+        lambda img: pickle.loads(pickle.dumps(img)),
+        lambda img: v2.functional.hflip(inpt=img),
+        lambda img: v2.functional.to_dtype(img, scale=True),
+        lambda img: v2.functional.to_image(img + 1),
+    ],
+)
+def test_v2_still_knows_an_image_that_was_copied_or_converted(step):
+    first, second = v2.RandomCrop(4)([step(img) for img in v2.ToImage()([PICTURE, PICTURE])])
+    assert first.shape == (3, 4, 4) and clorch.equal(first, second) and type(first + 1) is clorch.Tensor
 
 
 def test_v2_takes_only_the_first_plain_tensor_for_an_image():

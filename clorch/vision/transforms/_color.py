@@ -57,13 +57,13 @@ def _luma(image: Tensor) -> Pixels:
 
 
 def rgb_to_grayscale(img: AnyImage, num_output_channels: int = 1) -> Any:
-    """The luma of ITU-R BT.601, in one channel or repeated in three."""
+    """The luma of ITU-R BT.601, in one channel or repeated in three. A gray tensor keeps its one."""
     if num_output_channels not in (1, 3):
         raise ValueError(f"num_output_channels should be 1 or 3, but it is {num_output_channels}")
     if isinstance(img, Image):
         return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
     gray = img.clone() if _is_gray(img) else as_tensor(cast(_luma(img), img.dtype))
-    return gray if num_output_channels == 1 else gray.expand(*gray.shape[:-3], 3, -1, -1)
+    return gray if num_output_channels == 1 else gray.expand(img.shape)
 
 
 to_grayscale = rgb_to_grayscale

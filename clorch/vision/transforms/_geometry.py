@@ -126,6 +126,8 @@ def resize(
     if isinstance(img, Image):
         return img.resize(shape[::-1], pil_filter(mode))
     resized = resampled(float_pixels(img), shape, mode, bool(antialias))
+    if img.dtype is dtypes.bool:  # A mask is set wherever any of it reaches.
+        return as_tensor(resized != 0)
     return rounded_to(resized.clip(0, 255) if img.dtype is dtypes.uint8 else resized, img.dtype)
 
 

@@ -16,6 +16,7 @@ from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, on_host, wrap
 from clorch._runtime import dtypes
 from clorch._runtime.value import from_host
+from clorch.vision.transforms import _image
 
 AnyImage = Tensor | Image
 # A NumPy array that must not be written to, or a tensor.
@@ -47,7 +48,7 @@ def get_image_num_channels(img: AnyImage) -> int:
 
 def pixels(image: Tensor) -> Pixels:
     get_dimensions(image)
-    plain = type(image) is Tensor and not image.requires_grad and not modes.vmap_levels
+    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not modes.vmap_levels
     return on_host(image) if plain and image.dtype in _HOST_DTYPES and image._storage.is_on_host() else image
 
 

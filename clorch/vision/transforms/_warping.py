@@ -10,6 +10,7 @@ import numpy as np
 from PIL.Image import Image, Transform
 
 from clorch._core.tensor import Tensor
+from clorch._runtime import dtypes
 from clorch.vision.transforms._geometry import (
     Fill,
     Interpolation,
@@ -19,9 +20,12 @@ from clorch.vision.transforms._geometry import (
     pil_color,
     pil_filter,
 )
-from clorch.vision.transforms._pixels import AnyImage, constant, float_pixels, get_dimensions, rounded_to, take
+from clorch.vision.transforms._pixels import AnyImage, constant, float_pixels, get_dimensions, library, rounded_to, take
 
 _Array = np.ndarray[Any, Any]
+
+# A corner that passes a whole pixel by less than this adds no row or column.
+_SLACK = 1e-4
 
 
 def rotate(
@@ -38,11 +42,10 @@ def rotate(
         return img.rotate(angle, pil_filter(interpolation), expand, pivot, fillcolor=pil_color(fill, img))
     _, height, width = get_dimensions(img)
     inverse = _inverse_map(_from_middle(center, img), -angle, (0, 0), 1, (0, 0))
-    if expand and center is None and angle % 90 == 0:
-        return img.rot90(int(angle // 90), (-2, -1))
     if expand:
-        corners = np.array([[x * width / 2, y * height / 2, 1] for x in (-1, 1) for y in (-1, 1)])
-        reach = (corners @ inverse.T + (width / 2, height / 2)).round(4)
+        corners = np.array([[x * width / 2, y * height / 2, 1] for x in (-1, 1) for y in (-1, 1)], np.float32)
+        reach = corners @ inverse.T.astype(np.float32) + corners[-1, :2]
+        reach = np.trunc(reach / _SLACK) * _SLACK
         width, height = (np.ceil(reach.max(0)) - np.floor(reach.min(0))).astype(int).tolist()
     return _warped(img, inverse, height, width, interpolation, fill)
 
@@ -87,20 +90,22 @@ def _inverse_map(
 
 def _positions(coefficients: _Array, length: int, height: int, width: int) -> _Array:
     """One input coordinate of each output pixel. It is rounded as a `grid_sample` grid is, which settles ties."""
-    per_column, per_row, offset = coefficients.astype(np.float32) / np.float32(length / 2)
-    across = (np.arange(width, dtype=np.float32) - (width - 1) / 2) * per_column
-    down = (np.arange(height)[:, None] - (height - 1) / 2) * per_row
-    grid = (across + down).astype(np.float32) + offset
-    positions: _Array = (grid.ravel() + 1).astype(np.float64) * (length / 2) - 0.5
-    return positions.astype(np.float32)
+    precision = coefficients.dtype
+    per_column, per_row, offset = coefficients / (length / 2)
+    across = (np.arange(width, dtype=precision) - (width - 1) / 2) * per_column
+    down = (np.arange(height, dtype=precision)[:, None] - (height - 1) / 2) * per_row
+    grid = (across + down + offset).ravel()
+    wider = np.longdouble if precision == np.float64 else np.float64  # The product and the sum are rounded once.
+    positions: _Array = (grid + 1).astype(wider) * (length / 2) - 0.5
+    return positions.astype(precision)
 
 
-def _taps(positions: _Array, length: int, nearest: bool) -> list[tuple[_Array, _Array]]:
-    """Indices and weights along one axis. A tap outside the image weighs nothing."""
+def _taps(positions: _Array, length: int, nearest: bool) -> list[tuple[_Array, _Array, _Array]]:
+    """Indices and weights along one axis, and whether each tap lies in the image."""
     first = positions.round() if nearest else np.floor(positions)
     past = np.zeros_like(positions) if nearest else positions - first
     taps = [(first, 1 - past)] if nearest else [(first, 1 - past), (first + 1, past)]
-    return [(at.clip(0, length - 1).astype(np.intp), weight * (at >= 0) * (at < length)) for at, weight in taps]
+    return [(at.clip(0, length - 1).astype(np.intp), weight, (at >= 0) & (at < length)) for at, weight in taps]
 
 
 def _warped(image: Tensor, inverse: _Array, height: int, width: int, interpolation: Interpolation, fill: Fill) -> Any:
@@ -109,14 +114,24 @@ def _warped(image: Tensor, inverse: _Array, height: int, width: int, interpolati
     if mode not in ("nearest", "bilinear"):
         raise ValueError(f"Tensors are warped with nearest or bilinear interpolation, not {mode}")
     channels, rows, columns = get_dimensions(image)
+    inverse = inverse.astype(np.float64 if image.dtype is dtypes.float64 else np.float32)
     x, y = (_positions(row, length, height, width) for row, length in zip(inverse, (columns, rows), strict=True))
     flat = float_pixels(image).reshape(-1, channels, rows * columns)
-    result = coverage = 0
+    # Taps outside the image read a zero at the end. A weight of zero would let a NaN at the edge spread there.
+    xp = library(flat)
+    flat = xp.concatenate([flat, xp.zeros_like(flat[..., :1])], -1)
+    result: Any = 0
+    coverage: Any = 0
     column_taps = _taps(x, columns, mode == "nearest")
-    for row, row_weight in _taps(y, rows, mode == "nearest"):
-        for column, column_weight in column_taps:
-            weight = constant(row_weight * column_weight, flat)
-            result, coverage = result + take(flat, row * columns + column, -1) * weight, coverage + weight
+    for row, row_weight, row_is_inside in _taps(y, rows, mode == "nearest"):
+        for column, column_weight, column_is_inside in column_taps:
+            inside = row_is_inside & column_is_inside
+            weight = constant(row_weight * column_weight * inside, flat)
+            values = take(flat, np.where(inside, row * columns + column, rows * columns), -1)
+            result, coverage = result + values * weight, coverage + weight
     if fill is not None:
-        result = result * coverage + (1 - coverage) * constant(fill_levels(fill, channels), flat)[:, None]
+        color = constant(fill_levels(fill, channels), flat)[:, None]
+        result = (
+            xp.where(coverage > 0, result, color) if mode == "nearest" else result * coverage + (1 - coverage) * color
+        )
     return rounded_to(result, image.dtype).reshape(*image.shape[:-2], height, width)

@@ -9,18 +9,12 @@ from PIL.Image import Image
 
 from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch.vision.transforms import _image
 from clorch.vision.transforms._base import ImageTransform
 
 
-def is_marked(leaf: Any) -> bool:
-    """Whether `ToImage` made this tensor. The mark stands in for torchvision's `tv_tensors.Image` type."""
-    return isinstance(leaf, Tensor) and "_is_image" in vars(leaf)
-
-
-def marked(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor):
-        leaf._is_image = True
-    return leaf
+def _is_plain(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and not isinstance(leaf, _image.Image)
 
 
 def whole(inputs: tuple[Any, ...]) -> Any:
@@ -55,15 +49,14 @@ class Transform(ImageTransform):
         return {"choice": self._choose(flat_inputs[0] if flat_inputs else None)}
 
     def transform(self, inpt: Any, params: Mapping[str, Any]) -> Any:
-        result = self._render(inpt, params["choice"])
-        return marked(result) if is_marked(inpt) else result
+        return _image.like(inpt, self._render(_image.as_plain(inpt), params["choice"]))
 
     def forward(self, *inputs: Any) -> Any:
         sample = whole(inputs)
         leaves = trees.leaves(sample)
         self.check_inputs(leaves)
-        has_images = any(isinstance(leaf, Image) or is_marked(leaf) for leaf in leaves)
-        plain = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and not is_marked(leaf)]
+        has_images = any(isinstance(leaf, Image | _image.Image) for leaf in leaves)
+        plain = [index for index, leaf in enumerate(leaves) if _is_plain(leaf)]
         labels = plain if has_images else plain[1:]
         wanted = [index for index, leaf in enumerate(leaves) if isinstance(leaf, self._transformed_types)]
         images = {index: leaves[index] for index in wanted if index not in labels}

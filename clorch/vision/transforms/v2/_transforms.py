@@ -12,10 +12,11 @@ from clorch._runtime import dtypes
 from clorch.vision import transforms as v1
 from clorch.vision.transforms import _draws
 from clorch.vision.transforms._geometry import borders
+from clorch.vision.transforms._image import as_plain
 from clorch.vision.transforms._moving import room_for
 from clorch.vision.transforms._pixels import AnyImage
 from clorch.vision.transforms.v2 import functional as F
-from clorch.vision.transforms.v2._samples import Transform, is_marked, marked
+from clorch.vision.transforms.v2._samples import Transform
 
 __all__ = [
     "CenterCrop",
@@ -61,14 +62,14 @@ class ToImage(Transform):
     _transformed_types = (Tensor, Image, np.ndarray)
 
     def _render(self, img: Any, choice: None) -> Any:
-        return marked(F.to_image(img))
+        return F.to_image(img)
 
 
 class ToPureTensor(Transform):
     """Makes later v2 transforms forget which tensors came from `ToImage`."""
 
     def transform(self, inpt: Any, params: Any) -> Any:
-        return inpt[...] if is_marked(inpt) else inpt
+        return as_plain(inpt)
 
 
 class ToDtype(Transform):
@@ -133,7 +134,9 @@ class RandomResizedCrop(_SameSize, v1.RandomResizedCrop):
 class RandomAffine(_SameSize, v1.RandomAffine): ...
 
 
-class RandomRotation(Transform, v1.RandomRotation): ...
+class RandomRotation(Transform, v1.RandomRotation):
+    def _render(self, img: AnyImage, choice: float) -> Any:
+        return F.rotate(img, choice, self.interpolation, self.expand, self.center, self.fill)
 
 
 class RandomHorizontalFlip(Transform, v1.RandomHorizontalFlip): ...
@@ -160,7 +163,9 @@ class Normalize(Transform, v1.Normalize):
 class ColorJitter(Transform, v1.ColorJitter): ...
 
 
-class Grayscale(Transform, v1.Grayscale): ...
+class Grayscale(Transform, v1.Grayscale):
+    def _render(self, img: AnyImage, choice: None) -> Any:
+        return F.rgb_to_grayscale(img, self.num_output_channels)
 
 
 class RandomGrayscale(Transform, v1.RandomGrayscale): ...
