@@ -49,8 +49,8 @@ EXAMPLES = {
     ),
     ".Tensor.is_conj": ("torch.tensor([1j]).conj().is_conj()", True, False),
 }
-# These need torchvision, or show only in what is compiled.
-SHOWN_BELOW = {"torchvision.transforms.v2.ToImage", ".use_deterministic_algorithms"}
+# This shows only in what is compiled.
+SHOWN_BELOW = {".use_deterministic_algorithms"}
 
 
 def key(entry):
@@ -82,10 +82,6 @@ def test_each_difference_is_real_and_is_found(entry):
 
 def test_no_example_outlives_its_entry():
     assert {key(entry) for entry in TABLE if entry.kind in (REFUSED, DIFFERS)} == EXAMPLES.keys() | SHOWN_BELOW
-
-
-def test_to_image_gives_a_plain_tensor():
-    assert type(clorch.vision.transforms.v2.ToImage()(clorch.ones(1, 2, 2))) is clorch.Tensor
 
 
 def test_deterministic_algorithms_compile_nothing():

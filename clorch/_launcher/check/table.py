@@ -192,7 +192,5 @@ TABLE = (
     ),
     Entry(
         DIFFERS,
-        "torchvision.transforms.v2.ToImage",
-        "It returns a plain tensor, since clorch has no tv_tensors.",
     ),
 )
