@@ -50,9 +50,16 @@ def _quietly() -> Iterator[None]:
     was_configured = bool(logging.root.handlers)
     absl = importlib.import_module("absl.logging").get_absl_logger()
     absl.setLevel(absl.level or logging.WARNING)
+
+    def is_news(record: logging.LogRecord) -> bool:
+        """Each of Orbax's threads logs the error that the call is about to raise."""
+        return not (record.exc_info and "orbax" in Path(record.pathname).parts)
+
+    absl.addFilter(is_news)
     try:
         yield
     finally:
+        absl.removeFilter(is_news)
         if not was_configured:
             logging.root.handlers[:] = [each for each in logging.root.handlers if not _is_default(each)]
 

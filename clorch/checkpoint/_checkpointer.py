@@ -159,7 +159,7 @@ class Checkpointer:
                 with _directory.adding(self._directory, progress.step) as folder:
                     _format.write(folder, progress, shared, ranks)
             except ValueError as error:  # This is how TensorStore reports a failed write.
-                raise OSError(f"Could not write step {progress.step} to {self._directory}: {error}") from error
+                raise OSError(f"Could not write step {progress.step} to {self._directory}: {error}") from None
             self._remove_old()
 
     def _remove_old(self) -> None:

@@ -109,4 +109,5 @@ failures = fill_the_disk(latest)
 print(json.dumps({"unfinished": unfinished, "failures": failures, "left": len(list(directory.glob("[!.]*")))}))
 print(*directory.glob(".unfinished-*"), end="")
 
-Checkpointer(directory / ".lock" / "impossible", {}, background=True).save(0)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+Checkpointer(directory, {"model": model}, background=True).save(0)

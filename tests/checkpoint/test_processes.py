@@ -28,7 +28,8 @@ def test_kills_and_a_full_disk_leave_the_last_checkpoint(tmp_path):
     print(f"{report['unfinished']} of {KILLS} kills left an unfinished folder")
     assert (report["unfinished"] > 0, report["failures"], report["left"]) == (True, 6, 1)
     # The script's last save fails, and only its exit can say so.
-    assert (finished.returncode, finished.stderr.count("NotADirectoryError")) == (1, 1)
+    assert (finished.returncode, finished.stderr.count("OSError: Could not write step 0")) == (1, 1)
+    assert "ValueError" not in finished.stderr  # Orbax's own reports of the same failures.
 
 
 def test_a_save_that_fails_at_exit_fails_a_child_and_the_launcher(tmp_path):
