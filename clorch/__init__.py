@@ -10,6 +10,7 @@ from clorch._core.printing import *
 from clorch._core.shortage import *
 from clorch._execution import *
 from clorch._launcher import *
+from clorch._ops import expanded_writes as _expanded_writes
 from clorch._ops import operators as _operators
 from clorch._ops import subclassing as _subclassing
 from clorch._ops.algebra import *
@@ -31,7 +32,6 @@ from clorch._ops.comparison import *
 from clorch._ops.construction import *
 from clorch._ops.copies import *
 from clorch._ops.elementary import *
-from clorch._ops.expanded_writes import *
 from clorch._ops.extrema import *
 from clorch._ops.factories import *
 from clorch._ops.foreach import *

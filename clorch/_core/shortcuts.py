@@ -117,8 +117,8 @@ def _reading(n: int) -> str:
 
 
 def _peeking(n: int) -> str:
-    is_array = f"{_is_whole(n)} and type(s{n}.value.data) is ndarray"
-    return f"s{n}.value.data if {is_array} else s{n}.peek(x{n}._layout, x{n}._offset)"
+    is_array = f"{_is_whole(n)} and type(a{n} := s{n}.value.data) is ndarray"
+    return f"a{n} if {is_array} else s{n}.peek(x{n}._layout, x{n}._offset)"
 
 
 def _recording(plan: Plan, operands: Sequence[str]) -> list[str]:

@@ -29,14 +29,20 @@ class Tensor:
     _storage: Storage
     _layout: Layout
     _counter: list[_int] | None
+    _offset: _int
+    _requires_grad: _bool
     _node: Node | None
+    _output_index: _int
     _grad: Tensor | None
     _accumulator: ref[Node] | None
     _backward_hooks: dict[_int, Callable[..., Any]] | None
     _post_accumulate_grad_hooks: dict[_int, Callable[..., Any]] | None
+    _retains_grad: _bool
     _held_rows: Tensor | None
     _base: Tensor | None
+    _node_version: _int
     _unwritable_because: str | None
+    _history_is_lost: _bool
     @property
     def H(self) -> Tensor: ...
     @property
@@ -119,15 +125,9 @@ class Tensor:
     def __truediv__(self, other: Tensor | _float | complex | ndarray[Any, Any] | number[Any]) -> Tensor: ...
     def __xor__(self, other: Tensor | _float | complex | ndarray[Any, Any] | number[Any]) -> Tensor: ...
     def _existing_dim(self, dim: _int) -> _int: ...
-    _history_is_lost: _bool
     def _is_view(self) -> _bool: ...
     @staticmethod
     def _make_subclass(cls: _type[Tensor], data: Tensor, require_grad: _bool = False) -> Tensor: ...
-    _node_version: _int
-    _offset: _int
-    _output_index: _int
-    _requires_grad: _bool
-    _retains_grad: _bool
     @property
     def _version(self) -> _int: ...
     def abs(self) -> Tensor: ...
@@ -265,7 +265,7 @@ class Tensor:
     @data.setter
     def data(self, data: Any) -> None: ...
     def data_ptr(self) -> _int:
-        """On the CPU, an address at which the first element can be read until the tensor is next used."""
+        """On the CPU, the first element's address. C code may keep it, and read and write there."""
     def deg2rad(self) -> Tensor: ...
     def deg2rad_(self) -> Tensor: ...
     def dense_dim(self) -> _int: ...
@@ -730,6 +730,8 @@ class Tensor:
     def to(self, tensor: Tensor, non_blocking: _bool = False, copy: _bool = False, *, memory_format: memory_format | None = None) -> Tensor: ...
     def to_dense(self, dtype: _dtype | None = None, *, masked_grad: _bool | None = None) -> Tensor:
         """`masked_grad` concerns the elements that a sparse tensor leaves out, and a strided one leaves out none."""
+    def to_numpy(self) -> ndarray[Any, Any]:
+        """As `numpy()`. By this name matplotlib knows a tensor for an array, where `torch` is not clorch."""
     def to_sparse(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def to_sparse_bsc(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def to_sparse_bsr(self, *args: Any, **kwargs: Any) -> NoReturn: ...
@@ -803,6 +805,10 @@ class Tensor:
     def xlogy_(self, other: Tensor | _float | complex) -> Tensor: ...
     def zero_(self) -> Tensor: ...
 
+def bare(storage: Storage, layout: Layout, offset: _int, counter: list[_int] | None) -> Tensor:
+    """A tensor outside the graph. Every tensor starts here."""
+def with_class(tensor: Tensor, cls: _type[Tensor]) -> Tensor:
+    """A new tensor as an instance of `cls`, which may have slots of its own."""
 def wrap(value: Value, layout: Layout | None = None) -> Tensor:
     """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
 def over(storage: Storage, layout: Layout, offset: _int = 0, cls: _type[Tensor] = ...) -> Tensor:

@@ -11,8 +11,6 @@ from clorch._ops.copies import distinct
 from clorch._ops.factories import arange
 from clorch._ops.toolkit import Tensor, checks, dtypes
 
-__all__: list[str] = []
-
 
 def _masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     chosen = input.new_zeros(input.shape, dtype=dtypes.bool).masked_fill(mask, True)

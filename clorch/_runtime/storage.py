@@ -187,7 +187,7 @@ class Storage:
                 self.move_to(self._own_flat())
             elif not self.shared.flags.writeable and (writable := leases.made_writable(self.shared)) is not None:
                 self.shared = writable
-            shared: np.ndarray[Any, Any] = self.shared
+            shared: np.ndarray[Any, Any] = self.shared[:]  # A view, or another thread could end the sharing.
         return shared
 
     def pin(self) -> int:

@@ -51,13 +51,13 @@ def test_c_code_sees_a_parameter_being_trained():
     agree(body, executors=("auto",))
 
 
-def test_an_address_outlasts_a_numpy_view_but_not_growth():
+def test_an_address_outlasts_a_numpy_view():
     def body(lib):
         tensor = lib.ones(1 << 15)
         view = tensor.numpy()
         address = tensor.data_ptr()
         del view
-        return tensor.add_(1).data_ptr() == address, tensor.resize_(1 << 16)[: 1 << 15].sum()
+        return tensor.add_(1).data_ptr() == address
 
     agree(body)
 

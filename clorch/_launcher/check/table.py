@@ -190,7 +190,4 @@ TABLE = (
         ".Tensor.is_conj .is_conj",
         "It is always false, since conj() of a complex tensor is a copy.",
     ),
-    Entry(
-        DIFFERS,
-    ),
 )
