@@ -1,17 +1,14 @@
-"""Speed hints. They are checked and remembered, but XLA sizes its own thread pools."""
+"""PyTorch's settings for threads and subnormals."""
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from clorch._core.checks import integer
+from clorch._runtime import thread_count
+from clorch._runtime.thread_count import cores
 
 _given: dict[str, Any] = {}
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _thread_count(count: Any, function: str) -> int:
@@ -21,16 +18,11 @@ def _thread_count(count: Any, function: str) -> int:
 
 
 def set_num_threads(count: int, /) -> None:
-    _given["threads"] = _thread_count(count, "set_num_threads")
+    thread_count.chosen = _thread_count(count, "set_num_threads")
 
 
 def get_num_threads() -> int:
-    return _given.get("threads") or _threads_in_environment() or cores()
-
-
-def _threads_in_environment() -> int:
-    counts = (os.environ.get(name, "") for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"))
-    return next((int(count) for count in counts if count.isdecimal()), 0)
+    return thread_count.allowed()
 
 
 def set_num_interop_threads(count: int, /) -> None:
@@ -42,7 +34,7 @@ def get_num_interop_threads() -> int:
 
 
 def set_flush_denormal(mode: bool, /) -> bool:
-    """Return False, which says that the choice is not available: XLA always flushes on the CPU, and NumPy never."""
+    """Return False, which says that the choice is not available: subnormals are always kept."""
     if not isinstance(mode, bool):
         raise RuntimeError(f"set_flush_denormal expects a bool, but got {type(mode).__name__}")
     return False

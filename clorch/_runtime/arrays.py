@@ -99,6 +99,8 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
         array = array.astype(np.int64)
     elif target.kind not in "iu" and target.itemsize < 4 and source.itemsize > 4:
         array = array.astype(np.float32)
+    if target == dtypes.float8_e4m3fn._numpy:  # It has no infinity, and PyTorch stops at the largest number.
+        array = xp.clip(array.astype(np.float32), -448, 448)
     if target == dtypes.float8_e8m0fnu._numpy:  # It has no sign and no zero. PyTorch keeps the exponent alone.
         return xp.where(abs(array) <= 2.0**-127, np.zeros((), np.uint8).view(target), abs(array).astype(target))
     return array.astype(target)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from clorch._runtime.arrays import cast, xp
+from clorch._runtime import strict
+from clorch._runtime.arrays import xp
 from clorch._runtime.bounds import OF_FIRST
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, spec_of
@@ -90,12 +91,14 @@ def record(plain_record: Record, kernel: Kernel, operands: Sequence[Any]) -> lis
 @functools.lru_cache(4096)
 def _vmapped(kernel: Kernel, size: int, members: tuple[bool, ...], transform: Any) -> Kernel:
     def one_example(*arrays: Any) -> list[Any]:
-        return [cast(result, spec.dtype) for result, spec in zip(kernel.function(*arrays), kernel.outputs, strict=True)]
+        return strict.apply(kernel, arrays)
 
     function = transform(one_example, tuple(0 if member else None for member in members))
     inputs = [_with_leading(spec, [size] * member) for spec, member in zip(kernel.inputs, members, strict=True)]
     outputs = [_with_leading(spec, [size]) for spec in kernel.outputs]
-    return Kernel(function, inputs, kernel.device, portable=False, outputs=outputs, bounds=kernel.bounds)
+    return Kernel(
+        function, inputs, kernel.device, portable=False, outputs=outputs, bounds=kernel.bounds, composite=True
+    )
 
 
 def whole_check(check: Callable[..., None], operands: Sequence[Any]) -> tuple[Callable[..., None], list[Any]]:

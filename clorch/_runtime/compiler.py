@@ -7,7 +7,6 @@ import functools
 import hashlib
 import os
 import platform
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +18,9 @@ import jaxlib
 from clorch._runtime import cache, devices, disk, policy
 from clorch._runtime.numerics import Numerics
 
-# The mark that a fence of `recomputation` leaves.
-_FENCE = re.compile(r"stablehlo\.optimization_barrier \S+ : tensor<i1>")
+_DETERMINISM = "xla_gpu_deterministic_ops"
+# The options that a version of JAX may lack. Any other decides what the results are.
+_SPEED_HINTS = ("xla_gpu_enable_triton_gemm",)
 
 
 def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[Any, int, bool]:
@@ -28,7 +28,7 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[A
     from jax.experimental import serialize_executable
 
     text, device = lowered.as_text(), members[0]
-    options = _options(text, device, settings)
+    options = _options(device, settings)
     key = hashlib.sha256(repr((text, options, *map(_target, members))).encode()).hexdigest()
     storable = "callback" not in text  # The text does not say which Python function a callback runs.
     stored = disk.read(key) if storable else None
@@ -43,35 +43,51 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[A
             cache.counters.hits += 1
             return compiled, len(stored), True
     start = time.perf_counter()
-    accepted = {name: value for name, value in options.items() if _accepts(device, name, value)}
-    compiled = lowered.compile(compiler_options=accepted)
+    compiled = _compiled_afresh(lowered, device, options)
     cache.counters.misses += 1
     cache.counters.compile_seconds += time.perf_counter() - start
-    if storable:
+    # What came from JAX's own cache cannot be serialized again: the result would lack its machine code.
+    if storable and not jax.config.jax_compilation_cache_dir:
         with contextlib.suppress(ValueError, NotImplementedError, RuntimeError):  # Some backends cannot serialize.
             stored = serialize_executable.serialize(compiled)[0]
             disk.write(key, stored)
     return compiled, len(stored or text), False
 
 
-def _options(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
+def _compiled_afresh(lowered: Any, device: Any, options: dict[str, Any]) -> Any:
+    try:
+        return lowered.compile(compiler_options=options)
+    except (RuntimeError, ValueError):
+        refused = [name for name, value in options.items() if not _accepts(device, name, value)]
+        if not refused:
+            raise
+    if essential := [name for name in refused if name not in _SPEED_HINTS]:
+        raise RuntimeError(
+            f"JAX {jax.__version__} refuses the compiler option {essential[0]}={options[essential[0]]}, which clorch "
+            "needs for right and repeatable results. Install a version of JAX that clorch supports"
+        )
+    return lowered.compile(compiler_options={name: options[name] for name in options if name not in refused})
+
+
+def _options(device: Any, settings: Numerics) -> dict[str, Any]:
     # Excess precision would skip the rounding of half types between ops, which PyTorch always does.
     wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
     if device.platform == "gpu":
         wanted["xla_gpu_enable_triton_gemm"] = False  # It multiplies compile time, and the step is no faster.
-        wanted["xla_gpu_deterministic_ops"] = policy.deterministic or settings.deterministic
-    elif device.platform == "cpu" and ("stablehlo.convolution" in text or "bf16>" in text or _FENCE.search(text)):
-        # By default YNNPACK also takes convolutions and reductions, which makes such steps up to three times slower.
-        # Its reductions also skip the rounding of their terms to bfloat16. And its fusions take biases broadcast to
-        # full size, which XLA keeps for the whole step and so undoes much of what recomputation saves.
+        if policy.deterministic or settings.deterministic:
+            wanted[_DETERMINISM] = True
+    elif device.platform == "cpu":
+        # By default YNNPACK also takes reductions, where it drops NaN and skips the rounding of bfloat16 terms, and
+        # convolutions, which it makes up to three times slower.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        wanted["xla_cpu_ftz"] = False
     flags = os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in wanted.items() if name not in flags}
+    return {name: value for name, value in wanted.items() if name not in flags or name == _DETERMINISM}
 
 
 @functools.cache
 def _accepts(device: Any, name: str, value: Any) -> bool:
-    """Options come and go between JAX versions. Asking is a compilation, so a program from the disk does not."""
+    """Options come and go between JAX versions."""
     argument = jax.ShapeDtypeStruct((), "float32", sharding=devices.sharding_on(device))
     try:
         jax.jit(lambda x: x).lower(argument).compile(compiler_options={name: value})

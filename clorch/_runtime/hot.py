@@ -11,10 +11,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import cache, compiler, devices, exhaustion, interrupts, numerics, spreading, timeline, tuning
-from clorch._runtime.arrays import cast, tracing
-from clorch._runtime.kernel import Kernel
-from clorch._runtime.layout import Spec, spec_of
+from clorch._runtime import (
+    cache,
+    compiler,
+    devices,
+    dtypes,
+    exhaustion,
+    interrupts,
+    numerics,
+    spreading,
+    strict,
+    timeline,
+    tuning,
+    xla_threads,
+)
+from clorch._runtime.arrays import tracing
+from clorch._runtime.layout import spec_of
 from clorch._runtime.program import Program, evaluate, scalar_specs
 
 # For a program that allocates less, asking whether there is room would take a noticeable part of its run.
@@ -35,16 +47,21 @@ class Executable:
         self.scalar_positions: dict[Any, list[int]] = {}
         for position, spec in enumerate(scalar_specs(program)):
             self.scalar_positions.setdefault(spec.dtype, []).append(position)
+        self.scalar_positions.setdefault(dtypes.float32, []).append(-1)  # The zero that `strict` needs.
         self.argument_order = [*program.donated, *sorted(set(range(len(program.inputs))) - set(program.donated))]
         self.host_inputs = [
             at for at, i in enumerate(self.argument_order) if program.inputs[i].device is not self.device
         ]
         self.has_run = False
         self.target = devices.jax_device(self.device)
+        self.is_on_cpu = self.target.platform == "cpu"
+        if self.is_on_cpu:
+            xla_threads.prepare()
         with timeline.span("trace", program):
             lowered = self._lower(placement)
         start = time.perf_counter()
         members = (self.target,) if placement is None else placement.devices
+        self.device_count = len(members)
         self.compiled, self.nbytes, was_stored = compiler.compile(lowered, members, settings)
         timeline.report("load" if was_stored else "compile", program, start)
         self.allocated_bytes = _allocated_bytes(self.compiled)
@@ -57,7 +74,7 @@ class Executable:
         specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
         if placement is not None:
             with tracing(self.settings):
-                return placement.lower(self._traced, self.program, self.argument_order, specs)
+                return placement.lower(self._traced, self.program, self.argument_order, specs, self.is_on_cpu)
         # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
         donated = range(len(self.program.donated))
         jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
@@ -72,13 +89,16 @@ class Executable:
             for packed, positions in zip(arguments[count:], self.scalar_positions.values(), strict=True)
             for index, position in enumerate(positions)
         }
-        return evaluate(self.program, _in_order(inputs), _in_order(scalars), trace_kernel)
+        mark = [xla_threads.beginning()] if self.is_on_cpu else []
+        with strict.compiling(zero=scalars.pop(-1)):
+            return evaluate(self.program, _in_order(inputs), _in_order(scalars), strict.apply) + mark
 
     def launch(self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any]) -> None:
         """Start a run, and append the list of its results to `delivered`, where a Ctrl-C cannot lose them."""
         arguments = [inputs[index] for index in self.argument_order]
         for position in self.host_inputs:
             arguments[position] = np.asarray(arguments[position])
+        scalars = [*scalars, -0.0]
         for dtype, positions in self.scalar_positions.items():
             arguments.append(np.array([scalars[position] for position in positions], dtype._numpy))
         lane = (threading.get_ident(), self.device)
@@ -89,7 +109,7 @@ class Executable:
         has_room = self.allocated_bytes < _LARGE_BYTES or exhaustion.has_room(self.target, self.allocated_bytes)
         with jax.enable_x64(True):
             if not (self.has_run and has_room):
-                delivered.append(self._run_on_copies(arguments))
+                self._run_on_copies(arguments, delivered)
             elif timeline.listener is None:
                 self._run_donating(arguments, delivered)
             else:
@@ -102,14 +122,22 @@ class Executable:
 
     def _run_donating(self, arguments: list[Any], delivered: list[Any]) -> None:
         """The inputs are gone once the run has begun, and its results return through JAX's Python frames."""
-        interrupts.run_whole(lambda: delivered.append(self.compiled(*arguments)))
+        interrupts.run_whole(lambda: self._start(arguments, delivered))
 
-    def _run_on_copies(self, arguments: list[Any]) -> Any:
+    def _run_on_copies(self, arguments: list[Any], delivered: list[Any]) -> None:
         """For a run that may not fit in memory: it fails now or not at all, and leaves its inputs as they were."""
         donated = len(self.program.donated)
+        started: list[Any] = []
         with timeline.span("run", self.program):
             copies = jax.block_until_ready([_spare_copy(array) for array in arguments[:donated]])
-            return jax.block_until_ready(self.compiled(*copies, *arguments[donated:]))
+            self._start([*copies, *arguments[donated:]], started)
+            delivered += jax.block_until_ready(started)
+
+    def _start(self, arguments: list[Any], delivered: list[Any]) -> None:
+        if self.is_on_cpu:
+            xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
+        else:
+            delivered.append(self.compiled(*arguments))
 
 
 def _allocated_bytes(compiled: Any) -> int:
@@ -126,16 +154,6 @@ def _in_order(by_position: dict[int, Any]) -> list[Any]:
 
 def _spare_copy(array: Any) -> Any:
     return jax.device_put(array, may_alias=False) if isinstance(array, jax.Array) else array
-
-
-def trace_kernel(kernel: Kernel, operands: list[Any]) -> list[Any]:
-    results = kernel.function(*operands)
-    return [_as_declared(result, spec) for result, spec in zip(results, kernel.outputs, strict=True)]
-
-
-def _as_declared(result: Any, spec: Spec) -> Any:
-    # Converting to its own dtype also drops a weak type, which would change how the next kernel promotes.
-    return jax.lax.convert_element_type(cast(result, spec.dtype), spec.dtype._numpy)
 
 
 def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:

@@ -5,25 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from clorch._runtime import primitives
-from clorch._runtime.arrays import tracing
+from clorch._runtime.jaxprs import body_of, is_literal
 from clorch._runtime.primitives.registry import is_plain_array
-
-# Primitives that only wrap another jaxpr, and the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "call": "call_jaxpr",
-    "eval_jaxpr": "call_jaxpr",
-    "composite": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "remat2": "jaxpr",
-}
 
 
 def translate(closed_jaxpr: Any) -> Callable[..., list[Any]] | None:
@@ -75,30 +61,17 @@ class _Flattened:
             slot_of[variable] = self.new_constant(value, variable.aval)
 
         def read(atom: Any) -> int:
-            return self.new_constant(atom.val, atom.aval) if isinstance(atom, Literal) else slot_of[atom]
+            return self.new_constant(atom.val, atom.aval) if is_literal(atom) else slot_of[atom]
 
         for equation in jaxpr.eqns:
             reads = [read(atom) for atom in equation.invars]
-            if (body := _body_of(equation)) is not None:
+            if (body := body_of(equation)) is not None:
                 writes = self.inline(body, reads)
             else:
                 writes = [self.new_slot() for _ in equation.outvars]
                 self.equations.append((equation, reads, writes))
             slot_of.update(zip(equation.outvars, writes, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
-
-
-def _body_of(equation: Any) -> Any:
-    """The jaxpr that the equation stands for, or None if it is an operation in its own right."""
-    primitive, params = equation.primitive, equation.params
-    if primitive.name in _CALLS:
-        return params[_CALLS[primitive.name]]
-    if primitive.name == "call_hi_primitive":
-        # Newer releases of JAX keep `searchsorted`, `ldexp` and others whole until they are lowered.
-        with tracing():
-            expand = jax.make_jaxpr(lambda *operands: primitive.to_lojax(*operands, **params))
-            return expand(*(atom.aval for atom in equation.invars))
-    return None
 
 
 def _schedule(equations: list[_Equation], results: Sequence[int]) -> list[tuple[Any, list[int], list[int], list[int]]]:

@@ -32,9 +32,12 @@ class Kernel:
         portable: bool,
         outputs: Sequence[Spec] | None = None,
         bounds: bounds.Rule | None = None,
+        composite: bool = False,
     ) -> None:
         self.bounds = bounds
         self.function, self.inputs, self.device, self.portable = function, tuple(inputs), device, portable
+        # Whether the function only applies other kernels, through `strict.apply`.
+        self.is_composite = composite
         # A NumPy form that may overwrite its first operand, for when nothing else needs that.
         self.in_place_form: Function | None = None
         self.outputs = self._infer_outputs() if outputs is None else tuple(outputs)
@@ -70,7 +73,7 @@ class Kernel:
         """The kernel as a function of NumPy arrays, or None if only XLA can run it."""
         if self.portable:
             return self.function
-        from clorch._runtime import interpreter  # `jax.extend` is slow to import.
+        from clorch._runtime import interpreter  # Many programs never need its rules.
 
         return interpreter.translate(self.jaxpr)
 

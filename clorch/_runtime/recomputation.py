@@ -56,7 +56,7 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         # `lax.optimization_barrier` would do, but JAX 0.10's CPU backend removes it before it merges equal work.
         for earlier in arrays[count:]:
             always |= earlier[(0,) * earlier.ndim] != 0
-        always = jax.lax.optimization_barrier(always)  # The compiler's options are chosen by this mark.
+        always = jax.lax.optimization_barrier(always)
         return [xp.where(always, array, xp.zeros_like(array)) for array in arrays[:count]]
 
     unchanged = (lambda *bounds: bounds, range(1, count + 1))

@@ -92,9 +92,9 @@ class Placement(NamedTuple):
     def devices(self) -> tuple[Any, ...]:
         return _members(self.whole)
 
-    def lower(self, function: Any, program: Program, order: Sequence[int], specs: Sequence[Spec]) -> Any:
-        """`function` takes the program's inputs in `order`, and then its scalars."""
-        shardings, outputs = self._arguments(order, len(specs)), self._outputs(program)
+    def lower(self, function: Any, program: Program, order: Sequence[int], specs: Sequence[Spec], marks: int) -> Any:
+        """`function` takes the program's inputs in `order`, and then its scalars. `marks` follow its outputs."""
+        shardings, outputs = self._arguments(order, len(specs)), self._outputs(program) + [self.whole] * marks
         donated = [position for position in range(len(program.donated)) if outputs[position] == shardings[position]]
         jitted = jax.jit(function, donate_argnums=donated, out_shardings=outputs, keep_unused=True)
         pairs = zip(specs, shardings, strict=True)

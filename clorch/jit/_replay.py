@@ -13,7 +13,7 @@ from clorch._core import trees
 from clorch._core.graph import Grads, Node, attach
 from clorch._core.mutation import assign
 from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._runtime import cold, hot, segment
+from clorch._runtime import cold, segment, strict
 from clorch._runtime.arrays import xp
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
@@ -197,10 +197,10 @@ def _fused(program: Program, spelling: str, scalars: tuple[Any, ...]) -> Kernel:
 
     def function(*arrays: Any) -> list[Any]:
         constants = [xp.asarray(x, spec.dtype._numpy) for x, spec in zip(scalars, scalar_specs(program), strict=True)]
-        return evaluate(program, arrays, constants, hot.trace_kernel)
+        return evaluate(program, arrays, map(strict.opaque, constants), strict.apply)
 
     outputs = [spec_of(spec.shape, spec.dtype, place) for spec in program.output_specs()]
-    return Kernel(function, program.inputs, place, portable=False, outputs=outputs)
+    return Kernel(function, program.inputs, place, portable=False, outputs=outputs, composite=True)
 
 
 class _Delivered(StandIn):

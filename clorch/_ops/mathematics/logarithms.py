@@ -9,6 +9,7 @@ from typing import Any
 
 from clorch._ops.mathematics.portable import log_of_one_plus, power_of_two, weighted
 from clorch._ops.operands import either_number
+from clorch._ops.reductions import as_double
 from clorch._ops.toolkit import (
     ALL,
     BOOLEAN,
@@ -23,9 +24,9 @@ from clorch._ops.toolkit import (
     Rounding,
     Scalar,
     Tensor,
+    cast,
     composite,
     in_place,
-    on_numpy,
     pointwise,
     xp,
 )
@@ -70,11 +71,11 @@ def log1p(input: Array) -> Array:
 
 
 def _exact_at_powers(logarithm: Array, input: Array, base: int) -> Array:
-    """XLA scales the natural logarithm, which can land just short of an integer that a program then floors."""
-    if on_numpy() or input.dtype.kind == "c":
+    """XLA, and NumPy on some processors, can land just short of an integer that a program then floors."""
+    if input.dtype.kind == "c":
         return logarithm
     nearest = xp.rint(logarithm)
-    return xp.where(xp.power(base, nearest) == input, nearest, logarithm)
+    return xp.where(cast(xp.power(base, as_double(nearest)), input.dtype) == input, nearest, logarithm)
 
 
 @_floating(gradient=lambda grad, input: grad / (input * _LOG_2))

@@ -20,6 +20,7 @@ from clorch._ops.toolkit import (
     Tensor,
     checks,
     composite,
+    constant,
     dtypes,
     formats,
     op,
@@ -43,7 +44,10 @@ def mean_over(array: Array, axes: tuple[int, ...]) -> Array:
 
 
 def moments(input: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    mean = mean_over(input, axes)
+    """Measured from the first element, the mean of equal ones is exact, and so is their variance of zero."""
+    first = constant(input[tuple(slice(1 if axis in axes else None) for axis in range(input.ndim))])
+    origin = xp.where(xp.isfinite(first), first, 0) if input.size else 0
+    mean = mean_over(input - origin, axes) + origin
     return mean, mean_over(xp.square(input - mean), axes)
 
 

@@ -1,0 +1,64 @@
+"""A Python function as a handler for `jax.ffi`, which needs no compiler. The layouts are those of XLA's `c_api.h`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from ctypes import POINTER, c_int, c_size_t, c_void_p
+from typing import Any
+
+import jax
+
+_Call = ctypes.CFUNCTYPE(c_void_p, c_void_p)
+Task = ctypes.CFUNCTYPE(None, c_void_p)
+
+_HEADER = (("struct_size", c_size_t), ("extension", c_void_p))
+
+
+def _struct(*fields: tuple[str, Any]) -> Any:
+    return type("Struct", (ctypes.Structure,), {"_fields_": fields})
+
+
+_Version = _struct(*_HEADER, ("major", c_int), ("minor", c_int))
+_Metadata = _struct(("struct_size", c_size_t), ("version", _Version))
+_Question = _struct(("struct_size", c_size_t), ("type", c_int), ("next", c_void_p), ("metadata", POINTER(_Metadata)))
+_Api = _struct(*_HEADER, ("version", _Version), ("unused", c_void_p * 12), ("schedule", _Call), ("count", _Call))
+_Frame = _struct(("struct_size", c_size_t), ("question", POINTER(_Question)), ("api", POINTER(_Api)), ("run", c_void_p))
+_ScheduleArguments = _struct(*_HEADER, ("run", c_void_p), ("task", Task), ("data", c_void_p))
+_CountArguments = _struct(*_HEADER, ("run", c_void_p), ("count", POINTER(ctypes.c_int64)))
+
+_handlers: list[Any] = []
+
+
+class Pool:
+    """The threads over which a running program spreads its work. Valid until the handler returns."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+    def size(self) -> int:
+        """0 if there are none."""
+        count = ctypes.c_int64()
+        arguments = _CountArguments(ctypes.sizeof(_CountArguments), None, self._frame.run, ctypes.pointer(count))
+        self._frame.api.contents.count(ctypes.addressof(arguments))
+        return count.value
+
+    def schedule(self, task: Any, argument: int | None = None) -> None:
+        """`task` is a `Task`, which must outlive its call."""
+        arguments = _ScheduleArguments(ctypes.sizeof(_ScheduleArguments), None, self._frame.run, task, argument)
+        self._frame.api.contents.schedule(ctypes.addressof(arguments))
+
+
+def register(name: str, function: Callable[[Pool], None]) -> None:
+    """Have the CPU's custom call `name` call `function`. It ignores its operands, and leaves its results unwritten."""
+
+    def handle(address: int) -> None:
+        frame = _Frame.from_address(address)
+        if not frame.question:
+            return function(Pool(frame))
+        # XLA asks which version of the interface the handler was written for.
+        ours, theirs = frame.question.contents.metadata.contents.version, frame.api.contents.version
+        ours.major, ours.minor = theirs.major, theirs.minor
+
+    _handlers.append(handler := _Call(handle))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")

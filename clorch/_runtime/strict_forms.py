@@ -1,0 +1,100 @@
+"""The forms in which primitives are given to XLA. Each takes the plain primitive, the hidden zero and the operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from clorch._runtime.arrays import is_for_xla_cpu
+
+Primitive = Callable[..., Any]
+
+# (tanh(x) / x - 1) / x**2 in powers of x**2, fitted by least squares up to the limit, to 5e-9.
+_TANH_LIMIT, _TANH_SERIES = 0.625, (-0.00571012309, 0.0206440398, -0.0537413691, 0.133314642, -0.333332829)
+
+
+def fenced(array: Any, zero: Any) -> Any:
+    """Adding -0.0 changes no number. Fused with a product it costs nothing, and leaves that product rounded."""
+    return lax.add(array, lax.convert_element_type(zero, array.dtype)) if _is_real(array) else array
+
+
+def _is_real(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize > 1
+
+
+def _rounded(plain: Primitive, zero: Any, *operands: Any) -> Any:
+    return fenced(plain(*operands), zero)
+
+
+def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
+    """XLA would multiply by the reciprocal of a constant or a broadcast, which puts 41 / 41 below 1."""
+    if not jnp.issubdtype(dividend.dtype, jnp.inexact):
+        return plain(dividend, divisor)
+    dividend, divisor = jnp.broadcast_arrays(dividend, fenced(divisor, zero))
+    return fenced(plain(dividend, lax.select(dividend != dividend, dividend, divisor)), zero)
+
+
+def _converted(plain: Primitive, zero: Any, array: Any) -> Any:
+    """A product with a mask would become a selection, in which `inf * False` is 0."""
+    return fenced(plain(array), zero) if array.dtype == bool else plain(array)
+
+
+def _exp(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own gives 0 for a subnormal result."""
+    if not (is_for_xla_cpu() and x.dtype in (np.float32, np.float64)):
+        return fenced(plain(x), zero)
+    low, shift = (-80, 64) if x.dtype == np.float32 else (-700, 512)
+    is_low = x < low
+    return fenced(plain(jnp.where(is_low, x + shift, x)) * jnp.where(is_low, x.dtype.type(math.exp(-shift)), 1), zero)
+
+
+def _log(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own takes a subnormal for the least normal number."""
+    if not (is_for_xla_cpu() and x.dtype in (np.float32, np.float64)):
+        return plain(fenced(x, zero))
+    is_low = x < np.finfo(x.dtype).tiny
+    return plain(jnp.where(is_low, x * 2.0**64, x)) - jnp.where(is_low, x.dtype.type(64 * math.log(2)), 0)
+
+
+def _tanh(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own reaches 1 at 8, where the right value is four steps below it."""
+    if x.dtype != np.float32:
+        return plain(x)
+    square, series = x * x, _TANH_SERIES[0]
+    for coefficient in _TANH_SERIES[1:]:
+        series = series * square + coefficient
+    far = 1 - 2 / (lax.exp(2 * jnp.abs(x)) + 1)
+    return fenced(jnp.where(jnp.abs(x) < _TANH_LIMIT, x * (1 + square * series), jnp.copysign(far, x)), zero)
+
+
+def _logistic(plain: Primitive, zero: Any, x: Any) -> Any:
+    return fenced(plain(fenced(x, zero)), zero)
+
+
+def _rsqrt(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own refines the processor's estimate, so rsqrt(4) need not be 0.5."""
+    if not (is_for_xla_cpu() and _is_real(x)):
+        return fenced(plain(x), zero)
+    return fenced(1 / fenced(lax.sqrt(x), zero), zero)
+
+
+_FORMS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("mul", "square", "integer_pow", "pow", "sqrt"), _rounded),
+    "convert_element_type": _converted,
+    "div": _quotient,
+    "exp": _exp,
+    "log": _log,
+    "logistic": _logistic,
+    "rsqrt": _rsqrt,
+    "tanh": _tanh,
+}
+
+
+def applied(name: str, plain: Primitive, operands: Sequence[Any], zero: Any) -> Any:
+    form = _FORMS.get(name)
+    return plain(*operands) if form is None else form(plain, zero, *operands)
