@@ -19,6 +19,7 @@ from clorch._runtime import capture, dtypes, policy, tuning
 from clorch.amp._casting import settings
 from clorch.jit._recording import Recording
 from clorch.jit._replay import Replay, without_graph
+from clorch.jit._watching import call_watched
 from clorch.nn.parameter import Parameter
 
 _MOST_SIGNATURES = 64
@@ -81,7 +82,7 @@ class CapturedFunction:
     def _record(self, variants: list[_Variant], earlier: _Variant | None, call: Any, tensors: list[Tensor]) -> _Variant:
         optimizers = earlier.replay.recording.capture.optimizers if earlier else []
         options = _options(optimizers)
-        recording = Recording(self._function, call, tensors)
+        recording = Recording(functools.partial(call_watched, self._function), call, tensors)
         if earlier is not None:
             variants.remove(earlier)
             if _options(optimizers) != options:

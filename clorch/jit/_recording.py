@@ -20,7 +20,6 @@ from clorch._runtime.storage import Storage
 from clorch._runtime.value import Value
 from clorch.amp._casting import settings
 from clorch.jit import _gradients
-from clorch.jit._watching import watching
 
 
 class Result(NamedTuple):
@@ -63,8 +62,7 @@ class Recording:
         placeholders = [self.capture.placeholder(tensor._layout.spec) for tensor in tensors]
         stand_ins = {id(t): wrap(value, dense_layout(t)) for t, value in zip(tensors, placeholders, strict=True)}
         args, kwargs = trees.mapped_where(Tensor, lambda tensor: stand_ins.get(id(tensor), tensor), call)
-        with watching(self.capture, function):
-            returned = function(*args, **kwargs)
+        returned = function(*args, **kwargs)
         self.returned = [self._result(leaf) for leaf in trees.leaves(returned) if isinstance(leaf, Tensor)]
         self.outline = trees.mapped_where(Tensor, lambda tensor: Returned, returned)
         for position, (placeholder, stand_in) in enumerate(zip(placeholders, stand_ins.values(), strict=True)):

@@ -25,8 +25,15 @@ def _tensors_watch(subject: str, tensors: list[Tensor]) -> Watch:
     return Watch(subject, lambda: itertools.chain.from_iterable(map(_identity, tensors)))
 
 
+def call_watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    recording = capture.current()
+    assert recording is not None
+    with _watching(recording, function):
+        return function(*args, **kwargs)
+
+
 @contextlib.contextmanager
-def watching(recording: Capture, function: Callable[..., Any]) -> Iterator[None]:
+def _watching(recording: Capture, function: Callable[..., Any]) -> Iterator[None]:
     """Watch the variables that `function` names, and each module that is among them or is called."""
     seen: set[Module] = set()
 
