@@ -12,7 +12,7 @@ from clorch._core.mutation import assign
 from clorch._core.tensor import value_of
 from clorch._ops.factories import full
 from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
-from clorch._runtime import devices, segment
+from clorch._runtime import capture, devices, segment
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import spec_of
 from clorch._runtime.value import Value
@@ -119,7 +119,12 @@ class GradScaler:
         """The scale and the count of good steps."""
         if self._scale is None or self._good_steps is None:
             raise AssertionError(f"Attempted {action}, but no loss has gone through scaler.scale() yet")
+        if (recording := capture.current()) is not None:
+            recording.watches.append(capture.Watch("an option or the state of GradScaler", self._settings))
         return self._scale, self._good_steps
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self._scale, self._growth_factor, self._backoff_factor, self._growth_interval
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale now, so that they can be clipped before `step`."""

@@ -152,4 +152,4 @@ def _signature(argument: Any, tensors: list[Tensor]) -> Any:
         raise TypeError(
             f"clorch.jit takes tensors, tuples, lists, dicts and hashable values, not {type(argument).__name__}"
         )
-    return type(argument), argument
+    return type(argument), argument.hex() if type(argument) is float else argument  # -0.0 equals 0.0.

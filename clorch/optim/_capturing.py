@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from clorch._core.tensor import Tensor, wrap
@@ -15,6 +16,24 @@ from clorch._runtime.layout import spec_of
 
 _NUMBER = spec_of((), dtypes.float64, CPU)
 _SCHEDULED = ("lr", "betas", "momentum")
+_schedulers: weakref.WeakKeyDictionary[Capture, list[Any]] = weakref.WeakKeyDictionary()
+
+READS_A_RATE = "steps a scheduler, and also reads its rate or its epoch. Do one of the two outside the function"
+
+
+def stepped_schedulers(recording: Capture) -> list[Any]:
+    return _schedulers.setdefault(recording, [])
+
+
+def watch_last_rates(recording: Capture, scheduler: Any) -> None:
+    if any(scheduler is stepped for stepped in stepped_schedulers(recording)):
+        raise recording.refusal(READS_A_RATE)
+
+    def rates() -> list[Any]:
+        return [None if isinstance(rate, Tensor) else rate for rate in scheduler._last_lr]
+
+    seen = rates()
+    recording.watches.append(Watch(f"the rate of {type(scheduler).__name__}", lambda: [rates() == seen]))
 
 
 def _can_vary(name: str, option: Any) -> bool:
@@ -30,13 +49,14 @@ def _stand_in(group: dict[str, Any], name: str) -> Any:
 
 
 @contextlib.contextmanager
-def captured_step(recording: Capture, optimizer: Any) -> Iterator[None]:
+def captured_step(recording: Capture, optimizer: Any, hooks: Callable[[Any], Iterable[Any]]) -> Iterator[None]:
     """A built-in step gets the options that schedulers set as tensors. Any other change means a new recording."""
     is_built_in, groups = optimizer._can_skip_unread(), optimizer.param_groups
     states = [state.values() for state in optimizer.state.values() if isinstance(state, dict)]
 
     def look() -> list[Any]:
         found = [optimizer.param_groups, optimizer.state, *optimizer.state.values(), *itertools.chain(*states)]
+        found += hooks(optimizer)
         for group in groups:
             found += [None if is_built_in and _can_vary(name, x) else x for name, x in group.items()]
             found += [param._storage for param in group["params"]]

@@ -57,6 +57,13 @@ def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
     return add_hook(_global_optimizer_post_hooks, hook)
 
 
+def _step_hooks(optimizer: Any) -> list[_Hook]:
+    own = [vars(optimizer).get(f"_optimizer_step_{moment}_hooks", {}) for moment in ("pre", "post")]
+    return [
+        hook for table in (_global_optimizer_pre_hooks, *own, _global_optimizer_post_hooks) for hook in table.values()
+    ]
+
+
 def _call_with_hooks(step: _Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     optimizer = args[0]
     own = vars(optimizer)  # A wrapper around another optimizer may never have called `__init__`.
@@ -153,7 +160,7 @@ class Optimizer:
             try:
                 _stepping.optimizers = [*active, id(args[0])]
                 recording = capture.current()
-                with contextlib.nullcontext() if recording is None else captured_step(recording, args[0]):
+                with contextlib.nullcontext() if recording is None else captured_step(recording, args[0], _step_hooks):
                     result = _call_with_hooks(func, args, kwargs)
             finally:
                 _stepping.optimizers = active

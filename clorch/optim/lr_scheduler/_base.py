@@ -9,6 +9,7 @@ from typing import Any
 
 from clorch._core.tensor import Tensor
 from clorch._runtime import capture
+from clorch.optim._capturing import stepped_schedulers, watch_last_rates
 from clorch.optim.optimizer import Optimizer
 
 Rate = Any
@@ -57,10 +58,12 @@ def _at_each_run(step: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(step)
     def deferred(*args: Any, **kwargs: Any) -> Any:
-        if capture.current() is None:
+        recording = capture.current()
+        if recording is None:
             return step(*args, **kwargs)
         if any(isinstance(argument, Tensor) for argument in (*args, *kwargs.values())):
             capture.refuse("steps a scheduler on a tensor's value. Do that outside the function")
+        stepped_schedulers(recording).append(args[0])
         return capture.on_host(functools.partial(step, *args, **kwargs))
 
     return deferred
@@ -112,6 +115,8 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[Rate]:
         """The rates that the latest step set."""
+        if (recording := capture.current()) is not None:
+            watch_last_rates(recording, self)
         return self._last_lr
 
     def get_lr(self) -> list[Rate]:
