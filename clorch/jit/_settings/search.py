@@ -36,6 +36,7 @@ _UNCHANGING = (devices.device, dtypes.dtype, np.generic, random.SystemRandom)
 _STREAMS = (random.Random, np.random.RandomState, np.random.Generator)
 # clorch's code keeps state in these that changes at each step, and has its own ways to tell a capture of it.
 _SELF_WATCHING = (Module, Tensor, Optimizer, LRScheduler)
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 # The attributes through which a callable reaches the function that it wraps.
 _WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -240,8 +241,10 @@ class Search:
         subject, own = _attribute_of(kind), [base for base in kind.__mro__ if is_the_programs(base.__module__)]
         if issubclass(kind, Module):
             members = {**table, **table.get("_parameters", {}), **table.get("_buffers", {})}
+            members.pop("_modules", None)
             # A scripted module does its work through `_runner`.
-            called = [members.get(name) for name in ("forward", "_forward_hooks", "_forward_pre_hooks", "_runner")]
+            called = [table.get("forward"), table.get("_runner")]
+            called += [hook for name in _HOOK_TABLES for hook in table.get(name, {}).values()]
             self._waiting += [(each, (), subject("forward")) for each in called]
             yield _Namespace(id(table), members, subject, None)
             return
