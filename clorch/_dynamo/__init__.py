@@ -1,4 +1,4 @@
-"""Hints for PyTorch's tracer. clorch runs all Python as it is and compiles for concrete shapes, so they do nothing."""
+"""Marks for PyTorch's tracer. clorch runs all Python as it is and compiles for concrete shapes, so most are hints."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor
 from clorch._dynamo import config, eval_frame
 from clorch.compiler import allow_in_graph, assume_constant_result, is_compiling, list_backends, reset
+from clorch.compiler._calls import end_program
 from clorch.compiler._compile import OptimizedModule
 
 disallow_in_graph = allow_in_graph
@@ -20,7 +21,7 @@ def disable(
 
 
 def graph_break(msg: str = "") -> None:
-    pass
+    end_program()
 
 
 def mark_static_address(t: Tensor, guard: bool = False) -> None:
@@ -42,11 +43,13 @@ def mark_dynamic(
     max: int | None = None,
     specialize_on: Any = None,
 ) -> None:
-    pass
+    maybe_mark_dynamic(t, index)
 
 
 def maybe_mark_dynamic(t: Tensor, index: Any) -> None:
-    pass
+    """To the stances, another size in these dimensions will be no new input."""
+    dims = index if isinstance(index, list | tuple) else [index]
+    t._dynamo_dynamic_indices = {*getattr(t, "_dynamo_dynamic_indices", ()), *(dim + t.ndim * (dim < 0) for dim in dims)}
 
 
 __getattr__ = missing_names(__name__)

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from clorch._runtime import policy, segment
+from clorch.compiler._calls import Compiled, Disabled
+from clorch.compiler._stances import require_backend
 from clorch.nn import Module
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
-BACKENDS = ("inductor", "cudagraphs", "eager", "aot_eager")
 _RECOMPILE_LIMIT = 8
 
 
-def _call(function: Callable[..., Any], allowance: policy.Allowance, args: Any, kwargs: dict[str, Any]) -> Any:
-    returned = function(*args, **kwargs)
-    segment.compile_at_first_sight(allowance)
-    return returned
+def _wrapped_function(function: Callable[..., Any], caller: Compiled | Disabled) -> Callable[..., Any]:
+    @functools.wraps(function, updated=("__dict__",) if isinstance(function, FunctionType) else ())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return caller.call(function, args, kwargs)
+
+    return call
 
 
-def _compiling(function: Callable[..., Any], allowance: policy.Allowance) -> Callable[..., Any]:
-    @functools.wraps(function, updated=())
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        return _call(function, allowance, args, kwargs)
-
-    return compiled
+def _wrapped(target: Any, caller: Compiled | Disabled) -> Any:
+    if isinstance(target, type):
+        target.__call__ = _wrapped_function(target.__call__, caller)  # type: ignore[method-assign]
+        return target
+    return OptimizedModule(target, caller) if isinstance(target, Module) else _wrapped_function(target, caller)
 
 
 class OptimizedModule(Module):
@@ -33,14 +35,14 @@ class OptimizedModule(Module):
 
     _orig_mod: Module
 
-    def __init__(self, mod: Module, allowance: policy.Allowance) -> None:
+    def __init__(self, mod: Module, caller: Compiled | Disabled) -> None:
         super().__init__()
         self._orig_mod = mod
-        self.__dict__["_allowance"] = allowance
+        self.__dict__["_caller"] = caller
         del self.__dict__["training"]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._orig_mod, vars(self)["_allowance"], args, kwargs)
+        return vars(self)["_caller"].call(self._orig_mod, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         wrapped = vars(self).get("_modules", {}).get("_orig_mod")
@@ -58,18 +60,16 @@ class OptimizedModule(Module):
         delattr(self._orig_mod, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compile, (self._orig_mod,)
+        caller = vars(self)["_caller"]
+        return (
+            (disable, (self._orig_mod, caller.recursive)) if type(caller) is Disabled else (compile, (self._orig_mod,))
+        )
 
     def __len__(self) -> int:
         return len(self._orig_mod)
 
     def __bool__(self) -> bool:
         return True
-
-
-def require_backend(backend: str | Callable[..., Any] | None) -> None:
-    if backend is not None and backend not in BACKENDS:
-        raise RuntimeError(f"Invalid backend: {backend!r}. clorch compiles with XLA, and accepts {', '.join(BACKENDS)}")
 
 
 def compile(
@@ -88,7 +88,8 @@ def compile(
 ) -> Any:
     """Compile the step that a module or function is part of at its first call, instead of once it has repeated.
 
-    `fullgraph`, `dynamic`, `shapes_spec`, `mode`, `options` and the name of a backend are hints.
+    `fullgraph`, `shapes_spec`, `mode`, `options` and the name of a backend are hints. `dynamic` tells the stances
+    which inputs are new.
     """
     if mode is not None and options is not None:
         raise RuntimeError("compile() takes mode or options. Drop one of them")
@@ -101,10 +102,22 @@ def compile(
             raise RuntimeError(f"torch.compile takes a module or a function, not {type(target).__name__}")
         if disable or isinstance(target, OptimizedModule):
             return target
-        allowance = policy.Allowance(_RECOMPILE_LIMIT if recompile_limit is None else recompile_limit)
-        if isinstance(target, type):
-            target.__call__ = _compiling(target.__call__, allowance)  # type: ignore[method-assign]
-            return target
-        return OptimizedModule(target, allowance) if isinstance(target, Module) else _compiling(target, allowance)
+        return _wrapped(target, Compiled(_RECOMPILE_LIMIT if recompile_limit is None else recompile_limit, dynamic))
 
     return decorate if model is None else decorate(model)
+
+
+def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Keep a function, a module or a class's calls out of `torch.compile` and `clorch.jit`.
+
+    Without `recursive` the program still ends before and after the call, but the call's own work is compiled.
+    """
+    if fn is None:
+        return functools.partial(disable, recursive=recursive)
+    if not callable(fn):
+        raise AssertionError(f"compiler.disable takes a module or a function, not {type(fn).__name__}")
+    if isinstance(fn, OptimizedModule):
+        fn = fn._orig_mod
+    elif isinstance(fn, FunctionType) and fn.__globals__ is globals() and hasattr(fn, "__wrapped__"):
+        fn = fn.__wrapped__
+    return _wrapped(fn, Disabled(recursive))

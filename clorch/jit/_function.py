@@ -17,6 +17,7 @@ from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
 from clorch._runtime import capture, dtypes, policy, tuning
 from clorch.amp._casting import settings
+from clorch.compiler import _calls, _stances
 from clorch.jit._recording import Recording
 from clorch.jit._replay import Replay, without_graph
 from clorch.jit._watching import call_watched
@@ -43,6 +44,8 @@ class CapturedFunction:
         self._variants: OrderedDict[Any, list[_Variant]] = OrderedDict()
         self._lock = threading.RLock()
         self._misses = 0
+        # The signatures with which the function has called one that `compiler.disable` wraps.
+        self._disabled: set[Any] = set()
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -50,29 +53,42 @@ class CapturedFunction:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if capture.current() is not None or modes.vmap_levels or modes.pack is not None:
             return self._function(*args, **kwargs)
+        if _stances.present == "force_eager":
+            return self._run_python(args, kwargs)
         tensors: list[Tensor] = []
         key = (_signature((args, kwargs), tensors), _modes())
         with self._lock:
-            variants = self._variants.get(key)
-            if variants is None:
-                self._variants[key] = []
-                if len(self._variants) > _MOST_SIGNATURES:
-                    self._variants.popitem(last=False)
-                self._note_miss("an argument's shape, or one that is not a tensor,")
+            if self._disabled and key in self._disabled:
+                self._note_miss("it calls a function that compiler.disable wraps", stacklevel=3)
                 return self._run_python(args, kwargs)
-            self._variants.move_to_end(key)
-            variant = next((variant for variant in variants if variant.replay.obstacle() is None), None)
-            if variant is not None and variant.is_confirmed:
-                self._misses = 0
-            elif variant is not None and variant.replay.confuses(tensors):
-                return self._run_python(args, kwargs)
-            else:
-                if variant is None and variants:
-                    self._note_miss(variants[0].replay.obstacle())
-                variant = self._record(variants, variant, (args, kwargs), tensors)
-            if variant.replay.confuses(tensors):
-                return self._run_python(args, kwargs)
-            return variant.replay.run(tensors, compiled=variant.is_confirmed and _may_compile())
+            disabled_calls = _calls.this_thread.disabled_calls
+            try:
+                return self._call(key, args, kwargs, tensors)
+            finally:
+                if _calls.this_thread.disabled_calls != disabled_calls and key in self._variants:
+                    self._disabled.add(key)
+
+    def _call(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+        variants = self._variants.get(key)
+        if variants is None:
+            self._variants[key] = []
+            if len(self._variants) > _MOST_SIGNATURES:
+                self._disabled.discard(self._variants.popitem(last=False)[0])
+            self._note_miss("an argument's shape, or one that is not a tensor, keeps changing")
+            return self._run_python(args, kwargs)
+        self._variants.move_to_end(key)
+        variant = next((variant for variant in variants if variant.replay.obstacle() is None), None)
+        if variant is not None and variant.is_confirmed:
+            self._misses = 0
+        elif variant is not None and variant.replay.confuses(tensors):
+            return self._run_python(args, kwargs)
+        else:
+            if variant is None and variants:
+                self._note_miss(f"{variants[0].replay.obstacle()} keeps changing")
+            variant = self._record(variants, variant, (args, kwargs), tensors)
+        if variant.replay.confuses(tensors):
+            return self._run_python(args, kwargs)
+        return variant.replay.run(tensors, compiled=variant.is_confirmed and _may_compile())
 
     def _run_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The first call runs as it would without `jit`. It creates optimizer state, lazy layers and caches."""
@@ -107,11 +123,11 @@ class CapturedFunction:
         code = getattr(inspect.unwrap(self._function), "__code__", None)
         return code and f'  File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}'
 
-    def _note_miss(self, changed: str | None) -> None:
+    def _note_miss(self, cause: str, stacklevel: int = 4) -> None:
         self._misses += 1
         if self._misses == _MISSES_BEFORE_WARNING:
-            message = f"clorch.jit is running this function's Python at every call, because {changed} keeps changing"
-            warnings.warn(message, stacklevel=3)
+            message = f"clorch.jit is running this function's Python at every call, because {cause}"
+            warnings.warn(message, stacklevel=stacklevel)
 
 
 def _may_compile() -> bool:

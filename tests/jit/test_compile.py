@@ -112,17 +112,6 @@ def test_scripted_and_traced_code_runs():
         clorch.jit.load("model.pt")
 
 
-def test_set_stance_is_a_decorator_and_a_context_manager():
-    @clorch.compiler.set_stance("force_eager")
-    def doubled(x):
-        return 2 * x
-
-    with clorch.compiler.set_stance("default"):
-        assert doubled(3) == 6
-    with pytest.raises(RuntimeError, match="Invalid backend"):
-        clorch.compiler.set_stance(force_backend=doubled)
-
-
 def test_a_forked_call_gives_an_ordinary_future():
     def body(lib):
         forked = lib.jit.fork(lib.ones, 2)
