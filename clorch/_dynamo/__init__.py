@@ -49,7 +49,10 @@ def mark_dynamic(
 def maybe_mark_dynamic(t: Tensor, index: Any) -> None:
     """To the stances, another size in these dimensions will be no new input."""
     dims = index if isinstance(index, list | tuple) else [index]
-    t._dynamo_dynamic_indices = {*getattr(t, "_dynamo_dynamic_indices", ()), *(dim + t.ndim * (dim < 0) for dim in dims)}
+    t._dynamo_dynamic_indices = {
+        *getattr(t, "_dynamo_dynamic_indices", ()),
+        *(dim + t.ndim * (dim < 0) for dim in dims),
+    }
 
 
 __getattr__ = missing_names(__name__)
