@@ -38,9 +38,14 @@ def noop_context_fn() -> _Contexts:
 def create_selective_checkpoint_contexts(
     policy_fn_or_list: Callable[..., Any] | list[Any], allow_cache_entry_mutation: bool = False
 ) -> _Contexts:
-    """A policy only trades memory for speed. clorch recomputes every op."""
+    """Accepts only the empty list, which keeps nothing. A policy chooses among ATen's ops, and clorch has others."""
     if not (isinstance(policy_fn_or_list, list) or callable(policy_fn_or_list)):
         raise TypeError("policy_fn_or_list takes a callable, or ops in a list.")
+    if callable(policy_fn_or_list) or policy_fn_or_list:
+        raise NotImplementedError(
+            "clorch cannot follow a selective checkpoint policy, since it does not run ATen's ops. Leave context_fn "
+            "out to recompute everything, or checkpoint only the parts that should be recomputed"
+        )
     return noop_context_fn()
 
 
