@@ -8,7 +8,12 @@ from clorch._ops.factories import Options
 from clorch._runtime.capture import CaptureError as _CaptureError
 from clorch._runtime.devices import DeviceLike
 from clorch.futures import Future as _Future
-from clorch.jit._script import Error as _Error, ScriptFunction as _ScriptFunction, ScriptModule as _ScriptModule, TracerWarning as _TracerWarning, _T
+from clorch.jit._script import Error as _Error, _T
+from clorch.jit._torchscript.freezing import _T as _T_
+from clorch.jit._torchscript.functions import ScriptFunction as _ScriptFunction
+from clorch.jit._torchscript.modules import RecursiveScriptModule as _RecursiveScriptModule, ScriptModule as _ScriptModule
+from clorch.jit._torchscript.reads import TracerWarning as _TracerWarning
+from clorch.jit._torchscript.tracing import TracingCheckError as _TracingCheckError, _T as _T__
 from clorch.nn.functional._adaptive_pooling import OutputSize
 from clorch.nn.functional._windows import Sizes
 from clorch.nn.modules.module import Module
@@ -1041,9 +1046,11 @@ class _Jit(ModuleType):
     Error = _Error
     Final = _Final
     Future = _Future
+    RecursiveScriptModule = _RecursiveScriptModule
     ScriptFunction = _ScriptFunction
     ScriptModule = _ScriptModule
     TracerWarning = _TracerWarning
+    TracingCheckError = _TracingCheckError
     @staticmethod
     def annotate(the_type: Any, the_value: _T) -> _T: ...
     @staticmethod
@@ -1054,9 +1061,11 @@ class _Jit(ModuleType):
     @staticmethod
     def fork(func: Callable[..., _T], *args: Any, **kwargs: Any) -> _Future[_T]: ...
     @staticmethod
-    def freeze(mod: _T, preserved_attrs: list[str] | None = None, optimize_numerics: _bool = True) -> _T: ...
+    def freeze(mod: _T_, preserved_attrs: list[str] | None = None, optimize_numerics: _bool = True) -> _T_:
+        """Constants still share memory with the weights, unless PyTorch would fold them into new ones."""
     @staticmethod
-    def ignore(drop: Any = False, **kwargs: Any) -> Any: ...
+    def ignore(drop: Any = False, **kwargs: Any) -> Any:
+        """Scripted code calls the function as plain Python."""
     @staticmethod
     def interface(fn: _T) -> _T: ...
     @staticmethod
@@ -1069,25 +1078,31 @@ class _Jit(ModuleType):
     @staticmethod
     def load(f: Any, map_location: Any = None, _extra_files: Any = None, _restore_shapes: _bool = False) -> NoReturn: ...
     @staticmethod
-    def optimize_for_inference(mod: _T, other_methods: list[str] | None = None) -> _T: ...
+    def optimize_for_inference(mod: _T_, other_methods: list[str] | None = None) -> _T_:
+        """`freeze`, after which the weights of linear layers and convolutions are copies."""
     @staticmethod
     def optimized_execution(should_optimize: _bool) -> Iterator[None]: ...
     @staticmethod
     def save(m: Any, f: Any, _extra_files: Any = None) -> NoReturn: ...
     @staticmethod
-    def script(obj: _T, optimize: Any = None, _frames_up: _int = 0, _rcb: Any = None, example_inputs: Any = None) -> _T: ...
+    def script(obj: _T, optimize: Any = None, _frames_up: _int = 0, _rcb: Any = None, example_inputs: Any = None) -> _T:
+        """A scripted module shares the original's tensors, and has its own mode and attributes.
+
+        `example_inputs` would only give types to the arguments, and Python needs none."""
     @staticmethod
-    def script_if_tracing(fn: _T) -> _T: ...
+    def script_if_tracing(fn: _T) -> _T:
+        """Under a trace, its branches and loops follow each call's own values."""
     @staticmethod
     def script_method(fn: _T) -> _T: ...
     @staticmethod
     def set_fusion_strategy(strategy: list[tuple[str, _int]]) -> None:
         """A speed hint."""
     @staticmethod
-    def trace(func: _T, example_inputs: Any = None, optimize: Any = None, check_trace: _bool = True, check_inputs: Any = None, check_tolerance: _float = 1e-05, strict: _bool = True, example_kwarg_inputs: Any = None) -> _T:
-        """Runs `func` on the example, so that a bad one fails here, and returns it."""
+    def trace(func: _T__, example_inputs: Any = None, optimize: Any = None, check_trace: _bool = True, check_inputs: Any = None, check_tolerance: _float = 1e-05, strict: _bool = True, example_kwarg_inputs: Any = None) -> _T__:
+        """Run `func` on the example. The result shares its tensors, and keeps everything else as it was in that run."""
     @staticmethod
-    def trace_module(mod: _T, inputs: dict[str, Any], optimize: Any = None, check_trace: _bool = True, check_inputs: Any = None, check_tolerance: _float = 1e-05, strict: _bool = True, example_inputs_is_kwarg: _bool = False) -> _T: ...
+    def trace_module(mod: _T__, inputs: dict[str, Any], optimize: Any = None, check_trace: _bool = True, check_inputs: Any = None, check_tolerance: _float = 1e-05, strict: _bool = True, example_inputs_is_kwarg: _bool = False) -> _T__:
+        """`trace` for several methods. `inputs`, and each of `check_inputs`, maps their names to examples."""
     @staticmethod
     def unused(fn: _T) -> _T: ...
     @staticmethod

@@ -1,14 +1,23 @@
-"""TorchScript's entry points. Scripting and tracing are for speed, so each returns the Python that it was given."""
+"""TorchScript's entry points. Nothing is translated: what they return runs the Python that they were given."""
 
 from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
+import inspect
 import typing
 from collections.abc import Callable, Iterator
-from typing import Any, Final, NoReturn, TypeVar
+from typing import Any, Final, NoReturn, TypeVar, cast
 
+from clorch._core import trees
 from clorch.futures import Future
+from clorch.jit._torchscript.freezing import freeze, optimize_for_inference
+from clorch.jit._torchscript.functions import ScriptFunction
+from clorch.jit._torchscript.modules import RecursiveScriptModule, ScriptModule, private_copy
+from clorch.jit._torchscript.reads import TracerWarning
+from clorch.jit._torchscript.running import SCRIPT, is_scripting, is_tracing, running_as
+from clorch.jit._torchscript.tracing import TracingCheckError, trace, trace_module, warn_of_optimize
 from clorch.nn import Module
 
 __all__ = [
@@ -16,9 +25,11 @@ __all__ = [
     "Error",
     "Final",
     "Future",
+    "RecursiveScriptModule",
     "ScriptFunction",
     "ScriptModule",
     "TracerWarning",
+    "TracingCheckError",
     "annotate",
     "enable_onednn_fusion",
     "export",
@@ -46,96 +57,62 @@ __all__ = [
 _T = TypeVar("_T")
 
 
-class TracerWarning(Warning):
-    """Scripts filter it. Nothing is traced, so it is never issued."""
-
-
 class Error(Exception):
     """PyTorch's class for errors inside TorchScript. clorch raises the Python error itself."""
 
 
-class ScriptModule(Module):
-    """A base class for modules written for TorchScript."""
-
-
-class ScriptFunction:
-    """For `isinstance` tests. Nothing is one."""
-
-
-def _runnable(obj: _T, verb: str) -> _T:
-    if not callable(obj) and not builtins.isinstance(obj, list | dict):
-        raise TypeError(f"torch.jit.{verb} takes a module, a function or a class, not {type(obj).__name__}")
-    return obj
-
-
 def script(obj: _T, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None, example_inputs: Any = None) -> _T:
-    return _runnable(obj, "script")
+    """A scripted module shares the original's tensors, and has its own mode and attributes.
 
-
-def trace(
-    func: _T,
-    example_inputs: Any = None,
-    optimize: Any = None,
-    check_trace: bool = True,
-    check_inputs: Any = None,
-    check_tolerance: float = 1e-5,
-    strict: bool = True,
-    example_kwarg_inputs: Any = None,
-) -> _T:
-    """Runs `func` on the example, so that a bad one fails here, and returns it."""
-    if example_inputs is None and example_kwarg_inputs is None:
-        raise RuntimeError("torch.jit.trace needs example_inputs or example_kwarg_inputs")
-    _run_example(
-        _runnable(func, "trace"),
-        example_inputs if example_kwarg_inputs is None else example_kwarg_inputs,
-        example_kwarg_inputs is not None,
-    )
-    return func
-
-
-def trace_module(
-    mod: _T,
-    inputs: dict[str, Any],
-    optimize: Any = None,
-    check_trace: bool = True,
-    check_inputs: Any = None,
-    check_tolerance: float = 1e-5,
-    strict: bool = True,
-    example_inputs_is_kwarg: bool = False,
-) -> _T:
-    if not builtins.isinstance(mod, Module):
-        raise AttributeError("The object to trace is not an nn.Module")
-    for name, example in inputs.items():
-        _run_example(mod if name == "forward" else getattr(mod, name), example, example_inputs_is_kwarg)
-    return mod
-
-
-def _run_example(function: Any, example: Any, as_keywords: bool) -> None:
-    if as_keywords:
-        function(**example)
-    else:
-        function(*(example if builtins.isinstance(example, tuple | list) else (example,)))
-
-
-def freeze(mod: _T, preserved_attrs: list[str] | None = None, optimize_numerics: bool = True) -> _T:
-    if getattr(mod, "training", False):
-        raise RuntimeError("Cannot freeze a module that is training. Call .eval() first")
-    return mod
-
-
-def optimize_for_inference(mod: _T, other_methods: list[str] | None = None) -> _T:
-    return mod
+    `example_inputs` would only give types to the arguments, and Python needs none.
+    """
+    warn_of_optimize(optimize)
+    if builtins.isinstance(obj, ScriptModule | ScriptFunction | type):
+        return obj
+    if builtins.isinstance(obj, Module):
+        return cast(_T, RecursiveScriptModule(private_copy(obj, with_settings=True), obj))
+    if builtins.isinstance(obj, list | dict):
+        return trees.mapped(lambda leaf: leaf, obj)
+    if not callable(obj):
+        raise TypeError(f"torch.jit.script takes a module, a function or a class, not {type(obj).__name__}")
+    return cast(_T, ScriptFunction(obj))
 
 
 def export(fn: _T) -> _T:
     return fn
 
 
-unused = interface = script_if_tracing = script_method = _script_if_tracing = _overload_method = export
+unused = interface = _overload_method = export
+
+
+def _run_as(within: Any, function: Any, applies: Callable[[], bool]) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not applies():
+            return function(*args, **kwargs)
+        with running_as(within):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def script_method(fn: _T) -> _T:
+    return _run_as(SCRIPT, fn, lambda: True)
+
+
+def script_if_tracing(fn: _T) -> _T:
+    """Under a trace, its branches and loops follow each call's own values."""
+    return _run_as(SCRIPT, fn, is_tracing)
+
+
+_script_if_tracing = script_if_tracing
 
 
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
-    return drop if callable(drop) else export
+    """Scripted code calls the function as plain Python."""
+    if not callable(drop):
+        return ignore
+    return _run_as(None, drop, is_scripting) if inspect.isfunction(drop) else drop
 
 
 def annotate(the_type: Any, the_value: _T) -> _T:
@@ -144,13 +121,6 @@ def annotate(the_type: Any, the_value: _T) -> _T:
 
 def Attribute(value: _T, type: Any) -> _T:
     return value
-
-
-def is_scripting() -> bool:
-    return False
-
-
-is_tracing = is_scripting
 
 
 def isinstance(obj: Any, target_type: Any) -> bool:

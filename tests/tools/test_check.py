@@ -204,7 +204,7 @@ def test_the_text_report_and_exit_status(capsys, folder):
     assert (main(["a.py"]), main(["a.py", "--strict", "--all"])) == (0, 1)
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "a.py:2:5: note: torch.jit.script behaves differently"
-    assert lines[1].startswith("    It returns what it was given")
+    assert lines[1].startswith("    The result runs as Python")
     assert lines[2] == "Checked 1 file: 0 errors, 0 warnings, 1 note, 1 guarded (--all lists them)."
     assert lines[5] == "a.py:3:25: guarded: torch.x is missing"
 

@@ -154,7 +154,7 @@ TABLE = (
     Entry(
         DIFFERS,
         ".jit.script .jit.trace",
-        "It returns what it was given, which has no .save(), .graph or .code. Loops are compiled without it.",
+        "The result runs as Python, and has no .save(), .graph or .code. Loops are compiled without it.",
     ),
     Entry(
         DIFFERS,
