@@ -75,13 +75,12 @@ def test_a_large_packed_batch_comes_back_in_its_own_order():
     agree(body, executors=["cold"])
 
 
-@pytest.mark.xfail(
-    reason="PyTorch orders sequences of equal length with an unstable sort, and clorch with a stable one"
-)
-def test_equal_lengths_are_ordered_alike_in_a_large_batch():
+@pytest.mark.parametrize("batch", [16, 17, 70, 1000])
+def test_equal_lengths_are_ordered_alike_in_a_large_batch(batch):
     def body(lib):
-        lengths = sample(lib, 70, dtype="int64") + 1
-        return lib.nn.utils.rnn.pack_padded_sequence(sample(lib, 7, 70), lengths, enforce_sorted=False)
+        drawn = [sample(lib, batch, dtype="int64", seed=seed) + 1 for seed in range(4)]
+        pack, padded = lib.nn.utils.rnn.pack_padded_sequence, sample(lib, 7, batch)
+        return [pack(padded, each, enforce_sorted=False) for each in (*drawn, drawn[0].sort()[0], drawn[0] * 0 + 1)]
 
     agree(body, executors=["cold"])
 

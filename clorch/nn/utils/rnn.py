@@ -11,6 +11,7 @@ import clorch
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor
 from clorch._runtime.devices import CPU, META, selection
+from clorch.nn.utils._ordering import longest_first
 
 __all__ = [
     "PackedSequence",
@@ -129,7 +130,7 @@ def pack_padded_sequence(
     _check_lengths(padded, counts)
     order = None
     if not enforce_sorted:
-        order = clorch.tensor(np.argsort(-counts, kind="stable"), device=input.device)
+        order = clorch.tensor(longest_first(counts.tolist()), device=input.device)
         padded = padded[:, order]
     elif (np.diff(counts) > 0).any():
         raise RuntimeError(
