@@ -258,14 +258,18 @@ def test_adaptive_softmax():
     agree(body)
 
 
-@pytest.mark.xfail(strict=True, reason="Telling that a cluster is unused would take a read. Its gradient is zero")
-def test_adaptive_softmax_gives_an_unused_cluster_no_gradient():
+def test_adaptive_softmax_leaves_an_unused_cluster_as_it_was():
     def body(lib):
-        layer = adaptive_softmax(lib)
-        layer(sample(lib, 2, 8), lib.tensor([0, 4])).loss.backward()
-        return [parameter.grad is None for parameter in layer.parameters()]
+        layer, missing = adaptive_softmax(lib), []
+        optimizer = lib.optim.AdamW(layer.parameters(), 0.1)
+        for targets in ([0, 4], [7, 1], [0, 2]):
+            optimizer.zero_grad()
+            layer(sample(lib, 2, 8), lib.tensor(targets)).loss.backward()
+            optimizer.step()
+            missing.append([parameter.grad is None for parameter in layer.parameters()])
+        return missing, layer.state_dict()
 
-    agree(body, executors=["cold"])
+    agree(body)
 
 
 def test_cross_map_lrn():

@@ -29,12 +29,6 @@ EXAMPLES = {
         True,
         False,
     ),
-    ".nn.AdaptiveLogSoftmaxWithLoss": (
-        "m = torch.nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2]); m(torch.ones(1, 4), index).loss.backward()\n"
-        "m.tail[0][0].weight.grad is None",
-        True,
-        False,
-    ),
     ".nn.Module.register_backward_hook": (
         "m, seen = torch.nn.Linear(3, 2), []\n"
         "torch.nn.Module.register_backward_hook(m, lambda m, given, out: seen.append(given[0].shape[-1]))\n"

@@ -172,11 +172,6 @@ TABLE = (
     ),
     Entry(
         DIFFERS,
-        ".nn.AdaptiveLogSoftmaxWithLoss",
-        "A cluster with no target in the batch gets a gradient of zero, not None, so momentum and decay still move it.",
-    ),
-    Entry(
-        DIFFERS,
         ".nn.Module.register_backward_hook",
         "grad_input is that of clorch's last op, in another order. Use register_full_backward_hook.",
     ),

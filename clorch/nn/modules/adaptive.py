@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import clorch
+from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
 from clorch._ops.toolkit import Array, Raw, op
 from clorch.nn.modules.container import ModuleList, Sequential
@@ -87,10 +88,14 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         output = _log_probability_of(
             target_.where(clusters == 0, clusters + (self.shortlist_size - 1)), self.head(input_)
         )
+        # A cluster with no target must get no gradient, or momentum and weight decay would move it.
+        is_training = modes.grad and any(parameter.requires_grad for parameter in self.tail.parameters())
+        used = set(clusters.view(-1).tolist()) if is_training and not clusters.is_meta else None
         # Each cluster scores the whole batch. Picking its rows would change the program's shapes at every step.
         for cluster, (tail, (start, end)) in enumerate(zip(self.tail, pairwise(self.cutoffs), strict=True), 1):
-            within = _log_probability_of(target_.clamp(start, end - 1) - start, tail(input_))
-            output = output + within.where(clusters == cluster, 0)
+            if used is None or cluster in used:
+                within = _log_probability_of(target_.clamp(start, end - 1) - start, tail(input_))
+                output = output + within.where(clusters == cluster, 0)
         return _ASMoutput(output, -output.mean())
 
     def log_prob(self, input: Tensor) -> Tensor:
