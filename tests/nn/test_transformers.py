@@ -221,3 +221,18 @@ def test_signatures(name):
 )
 def test_bad_arguments(body):
     fail_alike(body)
+
+
+@pytest.mark.parametrize("stack", ["Encoder", "Decoder"])
+def test_a_layer_that_goes_by_the_flag_is_told_that_its_mask_is_causal(stack):
+    def body(lib):
+        class Layer(getattr(lib.nn, f"Transformer{stack}Layer")):
+            def _sa_block(self, x, attn_mask, key_padding_mask, is_causal=False):
+                return lib.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
+
+        model = getattr(lib.nn, f"Transformer{stack}")(Layer(4, 2, 6, 0.0, batch_first=True), 1)
+        inputs = [sample(lib, 2, 3, 4)] * (2 if stack == "Decoder" else 1)
+        causal = lib.nn.Transformer.generate_square_subsequent_mask(3)
+        return [model(*inputs, mask) for mask in (causal, causal != 0, causal.T, None)]
+
+    agree(body)

@@ -1,7 +1,4 @@
-"""Stacks of transformer layers.
-
-Where `is_causal` is None, PyTorch reads the mask to choose a kernel. Here the mask is simply applied.
-"""
+"""Stacks of transformer layers."""
 
 from __future__ import annotations
 
@@ -16,6 +13,7 @@ from clorch._core.tensor import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.functional._multi_head import additive_mask
+from clorch.nn.modules._attention import MultiheadAttention
 from clorch.nn.modules._transformer_layers import Block, TransformerDecoderLayer, TransformerEncoderLayer
 from clorch.nn.modules._transformer_layers import _get_activation_fn as _get_activation_fn
 from clorch.nn.modules.container import ModuleList
@@ -50,6 +48,23 @@ def _has_nested_kernel(layer: Module) -> bool:
     )
 
 
+def _causality(layers: ModuleList, input: Tensor, mask: Tensor | None, is_causal: bool | None) -> bool:
+    """The built-in layers apply the mask whatever the flag says. Others may go by the flag, so the mask is read."""
+    if is_causal is not None or mask is None or mask.is_meta or all(map(_is_built_in, layers)):
+        return bool(is_causal)
+    batch_first = getattr(getattr(layers[0], "self_attn", None), "batch_first", False)
+    length = input.size(1 if batch_first and input.ndim > 2 else 0)
+    later = clorch.ones(length, length, dtype=clorch.bool, device=mask.device).triu(1)
+    return clorch.equal(mask, later if mask.dtype is clorch.bool else additive_mask(later, "mask", mask.dtype))
+
+
+def _is_built_in(layer: Module) -> bool:
+    return (
+        type(layer) in (TransformerEncoderLayer, TransformerDecoderLayer)
+        and type(layer.self_attn) is MultiheadAttention
+    )
+
+
 class TransformerEncoder(Module):
     """`num_layers` copies of `encoder_layer`, then `norm`.
 
@@ -76,7 +91,7 @@ class TransformerEncoder(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        padding, cut = src_key_padding_mask, None
+        padding, cut, is_causal = src_key_padding_mask, None, _causality(self.layers, src, mask, is_causal)
         if mask is not None:
             mask = additive_mask(mask, "mask", src.dtype)
         if padding is not None:
@@ -85,7 +100,7 @@ class TransformerEncoder(Module):
                 padding, cut = self._cut_positions(padding)
                 src = src.masked_fill(cut, 0)
         for layer in self.layers:
-            src = layer(src, src_mask=mask, is_causal=bool(is_causal), src_key_padding_mask=padding)
+            src = layer(src, src_mask=mask, is_causal=is_causal, src_key_padding_mask=padding)
         if cut is not None:
             src = src.masked_fill(cut, 0)
         return src if self.norm is None else self.norm(src)
@@ -130,6 +145,7 @@ class TransformerDecoder(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        tgt_is_causal = _causality(self.layers, tgt, tgt_mask, tgt_is_causal)
         for layer in self.layers:
             tgt = layer(
                 tgt,
@@ -138,7 +154,7 @@ class TransformerDecoder(Module):
                 memory_mask=memory_mask,
                 tgt_key_padding_mask=tgt_key_padding_mask,
                 memory_key_padding_mask=memory_key_padding_mask,
-                tgt_is_causal=bool(tgt_is_causal),
+                tgt_is_causal=tgt_is_causal,
                 memory_is_causal=memory_is_causal,
             )
         return tgt if self.norm is None else self.norm(tgt)
