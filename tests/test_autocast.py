@@ -60,7 +60,7 @@ def test_cpu_rules(name):
     [
         ("RNN", "float32"),
         ("GRU", "float32"),
-        pytest.param("GRU", "bfloat16", marks=pytest.mark.xfail(reason="the result is float32, as the weights are")),
+        ("GRU", "bfloat16"),
     ],
 )
 def test_recurrent_layers(kind, dtype):
@@ -69,7 +69,7 @@ def test_recurrent_layers(kind, dtype):
         with lib.autocast("cpu"):
             return layer(sample(lib, 2, 2, 3, dtype=dtype))
 
-    agree(body, executors=["cold"], tolerance=TOLERANCES["torch.bfloat16"][0])
+    agree(body, tolerance=TOLERANCES["torch.bfloat16"][0])
 
 
 def test_an_lstm_runs_in_the_lower_precision():

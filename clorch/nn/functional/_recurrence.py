@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from clorch._core.modes import modes
 from clorch._ops.products import as_rows
 from clorch._ops.toolkit import Array, Promote, Raw, Tensor, composite, op, xp
 from clorch._runtime.arrays import is_for_accelerator
@@ -151,7 +152,10 @@ def gru_layer(
     reverse: bool,
     lengths: Tensor | None,
 ) -> Any:
-    return _with_one_state(linear(input, w_ih, b_ih), [h0], w_hh, b_hh, None, lengths, "gru", reverse)
+    projected = linear(input, w_ih, b_ih)
+    if modes.autocast is not None and h0.dtype is projected.dtype:  # The result keeps the state's narrow dtype.
+        w_hh, b_hh = w_hh.to(h0.dtype), None if b_hh is None else b_hh.to(h0.dtype)
+    return _with_one_state(projected, [h0], w_hh, b_hh, None, lengths, "gru", reverse)
 
 
 @composite()
