@@ -27,7 +27,7 @@ from clorch.nn.functional import (
     threshold_,
 )
 from clorch.nn.functional._bags import MODES, pool_bags
-from clorch.nn.functional._dropout import drop, dropped, require_probability
+from clorch.nn.functional._dropout import drop, dropped, dropped_with_unscaled_gradient, require_probability
 from clorch.nn.functional._embedding import embedding_renorm_
 from clorch.nn.functional._gates import randomized_relu
 from clorch.nn.functional._likelihood import divergences
@@ -127,7 +127,8 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
         return input.clone(), ones_like(input, dtype=dtypes.bool)
     require_probability(p, RuntimeError)
     keep = empty_like(input, dtype=dtypes.bool).bernoulli_(1 - p)
-    return dropped(input, keep, 1 / (1 - p) if p < 1 else 0.0), keep
+    apply = dropped_with_unscaled_gradient if train is None else dropped
+    return apply(input, keep, 1 / (1 - p) if p < 1 else 0.0), keep
 
 
 @composite()

@@ -77,13 +77,12 @@ def test_random_ops_follow_the_stream():
     agree(body)
 
 
-@pytest.mark.xfail(strict=True, reason="With train=None, PyTorch scales the result but not its gradient.")
 def test_native_dropout_with_train_left_open():
     def body(lib):
         x = sample(lib, 8, grad=True)
         return with_gradients(lib, lib.native_dropout(x, 0.3, None)[0], x)
 
-    agree(body, executors=("cold",))
+    agree(body)
 
 
 def test_top_level_norms_take_their_parameters_first():

@@ -26,6 +26,12 @@ def dropped(input: Array, keep: Raw, scale: Scalar) -> Array:
     return input * (keep * scale)
 
 
+@activation(gradient=lambda grad, keep: grad * keep, node="NativeDropoutBackward0")
+def dropped_with_unscaled_gradient(input: Array, keep: Raw, scale: Scalar) -> Array:
+    """What PyTorch's `native_dropout` does when `train` is None."""
+    return input * (keep * scale)
+
+
 def _alpha_dropped(input: Tensor, keep: Tensor, p: float) -> Any:
     """Scaled and shifted, so that a mean of 0 and a variance of 1 survive."""
     scale, kept = ((_SATURATION**2 * p + 1) * (1 - p)) ** -0.5, keep.to(input.dtype)
