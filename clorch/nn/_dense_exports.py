@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.generator import Generator
-from clorch._ops.factories import empty_like, ones_like
+from clorch._ops.factories import empty_like, ones_like, zeros_like
 from clorch._ops.toolkit import OUT, Tensor, composite, dtypes
 from clorch.nn import functional as F
 from clorch.nn._reduction import REDUCTIONS
@@ -26,7 +26,7 @@ from clorch.nn.functional import (
     selu_,
     threshold_,
 )
-from clorch.nn.functional._bags import MODES, pool_bags
+from clorch.nn.functional._bags import MODES, bags_of, pool_bags
 from clorch.nn.functional._dropout import drop, dropped, dropped_with_unscaled_gradient, require_probability
 from clorch.nn.functional._embedding import embedding_renorm_
 from clorch.nn.functional._gates import randomized_relu
@@ -158,7 +158,7 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> Any:
     pooling = _numbered(MODES, mode, "mode")
-    return pool_bags(
+    pooled, sizes, chosen = pool_bags(
         weight,
         indices,
         offsets,
@@ -169,6 +169,14 @@ def embedding_bag(
         include_last_offset,
         padding_idx,
     )
+    bags = bags_of(indices, offsets)
+    if pooling == "sum" and weight.is_cpu:  # PyTorch's CPU kernels leave out what a sum has no need of.
+        sizes = chosen = zeros_like(sizes)
+        is_strided = weight.stride(1) != 1 or (per_sample_weights is not None and per_sample_weights.stride(0) != 1)
+        if weight.dtype is not dtypes.float64 and padding_idx is None and not is_strided:
+            bags = bags[:0]
+    index_dtype = indices.dtype if indices.dtype is offsets.dtype else dtypes.int64
+    return pooled, *(each.to(index_dtype) for each in (bags, sizes, chosen))
 
 
 def _numbered(choices: Sequence[str], number: int, name: str) -> str:

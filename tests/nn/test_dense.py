@@ -239,3 +239,17 @@ def test_a_ctc_label_outside_the_classes_is_refused():
 def test_functions_pickle_by_name():
     for function in (clorch.dropout, clorch.feature_dropout_, clorch.nn.functional.softplus, clorch.threshold_):
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+@pytest.mark.parametrize("mode", range(3))
+def test_embedding_bags_auxiliary_results(mode):
+    def body(lib):
+        table, indices, offsets = sample(lib, 5, 2), lib.tensor([1, 2, 2, 4, 0]), lib.tensor([0, 2, 2, 5])
+        return [
+            lib.embedding_bag(table, indices, offsets, False, mode),
+            lib.embedding_bag(table.double(), indices.int(), offsets.int(), False, mode),
+            lib.embedding_bag(table.T.contiguous().T, indices.int(), offsets, False, mode),
+            lib.embedding_bag(table.requires_grad_(), indices, offsets, False, mode, False, None, True, 2),
+        ]
+
+    agree(body)

@@ -92,6 +92,11 @@ def _largest_rows(weight: Array, input: Raw, bags: Raw, count: int) -> Array:
     return jnp.append(rows, 0).astype(np.int64)[jnp.full(shape, length).at[bags].min(places)[:-1]]
 
 
+def bags_of(input: Tensor, offsets: Tensor) -> Tensor:
+    """The last offset at or before each index, whether or not that is padding."""
+    return _membership(input, offsets, len(offsets), None)[0]
+
+
 def pool_bags(
     weight: Tensor,
     input: Tensor,
@@ -102,8 +107,8 @@ def pool_bags(
     factors: Tensor | None,
     include_last_offset: bool,
     padding_idx: int | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The pooled bags, each index's bag, the bags' sizes, and for "max" the rows chosen (otherwise the sizes again)."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The pooled bags, their sizes, and for "max" the rows chosen (otherwise the sizes again)."""
     if (weight.ndim, input.ndim, offsets.ndim) != (2, 1, 1):
         raise RuntimeError(
             f"Expected a 2-D weight, 1-D indices and 1-D offsets, but got ranks {weight.ndim, input.ndim, offsets.ndim}"
@@ -122,11 +127,11 @@ def pool_bags(
     bags, sizes = _membership(input, offsets, count, padding_idx)
     if mode == "max":
         chosen = _largest_rows(weight, input, bags, count)
-        return weight.gather(0, chosen).where(sizes[:, None] > 0, 0), bags, sizes, chosen
+        return weight.gather(0, chosen).where(sizes[:, None] > 0, 0), sizes, chosen
     if sparse:
         weight = with_sparse_gradient(weight, input, bags < count, by_frequency)
     totals = _embedding_bag(weight, input, bags, factors, count, by_frequency)
-    return totals if mode == "sum" else totals / sizes.clamp_min(1)[:, None], bags, sizes, sizes
+    return totals if mode == "sum" else totals / sizes.clamp_min(1)[:, None], sizes, sizes
 
 
 @composite()
