@@ -9,12 +9,12 @@ from typing import Any
 from clorch._ops.toolkit import Array, Raw, cast, dtypes, op, xp
 
 
-def _rounded(array: Array, dtype: dtypes.dtype) -> Array:
+def rounded_to(array: Array, dtype: dtypes.dtype) -> Array:
     return cast(cast(array, dtype), dtypes.widened(dtype))
 
 
 def _as_real(array: Array) -> Array:
-    return xp.stack([array.real, array.imag]) if array.dtype.kind == "c" else _rounded(array, dtypes.of(array))
+    return xp.stack([array.real, array.imag]) if array.dtype.kind == "c" else rounded_to(array, dtypes.of(array))
 
 
 def _restored(array: Array, dtype: dtypes.dtype) -> Array:
@@ -26,9 +26,9 @@ def collapsed(shape: Sequence[int], dim: int) -> tuple[int, ...]:
     return tuple(1 if index == dim % len(shape) else size for index, size in enumerate(shape))
 
 
-def _require_fit(param: Array, name: str, array: Array, mean_over: int | None) -> None:
+def _require_fit(param: Array, name: str, array: Array, mean_over: int | None, dtype: dtypes.dtype) -> None:
     shape = param.shape if mean_over is None else collapsed(param.shape, mean_over)
-    if (array.shape, array.dtype) != (shape, param.dtype):
+    if (array.shape, array.dtype) != (shape, dtype._numpy):
         raise RuntimeError(
             f"A parameter is {dtypes.of(param)} {list(param.shape)}, but its {name} is "
             f"{dtypes.of(array)} {list(array.shape)}"
@@ -48,21 +48,23 @@ def _optimizer_step(
 ) -> list[Array]:
     """`tensors` holds each parameter, its gradient and its buffers in turn. The results omit the gradients.
 
-    Where `allowed` is false, they are what they were.
+    Where `allowed` is false, they are what they were. A constant `state_dtype` is the dtype of the buffers.
     """
     dtype = dtypes.of(tensors[0])
-    rounded = functools.partial(_rounded, dtype=dtype.to_real())
+    rounded = functools.partial(rounded_to, dtype=dtype.to_real())
     wide = dtypes.widened(dtype.to_real())
     settings = {name: cast(number, wide).squeeze() for name, number in zip(number_names, numbers, strict=True)}
     settings.update(constants)
+    state_dtype = settings.get("state_dtype", dtype)
     results, width = [], 2 + len(buffers)
     for start in range(0, len(tensors), width):
         own = tensors[start : start + width]
         for name, array in zip(("gradient", *buffers), own[1:], strict=True):
-            _require_fit(own[0], name, array, dict(means).get(name))
+            _require_fit(own[0], name, array, dict(means).get(name), dtype if name == "gradient" else state_dtype)
         param, grad, *kept = map(_as_real, own)
         state = dict(zip(buffers, kept, strict=True))
         param = rule(param, grad, state, rounded, **settings)
         for new, old in zip((param, *state.values()), (own[0], *own[2:]), strict=True):
-            results.append(_restored(new, dtype) if allowed is None else xp.where(allowed, _restored(new, dtype), old))
+            stored = _restored(new, dtypes.of(old))
+            results.append(stored if allowed is None else xp.where(allowed, stored, old))
     return results

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from typing import Any
 
-from clorch._ops.toolkit import Array, Rounding, Tensor, xp
+from clorch._ops.toolkit import Array, Rounding, Tensor, dtypes, xp
 from clorch.optim._checks import require, require_compatible_hints, require_nonnegative
 from clorch.optim._counters import Number, stored
+from clorch.optim._kernel import rounded_to
 from clorch.optim._shell import Group, RuleOptimizer, State, Update, descent_problem, filled_like, objective
 from clorch.optim.optimizer import ParamsT
 
@@ -15,11 +17,21 @@ __all__ = ["Adagrad"]
 
 
 def _adagrad(
-    param: Array, grad: Array, state: State, rounded: Rounding, *, lr: Array, eps: Array, sparse: bool, **problem: Any
+    param: Array,
+    grad: Array,
+    state: State,
+    rounded: Rounding,
+    *,
+    lr: Array,
+    eps: Array,
+    sparse: bool,
+    state_dtype: dtypes.dtype,
+    **problem: Any,
 ) -> Array:
     param, grad = descent_problem(param, grad, rounded, **problem)
-    total = state["sum"] = rounded(state["sum"] + grad * grad)
-    deviation = rounded(rounded(xp.sqrt(total)) + eps)
+    as_stored = functools.partial(rounded_to, dtype=state_dtype.to_real())
+    total = state["sum"] = as_stored(state["sum"] + grad * grad)
+    deviation = as_stored(as_stored(xp.sqrt(total)) + eps)
     if sparse:  # A row that was never looked up must not become 0 / 0.
         deviation = xp.where(grad == 0, 1, deviation)
     return param - lr * grad / deviation
@@ -72,17 +84,12 @@ class Adagrad(RuleOptimizer):
     def _initial_buffer(self, group: Group, name: str, param: Tensor) -> Tensor:
         return filled_like(param, self.defaults["initial_accumulator_value"])
 
-    def _kind(self, group: Group, param: Tensor) -> Hashable:
-        return param.grad._held_rows is not None
-
-    def _step_params(self, group: Group, params: Sequence[Tensor]) -> None:
-        for param in params:  # The model may have been cast since the sums were made.
-            state = self.state.get(param)
-            if state and state["sum"].dtype is not param.dtype:
-                state["sum"] = state["sum"].to(param.dtype)
-        super()._step_params(group, params)
+    def _kind(self, group: Group, param: Tensor) -> tuple[bool, dtypes.dtype]:
+        """The sums keep their dtype if the model is cast after they were made."""
+        return param.grad._held_rows is not None, self.state.get(param, {}).get("sum", param).dtype
 
     def _update(self, group: Group, param: Tensor, counters: Mapping[str, Number]) -> Update:
         lr = group["lr"] / (1 + (counters["step"] - 1) * group["lr_decay"])
-        settings = {"lr": lr, "eps": group["eps"], "sparse": self._kind(group, param)}
-        return Update(_adagrad, ("sum",), settings | objective(group))
+        sparse, state_dtype = self._kind(group, param)
+        settings = {"lr": lr, "eps": group["eps"], "sparse": sparse}
+        return Update(_adagrad, ("sum",), settings | objective(group), constants=(("state_dtype", state_dtype),))

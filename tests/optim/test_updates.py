@@ -223,14 +223,18 @@ def test_other_rules_are_differentiable(name, options):
     agree(body, executors=["cold"])
 
 
-def test_adagrad_built_before_a_cast():
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+def test_adagrads_sums_keep_their_dtype_after_a_cast(dtype):
     def body(lib):
         param = sample(lib, 3)
         optimizer = lib.optim.Adagrad([param])
-        param.data = param.data.double()
-        return train(lib, optimizer)[0]
+        param.data = param.data.to(getattr(lib, dtype))
+        for _ in range(2):
+            param.grad = 1000 * sample(lib, 3, dtype=dtype, seed=1)  # Its squares would overflow float16.
+            optimizer.step()
+        return param, optimizer.state[param]
 
-    agree(body, executors=["cold"])
+    agree(body)
 
 
 def test_closure_runs_with_gradients_on():
