@@ -41,6 +41,8 @@ class Traits:
     pointwise: bool = False
     # The body, the rules and their helpers use `xp` alone, so they run on NumPy without being traced.
     portable: bool = False
+    # On the CPU, a number or a 0-d tensor is rounded to a half result's dtype before the op computes.
+    rounds_operands: bool = False
     # The dtype categories that the op refuses after promotion.
     refuses: Collection[int] = ()
     strides: Callable[[Spec, Sequence[Layout]], Layout] | None = None
@@ -152,6 +154,19 @@ class _Call:
         self.conversions = [
             (i, to) for i, to in enumerate(targets) if to is not None and to is not self.slots[i].spec.dtype
         ]
+        if (
+            traits.rounds_operands
+            and self.compute
+            and self.result
+            and self.result is not self.compute
+            and self.device is devices.CPU
+        ):
+            wider = [
+                i
+                for i, slot in enumerate(self.slots)
+                if slot.role is Role.OPERAND and slot.spec.dtype is not self.result
+            ]
+            self.conversions += [(index, dtype) for index in wider for dtype in (self.result, self.compute)]
 
     def _place(self, position: int, argument: Any) -> None:
         signature = self.signature

@@ -61,6 +61,7 @@ def scaled(array: Array, factor: Scalar) -> Array:
 
 @pointwise(
     promote=Promote.COMMON,
+    rounds_operands=True,
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
     bounds=lambda input, other, alpha: input + other * alpha,
@@ -77,6 +78,7 @@ def _refuse_booleans(input: Any, other: Any, alpha: Any) -> None:
 @pointwise(
     promote=Promote.COMMON,
     validate=_refuse_booleans,
+    rounds_operands=True,
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
     bounds=lambda input, other, alpha: input - other * alpha,

@@ -59,7 +59,7 @@ def neg(input: Array) -> Array:
 
 def _abs_gradient(grad: Array, input: Array) -> Array:
     if input.dtype.kind != "c":
-        return grad * xp.sign(input)
+        return grad * xp.where(xp.isnan(input), 0, xp.sign(input))
     nonzero = xp.where(input == 0, 1, input)
     # Rescaled first, so that the second derivative does not square a tiny magnitude.
     unit = nonzero / arrays.constant(xp.abs(nonzero))
@@ -130,7 +130,7 @@ def log(input: Array) -> Array:
 
 @pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result * result))
 def tanh(input: Array) -> Array:
-    return xp.tanh(input)
+    return arrays.tanh(input)
 
 
 @pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result) * result)

@@ -145,6 +145,14 @@ def erf(array: Any) -> Any:
     return scipy.special.erf(array)
 
 
+def tanh(array: Any) -> Any:
+    """NumPy's float32 form stays a step below 1 from 9 to 10, where the right value is 1."""
+    result = xp.tanh(array)
+    if on_numpy() and result.dtype == np.float32 and (is_near_one := abs(result) > 0.9999).any():
+        return np.where(is_near_one, np.tanh(array, dtype=np.float64).astype(np.float32), result)
+    return result
+
+
 def rsqrt(array: Any) -> Any:
     return 1 / np.sqrt(array) if on_numpy() else jax.lax.rsqrt(array)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,8 +15,10 @@ from clorch._runtime.arrays import is_for_xla_cpu
 
 Primitive = Callable[..., Any]
 
-# (tanh(x) / x - 1) / x**2 in powers of x**2, fitted by least squares up to the limit, to 5e-9.
+# (tanh(x) / x - 1) / x**2 in falling powers of x**2, fitted by least squares up to the limit, to 5e-9.
 _TANH_LIMIT, _TANH_SERIES = 0.625, (-0.00571012309, 0.0206440398, -0.0537413691, 0.133314642, -0.333332829)
+# The eighth root of erfc(x) over this span, fitted likewise. Beyond it erf(x) rounds to 1.
+_ERFC_SPAN, _ERFC_ROOT = (3.4, 4.0), (0.047695819, -0.48921985, 1.2993554)
 
 
 def fenced(array: Any, zero: Any) -> Any:
@@ -35,8 +38,14 @@ def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
     """XLA would multiply by the reciprocal of a constant or a broadcast, which puts 41 / 41 below 1."""
     if not jnp.issubdtype(dividend.dtype, jnp.inexact):
         return plain(dividend, divisor)
-    dividend, divisor = jnp.broadcast_arrays(dividend, fenced(divisor, zero))
-    return fenced(plain(dividend, lax.select(dividend != dividend, dividend, divisor)), zero)
+    dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
+    if not _is_real(divisor):
+        return plain(dividend, lax.select(dividend != dividend, dividend, divisor))
+    # Each position times -0.0 is -0.0, but XLA sees a number that varies.
+    zeros = lax.convert_element_type(zero, divisor.dtype)
+    for axis in [axis for axis, size in enumerate(divisor.shape) if size > 1][:1]:
+        zeros = lax.convert_element_type(lax.broadcasted_iota(np.float32, divisor.shape, axis) * zero, divisor.dtype)
+    return fenced(plain(dividend, divisor + zeros), zero)
 
 
 def _converted(plain: Primitive, zero: Any, array: Any) -> Any:
@@ -61,15 +70,42 @@ def _log(plain: Primitive, zero: Any, x: Any) -> Any:
     return plain(jnp.where(is_low, x * 2.0**64, x)) - jnp.where(is_low, x.dtype.type(64 * math.log(2)), 0)
 
 
+def _log1p(plain: Primitive, zero: Any, x: Any) -> Any:
+    """In float64 XLA's own is dozens of steps off near -0.4."""
+    if not (is_for_xla_cpu() and x.dtype == np.float64):
+        return plain(x)
+    total = fenced(1 + x, zero)
+    return jnp.where((abs(x) > 0.1) & (abs(x) < 0.5), lax.log(total) - (total - 1 - x) / total, plain(x))
+
+
 def _tanh(plain: Primitive, zero: Any, x: Any) -> Any:
-    """XLA's own reaches 1 at 8, where the right value is four steps below it."""
+    """XLA's own is several steps off near 1, so in float32 it gets there at 8 instead of 9."""
+    if x.dtype not in (np.float32, np.float64):
+        return plain(x)
+    near = x * (1 + x * x * _polynomial(_TANH_SERIES, x * x)) if x.dtype == np.float32 else plain(x)
+    far = 1 - 2 / (lax.exp(2 * jnp.abs(x)) + 1)
+    return jnp.where(jnp.abs(x) < _TANH_LIMIT, near, jnp.copysign(far, x))
+
+
+def _erf(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own reaches 1 early too."""
     if x.dtype != np.float32:
         return plain(x)
-    square, series = x * x, _TANH_SERIES[0]
-    for coefficient in _TANH_SERIES[1:]:
-        series = series * square + coefficient
-    far = 1 - 2 / (lax.exp(2 * jnp.abs(x)) + 1)
-    return fenced(jnp.where(jnp.abs(x) < _TANH_LIMIT, x * (1 + square * series), jnp.copysign(far, x)), zero)
+    tail = _polynomial(_ERFC_ROOT, jnp.minimum(jnp.abs(x), _ERFC_SPAN[1])) ** 8
+    return jnp.where(jnp.abs(x) > _ERFC_SPAN[0], jnp.copysign(1 - tail, x), plain(x))
+
+
+def _erfc(plain: Primitive, zero: Any, x: Any) -> Any:
+    """XLA's own gives 0 for a subnormal result."""
+    return plain(x.astype(np.float64)).astype(np.float32) if is_for_xla_cpu() and x.dtype == np.float32 else plain(x)
+
+
+def _exp2(plain: Primitive, zero: Any, x: Any) -> Any:
+    return fenced(lax.pow(jnp.full_like(x, 2), x) if _is_real(x) else plain(x), zero)
+
+
+def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 def _logistic(plain: Primitive, zero: Any, x: Any) -> Any:
@@ -87,8 +123,12 @@ _FORMS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mul", "square", "integer_pow", "pow", "sqrt"), _rounded),
     "convert_element_type": _converted,
     "div": _quotient,
+    "erf": _erf,
+    "erfc": _erfc,
     "exp": _exp,
+    "exp2": _exp2,
     "log": _log,
+    "log1p": _log1p,
     "logistic": _logistic,
     "rsqrt": _rsqrt,
     "tanh": _tanh,

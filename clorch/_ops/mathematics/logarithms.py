@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from clorch._ops.mathematics.portable import log_of_one_plus, power_of_two, weighted
 from clorch._ops.operands import either_number
 from clorch._ops.reductions import as_double
@@ -75,7 +77,8 @@ def _exact_at_powers(logarithm: Array, input: Array, base: int) -> Array:
     if input.dtype.kind == "c":
         return logarithm
     nearest = xp.rint(logarithm)
-    return xp.where(cast(xp.power(base, as_double(nearest)), input.dtype) == input, nearest, logarithm)
+    is_power = cast(xp.power(base, as_double(nearest)), input.dtype) == input
+    return xp.where(is_power & (input >= np.finfo(input.dtype).tiny), nearest, logarithm)
 
 
 @_floating(gradient=lambda grad, input: grad / (input * _LOG_2))
