@@ -1,4 +1,4 @@
-"""Collectives between processes, on `jax.distributed`: gloo for CPU tensors and NCCL for GPU tensors."""
+"""Collectives between processes, on XLA: gloo for CPU tensors and NCCL for GPU tensors."""
 
 from clorch._core.missing import missing_names as _missing_names
 from clorch.distributed import _errors, _groups, _movements, _objects, _point_to_point, _reductions

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import urllib.parse
 import warnings
+import zlib
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -45,9 +47,12 @@ default_pg_timeout = timedelta(minutes=30)
 # Gloo waits only briefly for a first connection, so the pairs that `send` and `recv` need are connected in advance.
 MOST_RANKS_PAIRED = 16
 
+# How many groups each list of ranks has formed. Its members all count alike.
+_formed: collections.Counter[tuple[int, ...]] = collections.Counter()
+
 
 class Backend(str):
-    """A backend's name. Whichever is named, CPU tensors travel by gloo and GPU tensors by NCCL."""
+    """A backend's name. CPU tensors travel by gloo whichever is named."""
 
     GLOO, NCCL, MPI = "gloo", "nccl", "mpi"
 
@@ -60,8 +65,12 @@ class Backend(str):
 class ProcessGroup:
     """Some ranks, this one among them, that call collectives together."""
 
-    def __init__(self, ranks: Sequence[int], own: int, backend: str, seconds: float) -> None:
+    def __init__(self, ranks: Sequence[int], own: int, backend: str, seconds: float, description: str) -> None:
         self._ranks, self._own, self._backend, self._seconds = list(ranks), own, backend, seconds
+        self.group_desc, self._allows_nccl = description, "nccl" in backend
+        _formed[tuple(ranks)] += 1
+        self._label = zlib.crc32(repr((self._ranks, _formed[tuple(ranks)])).encode())
+        self._monitored_barriers = 0
 
     def rank(self) -> int:
         return self._ranks.index(self._own)
@@ -73,7 +82,7 @@ class ProcessGroup:
         return self._backend
 
     def _meet(self, purpose: str, device: devices.device = devices.CPU, detail: Any = None) -> Meeting:
-        return Meeting(self._ranks, self._seconds, purpose, device, detail)
+        return Meeting(self._ranks, self._seconds, purpose, device, detail, self._label, self._allows_nccl)
 
     def _rank_of(self, name: str, global_rank: int | None, group_rank: int | None, default: int | None = None) -> int:
         """The rank in this group that the arguments `name` and `group_name` stand for."""
@@ -163,6 +172,13 @@ def _seconds(timeout: timedelta | None, default: float) -> float:
     return default if timeout is None else timeout.total_seconds()
 
 
+def _require_gpu(device_id: devices.DeviceLike | None) -> None:
+    """Naming the GPU only lets PyTorch connect early."""
+    named = None if device_id is None else devices.device(device_id)
+    if named is not None and (named.type != "cuda" or named.index is None or named.index >= len(devices.gpus())):
+        raise ValueError(f"device_id is one of the {len(devices.gpus())} GPUs with its index, not {named}")
+
+
 def _variable(name: str) -> str:
     if not os.environ.get(name):
         raise ValueError(f"env:// needs the environment variable {name}. `python -m clorch.distributed.run` sets it")
@@ -202,12 +218,13 @@ def init_process_group(
     if store is not None:
         raise NotImplementedError("clorch has no stores. Use init_method='env://' or 'tcp://host:port'")
     backend = _checked_backend(backend or ("nccl" if is_nccl_available() else "gloo"))
+    _require_gpu(device_id)
     seconds = _seconds(timeout, default_pg_timeout.total_seconds())
     host, port, rank, size = _rendezvous(init_method or "env://", rank, world_size)
     if not 0 <= rank < size:
         raise ValueError(f"The rank must be at least 0 and less than the world size {size}, but it is {rank}")
     _job.join(host, port, rank, size, seconds, say_farewell)
-    GroupMember.WORLD = _connected(ProcessGroup(range(size), rank, backend, seconds))
+    GroupMember.WORLD = _connected(ProcessGroup(range(size), rank, backend, seconds, "default_pg"))
     if size > 1:
         _lockstep.cover_optimizer_steps()
     if 2 < size <= MOST_RANKS_PAIRED:
@@ -247,7 +264,8 @@ def new_group(
     ranks = world._ranks if ranks is None else sorted(ranks) if sort_ranks else list(ranks)
     if len(set(ranks)) < len(ranks) or not set(ranks) <= set(world._ranks):
         raise ValueError(f"A group's ranks must be distinct and within the world size {world.size()}, not {ranks}")
-    settings = _checked_backend(backend or world._backend), _seconds(timeout, world._seconds)
+    _require_gpu(device_id)
+    settings = _checked_backend(backend or world._backend), _seconds(timeout, world._seconds), group_desc or "undefined"
     if not use_local_synchronization:
         world._meet("new_group")  # So that the members connect at the same moment.
     if world._own not in ranks:
@@ -268,7 +286,7 @@ def new_subgroups(
     if size <= 0 or len(ranks) % size:
         raise ValueError(f"The world size {len(ranks)} must be divisible by a positive group_size, not by {size}")
     runs = [ranks[start : start + size] for start in range(0, len(ranks), size)]
-    return new_subgroups_by_enumeration(runs, timeout, backend)
+    return new_subgroups_by_enumeration(runs, timeout, backend, group_desc=group_desc)
 
 
 def new_subgroups_by_enumeration(
@@ -282,7 +300,7 @@ def new_subgroups_by_enumeration(
     listed = [rank for ranks in ranks_per_subgroup_list for rank in ranks]
     if not ranks_per_subgroup_list or len(set(listed)) < len(listed):
         raise ValueError(f"There must be subgroups, and no rank may be in two of them: {ranks_per_subgroup_list}")
-    groups = [new_group(ranks, timeout, backend) for ranks in ranks_per_subgroup_list]
+    groups = [new_group(ranks, timeout, backend, group_desc=group_desc) for ranks in ranks_per_subgroup_list]
     return next((each for each in groups if isinstance(each, ProcessGroup)), None), groups
 
 

@@ -1,46 +1,33 @@
-"""This process's membership of a `jax.distributed` job, which lasts until it exits."""
+"""This process's membership of a job, which lasts until it exits."""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
-import ctypes
 import functools
-import gc
-import ipaddress
 import os
 import queue
-import signal
-import socket
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-import jax
-import numpy as np
-
-from clorch._runtime import cache, devices, segment, tuning
-from clorch._runtime.value import Value
-from clorch.distributed._errors import DistNetworkError, DistStoreError
+from clorch.distributed import _clients, _roll_call
+from clorch.distributed._errors import DistBackendError, DistStoreError
 
 _T = TypeVar("_T")
 
-# When one of JAX's own limits passes, it aborts the process. So they are put out of reach, and `within` keeps time.
-NEVER = 20 * 24 * 3600
-_SECONDS_FOR_EXIT_HANDLERS = 1
-_PR_SET_PDEATHSIG = 1
+_SECONDS_FOR_OTHERS_TO_RAISE = 1
 
-# The rank and the world size, once joined.
+# Once joined: the rank and the world size, and the clients on which collectives run.
 place: tuple[int, int] | None = None
+clients: _clients.Clients
 # Why no more collectives can run.
 fault: str | None = None
+_name: str | None = None
 _pid: int | None = None
 _farewell: Callable[[], bool] | None = None
-_failing_status: queue.SimpleQueue[int] = queue.SimpleQueue()
 
 
 def within(seconds: float, function: Callable[[], _T]) -> _T:
@@ -72,92 +59,28 @@ def settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
 
 def join(host: str, port: int, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:
     """Meet the other ranks. `farewell` is called at exit, and says whether they are all exiting too."""
-    global place, fault, _pid, _farewell
-    if place is not None and place != (rank, size):
-        raise RuntimeError(f"This process joined as rank {place[0]} of {place[1]}, which lasts until it exits")
-    if place is not None or size == 1:
+    global place, clients, fault, _name, _pid, _farewell
+    if size == 1:
         return
-    is_local = _is_loopback(host) or os.environ.get("LOCAL_WORLD_SIZE") == str(size)
-    if is_local:
-        host = host if _is_loopback(host) and host != "localhost" else "127.0.0.1"
-        _warn_if_gloo_is_exposed()
-    if rank == 0:
-        _require_free(host if is_local else "", port)
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    gpu_values = _stop_backend()
-    place, _pid, _farewell = (rank, size), os.getpid(), farewell
+    if place not in (None, (rank, size)):
+        raise RuntimeError(f"This process joined as rank {place[0]} of {place[1]}, which lasts until it exits")
+    if fault:
+        raise DistBackendError(f"This process cannot join again, because earlier {fault}")
+    if place is None:
+        clients = _clients.Clients(rank, size)
+    report = _roll_call.Report(rank, size, _name, _clients.has_nccl())
+    orders = _roll_call.attend(host, port, report, seconds, clients.coordinate)
+    if place is not None:
+        return
+    place, _name, _pid, _farewell = (rank, size), orders.job, os.getpid(), farewell
     atexit.register(leave)
-    threading.Thread(target=_exit_when_failed, daemon=True).start()
-    fault = f"not all of the {size} ranks joined at {address} within {seconds:g} s"
+    fault = "the ranks could not connect to one another"
+    addresses = orders.coordinator_host, orders.coordinator_port, orders.address
     try:
-        within(seconds, functools.partial(_connect, address, address if is_local else None, rank, size))
+        within(seconds, lambda: clients.connect(*addresses, orders.has_gpus))
     except TimeoutError:
-        raise DistStoreError(f"Rank {rank} timed out: {fault}") from None
+        raise DistStoreError(f"Rank {rank} timed out after {seconds:g} s: {fault}") from None
     fault = None
-    with jax.enable_x64(True):
-        for value in gpu_values:
-            value.data = jax.device_put(value.data, devices.jax_device(value.spec.device))
-
-
-def _connect(address: str, listen_at: str | None, rank: int, size: int) -> None:
-    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
-    jax.distributed.initialize(
-        address,
-        size,
-        rank,
-        cluster_detection_method="deactivate",
-        initialization_timeout=NEVER,
-        shutdown_timeout_seconds=NEVER,
-        coordinator_bind_address=listen_at,
-    )
-    devices.jax_device(devices.CPU)  # Starting the backend needs all ranks.
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _warn_if_gloo_is_exposed() -> None:
-    with contextlib.suppress(OSError):
-        address = socket.gethostbyname(socket.gethostname())
-        if not _is_loopback(address):
-            warnings.warn(
-                f"This job is on one machine, but gloo will listen on {address}, which the host's name resolves to. "
-                "JAX has no setting for that. Map the name to 127.0.0.1 in /etc/hosts to keep gloo on loopback",
-                stacklevel=4,
-            )
-
-
-def _require_free(host: str, port: int) -> None:
-    # JAX would crash on a port that is taken, or share it with another job.
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise DistNetworkError(
-            f"Rank 0 cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another MASTER_PORT"
-        ) from None
-
-
-def _stop_backend() -> list[Value]:
-    """JAX can join only before its backend starts. Move all data to the host, and return what belongs on a GPU."""
-    from jax.extend.backend import clear_backends
-
-    tuning.require_usable_backend()
-    segment.synchronize()
-    values = [each for each in gc.get_objects() if type(each) is Value]
-    held = [value for value in values if isinstance(value.data, jax.Array) and not value.data.is_deleted()]
-    for value in held:
-        value.data = np.array(value.data)
-    for value in values:
-        if hasattr(value, "uploaded"):
-            del value.uploaded
-    cache.drop_executables()
-    devices.gpus.cache_clear()
-    clear_backends()
-    return [value for value in held if value.spec.device is not devices.CPU]
 
 
 def leave(status: int = 0) -> None:
@@ -167,25 +90,9 @@ def leave(status: int = 0) -> None:
         return
     _pid = None
     if not (status or fault or hasattr(sys, "last_value")) and _farewell():
-        jax.distributed.shutdown()
-        return
-    _failing_status.put(status or 1)
-
-
-def _exit_when_failed() -> None:
-    """JAX's own exit handler would wait for the other ranks. This thread starts early, as none can start at exit."""
-    status = _failing_status.get()
-    time.sleep(_SECONDS_FOR_EXIT_HANDLERS)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(status)
-
-
-def die_with_parent() -> None:
-    """A launcher that is killed cannot stop its ranks."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        clients.disconnect()
+    elif clients.rank == 0:  # XLA aborts the others when the coordinator goes, which would hide their errors.
+        time.sleep(_SECONDS_FOR_OTHERS_TO_RAISE)
 
 
 def leave_for(request: SystemExit) -> None:

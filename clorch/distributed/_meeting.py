@@ -9,14 +9,15 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import jax
+import numpy as np
 
 import clorch
 from clorch._core.tensor import Tensor, value_of, wrap
 from clorch._runtime import capture, devices
 from clorch._runtime.layout import spec_of
-from clorch._runtime.value import Value
+from clorch._runtime.value import Value, from_host
 from clorch.distributed import _job, _listening, _programs
+from clorch.distributed._clients import NEVER, seen_from
 from clorch.distributed._errors import DistBackendError
 
 _T = TypeVar("_T")
@@ -28,13 +29,19 @@ _one_at_a_time = threading.Lock()
 
 
 @functools.cache
-def _devices(platform: str) -> dict[int, Any]:
-    return {device.id: device for device in jax.devices(platform)}
+def _host_of(rank: int) -> Any:
+    return next(device for device in _job.clients.cpu.devices() if device.process_index == rank)
 
 
 @functools.cache
-def _host_of(rank: int) -> Any:
-    return jax.local_devices(rank, "cpu")[0]
+def _gpu_numbered(number: int) -> Any:
+    return next(device for device in _job.clients.gpu.devices() if device.id == number)
+
+
+@functools.cache
+def _number_of(gpu: devices.device) -> int:
+    number: int = _job.clients.gpu.local_devices()[gpu.index].id
+    return number
 
 
 def _notes(ranks: Sequence[int], own: int, note: Any) -> dict[int, Any]:
@@ -79,7 +86,10 @@ def first_caller(own: int, peers: Sequence[int], seconds: float, purpose: str) -
 
 
 class Meeting:
-    """One call of a collective. `details` has what each rank had to add to `purpose`, such as a size."""
+    """One call of a collective. `details` has what each rank had to add to `purpose`, such as a size.
+
+    `group` tells groups of the same ranks apart. Without `allows_nccl`, a GPU's tensors travel through the host.
+    """
 
     def __init__(
         self,
@@ -88,25 +98,33 @@ class Meeting:
         purpose: str,
         device: devices.device = devices.CPU,
         detail: Any = None,
+        group: int = 0,
+        allows_nccl: bool = False,
     ) -> None:
         _require_possible(purpose)
         if device is devices.META:
             raise NotImplementedError(f"{purpose}: a meta tensor has no data to send")
         self.ranks, self.seconds, self.purpose, self.device = ranks, seconds, purpose, device
         self.own = ranks.index(_job.place[0]) if len(ranks) > 1 and _job.place else 0
-        target = devices.jax_device(device)
-        self.members: tuple[Any, ...] = (target,)
         self.details = [detail]
         if len(ranks) == 1:
+            self.members: tuple[Any, ...] = (devices.jax_device(device),)
             return
-        note = [f"{purpose} on {device.type}", target.id, detail]
-        purposes, ids, details = zip(*self._launch(lambda: self._exchange(note)), strict=True)
+        offers_gpu = allows_nccl and device is not devices.CPU and _job.clients.gpu is not None
+        note = [f"{purpose} on {device.type}", _number_of(device) if offers_gpu else None, detail, group]
+        purposes, gpus, details, groups = zip(*self._launch(lambda: self._exchange(note)), strict=True)
         if len(set(purposes)) > 1:
             calls = "".join(f"\n  rank {rank}: {call}" for rank, call in zip(ranks, purposes, strict=True))
             if any(call.startswith(_EXIT) for call in purposes):
                 _job.fault = "a rank has exited"
             raise DistBackendError(f"All ranks must call the same collectives in the same order, not:{calls}")
-        self.members, self.details = tuple(_devices(target.platform)[number] for number in ids), list(details)
+        if len(set(groups)) > 1:
+            raise DistBackendError(
+                f"Ranks {list(ranks)} called {purpose} on different groups. They must use their groups in one order"
+            )
+        self.by_nccl = None not in gpus  # A pair's transfers may belong to groups with different backends.
+        self.members = tuple(map(_gpu_numbered, gpus) if self.by_nccl else map(_host_of, ranks))
+        self.details = list(details)
 
     def _exchange(self, note: Any) -> list[Any]:
         """Every rank's note, once neither side of a pair has a listener in the way."""
@@ -123,9 +141,27 @@ class Meeting:
 
     def run(self, body: _programs.Body, vector: Tensor, *settings: Hashable) -> list[Tensor]:
         """Run a program of its own on `vector`, which is not empty."""
-        array = value_of(vector).array()
+        array = self._outgoing(value_of(vector))
         results = self._launch(lambda: _programs.run(body, settings, self.members, self.own, array))
-        return [wrap(Value(spec_of(result.shape, vector.dtype, self.device), result)) for result in results]
+        return [wrap(self._incoming(result, vector)) for result in results]
+
+    def _outgoing(self, value: Value) -> Any:
+        if len(self.ranks) == 1:
+            return value.array()
+        if not self.by_nccl or type(value.array()) is np.ndarray:
+            return value.numpy()
+        value.lent = True
+        return seen_from(self.members[self.own], value.array())
+
+    def _incoming(self, result: Any, like: Tensor) -> Value:
+        spec = spec_of(result.shape, like.dtype, self.device)
+        if len(self.ranks) == 1:
+            return Value(spec, result)
+        if not self.by_nccl:
+            return from_host(np.asarray(result)).moved_to(self.device)
+        value = Value(spec, seen_from(devices.jax_device(self.device), result))
+        value.lent = True
+        return value
 
     def all_reduce(self, vector: Tensor, op: str) -> Tensor:
         return self.run(_programs.all_reduce, vector, op, (tuple(vector.shape),))[0] if len(vector) else vector
@@ -148,10 +184,10 @@ def say_farewell() -> bool:
     assert _job.place is not None
     rank, size = _job.place
     try:
-        listened = Meeting(range(size), _job.NEVER, _EXIT, detail=_listening.has_listened).details
+        listened = Meeting(range(size), NEVER, _EXIT, detail=_listening.has_listened).details
         for peer in range(size):  # No listener may be left inside XLA.
             if peer != rank and (listened[rank] or listened[peer]):
-                Meeting(sorted([rank, peer]), _job.NEVER, _EXIT)
+                Meeting(sorted([rank, peer]), NEVER, _EXIT)
     except DistBackendError:
         return False
     return True

@@ -30,10 +30,10 @@ class _Transfer(Work):
         if peer == group.rank():
             raise ValueError(f"Rank {get_rank()} cannot exchange messages with itself")
         super().__init__([tensor])
-        self.tensor, self.seconds = tensor, group._seconds
+        self.tensor, self.seconds, self.allows_nccl = tensor, group._seconds, group._allows_nccl
         # The ranks that it may be exchanged with, and then the one that it was.
         self.peers = [each for each in group._ranks if each != get_rank()] if peer is None else [group._ranks[peer]]
-        self.label = [tag, hash(tuple(group._ranks))]
+        self.label = [tag, group._label]
         self.data: Any = as_bytes(tensor) if is_send else None
         _waiting.append(self)
 
@@ -60,7 +60,7 @@ def _round(peer: int, seconds: float) -> None:
     sends = [transfer for transfer in posted if transfer.data is not None]
     pair, device = sorted([get_rank(), peer]), posted[0].tensor.device
     offer = [sends[0].label, sends[0].tensor.nbytes] if sends else None
-    meeting = Meeting(pair, seconds, _PURPOSE, device, offer)
+    meeting = Meeting(pair, seconds, _PURPOSE, device, offer, allows_nccl=posted[0].allows_nccl)
     if not any(meeting.details):
         raise RuntimeError(f"Ranks {pair} are each waiting to receive from the other, and neither has sent anything")
     for sender, offered in zip(pair, meeting.details, strict=True):

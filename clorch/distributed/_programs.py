@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from clorch._runtime.arrays import tracing
-from clorch.distributed._job import NEVER
+from clorch.distributed._clients import NEVER
 
 _AXIS = "ranks"
 _NATIVE: dict[str, Any] = {"SUM": lax.psum, "AVG": lax.pmean, "MIN": lax.pmin, "MAX": lax.pmax}

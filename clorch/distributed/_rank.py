@@ -7,11 +7,11 @@ import traceback
 from pathlib import Path
 
 from clorch._launcher import command
-from clorch.distributed import _job
+from clorch.distributed import _job, _supervision
 
 
-def main(report: str, arguments: list[str]) -> None:
-    _job.die_with_parent()
+def main(launcher: int, report: str, arguments: list[str]) -> None:
+    _supervision.die_with_parent(launcher)
 
     def write_report(kind: type[BaseException], error: BaseException, trace: object) -> None:
         Path(report).write_text("".join(traceback.format_exception(error)), errors="backslashreplace")
@@ -26,4 +26,4 @@ def main(report: str, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])

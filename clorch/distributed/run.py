@@ -7,7 +7,6 @@ import contextlib
 import os
 import queue
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from typing import IO, Any
 from clorch._core.hints import cores
 from clorch._runtime import devices
 from clorch._runtime.drafts import scratch_folder
+from clorch.distributed import _network, _supervision
 
 __all__ = ["main"]
 
@@ -103,11 +103,6 @@ def _say(message: str) -> None:
     print(f"clorch.distributed.run: {message}", file=sys.stderr, flush=True)
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
 def _environment(options: argparse.Namespace, local_rank: int, port: int, attempt: int) -> dict[str, str]:
     count = options.nproc_per_node
     rank, size = options.node_rank * count + local_rank, options.nnodes * count
@@ -141,7 +136,7 @@ class _Rank:
         program = ["-m"] * options.module + [options.training_script, *own_arguments, *options.training_script_args]
         pipe = subprocess.PIPE if options.log_dir else None
         self.process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "clorch.distributed._rank", str(self.report), *program],
+            [sys.executable, "-u", "-m", "clorch.distributed._rank", str(os.getpid()), str(self.report), *program],
             env=environment,
             stdout=pipe,
             stderr=pipe,
@@ -205,28 +200,19 @@ def _stop(ranks: Sequence[_Rank]) -> None:
 
 
 def _first_to_fail(ranks: Sequence[_Rank]) -> _Rank | None:
-    ended: queue.SimpleQueue[tuple[int, _Rank]] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[int] = queue.SimpleQueue()
     for rank in ranks:
-        threading.Thread(target=lambda rank=rank: ended.put((rank.process.wait(), rank)), daemon=True).start()
-    for _ in ranks:
-        code, rank = ended.get()
-        if code:
-            return rank
-    return None
-
-
-def _culprit(first_to_exit: _Rank, ranks: Sequence[_Rank]) -> _Rank:
-    """Of the ranks that raised, the first to do so need not be the first to exit."""
-    if not first_to_exit.report.exists():
-        return first_to_exit
-    return min((rank for rank in ranks if rank.report.exists()), key=lambda rank: rank.report.stat().st_mtime_ns)
+        threading.Thread(target=lambda rank=rank: ended.put(rank.process.wait()), daemon=True).start()
+    if not any(ended.get() for _ in ranks):
+        return None
+    return ranks[_supervision.culprit([rank.process.poll() for rank in ranks], [rank.report for rank in ranks])]
 
 
 def _attempt(options: argparse.Namespace, attempt: int) -> bool:
     """Run all ranks of this machine once, and say whether they succeeded."""
-    port = options.master_port or (_free_port() if options.nnodes == 1 else 29500)
     ranks: list[_Rank] = []
-    with scratch_folder() as reports:
+    with scratch_folder() as reports, _network.reserved_port() as free_port:
+        port = options.master_port or (free_port if options.nnodes == 1 else 29500)
         try:
             for local_rank in range(options.nproc_per_node):
                 ranks.append(_Rank(options, _environment(options, local_rank, port, attempt), reports))
@@ -239,7 +225,7 @@ def _attempt(options: argparse.Namespace, attempt: int) -> bool:
         for rank in ranks:
             rank.finish()
         if failed:
-            _say(_culprit(failed, ranks).failure())
+            _say(failed.failure())
     return failed is None
 
 

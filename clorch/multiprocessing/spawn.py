@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import multiprocessing.connection
+import os
 import signal
 import sys
 import time
@@ -15,7 +16,7 @@ from typing import Any
 
 from clorch._runtime.drafts import scratch_folder
 from clorch._runtime.segment import raise_pending_errors
-from clorch.distributed import _job
+from clorch.distributed import _job, _roll_call, _supervision
 
 __all__ = [
     "ProcessContext",
@@ -53,8 +54,9 @@ class ProcessExitedException(ProcessException):
         self.exit_code, self.signal_name = exit_code, signal_name
 
 
-def _run(fn: Callable[..., Any], index: int, args: Sequence[Any], report: Path) -> None:
-    _job.die_with_parent()
+def _run(fn: Callable[..., Any], index: int, args: Sequence[Any], report: Path, count: int, parent: int | None) -> None:
+    _supervision.die_with_parent(parent or os.getppid())
+    _roll_call.spawned_together = count
     try:
         fn(index, *args)
         raise_pending_errors()
@@ -92,6 +94,8 @@ class ProcessContext:
                 index = self._running.pop(sentinel)
                 self.processes[index].join()
                 if self.processes[index].exitcode:
+                    reports = [Path(self._reports.name, str(each)) for each in range(len(self.processes))]
+                    index = _supervision.culprit([process.exitcode for process in self.processes], reports)
                     self._stop_all(grace_period)
                     raise self._failure(index)
         finally:
@@ -137,10 +141,10 @@ def start_processes(
     context: Any = multiprocessing.get_context(start_method)
     cleanup = contextlib.ExitStack()
     reports = cleanup.enter_context(scratch_folder())
-    processes = []
+    processes, parent = [], None if context.get_start_method() == "forkserver" else os.getpid()
     for index in range(nprocs):
         report = reports / str(index)
-        processes.append(context.Process(target=_run, args=(fn, index, args, report), daemon=daemon))
+        processes.append(context.Process(target=_run, args=(fn, index, args, report, nprocs, parent), daemon=daemon))
         processes[-1].start()
     started = ProcessContext(processes, reports, cleanup)
     while join and not started.join():

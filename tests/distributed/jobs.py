@@ -1,25 +1,37 @@
 """Starts jobs on loopback, and reads what their ranks saved."""
 
+import atexit
+import contextlib
 import os
 import pickle
-import socket
+import select
 import subprocess
 import sys
 from pathlib import Path
+
+from clorch.distributed._network import reserved_port
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = Path(__file__).parents[2]
 LAUNCHER = ("-m", "clorch.distributed.run")
 
+_reservations = contextlib.ExitStack()
+atexit.register(_reservations.close)
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """It stays reserved, or another test could be given it before the job listens."""
+    return _reservations.enter_context(reserved_port())
 
 
-def start(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, *map(str, arguments)]
+def start(*arguments, under=(), **variables):
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT),
+        "JAX_PLATFORMS": "cpu",
+        "GLOO_SOCKET_IFNAME": "lo",
+    } | variables
+    command = [*under, sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -36,8 +48,11 @@ def saved(folder, size):
     return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(size)]
 
 
-def is_running(pid):
+def ends(pid):
+    """Whether a process has ended, or does so soon. One that is dying closes its files some time before it ends."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+        process = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    with open(process):
+        return bool(select.select([process], [], [], 60)[0])

@@ -1,19 +1,22 @@
 """A job that goes wrong ends soon, says why, and leaves no process behind."""
 
+import os
 import signal
 import socket
 
 import pytest
 
-from clorch.distributed import _job, run
-from tests.distributed.jobs import PROGRAMS, ROOT, finish, free_port, is_running, start
+from clorch.distributed import _supervision, run
+from tests.distributed.jobs import PROGRAMS, ROOT, ends, finish, free_port, start
 
 CAUSES = {
     "raise": "ValueError: the first fault",
     "killed": "process 1 terminated with signal SIGKILL",
     "status": "process 1 terminated with exit code 3",
-    "absent": "DistStoreError: Rank 0 timed out: not all of the 2 ranks joined",
+    "absent": "DistStoreError: Rank 0 could not join: not all of the 2 ranks joined",
     "late": "DistBackendError: barrier timed out after 1 s",
+    "monitored": "DistBackendError: Ranks [1] did not reach monitored_barrier",
+    "groups": "called all_reduce (SUM) of 2 float32 on different groups",
     "mismatch": "rank 0: all_reduce (SUM) of 2 float32 on cpu\n  rank 1: broadcast from 0 of 2 float32",
     "finished": "rank 0: all_reduce (SUM) of 2 float32 on cpu\n  rank 1: exit",
     "taken": "Address already in use. Choose another MASTER_PORT",
@@ -21,9 +24,9 @@ CAUSES = {
 
 
 def assert_all_ended(folder):
-    pids = [path.stem for path in folder.glob("*.pid")]
+    pids = [int(path.stem) for path in folder.glob("*.pid")]
     assert pids
-    assert not any(map(is_running, pids))
+    assert all(map(ends, pids))
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +59,29 @@ def test_the_launcher_shows_the_first_traceback_and_kills_a_rank_that_will_not_s
     assert "barrier timed out" in (tmp_path / "attempt_0/1/stderr.log").read_text()
 
 
-def test_a_host_name_that_exposes_gloo_is_warned_of(monkeypatch):
-    monkeypatch.setattr(socket, "gethostbyname", lambda name: "192.0.2.1")
-    with pytest.warns(UserWarning, match="gloo will listen on 192.0.2.1"):
-        _job._warn_if_gloo_is_exposed()
+def test_a_rank_whose_launcher_died_while_it_started_runs_nothing(tmp_path):
+    (tmp_path / "train.py").write_text("print('running')")
+    not_its_parent = os.getppid()
+    rank = start("-m", "clorch.distributed._rank", not_its_parent, tmp_path / "report", tmp_path / "train.py")
+    assert finish(rank, -signal.SIGKILL) == ""
+
+
+@pytest.mark.parametrize(
+    ("statuses", "raised", "expected"),
+    [
+        ([1, 1], [1, 0], 1),
+        ([1, None], [1, 0], 1),
+        ([1, -signal.SIGKILL], [0], 1),
+        ([-signal.SIGABRT, 1], [1], 1),
+        ([0, None, -signal.SIGABRT], [], 2),
+    ],
+)
+def test_the_cause_is_found_however_late_the_parent_looks(statuses, raised, expected, tmp_path):
+    reports = [tmp_path / str(rank) for rank in range(len(statuses))]
+    for moment, rank in enumerate(raised):
+        reports[rank].touch()
+        os.utime(reports[rank], (moment, moment))
+    assert _supervision.culprit(statuses, reports) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Two launchers, acting as two machines, train as one PyTorch process does with the whole batch."""
 
-import socket
-
 import numpy as np
 import pytest
 
@@ -62,6 +60,5 @@ def test_disagreements_are_explained_on_every_rank(ranks):
         assert "rank 0: all_reduce (SUM) of 2 float32 on cpu\n  rank 1: all_reduce (SUM) of 3 float32" in mismatch
 
 
-def test_the_coordinator_listens_on_loopback_and_gloo_where_the_hosts_name_leads(ranks):
-    gloo = socket.gethostbyname(socket.gethostname())
-    assert [sorted(rank["listening"]) for rank in ranks] == [sorted(["127.0.0.1", gloo]), [gloo]]
+def test_launchers_that_share_a_machine_listen_on_loopback(ranks):
+    assert [rank["listening"] for rank in ranks] == [["127.0.0.1"] * 2, ["127.0.0.1"]]

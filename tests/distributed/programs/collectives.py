@@ -73,7 +73,15 @@ if rank == 0:
 elif rank == last:
     seen["senders"] = [dist.recv(seen.setdefault(f"tag {tag}", own(6)), 0, tag=tag) for tag in (2, 1)]
     dist.recv_object_list(seen.setdefault("received", [None, None]), 0)
-dist.barrier()
+twins = [dist.new_group([0, last], group_desc=name) for name in ("first", None)]
+if rank == 0:
+    for work in [dist.isend(own(6) + index, last, group) for index, group in enumerate(twins)]:
+        work.wait()
+elif rank == last:
+    seen["descriptions"] = [group.group_desc for group in (*twins, dist.group.WORLD)]
+    for index in (1, 0):
+        dist.recv(seen.setdefault(f"twin {index}", own(6)), 0, twins[index])
+dist.monitored_barrier()
 
 # Each message from any source is sent only once the one before has arrived, so their order is known.
 if rank == 0:
@@ -113,6 +121,7 @@ seen["errors"] = [
     error_of(lambda: dist.all_gather(blanks(2, dtype=torch.int64), own(2))),
     error_of(lambda: dist.broadcast(own(2))),
     error_of(lambda: dist.new_group([size])),
+    error_of(lambda: dist.new_group(device_id=torch.device("cpu"))),
     error_of(lambda: dist.init_process_group("gloo")),
 ]
 dist.barrier()

@@ -26,6 +26,12 @@ if how in ("late", "stubborn"):
     if rank == (how == "late"):
         time.sleep(600)
     dist.barrier(timeout=timedelta(seconds=1))
+if how == "monitored":
+    if rank == 1:
+        time.sleep(600)
+    dist.monitored_barrier(timeout=timedelta(seconds=0.1), wait_all_ranks=True)
+if how == "groups":
+    dist.all_reduce(torch.ones(2), group=[dist.new_group(), dist.new_group()][rank])
 if rank == 1:
     if how == "raise":
         raise ValueError("the first fault")

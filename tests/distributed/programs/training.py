@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 import pickle
-import socket
 import sys
 from pathlib import Path
 from unittest import mock
@@ -205,16 +204,9 @@ def compiled_updates():
     return sizes
 
 
-def listening_addresses():
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):
-            if str(Path(f"/proc/self/fd/{descriptor}").readlink()).startswith("socket"):
-                with socket.socket(fileno=os.dup(descriptor)) as own:
-                    if own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                        yield own.getsockname()[0].removeprefix("::ffff:")
-
-
 if __name__ == "__main__":
+    from sockets import listening_addresses
+
     with torch.executor("hot"):  # This starts JAX's backend before the job is joined.
         early = torch.arange(4.0).exp2() * (int(os.environ["RANK"]) + 1)
     pending = early + 1
@@ -223,7 +215,7 @@ if __name__ == "__main__":
         early = early + pending
     dist.all_reduce(early)
     seen = {name: recipe() for name, recipe in RECIPES.items()}
-    seen |= {"early": early.tolist(), "refusals": list(refusals()), "listening": list(listening_addresses())}
+    seen |= {"early": early.tolist(), "refusals": list(refusals()), "listening": listening_addresses()}
     seen |= {"uneven": uneven_parts(), "compiled": compiled_updates(), "arguments": sys.argv[1:-1]}
     seen["environment"] = [os.environ[name] for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE")]
     Path(sys.argv[-1], f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(seen))

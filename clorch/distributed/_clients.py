@@ -1,0 +1,119 @@
+"""The job's own XLA clients. JAX's backends know nothing of them, so other JAX code in the process sees no job.
+
+No public function makes such clients or says where gloo listens. Only this module uses jaxlib's private names.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from clorch._runtime import devices, tuning
+from clorch.distributed import _network
+
+# When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.
+NEVER = 20 * 24 * 3600
+
+
+@contextlib.contextmanager
+def _jaxlib() -> Iterator[tuple[Any, Any]]:
+    try:
+        yield importlib.import_module("jaxlib._jax"), importlib.import_module("jaxlib.xla_client")
+    except (ImportError, AttributeError, TypeError) as error:
+        raise RuntimeError(
+            f"clorch cannot choose where a job listens with JAX {jax.__version__}, so it starts none. "
+            f"Install a JAX that this version of clorch supports. The cause: {error}"
+        ) from error
+
+
+def _immortal(client: Any) -> Any:
+    """Its destructor would wait for ranks and collectives, which in a failed job never come."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+    return client
+
+
+@contextlib.contextmanager
+def _without_proxy(host: str) -> Iterator[None]:
+    """Otherwise gRPC would follow `http_proxy` and its kin, even to loopback. It looks when a client is made."""
+    previous = os.environ.get("no_grpc_proxy")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = host  # noqa: SIM112
+    try:
+        yield
+    finally:
+        del os.environ["no_grpc_proxy"]  # noqa: SIM112
+        os.environ.update({} if previous is None else {"no_grpc_proxy": previous})
+
+
+def has_nccl() -> bool:
+    return "cuda" in devices.accelerator_backends() and bool(devices.gpus())
+
+
+class Clients:
+    """`cpu` has one device for each rank. `gpu` has all their GPUs, or is None where NCCL cannot be used."""
+
+    cpu: Any
+    gpu: Any = None
+    _coordinator: Any = None
+
+    def __init__(self, rank: int, size: int) -> None:
+        with _jaxlib() as (native, _):  # A rank that cannot go on says so before any waits for it.
+            self._make_gloo = native.make_gloo_tcp_collectives
+        tuning.before_backend_starts()
+        self.rank, self.size = rank, size
+
+    def coordinate(self, host: str) -> int:
+        """Start the service through which ranks find one another, and return its port."""
+        with _jaxlib() as (native, _), _network.reserved_port(host) as port:
+            self._coordinator = _immortal(
+                native.get_distributed_runtime_service(
+                    _network.with_port(host, port), self.size, cluster_register_timeout=NEVER, shutdown_timeout=NEVER
+                )
+            )
+        return port
+
+    def connect(self, host: str, port: int, own_address: str, has_gpus: bool) -> None:
+        """Wait for all ranks. Gloo listens on the interface that the user chose, or else on `own_address`."""
+        interface = _network.gloo_interface()
+        with _jaxlib() as (native, factories):
+            with _without_proxy(host):
+                self._link = native.get_distributed_runtime_client(
+                    _network.with_port(host, port), self.rank, init_timeout=NEVER, shutdown_timeout=NEVER
+                )
+            _immortal(self._link).connect()
+            where = {"interface": interface} if interface else {"hostname": own_address}
+            gloo = self._make_gloo(self._link, **where)
+            place = {"node_id": self.rank, "num_nodes": self.size}
+            self.cpu = _immortal(
+                factories.make_cpu_client(distributed_client=self._link, collectives=gloo, num_devices=1, **place)
+            )
+            if has_gpus:
+                if _network.is_loopback(own_address):
+                    os.environ.setdefault("NCCL_SOCKET_IFNAME", _network.LOOPBACK_INTERFACE)
+                visible = [gpu.local_hardware_id for gpu in devices.gpus()]
+                options = {"platform_name": "cuda", "preallocate": False, "visible_devices": visible}
+                self.gpu = _immortal(factories.make_c_api_client("cuda", options | place, self._link))
+
+    def publish(self, topic: str, text: str) -> None:
+        self._link.key_value_set(f"{topic}/{self.rank}", text, allow_overwrite=True)
+
+    def published(self, topic: str) -> dict[int, str]:
+        """What each rank last published, without waiting for any."""
+        return {int(key.rpartition("/")[2]): text for key, text in self._link.key_value_dir_get(topic)}
+
+    def disconnect(self) -> None:
+        """Wait until all ranks have."""
+        self._link.shutdown()
+        if self._coordinator is not None:
+            self._coordinator.shutdown()
+
+
+def seen_from(device: Any, array: Any) -> Any:
+    """The same memory, as an array of another client's `device`. Neither array may be donated afterwards."""
+    with _jaxlib() as (native, _):
+        return native.dlpack_managed_tensor_to_buffer(array.block_until_ready().__dlpack__(), device, None)

@@ -1,0 +1,158 @@
+"""Joining a job opens no port to other machines unless ranks are there, and leaves the process's own JAX alone.
+
+Nothing here needs PyTorch.
+"""
+
+import json
+import shutil
+import socket
+import subprocess
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from datetime import timedelta
+
+import pytest
+
+import clorch.distributed as dist
+from clorch.distributed import _roll_call
+from tests.distributed.jobs import PROGRAMS, finish, free_port, saved, start
+
+LOOPBACK, FIRST, SECOND = "127.0.0.1", "10.9.0.1", "10.9.0.2"
+ISOLATED = ("unshare", "--map-root-user", "--net", "--uts")
+
+
+@pytest.fixture(scope="module")
+def networked(tmp_path_factory):
+    trial = [*ISOLATED, "sh", "-c", "ip link add type bridge && ip link add type veth"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("this machine does not let a test make a network of its own")
+    folder = tmp_path_factory.mktemp("networked")
+    finish(start("-m", "clorch", PROGRAMS / "networked.py", folder, under=ISOLATED))
+    return folder
+
+
+@pytest.mark.parametrize("way", ["launcher", "spawn", "localhost", "own address", "unresolved name"])
+def test_one_machine_listens_on_loopback_alone(way, networked):
+    # Rank 0 listens for the roll call, and then as the coordinator. Each rank listens for gloo.
+    assert saved(networked / way, 2) == [(2, {LOOPBACK}, [LOOPBACK] * 2), (2, set(), [LOOPBACK])]
+
+
+def test_gloo_listens_on_the_chosen_interface(networked):
+    assert saved(networked / "interface", 2) == [(2, {LOOPBACK}, [FIRST, LOOPBACK]), (2, set(), [FIRST])]
+
+
+def test_two_machines_whose_names_do_not_resolve_find_their_addresses(networked):
+    totals, _, listening = zip(*saved(networked / "two machines", 3), strict=True)
+    assert (totals, FIRST in listening[0], listening[1:]) == ((3, 3, 3), True, ([FIRST], [SECOND]))
+
+
+@pytest.fixture(scope="module")
+def beside_jax(tmp_path_factory):
+    """Its proxy never answers."""
+    folder = tmp_path_factory.mktemp("beside_jax")
+    with socket.create_server((LOOPBACK, 0)) as proxy:
+        names = ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy")
+        proxies = dict.fromkeys([*names, *map(str.upper, names)], f"http://{LOOPBACK}:{proxy.getsockname()[1]}")
+        program = PROGRAMS / "forked.py", 2, free_port(), PROGRAMS / "beside_jax.py", folder
+        finish(start("-m", "clorch", *program, **proxies, no_proxy="", no_grpc_proxy="", GLOO_SOCKET_IFNAME=""))
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    return saved(folder, 2)
+
+
+def test_ranks_connect_on_loopback_and_past_a_proxy(beside_jax):
+    found = [(rank["sum"], rank["listening"]) for rank in beside_jax]
+    assert found == [([3, 3], [LOOPBACK] * 2), ([3, 3], [LOOPBACK])]
+
+
+def test_jax_is_the_same_before_during_and_after_a_group(beside_jax):
+    for before, during, after in (rank["views"] for rank in beside_jax):
+        assert before["results"] == [[0, 2, 4, 6], [2, 2, 2, 2], [1, 2, 3, 4], 1]
+        assert before == during == after
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+def test_a_gpus_tensors_travel_by_the_named_backend(backend, beside_jax):
+    assert [rank[backend] for rank in beside_jax] == [([("cuda", [14, 26, 38])] * 3, backend == "nccl")] * 2
+
+
+def test_a_rank_may_go_on_in_a_group_of_one(beside_jax):
+    assert [rank["alone"] for rank in beside_jax] == [1, 1]
+
+
+def join_as(rank, seconds=60):
+    dist.init_process_group("gloo", f"tcp://{LOOPBACK}:{free_port()}", timedelta(seconds=seconds), 2, rank)
+
+
+@pytest.fixture
+def unjoined(monkeypatch):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    yield
+    assert not dist.is_initialized()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_no_job_starts_on_a_jax_that_cannot_say_where_gloo_listens(rank, unjoined, monkeypatch):
+    monkeypatch.delattr("jaxlib._jax.make_gloo_tcp_collectives")
+    with pytest.raises(RuntimeError, match="cannot choose where a job listens"):
+        join_as(rank)
+
+
+def test_an_unknown_interface_is_refused(unjoined, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo,absent0")
+    with pytest.raises(RuntimeError, match="GLOO_SOCKET_IFNAME names 'absent0'"):
+        join_as(0)
+
+
+def test_a_rank_that_finds_no_rank_0_says_so(unjoined):
+    with pytest.raises(dist.DistNetworkError, match=r"could not reach rank 0 at 127\.0\.0\.1:\d+ within 0\.1 s"):
+        join_as(1, seconds=0.1)
+
+
+def test_an_address_that_does_not_resolve_is_tried_until_the_timeout(unjoined, monkeypatch):
+    def unknown(*arguments, **options):
+        raise socket.gaierror(socket.EAI_NONAME, "no such name")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    with pytest.raises(dist.DistNetworkError, match=r"could not reach rank 0 at nameless\.invalid:1 .*no such name"):
+        dist.init_process_group("gloo", "tcp://nameless.invalid:1", timedelta(seconds=0.1), 2, 1)
+
+
+@pytest.fixture
+def attend():
+    """Takes part in one roll call, in a thread."""
+    port = free_port()
+    with ThreadPoolExecutor(4) as pool:
+
+        def attend(rank, size=2, job=None):
+            report = _roll_call.Report(rank, size, job, has_gpus=not rank)
+            return pool.submit(_roll_call.attend, LOOPBACK, port, report, 60, lambda host: 7)
+
+        attend.port = port
+        yield attend
+
+
+def test_the_roll_call_outlasts_wrong_ranks_and_strangers(attend):
+    first = attend(0)
+    with pytest.raises(dist.DistStoreError, match="it has the world size 3, but rank 0 has 2"):
+        attend(1, size=3).result()
+    for message in (b"GET / HTTP/1.1\r\n", json.dumps({"rank": 1}).encode() + b"\n", b"\xff\n"):
+        with socket.create_connection((LOOPBACK, attend.port)) as stranger:
+            stranger.sendall(message)
+            assert stranger.recv(1) == b""
+    with socket.create_connection((LOOPBACK, attend.port)):
+        assert attend(1).result() == first.result()
+    assert first.result()[1:] == (False, LOOPBACK, 7, LOOPBACK)
+
+
+def test_a_rank_is_given_to_one_process(attend):
+    first, twins = attend(0, 3), [attend(1, 3), attend(1, 3)]
+    (refused,) = wait(twins, return_when=FIRST_COMPLETED).done
+    assert "another process has joined with that rank" in str(refused.exception())
+    assert attend(2, 3).result() == first.result()
+
+
+def test_ranks_of_different_jobs_cannot_form_a_later_group(attend):
+    for rank in (attend(0, job="one"), attend(1, job="another")):
+        with pytest.raises(dist.DistStoreError, match="stays with the ranks of its first group"):
+            rank.result()
