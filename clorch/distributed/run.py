@@ -26,6 +26,11 @@ __all__ = ["main"]
 
 _SECONDS_BEFORE_KILL = 10
 _STREAMS = {"stdout": 1, "stderr": 2}
+# Flags of `torchrun` that this launcher lacks. Their variables are refused, as the flags are.
+_ABSENT_FLAGS = """
+    duplicate_stderr_filters duplicate_stdout_filters event_log_handler local_addr local_ranks_filter no_python
+    rdzv_conf role run_path shutdown_timeout signals_to_handle start_method virtual_local_rank
+    """.split()  # noqa: SIM905
 
 
 def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
@@ -35,7 +40,9 @@ def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
 
     def option(name: str, *short: str, **settings: Any) -> None:
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        parser.add_argument(*short, *spellings, **settings)
+        action = parser.add_argument(*short, *spellings, **settings)
+        if text := os.environ.get(_variable_for(name)):
+            action.default = _value_of(text, action, parser)
 
     option("nproc_per_node", default="1", help="processes on this machine: a number, 'gpu', 'cpu' or 'auto'")
     option("nnodes", type=_machine_count, default=1, help="machines in the job")
@@ -54,6 +61,21 @@ def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("training_script")
     parser.add_argument("training_script_args", nargs=argparse.REMAINDER)
     return parser
+
+
+def _variable_for(flag: str) -> str:
+    return f"PET_{flag.upper()}"
+
+
+def _value_of(text: str, action: Any, parser: argparse.ArgumentParser) -> Any:
+    """What a flag's variable says. argparse would not check a default against the choices."""
+    try:
+        value = bool(int(text)) if action.nargs == 0 else (action.type or str)(text)
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        parser.error(f"{_variable_for(action.dest)}: {error}")
+    if action.choices and value not in action.choices:
+        parser.error(f"{_variable_for(action.dest)} is one of {list(action.choices)}, not {text}")
+    return value
 
 
 def _machine_count(text: str) -> int:
@@ -75,6 +97,8 @@ def _endpoint(text: str) -> tuple[str, int | None] | None:
 
 def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
+    if absent := [name for name in map(_variable_for, _ABSENT_FLAGS) if os.environ.get(name, "") not in ("", "0")]:
+        parser.error(f"this launcher has no flag for {', '.join(absent)}")
     count = options.nproc_per_node
     if count in ("gpu", "auto", "cpu"):
         gpus = 0 if count == "cpu" else len(devices.gpus())

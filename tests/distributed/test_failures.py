@@ -101,6 +101,27 @@ def test_bad_flags(flag, capsys):
     assert flag.partition("=")[0].replace("_", "-") in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_variables_stand_in_for_flags_as_in_torchrun(monkeypatch):
+    variables = {"NNODES": "2:2", "NODE_RANK": "1", "NPROC_PER_NODE": "3", "MASTER_ADDR": "first", "MASTER_PORT": "7"}
+    for name, value in (variables | {"MODULE": "1", "STANDALONE": "0", "MAX_RESTARTS": "5", "FOOD": "fish"}).items():
+        monkeypatch.setenv(f"PET_{name}", value)
+    options = run._options(run._parser("run", None), ["--max-restarts=2", "train"])
+    environment = run._environment(options, 2, options.master_port, 0)
+    found = [environment[name] for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")]
+    assert (found, options.module, options.max_restarts) == (["5", "6", "first", "7"], True, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("PET_NNODES", "1:4"), ("PET_RDZV_BACKEND", "etcd"), ("PET_STANDALONE", "yes"), ("PET_NO_PYTHON", "1")],
+)
+def test_bad_variables(name, value, monkeypatch, capsys):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(SystemExit, match="2"):
+        run.main(["train.py"])
+    assert name in capsys.readouterr().err.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("endpoint", "expected"), [("[::1]:7", ("::1", 7)), ("localhost", ("localhost", 5)), ("", ("127.0.0.1", 5))]
 )
