@@ -33,8 +33,8 @@ def _scaled_vector(tensors: Sequence[Array], factor: Scalar) -> Array:
 class Averager:
     """One collective a step for each dtype and device. Its hooks go when it does."""
 
-    def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup, afterwards: Callable[[], None]) -> None:
-        self.parameters, self.group, self.afterwards = parameters, group, weakref.WeakMethod(afterwards)
+    def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup) -> None:
+        self.parameters, self.group = parameters, group
         self.is_armed, self.divisor = False, group.size()
         self.hook: Callable[[GradBucket], Any] | None = None
         self.unused: list[str] = []
@@ -54,7 +54,8 @@ class Averager:
         _lockstep.release(id(self))
         if is_armed:
             _lockstep.release_for_closure()
-        self.is_armed, self.divisor = is_armed, divisor
+        # A forward pass under `no_sync` does not excuse an earlier one whose backward pass is still to come.
+        self.is_armed, self.divisor = self.is_armed or is_armed, divisor
 
     def _note_use(self, parameter: Tensor) -> None:
         self.used.add(id(parameter))
@@ -67,8 +68,6 @@ class Averager:
         if self.group.size() > 1 or self.hook:
             self._exchange(takes_part=True)
         self.used.clear()
-        if afterwards := self.afterwards():
-            afterwards()
 
     def stand_in(self) -> None:
         """For a rank that has run out of inputs: add zeros to the others' gradients, and leave its own alone."""

@@ -78,11 +78,11 @@ class DistributedDataParallel(Module, Joinable):
         self.output_device = (
             resolve(device_ids[0] if output_device is None else output_device).index if device_ids else None
         )
-        self.broadcast_buffers = broadcast_buffers is not False
-        self.forward_sync_buffers = self.broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
+        broadcasts = broadcast_buffers is not False
+        self.forward_sync_buffers = broadcasts if forward_sync_buffers is None else forward_sync_buffers
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.require_backward_grad_sync = self.require_forward_param_sync = True
-        self._starts_with_same_buffers = self.broadcast_buffers or forward_sync_buffers is not None
+        self._starts_with_same_buffers = broadcasts or forward_sync_buffers is not None
         # The rank whose state the others take. Under `join` it is the last that still has inputs.
         self._source = 0
         self._divides_by_all_ranks = True
@@ -91,12 +91,21 @@ class DistributedDataParallel(Module, Joinable):
             self._sync_state()
         self._watch_gradients()
 
+    @property
+    def broadcast_buffers(self) -> bool:
+        """Another name for `forward_sync_buffers`."""
+        return self.forward_sync_buffers
+
+    @broadcast_buffers.setter
+    def broadcast_buffers(self, value: bool) -> None:
+        self.forward_sync_buffers = value
+
     def _kept(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in named if name not in self.parameters_to_ignore}
 
     def _watch_gradients(self) -> None:
         trained = self._kept(pair for pair in self.module.named_parameters() if pair[1].requires_grad)
-        self._averager = Averager(trained, self.process_group, self._end_step)
+        self._averager = Averager(trained, self.process_group)
 
     def _require_same_shapes(self, parameters: Iterable[Tensor]) -> None:
         outline = [(each.shape, each.dtype, each.requires_grad) for each in parameters]
@@ -125,36 +134,31 @@ class DistributedDataParallel(Module, Joinable):
         if self.forward_sync_buffers:
             self._broadcast("buffers", self._kept(self.module.named_buffers()).values())
 
-    def _end_step(self) -> None:
-        # So evaluation needs no collective, and one rank can do it alone. Under `join` the next source is unknown.
-        if self._join is None:
-            self._sync_buffers()
-
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        if clorch.is_grad_enabled():
-            self._begin_step()
+        self._begin_step(clorch.is_grad_enabled())
         if self.device_ids:
             inputs, kwargs = trees.mapped_where(Tensor, lambda each: each.to(self.device), (inputs, kwargs))
         return self.module(*inputs, **kwargs)
 
-    def _begin_step(self) -> None:
-        capture.refuse("trains a DistributedDataParallel")
-        if self._averager.unused and not (self.find_unused_parameters or self.static_graph):
+    def _begin_step(self, trains: bool) -> None:
+        if trains:
+            capture.refuse("trains a DistributedDataParallel")
+        if trains and self._averager.unused and not (self.find_unused_parameters or self.static_graph):
             raise RuntimeError(
                 "These parameters got no gradient in the last backward pass: "
                 f"{', '.join(self._averager.unused)}. If that is intended, pass find_unused_parameters=True"
             )
-        plan = _Plan(self.module.training and self.require_forward_param_sync, self.require_backward_grad_sync)
+        plan = _Plan(self.require_forward_param_sync, trains and self.require_backward_grad_sync)
         self._source, divisor = 0, self.process_group.size()
         if self._join is not None:
             Join.notify_join_context(self)
             plans = self._running_ranks(plan)
             divisor = divisor if self._divides_by_all_ranks else len(plans)
-        self._averager.begin_step(plan.averages, divisor)
+        if trains:
+            self._averager.begin_step(plan.averages, divisor)
         if plan.syncs_buffers:
             self._sync_buffers()
-        if self.module.training:
-            self.require_forward_param_sync = plan.averages
+        self.require_forward_param_sync = plan.averages
 
     def _running_ranks(self, own: _Plan | None) -> list[_Plan]:
         """The plans of the ranks that have one. The last of those ranks becomes the source."""
@@ -224,9 +228,9 @@ class _Follower(JoinHook):
             self.model._sync_buffers()
         if plan.averages:
             self.model._averager.stand_in()
+        self.model.require_forward_param_sync = plan.averages
 
     def post_hook(self, is_last_joiner: bool) -> None:
         model = self.model
         model._running_ranks(_Plan(syncs_buffers=True, averages=False) if is_last_joiner else None)
         model._sync_state()
-        model.require_forward_param_sync = True

@@ -78,6 +78,29 @@ def with_hook(hook):
     return rounded(parameter.grad for parameter in model.parameters())
 
 
+def buffers_seen():
+    """Each rank's own buffer after a step, and after calls that do and do not take rank 0's."""
+    model, x, seen = DistributedDataParallel(Counting()), torch.ones(1, 2) + dist.get_rank(), []
+    for is_training, has_grad in [(True, True), (False, False), (False, False), (False, True), (True, False)] * 2:
+        with torch.set_grad_enabled(has_grad):
+            output = model.train(is_training)(x)
+        if has_grad:
+            output.sum().backward()
+        seen.append(model.module.total.item())
+    model(x).sum().backward()
+    model.broadcast_buffers = False
+    return [*seen, model(x).item(), model.module.total.item()]
+
+
+def with_a_later_pass_under_no_sync():
+    model, x = DistributedDataParallel(nn.Linear(2, 1)), torch.ones(1, 2) + 6 * dist.get_rank()
+    first = model(x)
+    with model.no_sync():
+        second = model(x)
+    (first + second).sum().backward()
+    return rounded([model.module.weight.grad])
+
+
 def bfloat16_hook(state, bucket):
     """PyTorch registers the hook of that name only for a GPU, though gloo can run it."""
     return default_hooks.bf16_compress_hook(state, bucket)
@@ -95,6 +118,8 @@ def results():
     hooks += [default_hooks.fp16_compress_wrapper(hooks[0]), debugging_hooks.noop_hook, doubling_hook]
     return {
         "hooks": [with_hook(hook) for hook in hooks],
+        "buffers": buffers_seen(),
+        "no_sync": with_a_later_pass_under_no_sync(),
         "join": with_uneven_inputs(),
         "join, accumulating": with_uneven_inputs(accumulates=True, enable=True),
         "join, mean of the running": with_uneven_inputs(divide_by_initial_world_size=False),

@@ -95,7 +95,7 @@ def with_batch_norm_and_uneven_batches():
         optimizer.step()
         if not dist.is_initialized() or dist.get_rank() == 0:
             with torch.no_grad():
-                model.eval()(torch.ones(3, 6)).tolist()
+                getattr(model, "module", model).eval()(torch.ones(3, 6)).tolist()
     return state(model)
 
 
