@@ -1,9 +1,14 @@
 """DataParallel without a GPU, and the steps that it takes with several."""
 
+import dataclasses
+import math
+import random
+
 import pytest
 import torch
 
 import clorch
+from clorch.nn.parallel import _side_effects
 
 
 def network(lib):
@@ -28,6 +33,85 @@ def test_replicas_send_their_gradients_to_the_original_and_only_the_first_update
     clorch.testing.assert_close(model[1].running_var, reference[1].running_var)
     reference(x[4:]).square().sum().backward()
     clorch.testing.assert_close(*([each.grad for each in net.parameters()] for net in (model, reference)))
+
+
+@dataclasses.dataclass
+class Settings:
+    scale: float = 2.0
+    history: list = dataclasses.field(default_factory=list)
+
+    def note(self, x):
+        self.history.append(x)
+
+
+class Calling(clorch.nn.Module):
+    shared = []  # noqa: RUF012
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.settings, self.layers = function, Settings(), network(clorch)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+KEPT, count = {}, 0
+
+
+def counting_globally(module, x):
+    global count
+    count += 1
+
+
+def counting_in_a_closure():
+    calls = 0
+
+    def function(module, x):
+        nonlocal calls
+        calls += 1
+
+    return function
+
+
+@clorch.no_grad()
+def decorated(module, x):
+    KEPT["x"] = x
+
+
+def assigning(module, x):
+    module.settings.scale = 3.0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda module, x: KEPT.update(x=x),
+        lambda module, x: [KEPT.update(x=each) for each in x],
+        lambda module, x: module.shared.append(x),
+        lambda module, x: module.settings.note(x),
+        lambda module, x, kept=[]: kept.append(x),
+        lambda module, x: print(x.shape),
+        lambda module, x: x * random.random(),
+        lambda module, x: setattr(Calling, "last", x),
+        counting_globally,
+        counting_in_a_closure(),
+        decorated,
+        assigning,
+    ],
+)
+def test_one_call_does_not_stand_for_replicas_with_side_effects(function):
+    assert not _side_effects.has_none(clorch.nn.Sequential(Calling(function)), [])
+
+
+def test_one_call_stands_for_replicas_that_only_compute():
+    def function(module, x):
+        if len(x) < 2:
+            raise ValueError(f"{x.shape} is too small")
+        return sum(layer(x) for layer in module.layers) * module.settings.scale / math.sqrt(clorch.numel(x))
+
+    assert _side_effects.has_none(Calling(function), [clorch.ones(2), 3, None])
+    assert _side_effects.has_none(clorch.nn.TransformerEncoderLayer(4, 2), [])
+    assert not _side_effects.has_none(Calling(function), [set()])
 
 
 def test_with_one_gpu_it_moves_the_module_and_the_arguments(gpu):

@@ -37,11 +37,15 @@ def test_what_needs_ranks_is_refused(found):
         assert words in message
 
 
-@pytest.mark.parametrize("name", ["plain", "uneven", "reading", "logging", "totalling", "checkpointing"])
+def test_replicas_share_a_list_that_they_are_given(found):
+    assert found["collected"] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize("name", ["plain", "uneven", "reading", "logging", "stashing", "totalling", "checkpointing"])
 def test_data_parallel_gives_what_separate_replicas_give(name, found):
     results, expected, (calls, devices) = found[name]
     assert_same(results, expected, 1e-4)
     if name == "plain":
         assert (calls, devices) == (1, 4)
     else:
-        assert calls == (4 if name == "uneven" else 5)
+        assert calls == (4 if name in ("uneven", "logging", "stashing") else 5)

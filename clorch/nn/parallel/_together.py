@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch._core import batches, graph, trees
@@ -20,6 +18,7 @@ from clorch._runtime.storage import Storage
 from clorch.autograd._function_node import BackwardCFunction
 from clorch.nn.modules import _calling
 from clorch.nn.modules.module import Module
+from clorch.nn.parallel import _side_effects
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -29,7 +28,7 @@ class Unsuitable(Exception):
 
 
 def suits(module: Module, arguments: Any, places: Sequence[devices.device], dim: int) -> bool:
-    """Whether the replicas would get equal shares, and nothing would watch them being called."""
+    """Whether the replicas would get equal shares, and nothing could tell one call from several."""
     if capture.current() is not None or modes.vmap_levels or modes.pack is not None:
         return False
     if any(getattr(_calling, f"_global{name}") for name in _HOOKS):
@@ -40,11 +39,22 @@ def suits(module: Module, arguments: Any, places: Sequence[devices.device], dim:
     is_even = all(
         -each.ndim <= dim < each.ndim and each.numel() and not each.size(dim) % len(places) for each in tensors
     )
-    return bool(tensors) and is_even and len(set(map(devices.jax_device, places))) == len(places)
+    if not tensors or not is_even or len(set(map(devices.jax_device, places))) < len(places):
+        return False
+    return _side_effects.has_none(module, _shared([*arguments[0], *arguments[1].values()]))
+
+
+def _shared(arguments: Iterable[Any]) -> Iterator[Any]:
+    """What the call gets as it is. Only containers of tensors are built anew."""
+    for argument in arguments:
+        if isinstance(argument, tuple | list | dict) and any(isinstance(x, Tensor) for x in trees.leaves(argument)):
+            yield from _shared(argument.values() if isinstance(argument, dict) else argument)
+        else:
+            yield argument
 
 
 class Together:
-    """One call. It is made on a replica with buffers and containers of its own, so a failure changes nothing."""
+    """One call. It is made on a replica with buffers of its own, so a failure changes nothing."""
 
     def __init__(self, places: Sequence[devices.device], dim: int) -> None:
         mesh = spreading.mesh_of([*map(devices.jax_device, places)], len(places))
@@ -55,13 +65,13 @@ class Together:
     def run(self, module: Module, replica: Module, args: Any, kwargs: Any) -> Any:
         """What `gather` would make of the replicas' results."""
         buffers = [(old, new, value_of(new)) for old, new in zip(module.buffers(), replica.buffers(), strict=True)]
-        containers, own = _copy_containers(replica), {copy._storage for _, copy, _ in buffers}
+        own = {copy._storage for _, copy, _ in buffers}
         try:
             result = self._call(replica, *trees.mapped_where(Tensor, self._share, (args, kwargs)))
         except Exception as error:  # If the fault is the module's own, its replicas will raise it again.
             self._restore_outside(own)
             raise Unsuitable from error
-        if self._restore_outside(own) or not all(map(_are_alike, *containers)):
+        if self._restore_outside(own):
             raise Unsuitable
         for original, copy, before in buffers:
             if value_of(copy) is not before:
@@ -103,31 +113,6 @@ class Together:
         dim = wrap_dim(self.dim, output.ndim)
         gathered: Tensor = self._joined(output).movedim(0, dim).flatten(dim, dim + 1).contiguous()
         return gathered
-
-
-def _copy_containers(replica: Module) -> tuple[list[Any], list[Any]]:
-    """Give the replica its own lists and dicts. Returns the originals and the copies."""
-    originals, copies = [], []
-    for module in replica.modules():
-        attributes = module.__dict__
-        for name in attributes.keys() - _module_fields():
-            if isinstance(attributes[name], list | dict | set):
-                originals.append(attributes[name])
-                attributes[name] = attributes[name].copy()
-                copies.append(attributes[name])
-    return originals, copies
-
-
-@functools.cache
-def _module_fields() -> frozenset[str]:
-    return frozenset(vars(Module()))
-
-
-def _are_alike(original: Any, copy: Any) -> bool:
-    if isinstance(original, set):
-        return bool(original == copy)
-    first, second = trees.leaves(original), trees.leaves(copy)
-    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _calls_back(outputs: Sequence[Tensor], first_node: int) -> bool:

@@ -6,6 +6,7 @@ import gc
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import torch
@@ -84,15 +85,12 @@ def refusals():
 
 
 class Normalized(nn.Module):
-    calls = 0
-
     def __init__(self, extra):
         super().__init__()
         self.first, self.norm, self.extra = nn.Linear(3, 4), nn.BatchNorm1d(4), extra
         self.log, self.total = [], torch.zeros((), device="cuda")
 
     def forward(self, x, scale):
-        Normalized.calls += 1
         y = self.extra(self, self.norm(self.first(x))) * scale
         return {"y": y, "loss": y.pow(3).mean(), "nothing": None}
 
@@ -102,8 +100,16 @@ def logging(module, y):
     return y
 
 
+STASH = []
+
+
+def stashing(module, y):
+    STASH.append(y.detach())
+    return y
+
+
 def totalling(module, y):
-    module.total += y.detach().abs().sum().to(module.total.device)
+    module.total.add_(y.detach().abs().sum().to(module.total.device))
     return y
 
 
@@ -112,6 +118,7 @@ EXTRAS = {
     "uneven": lambda module, y: y,
     "reading": lambda module, y: y * y.max().item(),
     "logging": logging,
+    "stashing": stashing,
     "totalling": totalling,
     "checkpointing": lambda module, y: checkpoint(torch.tanh, y, use_reentrant=False),
 }
@@ -124,11 +131,11 @@ def data_parallel(name):
         torch.manual_seed(0)
         models.append(Normalized(EXTRAS[name]).cuda())
     cache.drop_executables()
-    Normalized.calls = 0
-    output = nn.DataParallel(models[0])(x, scale=2)
+    with mock.patch.object(nn.functional, "batch_norm", wraps=nn.functional.batch_norm) as calls:
+        output = nn.DataParallel(models[0])(x, scale=2)
     (output["loss"].sum() + output["y"][1].sum()).backward()
     found = summary(models[0], output["y"], output["loss"], models[0].state_dict())
-    manner = Normalized.calls, max((len(key[2].devices) for key in cache.executables if key[2]), default=1)
+    manner = calls.call_count, max((len(key[2].devices) for key in cache.executables if key[2]), default=1)
     outputs, state = [], None
     for share in x.chunk(4):
         outputs.append(models[1](share, 2))
@@ -138,15 +145,29 @@ def data_parallel(name):
     return found, summary(models[1], torch.cat([each["y"] for each in outputs]), losses, state), manner
 
 
+def collected():
+    """What the replicas added to a list that they were given."""
+
+    class Collecting(nn.Module):
+        def forward(self, x, found):
+            found.append(x)
+            return x
+
+    nn.DataParallel(Collecting())(torch.arange(8, device="cuda"), found := [])
+    return [each.tolist() for each in found]
+
+
 def summary(model, y, losses, state):
     grads = {f"{name}.grad": parameter.grad for name, parameter in model.named_parameters()}
     tensors = {"y": y, "losses": losses, "total": model.total, **state, **grads}
-    return {name: tensor.tolist() for name, tensor in tensors.items()} | {"log": [each.tolist() for each in model.log]}
+    log = [each.tolist() for each in (*model.log, *STASH)]
+    STASH.clear()
+    return {name: tensor.tolist() for name, tensor in tensors.items()} | {"log": log}
 
 
 if __name__ == "__main__":
     results = {"memory": memory(), "allocated": temporary_bytes(), "refusals": refusals()}
     results |= {name: RECIPES[name](Devices()) for name in CHOSEN}
     devices.gpus = functools.cache(jax.local_devices)
-    results |= {name: data_parallel(name) for name in EXTRAS}
+    results |= {name: data_parallel(name) for name in EXTRAS} | {"collected": collected()}
     Path(sys.argv[1], "0.pickle").write_bytes(pickle.dumps(results))
