@@ -6,11 +6,14 @@ import zlib
 from typing import Any
 
 from clorch._core.tensor import Tensor
+from clorch.optim._sharding import is_dtensor
 
 
 def require_tensor(given: Any) -> None:
     if not isinstance(given, Tensor):
         raise TypeError(f"This collective takes tensors, not {type(given).__name__}")
+    if is_dtensor(given):
+        raise NotImplementedError("A collective takes plain tensors. Pass a DTensor's to_local() or full_tensor()")
 
 
 def described(tensor: Tensor) -> str:

@@ -88,6 +88,14 @@ def test_dtensors(ranks):
         }
 
 
+def test_a_part_that_might_not_be_pytorchs_and_a_stale_view_are_refused(ranks):
+    for found in (rank["unknown_parts"] for rank in ranks):
+        assert all(each.startswith("NotImplementedError") and "Use full_tensor()" in each for each in found["reads"])
+        assert all(each.startswith("RuntimeError") and "has changed since" in each for each in found["stale"])
+        assert "A collective takes plain tensors" in found["collective"]
+        assert found["written"] == ([6] * 4, [[2, 6, 2]] * 4)
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "words"),
     [

@@ -18,6 +18,8 @@ from clorch._runtime.layout import packed_strides
 from clorch.distributed._movements import broadcast
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.tensor import _exchanges
+from clorch.distributed.tensor._gathered import GatheredCopy
+from clorch.distributed.tensor._likeness import Likeness
 from clorch.distributed.tensor._placing import Placing
 from clorch.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
 from clorch.nn.parameter import Parameter
@@ -35,8 +37,11 @@ class DTensor(Tensor):
 
     _placing: Placing
     _placed_grad: Tensor | None = None
-    # For a view of a gathered copy: the tensor that was gathered, and the copy.
-    _origin: tuple[DTensor, Tensor] | None = None
+    # For a view of a sharded tensor: what it really views.
+    _origin: GatheredCopy | None = None
+    _likeness = Likeness.SAME
+    # The term of a reduction that this rank would hold in PyTorch, if it is known.
+    _term: Tensor | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("A DTensor is made by DTensor.from_local() or distribute_tensor()")
@@ -73,17 +78,38 @@ class DTensor(Tensor):
                 local = _completed(local, mesh, mesh_dim, placement.reduce_op)
             elif run_check and placement.is_replicate():
                 broadcast(local, group=mesh.get_group(mesh_dim), group_src=0)
-        return from_part(local, placing)
+        tensor = from_part(local, placing)
+        if any(isinstance(each, Partial) for each in placements or ()):
+            tensor._likeness = Likeness.SLICE if placing.splits else Likeness.TERM
+            tensor._term = _on_mesh(local_tensor, mesh).detach()
+        return tensor
 
     def to_local(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """This rank's part, which shares its memory."""
         _refuse_grad_placements(grad_placements)
+        if self._likeness is Likeness.SAME:
+            return self._held()
+        if self._term is None or (modes.grad and self.requires_grad):
+            raise NotImplementedError(
+                "clorch gathered this DTensor to compute it, where PyTorch may leave each rank a part of its own, so "
+                "that part cannot be read. Use full_tensor(), or redistribute() it first"
+            )
+        return self._term
+
+    def _held(self) -> Tensor:
+        """What this rank holds in clorch."""
+        self._require_current()
         placing = self._placing
         return _linked(detached(self), self, "ToLocalBackward", lambda grad: from_part(grad, placing))
+
+    def _require_current(self) -> None:
+        if self._origin is not None:
+            self._origin.require_current()
 
     def full_tensor(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """The whole as a plain tensor. Every rank of the mesh must call this."""
         _refuse_grad_placements(grad_placements)
+        self._require_current()
         placing = self._placing
         return _linked(placing.whole_of(self), self, "FullTensorBackward", lambda grad: from_whole(grad, placing))
 
@@ -103,7 +129,7 @@ class DTensor(Tensor):
             raise NotImplementedError("redistribute() takes no other mesh, and no backward_dtype")
         placing, converted = Placing.checked(self.device_mesh, placements, self.shape), self.to(dtype=forward_dtype)
         if placing == self._placing:
-            return from_part(converted.to_local(), placing)
+            return from_part(converted._held(), placing)
         return from_whole(converted.full_tensor(), placing)
 
     @property
@@ -116,7 +142,7 @@ class DTensor(Tensor):
 
     @property
     def _local_tensor(self) -> Tensor:
-        return detached(self)
+        return self.detach().to_local()
 
     @property
     def shape(self) -> Size:
@@ -151,14 +177,18 @@ class DTensor(Tensor):
             raise RuntimeError(f"The data of a DTensor can only be replaced by a DTensor, not by {type(data).__name__}")
         vars(Tensor)["data"].fset(self, data)
         self._placing = data._placing
+        self._take_provenance(data)
 
     def detach(self) -> DTensor:
         return self._twin(self)
 
     def _twin(self, part: Tensor, cls: type[DTensor] | None = None) -> DTensor:
         twin = _holding(part, self._placing, cls or DTensor)
-        twin._origin = self._origin
+        twin._take_provenance(self)
         return twin
+
+    def _take_provenance(self, other: DTensor) -> None:
+        self._origin, self._likeness, self._term = other._origin, other._likeness, other._term
 
     def _as_parameter(self) -> DTensor:
         return self._twin(self, _DTensorParameter)
@@ -182,16 +212,18 @@ class DTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError("deepcopy takes only graph leaves, and this DTensor was computed: copy its detach()")
-        twin = memo[id(self)] = _holding(detached(self).clone(), self._placing, type(self))
+        twin = memo[id(self)] = _holding(self.detach()._held().clone(), self._placing, type(self))
+        twin._likeness = self._likeness
         twin._requires_grad, twin._grad = self._requires_grad, copy.deepcopy(self._grad, memo)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        mesh, part = self.device_mesh, detached(self).requires_grad_(self.requires_grad)
+        mesh, part = self.device_mesh, self.detach()._held().requires_grad_(self.requires_grad)
         grid = mesh.device_type, mesh._members.tolist(), mesh.mesh_dim_names
         return _rebuild, (part, grid, dict(self._placing.splits), self._placing.shape, isinstance(self, Parameter))
 
     def __repr__(self) -> str:
+        self._require_current()
         return f"DTensor(local_tensor={detached(self)}, device_mesh={self.device_mesh}, placements={self.placements})"
 
     def __format__(self, format_spec: str) -> str:
@@ -232,7 +264,7 @@ def follow(tensor: DTensor, part: Tensor) -> DTensor:
 
 
 def _local_gradient(grad: Tensor) -> Tensor:
-    return grad.to_local() if isinstance(grad, DTensor) else grad
+    return grad._held() if isinstance(grad, DTensor) else grad
 
 
 def from_part(part: Tensor, placing: Placing) -> DTensor:

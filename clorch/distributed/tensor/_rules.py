@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core import overriding, trees
 from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
-from clorch._core.tensor import Tensor
+from clorch._core.tensor import Tensor, detached
 from clorch.autograd.grad_mode import no_grad
+from clorch.distributed.tensor import _likeness
 from clorch.distributed.tensor._dtensor import DTensor, follow, from_part, from_whole
+from clorch.distributed.tensor._gathered import GatheredCopy
+from clorch.distributed.tensor._likeness import Likeness
 from clorch.distributed.tensor._placing import Placing
 from clorch.distributed.tensor._training import RULES
 
@@ -32,6 +36,7 @@ _ABOUT_THE_OBJECT = frozenset(
     retain_grad share_memory_ untyped_storage
     """.split()  # noqa: SIM905
 )
+_READING_A_NUMBER = ("__bool__", "__complex__", "__float__", "__index__", "__int__", "is_nonzero", "item")
 _RANDOM_FILLS = frozenset(("cauchy_", "exponential_", "geometric_", "log_normal_", "normal_", "random_", "uniform_"))
 _RESHAPING_IN_PLACE = ("as_strided_", "resize_", "resize_as_", "set_", "squeeze_", "t_", "transpose_", "unsqueeze_")
 _AUGMENTED = {f"__i{name}__": name for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")}
@@ -52,24 +57,37 @@ def dispatch(func: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[
     if name in ("to", "type_as"):
         return _converted(func, *args, **kwargs)
     if name in ("new_empty", "new_full", "new_ones", "new_zeros"):
-        made = func(args[0]._local_tensor, *args[1:], **kwargs)
-        return from_part(made, Placing.replicated(args[0].device_mesh, made.shape))
+        return _made_like(args[0], func(detached(args[0]), *args[1:], **kwargs))
+    if name in _READING_A_NUMBER and not args[0]._placing.splits:
+        return func(args[0].detach().to_local())
     if name in _RESHAPING_IN_PLACE:
         raise NotImplementedError(f"A DTensor cannot change its shape in place, as {name}() would")
     call = _Call(func, args, kwargs)
     if call.target is not None and call.target._origin is not None:
-        return call.write_through_view(call.target, *call.target._origin)
+        return call.write_through_view(call.target._origin)
     return call.on_parts() if call.is_elementwise() else call.on_wholes()
+
+
+def _made_like(model: DTensor, made: Tensor) -> DTensor:
+    if made.shape != model.shape:
+        return from_part(made, Placing.replicated(model.device_mesh, made.shape))
+    tensor = from_whole(made, model._placing)
+    tensor._likeness = Likeness.SLICE if model._likeness is Likeness.SLICE else Likeness.SAME
+    return tensor
 
 
 def _converted(func: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Of any other tensor, a conversion takes only the dtype and the device."""
-    args, kwargs = trees.mapped_where(DTensor, DTensor.to_local, (args, kwargs))
+    args, kwargs = trees.mapped_where(DTensor, DTensor._held, (args, kwargs))
     if not isinstance(tensor, DTensor):
         return func(tensor, *args, **kwargs)
-    part = tensor.to_local()
+    part = tensor._held()
     result = func(part, *args, **kwargs)
-    return tensor if result is part else from_part(result, tensor._placing)
+    if result is part:
+        return tensor
+    converted = from_part(result, tensor._placing)
+    converted._likeness = tensor._likeness
+    return converted
 
 
 class _Call:
@@ -86,6 +104,7 @@ class _Call:
         self.target = written if isinstance(written, DTensor) else None
         if self.target is not None:
             require_writable(self.target, tracked=False)
+            self.target._term = None
         leader = max(self.sharded, key=lambda each: (each is self.target, len(each._placing.splits), each.ndim))
         self.placing = leader._placing
 
@@ -99,18 +118,26 @@ class _Call:
                 "while the module is being called. Elsewhere, use full_tensor() or distribute_tensor()"
             )
 
+    def _kind(self) -> str:
+        return _likeness.kind_of(self.func, trees.leaves(self.arguments))
+
     def _run(self, plain: Callable[[Any], Tensor]) -> Any:
         """Call the op with each tensor replaced, once however often it occurs."""
         self.stand_ins = {id(each): plain(each) for each in dict.fromkeys(self.tensors)}
         args, kwargs = trees.mapped_where(Tensor, lambda each: self.stand_ins[id(each)], self.arguments)
         return self.func(*args, **kwargs)
 
-    def _returned(self, result: Any, distributed: Callable[[Tensor], Tensor]) -> Any:
+    def _returned(self, result: Any, distributed: Callable[[Tensor], DTensor]) -> Any:
         """An argument that the op hands back is the original again."""
         originals = {id(self.stand_ins[id(each)]): each for each in self.tensors}
 
         def convert(tensor: Tensor) -> Tensor:
-            return originals[id(tensor)] if id(tensor) in originals else distributed(tensor)
+            if id(tensor) in originals:
+                return originals[id(tensor)]
+            made = distributed(tensor)
+            operands = [(each._likeness, each._placing) for each in self.sharded]
+            made._likeness = _likeness.of_result(self._kind(), operands, made._placing)
+            return made
 
         return trees.mapped_where(Tensor, convert, result)
 
@@ -127,10 +154,10 @@ class _Call:
 
     def _part(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, DTensor) and tensor._placing == self.placing:
-            return tensor.to_local()
+            return tensor._held()
         whole = _whole(tensor)
         is_divided = self.placing.splits and whole.shape == self.placing.shape
-        return from_whole(whole, self.placing).to_local() if is_divided else whole
+        return from_whole(whole, self.placing)._held() if is_divided else whole
 
     def on_parts(self) -> Any:
         result = self._run(self._part)
@@ -143,39 +170,54 @@ class _Call:
         result = self._run(_blank if self.name in _RANDOM_FILLS else _whole)
         if self.target is not None:
             _write_back(self.target, self.stand_ins[id(self.target)])
-        return self._returned(result, self._replicated)
+        returned = self._returned(result, self._replicated)
+        if isinstance(returned, DTensor) and returned._likeness is Likeness.TERM and not returned.ndim:
+            returned._term = self._own_term()
+        return returned
+
+    def _own_term(self) -> Tensor | None:
+        source = self.sharded[0]
+        is_plain = len(self.tensors) == 1 and source._likeness is Likeness.SAME
+        if is_plain and _likeness.has_plain_term(self._kind(), source._placing):
+            with contextlib.suppress(RuntimeError):  # An empty part has no infinity norm.
+                args, kwargs = trees.mapped_where(Tensor, detached, self.arguments)
+                term: Tensor = self.func(*args, **kwargs)
+                return term
+        return None
 
     def _replicated(self, whole: Tensor) -> DTensor:
         tensor = from_part(whole, Placing.replicated(self.mesh, whole.shape))
         for source in self.sharded:
             if self.stand_ins[id(source)]._storage is whole._storage:
-                copied = (source, self.stand_ins[id(source)].detach()) if source._placing.splits else None
+                copied = GatheredCopy(source, self.stand_ins[id(source)]) if source._placing.splits else None
                 tensor._origin = source._origin or copied
         return tensor
 
-    def write_through_view(self, view: DTensor, owner: DTensor, copy: Tensor) -> Any:
+    def write_through_view(self, origin: GatheredCopy) -> Any:
         """For `weight[0].zero_()` and its like. The copy may be out of date by now."""
         if modes.grad and any(tensor.requires_grad for tensor in self.tensors):
             raise NotImplementedError("A view of a sharded DTensor can be written to only under torch.no_grad()")
         with no_grad():
-            copy.copy_(owner.full_tensor())
+            origin.whole.copy_(origin.owner.full_tensor())
+            origin.note_agreement()
             result = self.on_wholes()
-            _write_back(owner, copy)
+            _write_back(origin.owner, origin.whole)
+            origin.note_agreement()
         return result
 
 
 def _whole(tensor: Tensor) -> Tensor:
     if not isinstance(tensor, DTensor):
         return tensor
-    return tensor.full_tensor() if tensor._placing.splits else tensor.to_local()
+    return tensor.full_tensor() if tensor._placing.splits else tensor._held()
 
 
 def _blank(tensor: DTensor) -> Tensor:
-    blank: Tensor = tensor._local_tensor.new_empty(tensor.shape)
+    blank: Tensor = detached(tensor).new_empty(tensor.shape)
     return blank
 
 
 def _write_back(target: DTensor, whole: Tensor) -> None:
     if whole._storage is not target._storage:
-        whole = target.to_local().copy_(from_whole(whole, target._placing).to_local())
+        whole = target._held().copy_(from_whole(whole, target._placing)._held())
     follow(target, whole)

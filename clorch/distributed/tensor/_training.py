@@ -25,7 +25,7 @@ def _placing_of(tensor: Tensor) -> Placing | None:
 
 
 def _part(tensor: Any) -> Any:
-    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+    return tensor._held() if isinstance(tensor, DTensor) else tensor
 
 
 def _whole(tensor: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from datetime import timedelta
 
+import parts
 import replicas
 import torch
 import torch.distributed as dist
@@ -12,7 +13,7 @@ import torch.distributed as dist
 dist.init_process_group("gloo", timeout=timedelta(seconds=120))
 rank, size = dist.get_rank(), dist.get_world_size()
 last, after, before = size - 1, (rank + 1) % size, (rank - 1) % size
-seen = replicas.results()
+seen = replicas.results() | parts.results()
 
 
 def own(*shape, dtype=torch.float32):

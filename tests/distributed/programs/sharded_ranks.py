@@ -60,6 +60,22 @@ def tensors(setting):
     }
 
 
+def unknown_parts(setting):
+    """What PyTorch would read from a rank's own part, and views after their tensor has changed."""
+    weight = distribute_tensor(torch.arange(12.0).view(4, 3), setting.line, [Shard(0)])
+    reads = [weight.t().to_local, weight.sum(1).to_local, (weight.sum() * 2).item, (weight.sum() * weight).to_local]
+    reads += [lambda: bool(weight.sum() + weight.sum()), lambda: weight.view(-1).clone()._local_tensor]
+    found = {"reads": [*map(failure, reads)], "collective": failure(lambda: dist.all_reduce(weight.sum())), "stale": []}
+    for change in (weight.zero_, lambda: weight.data.add_(1), lambda: weight.to_local().add_(1)):
+        view, kept = weight.t()[1], weight.t().clone()
+        before = kept.full_tensor().tolist()
+        change()
+        found["stale"] += [*map(failure, (view.full_tensor, view.sum, view.detach().neg, view.__repr__))]
+        assert kept.full_tensor().tolist() == before
+    view.mul_(3)
+    return found | {"written": (view.full_tensor().tolist(), weight.full_tensor().tolist())}
+
+
 def mixed_precision(setting):
     policy = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)
     model = setting.shard(made(), mp_policy=policy)
@@ -169,7 +185,7 @@ def refusals(setting):
     return found, weights(model) == weights(made())
 
 
-OBSERVATIONS = (meshes, tensors, mixed_precision, whole_states, lists_and_methods, used_by_one_rank)
+OBSERVATIONS = (meshes, tensors, unknown_parts, mixed_precision, whole_states, lists_and_methods, used_by_one_rank)
 OBSERVATIONS += (delayed_replicas, memory, refusals)
 
 if __name__ == "__main__":
