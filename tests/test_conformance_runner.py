@@ -394,9 +394,13 @@ def misbehave(task):
     return task.upper()
 
 
-def test_workers_outlive_a_crash_and_a_hang():
-    assert dict(pool.run(misbehave, ["crash", "hang", "fine"], jobs=1, timeout=2)) == {
+def test_workers_outlive_a_crash_and_a_hang(monkeypatch):
+    def begin(worker, task, timeout, begin=pool._Worker.begin):
+        begin(worker, task, timeout if task == "hang" else 600)  # A busy machine must not make the others late.
+
+    monkeypatch.setattr(pool._Worker, "begin", begin)
+    assert dict(pool.run(misbehave, ["crash", "hang", "fine"], jobs=1, timeout=0.1)) == {
         "crash": pool.Lost("the process died with exit code 3"),
-        "hang": pool.Lost("no result after 2 s"),
+        "hang": pool.Lost("no result after 0.1 s"),
         "fine": "FINE",
     }

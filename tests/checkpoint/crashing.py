@@ -13,7 +13,7 @@ from pathlib import Path
 import orbax.checkpoint  # noqa: F401  Each child would otherwise import it anew.
 
 import clorch
-from clorch.checkpoint import Checkpointer, _directory
+from clorch.checkpoint import Checkpointer, _arrays, _directory
 
 directory, kills = Path(sys.argv[1]), int(sys.argv[2])
 model = clorch.nn.Linear(256, 256).requires_grad_(False)
@@ -67,11 +67,11 @@ def kill_one(rng, last_reported):
         return int([*lines, *map(str.split, reports)][-1][0])
 
 
-def kill_after_the_commit(last_reported):
-    """A random moment hardly ever falls between adding a checkpoint and removing the old one."""
+def kill_at(module, function, last_reported):
+    """Random moments may all miss the writing, and hardly ever fall between adding a checkpoint and removing one."""
     child = os.fork()
     if child == 0:
-        _directory.remove = lambda entry: os.kill(os.getpid(), signal.SIGKILL)
+        setattr(module, function, lambda *arguments: os.kill(os.getpid(), signal.SIGKILL))
         try:
             save_for_ever(sys.stderr.fileno(), last_reported, background=False)
         finally:
@@ -102,7 +102,9 @@ rng, step, unfinished = random.Random(0), 0, 0
 for _ in range(kills):
     step = kill_one(rng, step)
     unfinished += any(directory.glob(".unfinished-*"))
-kill_after_the_commit(step)
+kill_at(_arrays, "write", step)
+unfinished += any(directory.glob(".unfinished-*"))
+kill_at(_directory, "remove", step)
 latest = restore(Checkpointer(directory, {"model": model}))
 assert latest > step
 failures = fill_the_disk(latest)

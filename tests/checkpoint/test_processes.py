@@ -25,7 +25,7 @@ def test_a_run_goes_on_in_a_new_process(tmp_path):
 def test_kills_and_a_full_disk_leave_the_last_checkpoint(tmp_path):
     finished = run_python(HERE / "crashing.py", tmp_path, KILLS, check=False)
     report = json.loads(finished.stdout)
-    print(f"{report['unfinished']} of {KILLS} kills left an unfinished folder")
+    print(f"{report['unfinished']} of {KILLS + 1} kills left an unfinished folder")
     assert (report["unfinished"] > 0, report["failures"], report["left"]) == (True, 6, 1)
     # The script's last save fails, and only its exit can say so.
     assert (finished.returncode, finished.stderr.count("OSError: Could not write step 0")) == (1, 1)

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import resource
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,10 +18,20 @@ from clorch._runtime import devices, exhaustion, hot, segment
 FITS, TOO_LARGE = 4, 1 << 12
 
 
+def is_another_thread_working():
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # It has ended.
+            state = (task / "stat").read_text().rpartition(") ")[2][0]
+            if state in "RD" and int(task.name) != threading.get_native_id():
+                return True
+    return False
+
+
 @contextlib.contextmanager
 def spare_memory(megabytes):
     hot.wait()
-    time.sleep(0.05)  # XLA frees a run's temporaries just after it reports the results.
+    while is_another_thread_working():  # XLA frees a run's temporaries just after it reports the results.
+        time.sleep(0.001)
     gc.collect()
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     previous = resource.getrlimit(resource.RLIMIT_AS)

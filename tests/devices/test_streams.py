@@ -64,9 +64,12 @@ def test_query_and_synchronize_launch_the_work_before_the_event():
 
 
 def test_elapsed_time_covers_the_work_between_the_events():
+    woken = []
+
     def slow(seconds):
         def sleep(x):
             time.sleep(seconds)
+            woken.append(time.perf_counter())
             return x
 
         return torch.call_jax(lambda x: jax.pure_callback(sleep, x, x), torch.ones(2, device="cuda"))
@@ -76,10 +79,9 @@ def test_elapsed_time_covers_the_work_between_the_events():
         start.elapsed_time(end)
     results = [slow(0.1)]
     start.record()
-    after_start = time.perf_counter()
     results.append(slow(0.2))
     end.record()
-    assert 200 <= start.elapsed_time(end) <= (time.perf_counter() - after_start) * 1000 + 99
+    assert 200 <= start.elapsed_time(end) <= (time.perf_counter() - woken[0]) * 1000
     with pytest.raises(ValueError, match="enable_timing"):
         start.elapsed_time(cuda.current_stream().record_event())
 

@@ -8,7 +8,7 @@ import torch
 from tests.notebooks.kernel import started, tracebacks
 
 SETUP = """
-import os, signal, threading, time
+import _thread, os, signal, time
 import jax
 import torch
 from torch import nn
@@ -16,8 +16,17 @@ from torch import nn
 def bad_index():
     return (torch.ones(1, requires_grad=True) * 9).long()
 
-def interrupt(after):
-    threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
+def repeat_until_interrupted(step, after):
+    def interrupt(sent):
+        time.sleep(after)
+        signal.raise_signal(signal.SIGINT)
+        sent.append(True)
+
+    # JAX drops one interrupt in several hundred, in its garbage collector's hook or in a bare `except`.
+    for _ in range(3):
+        _thread.start_new_thread(interrupt, (sent := [],))
+        while not sent:
+            step()
 
 def new_training(width):
     torch.manual_seed(0)
@@ -213,7 +222,7 @@ def test_running_a_cell_again_compiles_nothing(kernel):
 def test_training_goes_on_after_interrupts(kernel):
     kernel.run("step = new_training(8)\nfirst = [step() for _ in range(5)][0]")
     for delay in (0.02, 0.03, 0.05):
-        assert "KeyboardInterrupt" in kernel.traceback(f"for _ in [interrupt({delay}), *range(10**5)]: step()")
+        assert "KeyboardInterrupt" in kernel.traceback(f"repeat_until_interrupted(step, {delay})")
     assert kernel.text("[step() for _ in range(200)][-1] < first / 10, torch.is_grad_enabled()") == "(True, True)"
 
 
@@ -224,7 +233,7 @@ def test_an_interrupted_compilation_is_not_resumed_until_it_is_needed(kernel):
         def interrupted(*args, **kwargs):
             compilations.append(None)
             if len(compilations) == 1:
-                interrupt(0)
+                signal.raise_signal(signal.SIGINT)
             return compile_(*args, **kwargs)
 
         jax.stages.Lowered.compile = interrupted

@@ -260,6 +260,7 @@ def test_a_failing_run_is_reported_with_its_output(tmp_path):
     run = Script([str(tmp_path / "train.py")], False, sys.executable, None, False).run(Job(CLORCH, 0, 1, 9999))
     assert run.failure.startswith("it exited with status 1") and len(run.failure) < 9000
     assert re.findall(r'File ".*/(.*)"', run.failure) == ["train.py"]
+    (tmp_path / "train.py").write_text("import signal\nsignal.pause()")
     run = Script([str(tmp_path / "train.py")], False, sys.executable, 0.01, False).run(Job(CLORCH, 0, 1, 9999))
     assert run.failure == "it was stopped at the timeout of 0.01 s"
 
