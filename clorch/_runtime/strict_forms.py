@@ -41,11 +41,10 @@ def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
     dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
     if not _is_real(divisor):
         return plain(dividend, lax.select(dividend != dividend, dividend, divisor))
-    # Each position times -0.0 is -0.0, but XLA sees a number that varies.
-    zeros = lax.convert_element_type(zero, divisor.dtype)
-    for axis in [axis for axis, size in enumerate(divisor.shape) if size > 1][:1]:
-        zeros = lax.convert_element_type(lax.broadcasted_iota(np.float32, divisor.shape, axis) * zero, divisor.dtype)
-    return fenced(plain(dividend, divisor + zeros), zero)
+    # A position times -0.0 is -0.0, but XLA sees a number that varies. Along two axes, it is no broadcast.
+    axes = [axis for axis, size in enumerate(divisor.shape) if size > 1][-2:]
+    zeros = [lax.broadcasted_iota(np.float32, divisor.shape, axis) * zero for axis in axes] or [zero]
+    return fenced(plain(dividend, functools.reduce(fenced, zeros, divisor)), zero)
 
 
 def _converted(plain: Primitive, zero: Any, array: Any) -> Any:
