@@ -43,7 +43,7 @@ def softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
 @op(**_REAL_FLOATS, gradient=softmax_gradient)
 def _softmax(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
-    return weights / _total(weights, dim)
+    return weights * (1 / _total(weights, dim))
 
 
 def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
@@ -74,7 +74,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> A
 def _softmax_or_zeros(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
     is_masked = (input == -xp.inf).all(checks.reduced_axes(dim, input.ndim), keepdims=True)
-    return xp.where(is_masked, 0, weights / _total(weights, dim))
+    return xp.where(is_masked, 0, weights * (1 / _total(weights, dim)))
 
 
 @composite(name="_safe_softmax")

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,13 @@ from clorch._runtime.numerics import Numerics
 _DETERMINISM = "xla_gpu_deterministic_ops"
 # The options that a version of JAX may lack. Any other decides what the results are.
 _SPEED_HINTS = ("xla_gpu_enable_triton_gemm",)
+# YNNPACK's sums are fast, but it takes their neighbours too. A program with one of these gives it only the products.
+_UNFIT_FOR_YNNPACK = re.compile(
+    r"stablehlo\.(maximum|minimum|clamp) .*f\d+>"  # It drops NaN from those that `strict` has not replaced.
+    r"|bf16>"  # It skips the rounding of the terms.
+    r"|stablehlo\.convolution"  # The step takes up to three times as long.
+    r"|stablehlo\.optimization_barrier \S+ : tensor<i1>"  # It keeps biases at full size, undoing `recomputation`.
+)
 
 
 def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[Any, int, bool]:
@@ -28,7 +36,7 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[A
     from jax.experimental import serialize_executable
 
     text, device = lowered.as_text(), members[0]
-    options = _options(device, settings)
+    options = _options(text, device, settings)
     key = hashlib.sha256(repr((text, options, *map(_target, members))).encode()).hexdigest()
     storable = "callback" not in text  # The text does not say which Python function a callback runs.
     stored = disk.read(key) if storable else None
@@ -69,7 +77,7 @@ def _compiled_afresh(lowered: Any, device: Any, options: dict[str, Any]) -> Any:
     return lowered.compile(compiler_options={name: options[name] for name in options if name not in refused})
 
 
-def _options(device: Any, settings: Numerics) -> dict[str, Any]:
+def _options(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
     # Excess precision would skip the rounding of half types between ops, which PyTorch always does.
     wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
     if device.platform == "gpu":
@@ -77,9 +85,8 @@ def _options(device: Any, settings: Numerics) -> dict[str, Any]:
         if policy.deterministic or settings.deterministic:
             wanted[_DETERMINISM] = True
     elif device.platform == "cpu":
-        # By default YNNPACK also takes reductions, where it drops NaN and skips the rounding of bfloat16 terms, and
-        # convolutions, which it makes up to three times slower.
-        wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        kinds = ("INDIVIDUAL_DOT",) if _UNFIT_FOR_YNNPACK.search(text) else ("INDIVIDUAL_DOT", "REDUCE")
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
         wanted["xla_cpu_ftz"] = False
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in flags or name == _DETERMINISM}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from clorch._runtime.kernel import Kernel, abstract
 from clorch._runtime.layout import Spec
 
 _LOOPS = {"scan": ("jaxpr",), "while": ("body_jaxpr",), "cond": ("branches",)}
+_PRODUCTS, _HARMLESS = ("mul", "square", "integer_pow"), ("mul", "reduce_sum")
 
 
 class _Trace(NamedTuple):
@@ -73,10 +75,21 @@ def _evaluate(called: Any, arguments: Sequence[Any], zero: Any) -> list[Any]:
     def read(atom: Any) -> Any:
         return np.asarray(atom.val, atom.aval.dtype) if is_literal(atom) else found[atom]
 
+    met = _met_by_other_ops(jaxpr)
     for equation in jaxpr.eqns:
-        results = _strictly(equation, jaxpr, [*map(read, equation.invars)], zero)
+        operands = [*map(read, equation.invars)]
+        if equation.primitive.name in _PRODUCTS and equation.outvars[0] not in met:
+            results: Sequence[Any] = [equation.primitive.bind(*operands, **equation.params)]
+        else:
+            results = _strictly(equation, jaxpr, operands, zero)
         found.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
+
+
+def _met_by_other_ops(jaxpr: Any) -> set[Any]:
+    """A product that its own kernel only multiplies or totals needs no fence, which would keep it out of that loop."""
+    read = [atom for equation in jaxpr.eqns if equation.primitive.name not in _HARMLESS for atom in equation.invars]
+    return {atom for atom in (*read, *jaxpr.outvars) if not is_literal(atom)}
 
 
 def _strictly(equation: Any, jaxpr: Any, operands: list[Any], zero: Any) -> Sequence[Any]:
@@ -90,10 +103,7 @@ def _strictly(equation: Any, jaxpr: Any, operands: list[Any], zero: Any) -> Sequ
         given = dict(zip(equation.invars, operands, strict=True))
         return jax.core.eval_jaxpr(alone, (), *map(given.get, inputs))
     params = params | {name: _strict_body(params[name]) for name in _LOOPS.get(primitive.name, ())}
-
-    def plain(*arrays: Any) -> Any:
-        return primitive.bind(*arrays, **params)
-
+    plain = functools.partial(primitive.bind, **params)
     with equation.ctx.manager:
         result = strict_forms.applied(primitive.name, plain, operands, zero)
     results: Sequence[Any] = result if primitive.multiple_results else [result]

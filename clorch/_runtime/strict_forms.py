@@ -31,7 +31,14 @@ def _is_real(array: Any) -> bool:
 
 
 def _rounded(plain: Primitive, zero: Any, *operands: Any) -> Any:
-    return fenced(plain(*operands), zero)
+    return _fenced_result(plain(*operands), zero, operands)
+
+
+def _fenced_result(result: Any, zero: Any, operands: Sequence[Any]) -> Any:
+    """XLA repeats an op of one array in every reader, and what leads to it too. So the fence of two shows two."""
+    if _is_real(result) and result.size > 1 and sum(operand.size == result.size for operand in operands) > 1:
+        return lax.select(zero == 0, fenced(result, zero), result)
+    return fenced(result, zero)
 
 
 def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
@@ -58,7 +65,7 @@ def _exp(plain: Primitive, zero: Any, x: Any) -> Any:
         return fenced(plain(x), zero)
     low, shift = (-80, 64) if x.dtype == np.float32 else (-700, 512)
     is_low = x < low
-    return fenced(plain(jnp.where(is_low, x + shift, x)) * jnp.where(is_low, x.dtype.type(math.exp(-shift)), 1), zero)
+    return plain(jnp.where(is_low, x + shift, x)) * jnp.where(is_low, x.dtype.type(math.exp(-shift)), 1)
 
 
 def _log(plain: Primitive, zero: Any, x: Any) -> Any:
@@ -90,7 +97,7 @@ def _erf(plain: Primitive, zero: Any, x: Any) -> Any:
     """XLA's own reaches 1 early too."""
     if x.dtype != np.float32:
         return plain(x)
-    tail = _polynomial(_ERFC_ROOT, jnp.minimum(jnp.abs(x), _ERFC_SPAN[1])) ** 8
+    tail = _polynomial(_ERFC_ROOT, _lesser(jnp.abs(x), _ERFC_SPAN[1])) ** 8
     return jnp.where(jnp.abs(x) > _ERFC_SPAN[0], jnp.copysign(1 - tail, x), plain(x))
 
 
@@ -118,8 +125,32 @@ def _rsqrt(plain: Primitive, zero: Any, x: Any) -> Any:
     return fenced(1 / fenced(lax.sqrt(x), zero), zero)
 
 
+def _greater(left: Any, right: Any) -> Any:
+    return jnp.where((left > right) | (left != left), left, right)
+
+
+def _lesser(left: Any, right: Any) -> Any:
+    return jnp.where((left < right) | (left != left), left, right)
+
+
+def _chosen(choose: Primitive, plain: Primitive, zero: Any, *operands: Any) -> Any:
+    """YNNPACK would take a maximum or a minimum, and drop NaN from it."""
+    return choose(*operands) if is_for_xla_cpu() and _is_real(operands[-1]) else plain(*operands)
+
+
+def _clamped(low: Any, x: Any, high: Any) -> Any:
+    return _lesser(_greater(x, low), high)
+
+
+def _extreme(choose: Primitive, start: float, plain: Any, zero: Any, x: Any) -> Any:
+    if not (is_for_xla_cpu() and _is_real(x)):
+        return plain(x)
+    return lax.reduce(x, np.array(start, x.dtype), choose, plain.keywords["axes"])
+
+
 _FORMS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mul", "square", "integer_pow", "pow", "sqrt"), _rounded),
+    "clamp": functools.partial(_chosen, _clamped),
     "convert_element_type": _converted,
     "div": _quotient,
     "erf": _erf,
@@ -129,6 +160,10 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "log": _log,
     "log1p": _log1p,
     "logistic": _logistic,
+    "max": functools.partial(_chosen, _greater),
+    "min": functools.partial(_chosen, _lesser),
+    "reduce_max": functools.partial(_extreme, _greater, -math.inf),
+    "reduce_min": functools.partial(_extreme, _lesser, math.inf),
     "rsqrt": _rsqrt,
     "tanh": _tanh,
 }

@@ -97,7 +97,7 @@ def _gelu_tanh(input: Array) -> Array:
 
 def _gelu_gradient(grad: Array, input: Array, approximate: str) -> Array:
     if approximate == "none":
-        density = xp.exp(-0.5 * input * input) / math.sqrt(2 * math.pi)
+        density = xp.exp(-0.5 * input * input) * (1 / math.sqrt(2 * math.pi))
         return grad * (0.5 * (1 + erf(input * math.sqrt(0.5))) + input * density)
     inner = _gelu_tanh(input)
     slope = (1 - inner * inner) * _TANH_SCALE * (1 + 3 * _TANH_CUBIC * input * input)

@@ -84,7 +84,7 @@ def _attend(
     largest = constant(scores).max(-1, keepdims=True, initial=-xp.inf)
     sees_nothing = largest == -xp.inf  # Such a row gets weights of zero, not NaN.
     weights = xp.exp(scores - xp.where(sees_nothing, 0, largest))
-    weights = cast(weights / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True)), query.dtype)
+    weights = cast(weights * (1 / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True))), query.dtype)
     return _after_dropout(weights, keep, dropout_p) @ value, weights
 
 
