@@ -15,6 +15,7 @@ from clorch._runtime.arrays import is_for_xla_cpu
 
 Primitive = Callable[..., Any]
 
+_LARGE = 1024
 # (tanh(x) / x - 1) / x**2 in falling powers of x**2, fitted by least squares up to the limit, to 5e-9.
 _TANH_LIMIT, _TANH_SERIES = 0.625, (-0.00571012309, 0.0206440398, -0.0537413691, 0.133314642, -0.333332829)
 # The eighth root of erfc(x) over this span, fitted likewise. Beyond it erf(x) rounds to 1.
@@ -31,14 +32,16 @@ def _is_real(array: Any) -> bool:
 
 
 def _rounded(plain: Primitive, zero: Any, *operands: Any) -> Any:
-    return _fenced_result(plain(*operands), zero, operands)
+    """The choice, always of the fenced result, leaves XLA's fusions as they would be without the fence.
 
-
-def _fenced_result(result: Any, zero: Any, operands: Sequence[Any]) -> Any:
-    """XLA repeats an op of one array in every reader, and what leads to it too. So the fence of two shows two."""
-    if _is_real(result) and result.size > 1 and sum(operand.size == result.size for operand in operands) > 1:
-        return lax.select(zero == 0, fenced(result, zero), result)
-    return fenced(result, zero)
+    YNNPACK cannot take it, so needs no array of zeros. And XLA, which repeats an op of one array in each of its
+    readers, sees two arrays where the op had two.
+    """
+    result = plain(*operands)
+    if not _is_real(result) or result.size < _LARGE:
+        return fenced(result, zero)
+    has_two = sum(operand.size == result.size for operand in operands) > 1
+    return lax.select(zero == 0, fenced(result, zero), result if has_two else jnp.zeros_like(result))
 
 
 def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
@@ -65,7 +68,8 @@ def _exp(plain: Primitive, zero: Any, x: Any) -> Any:
         return fenced(plain(x), zero)
     low, shift = (-80, 64) if x.dtype == np.float32 else (-700, 512)
     is_low = x < low
-    return plain(jnp.where(is_low, x + shift, x)) * jnp.where(is_low, x.dtype.type(math.exp(-shift)), 1)
+    result = plain(jnp.where(is_low, x + shift, x))
+    return jnp.where(is_low, result * x.dtype.type(math.exp(-shift)), result)
 
 
 def _log(plain: Primitive, zero: Any, x: Any) -> Any:
