@@ -3,8 +3,9 @@
 import importlib.metadata
 
 from clorch import version
-from clorch._core import hints
+from clorch._core import thread_settings
 from clorch._core.missing import missing_names
+from clorch._runtime import thread_count
 
 __all__ = ["parallel_info", "show"]
 
@@ -16,9 +17,9 @@ def show() -> str:
 
 def parallel_info() -> str:
     return (
-        f"XLA sizes its own thread pools for {hints.cores()} cores. The hints are:\n"
-        f"  - get_num_threads(): {hints.get_num_threads()}\n"
-        f"  - get_num_interop_threads(): {hints.get_num_interop_threads()}\n"
+        f"This process may use {thread_count.cores()} cores. The settings are:\n"
+        f"  - get_num_threads(): {thread_settings.get_num_threads()}\n"
+        f"  - get_num_interop_threads(): {thread_settings.get_num_interop_threads()}\n"
     )
 
 

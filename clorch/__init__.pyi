@@ -94,11 +94,6 @@ from clorch._core.formats import sparse_csr as sparse_csr
 from clorch._core.formats import strided as strided
 from clorch._core.generator import Generator as Generator
 from clorch._core.generator import default_generator as default_generator
-from clorch._core.hints import get_num_interop_threads as get_num_interop_threads
-from clorch._core.hints import get_num_threads as get_num_threads
-from clorch._core.hints import set_flush_denormal as set_flush_denormal
-from clorch._core.hints import set_num_interop_threads as set_num_interop_threads
-from clorch._core.hints import set_num_threads as set_num_threads
 from clorch._core.limits import finfo as finfo
 from clorch._core.limits import iinfo as iinfo
 from clorch._core.precision import get_float32_matmul_precision as get_float32_matmul_precision
@@ -106,6 +101,11 @@ from clorch._core.precision import set_float32_matmul_precision as set_float32_m
 from clorch._core.printing import set_printoptions as set_printoptions
 from clorch._core.size import Size as Size
 from clorch._core.tensor import Tensor as Tensor
+from clorch._core.thread_settings import get_num_interop_threads as get_num_interop_threads
+from clorch._core.thread_settings import get_num_threads as get_num_threads
+from clorch._core.thread_settings import set_flush_denormal as set_flush_denormal
+from clorch._core.thread_settings import set_num_interop_threads as set_num_interop_threads
+from clorch._core.thread_settings import set_num_threads as set_num_threads
 from clorch._execution import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from clorch._execution import executor as executor
 from clorch._execution import get_deterministic_debug_mode as get_deterministic_debug_mode

@@ -1,4 +1,4 @@
-"""Questions about tensors and dtypes, the legacy types, defaults and speed hints."""
+"""Questions about tensors and dtypes, the legacy types, defaults and thread counts."""
 
 import itertools
 import pickle
@@ -99,8 +99,9 @@ def test_defaults():
     same(lambda lib: (lib.get_default_device(), lib.get_default_dtype()))
 
 
-def test_hints_read_back(monkeypatch):
-    monkeypatch.setattr("clorch._core.hints._given", {})
+def test_thread_counts_read_back(monkeypatch):
+    monkeypatch.setattr("clorch._core.thread_settings._given", {})
+    monkeypatch.setattr("clorch._runtime.thread_count.chosen", None)
     assert clorch.get_num_threads() >= 1
     clorch.set_num_threads(3)
     clorch.set_num_interop_threads(5)

@@ -7,8 +7,8 @@ import importlib.metadata
 import platform
 
 from clorch import cuda, version
-from clorch._core.hints import cores
 from clorch._runtime import devices, disk, policy
+from clorch._runtime.thread_count import cores
 
 
 def main(arguments: list[str]) -> int:

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from clorch._core import promotion
-from clorch._core.hints import (
+from clorch._core.limits import finfo, iinfo
+from clorch._core.precision import get_float32_matmul_precision, set_float32_matmul_precision
+from clorch._core.signature import as_number
+from clorch._core.size import Size
+from clorch._core.thread_settings import (
     get_num_interop_threads,
     get_num_threads,
     set_flush_denormal,
     set_num_interop_threads,
     set_num_threads,
 )
-from clorch._core.limits import finfo, iinfo
-from clorch._core.precision import get_float32_matmul_precision, set_float32_matmul_precision
-from clorch._core.signature import as_number
-from clorch._core.size import Size
 from clorch._ops.arguments import require_tensors
 from clorch._ops.tensor_types import set_default_tensor_type, tensor_type
 from clorch._ops.toolkit import METHOD, Tensor, checks, composite, dtypes, formats, method

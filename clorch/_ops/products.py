@@ -10,6 +10,7 @@ import jax
 
 from clorch._ops.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.arrays import is_for_xla_cpu
+from clorch._runtime.arrays import matmul as multiplied
 from clorch._runtime.layout import Spec
 
 __all__ = ["bmm", "dot", "matmul", "mm", "mv"]
@@ -25,8 +26,8 @@ def as_rows(array: Array) -> Array:
 def product(left: Array, right: Array) -> Array:
     """`left @ right`. A batch times one matrix is a single product, which NumPy would not see."""
     if left.ndim > 2 and right.ndim == 2:
-        return (as_rows(left) @ right).reshape(*left.shape[:-1], right.shape[1])
-    return left @ right
+        return multiplied(as_rows(left), right).reshape(*left.shape[:-1], right.shape[1])
+    return multiplied(left, right)
 
 
 def summed_outer_products(left: Array, right: Array) -> Array:
@@ -36,7 +37,7 @@ def summed_outer_products(left: Array, right: Array) -> Array:
     is_awkward = left.shape[-1] % _AWKWARD_WIDTH == 0 and left.size + right.size >= _LARGE_PRODUCT_ELEMENTS
     if is_awkward and is_for_xla_cpu() and jax.__version_info__ < (0, 12):
         transposed = jax.lax.optimization_barrier(transposed)
-    return transposed @ as_rows(right)
+    return multiplied(transposed, as_rows(right))
 
 
 def _as_matrices(grad: Array, left_ndim: int, right_ndim: int) -> Array:
@@ -51,7 +52,7 @@ def left_gradient(grad: Array, input_spec: Spec, other: Array) -> Array:
 
 def right_gradient(grad: Array, input: Array, other_spec: Spec) -> Array:
     grad, left = _as_matrices(grad, input.ndim, other_spec.ndim), input[None] if input.ndim == 1 else input
-    grad = summed_outer_products(left, grad) if other_spec.ndim <= 2 else left.mT @ grad
+    grad = summed_outer_products(left, grad) if other_spec.ndim <= 2 else multiplied(left.mT, grad)
     return grad[..., 0] if other_spec.ndim == 1 else grad
 
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clorch._runtime import dtypes, exhaustion
-from clorch._runtime.numerics import EXACT, Numerics
+from clorch._runtime import blas, dtypes, exhaustion
+from clorch._runtime.numerics import EXACT, EXACT_ON_ONE_THREAD, Numerics
 
 _LONGEST_PLAIN_SUM = 64
 
@@ -72,7 +72,8 @@ def is_for_accelerator() -> bool:
 
 
 def is_for_xla_cpu() -> bool:
-    return _numerics.get() is EXACT
+    numerics = _numerics.get()
+    return numerics is EXACT or numerics is EXACT_ON_ONE_THREAD
 
 
 def convolution_precision() -> str:
@@ -155,6 +156,11 @@ def tanh(array: Any) -> Any:
 
 def rsqrt(array: Any) -> Any:
     return 1 / np.sqrt(array) if on_numpy() else jax.lax.rsqrt(array)
+
+
+def matmul(left: Any, right: Any) -> Any:
+    """`left @ right`, for operands that may be large enough for several threads."""
+    return blas.matmul(left, right) if on_numpy() else left @ right
 
 
 def logistic(array: Any) -> Any:

@@ -9,22 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime import exhaustion, hot, policy, timeline, tuning
+from clorch._runtime import blas, exhaustion, heap, hot, policy, timeline
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.ownership import may_be_overwritten, reference_counts
 from clorch._runtime.program import Program, evaluate, single
 
-# From this size on, glibc would map and unmap each temporary.
-_LARGE_KERNEL_ELEMENTS = 1 << 16
+# Below this, BLAS starts no threads and glibc maps no block.
+_LARGE_ELEMENTS = 1 << 13
 
 
 def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any], on_host: bool = False) -> list[Any]:
     """With `on_host`, an accelerator's kernels run on NumPy too."""
     inputs = [each if type(each) is np.ndarray else _once_filled(each) for each in inputs]
     start = time.perf_counter()
-    results: list[Any] = with_numpy(evaluate, program, inputs, scalars, functools.partial(_apply, on_host=on_host))
+    large = [step[0] for step in program.steps if step[0].elements > _LARGE_ELEMENTS]
+    results: list[Any] = _run(large, evaluate, program, inputs, scalars, functools.partial(_apply, on_host=on_host))
     timeline.report("run op by op", program, start)
     return results
 
@@ -37,8 +38,15 @@ def _once_filled(array: Any) -> Any:
 
 
 def run_kernel(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
-    results: Sequence[Any] = with_numpy(_apply, kernel, operands)
+    results: Sequence[Any] = _run([kernel] if kernel.elements > _LARGE_ELEMENTS else (), _apply, kernel, operands)
     return results
+
+
+def _run(large: Sequence[Kernel], function: Callable[..., Any], *arguments: Any) -> Any:
+    if not large:
+        return with_numpy(function, *arguments)
+    with heap.reusing(sum(spec.nbytes for kernel in large for spec in kernel.outputs)), blas.limited_to(1):
+        return with_numpy(function, *arguments)
 
 
 def run_check(check: Callable[..., None], operands: list[Any]) -> None:
@@ -52,8 +60,6 @@ def _apply(kernel: Kernel, operands: list[Any], on_host: bool = False) -> Sequen
         function = kernel.in_place_form
     if function is None:
         return hot.run(single(kernel), [_for_xla(*pair) for pair in zip(operands, kernel.inputs, strict=True)], ())
-    if kernel.elements > _LARGE_KERNEL_ELEMENTS:
-        tuning.keep_freed_memory()
     results = function(*map(np.asarray, operands, kernel.input_dtypes))
     return [*map(np.asarray, results, kernel.output_dtypes)]
 

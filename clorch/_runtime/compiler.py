@@ -19,7 +19,7 @@ import jaxlib
 from clorch._runtime import cache, devices, disk, policy
 from clorch._runtime.numerics import Numerics
 
-_DETERMINISM = "xla_gpu_deterministic_ops"
+_DETERMINISM, _WITHOUT_PASSES = "xla_gpu_deterministic_ops", "xla_disable_hlo_passes"
 # The options that a version of JAX may lack. Any other decides what the results are.
 _SPEED_HINTS = ("xla_gpu_enable_triton_gemm",)
 # YNNPACK's sums are fast, but it takes their neighbours too. A program with one of these gives it only the products.
@@ -85,7 +85,10 @@ def _options(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
         if policy.deterministic or settings.deterministic:
             wanted[_DETERMINISM] = True
     elif device.platform == "cpu":
-        kinds = ("INDIVIDUAL_DOT",) if _UNFIT_FOR_YNNPACK.search(text) else ("INDIVIDUAL_DOT", "REDUCE")
+        kinds = ["INDIVIDUAL_DOT"] if _UNFIT_FOR_YNNPACK.search(text) else ["INDIVIDUAL_DOT", "REDUCE"]
+        if settings.one_thread:
+            # YNNPACK and divided loops would keep both the program's own thread and one of the pool's at work.
+            kinds, wanted[_WITHOUT_PASSES] = [], "cpu-parallel-task-assigner"
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
         wanted["xla_cpu_ftz"] = False
     flags = os.environ.get("XLA_FLAGS", "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 import weakref
@@ -17,10 +18,12 @@ from clorch._runtime import (
     devices,
     dtypes,
     exhaustion,
+    heap,
     interrupts,
     numerics,
     spreading,
     strict,
+    thread_count,
     timeline,
     tuning,
     xla_threads,
@@ -31,6 +34,7 @@ from clorch._runtime.program import Program, evaluate, scalar_specs
 
 # For a program that allocates less, asking whether there is room would take a noticeable part of its run.
 _LARGE_BYTES = 1 << 20
+_AS_IT_IS = contextlib.nullcontext()
 
 # A lock for each program that some thread is building.
 _building: dict[Any, threading.RLock] = {}
@@ -135,7 +139,8 @@ class Executable:
 
     def _start(self, arguments: list[Any], delivered: list[Any]) -> None:
         if self.is_on_cpu:
-            xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
+            with heap.reusing(self.allocated_bytes) if self.allocated_bytes > heap.SMALL_BYTES else _AS_IT_IS:
+                xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
         else:
             delivered.append(self.compiled(*arguments))
 
@@ -158,7 +163,8 @@ def _spare_copy(array: Any) -> Any:
 
 def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
     tuning.require_usable_backend()
-    settings = numerics.EXACT if program.steps[0][0].device is devices.CPU else numerics.on_accelerators
+    on_cpu = numerics.EXACT_ON_ONE_THREAD if thread_count.for_xla() == 1 else numerics.EXACT
+    settings = on_cpu if program.steps[0][0].device is devices.CPU else numerics.on_accelerators
     key = (program, settings, placement)
     executable: Executable | None = cache.recall(key)
     if executable is not None:
@@ -172,9 +178,9 @@ def prepare(program: Program, placement: spreading.Placement | None = None) -> E
 
 def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
     start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
-    tuning.hand_back_freed_memory()
+    heap.hand_back()
     executable = Executable(program, settings, placement)
-    tuning.hand_back_freed_memory()
+    heap.hand_back()
     cache.remember(executable)
     cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
     return executable

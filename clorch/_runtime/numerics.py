@@ -1,4 +1,4 @@
-"""The settings that change what an accelerator computes. A program is compiled for one choice of them."""
+"""The settings that change what a device computes. A program is compiled for one choice of them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ class Numerics(NamedTuple):
     tf32_products: bool = False
     tf32_convolutions: bool = False
     deterministic: bool = False
+    one_thread: bool = False
 
 
-EXACT = Numerics()
+EXACT, EXACT_ON_ONE_THREAD = Numerics(), Numerics(one_thread=True)
 
 on_accelerators = Numerics(tf32_convolutions=True)

@@ -36,6 +36,8 @@ from clorch._runtime.policy import Cut
 from clorch._runtime.program import Program, Step
 from clorch._runtime.value import Absent, StandIn, Value, without_data
 
+# Recording a step, with its place on the tape, makes about this many objects that the cycle collector counts.
+_OBJECTS_OF_A_STEP, _STEPS_BETWEEN_AUDITS = 24, 32
 # These bounds keep memory flat in a loop that never reads a value.
 _MOST_STEPS = 8192
 _MOST_STRANDED_BYTES = 256 << 20
@@ -98,7 +100,7 @@ class Segment:
         self.undoers: list[tuple[Any, Callable[..., None], tuple[Any, ...]]] = []
         self.input_bytes = 0
         # `is_full` is asked again when the inputs or the steps reach these.
-        self.next_audit_bytes, self.next_audit_step = _MOST_STRANDED_BYTES, _MOST_STEPS
+        self.next_audit_bytes, self.next_audit_step = _MOST_STRANDED_BYTES, _STEPS_BETWEEN_AUDITS
         self.backward_passes = self.fenced_results = 0
         self.sealed = self.has_compiled = False
         self.allowance: policy.Allowance | None = None
@@ -116,7 +118,11 @@ class Segment:
     def is_full(self) -> bool:
         if len(self.steps) >= self.most_steps:
             return True
-        self.next_audit_bytes, self.next_audit_step = self.input_bytes + _MOST_STRANDED_BYTES, self.most_steps
+        tuning.postpone_collection(_STEPS_BETWEEN_AUDITS * _OBJECTS_OF_A_STEP)
+        self.next_audit_step = min(len(self.steps) + _STEPS_BETWEEN_AUDITS, self.most_steps)
+        if self.input_bytes < self.next_audit_bytes:
+            return False
+        self.next_audit_bytes = self.input_bytes + _MOST_STRANDED_BYTES
         pairs = zip(reference_counts(self.inputs), self.inputs, strict=True)
         # Batches and random draws pile up. Earlier results and what is being overwritten were there all along.
         replaced = {value.replaces for value in self.results}
@@ -236,7 +242,6 @@ def _open(place: device) -> Segment:
     _run_orphans()
     segment = this_thread.segments[id(place)] = Segment()
     _unfinished[segment] = None
-    tuning.postpone_collection()
     return segment
 
 

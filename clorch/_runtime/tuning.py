@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import gc
 import os
-import platform
 import sys
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
-_KEPT_BYTES = 2**31 - 1
-_GROWTH_BYTES = 64 << 20
-
 _USUAL_THRESHOLD = 700 if sys.version_info < (3, 13) else 2000
-_RECORDING_THRESHOLD = 65_521  # A number that no user is likely to have chosen.
+_HIGHEST_THRESHOLD = 1 << 16
 
+_postponed_until = -1
 _backend_started = False
 _backend_lost_in_fork = False
 
@@ -23,9 +18,8 @@ _backend_lost_in_fork = False
 def before_backend_starts() -> None:
     global _backend_started
     require_usable_backend()
-    if not _backend_started and _enabled():
+    if not _backend_started and is_enabled():
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        keep_freed_memory()
     _backend_started = True
 
 
@@ -41,42 +35,31 @@ def backend_is_usable() -> bool:
     return not _backend_lost_in_fork
 
 
-@functools.cache
-def keep_freed_memory() -> bool:
-    """Stop glibc from handing large blocks back, since faulting them in again can cost more than the step itself."""
-    users_own = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.getenv("GLIBC_TUNABLES", "")
-    if users_own or not _enabled() or platform.libc_ver()[0] != "glibc":
-        return False
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-    mallopt(_M_TOP_PAD, _GROWTH_BYTES)
-    return True
+def postpone_collection(objects: int) -> None:
+    """Leave this many new objects out of the collector's count, until it runs or the step ends.
 
-
-def hand_back_freed_memory() -> None:
-    """NumPy, the compiler and XLA's threads each have a heap of their own, and cannot reuse what another has kept."""
-    if keep_freed_memory():
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def postpone_collection() -> None:
-    """A step's tape is thousands of objects that die together. Collecting while it grows would take a third longer."""
-    if gc.get_threshold()[0] == _USUAL_THRESHOLD and _may_postpone():
-        gc.set_threshold(_RECORDING_THRESHOLD)
+    A step's tape is thousands of objects that die together. Collecting while it grows would take a third longer.
+    """
+    global _postponed_until
+    present = gc.get_threshold()[0]
+    if present in (_USUAL_THRESHOLD, _postponed_until) and present < _HIGHEST_THRESHOLD and is_enabled():
+        if _on_collection not in gc.callbacks:
+            gc.callbacks.append(_on_collection)
+        _postponed_until = present + objects
+        gc.set_threshold(_postponed_until)
 
 
 def resume_collection() -> None:
-    if gc.get_threshold()[0] == _RECORDING_THRESHOLD:
+    if gc.get_threshold()[0] == _postponed_until:
         gc.set_threshold(_USUAL_THRESHOLD)
 
 
+def _on_collection(phase: str, details: object) -> None:
+    resume_collection()
+
+
 @functools.cache
-def _may_postpone() -> bool:
-    return _enabled()
-
-
-def _enabled() -> bool:
+def is_enabled() -> bool:
     return os.environ.get("CLORCH_TUNING") != "0"
 
 

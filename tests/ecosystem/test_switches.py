@@ -65,10 +65,6 @@ def test_what_is_absent_is_refused():
         clorch.onnx.export(clorch.nn.ReLU())
 
 
-def test_thread_counts_follow_the_environment_and_are_one_in_a_worker(monkeypatch):
-    monkeypatch.setattr("clorch._core.hints._given", {})
-    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", "7")
-    assert clorch.get_num_threads() == 7 and "get_num_threads(): 7" in clorch.__config__.parallel_info()
+def test_thread_count_is_one_in_a_worker():
     loader = clorch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda batch: clorch.get_num_threads())
     assert list(loader) == [1]

@@ -1,5 +1,6 @@
 """Compiled programs outlive the process, and never change a result."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch._runtime import disk
+from clorch._runtime import compiler, disk
 from tests.processes import run_python
 
 TRAIN = """
@@ -35,6 +36,27 @@ def test_runs_give_the_same_bits_with_an_empty_full_or_damaged_cache(tmp_path):
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
     assert train(tmp_path) == (first, compilations)
+
+
+def test_jaxs_own_cache_leaves_no_broken_program_in_ours(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    results = [train(tmp_path / name)[0] for name in "abb"]
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    assert results == [train(tmp_path / "b")[0]] * 3
+
+
+@pytest.mark.parametrize("is_hint", [False, True])
+def test_only_a_speed_hint_is_dropped_when_jax_refuses_it(is_hint, monkeypatch):
+    options = compiler._options
+    monkeypatch.setattr(compiler, "_options", lambda *arguments: options(*arguments) | {"xla_unheard_of": True})
+    monkeypatch.setattr(compiler, "_SPEED_HINTS", ("xla_unheard_of",) * is_hint)
+    with clorch.executor("hot"):
+        largest = clorch.ones(137 + is_hint, 3).cumsum(0).max()
+        with contextlib.nullcontext() if is_hint else pytest.raises(RuntimeError, match="option xla_unheard_of"):
+            largest.item()
+        monkeypatch.undo()
+        assert largest.item() == 137 + is_hint
 
 
 def test_programs_that_differ_only_in_which_input_they_use_are_kept_apart():

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from clorch._runtime import blas
 from clorch._runtime.primitives.products import for_blas, product_dtype
 from clorch._runtime.primitives.registry import Equation, Function, rule
 from clorch._runtime.primitives.shapes import padder
@@ -131,7 +132,7 @@ def _sum_over_taps(sizes: Sequence[int], axes: Sequence[_Axis]) -> Function:
         weights = for_blas(np.moveaxis(kernel, -2, 0).reshape(groups, -1, features))
         for block in _blocks(patches.shape, leading):
             target = result[block].reshape(-1, groups, features).swapaxes(0, 1)
-            np.matmul(_as_rows(patches[block], leading), weights, out=target)
+            blas.matmul(_as_rows(patches[block], leading), weights, out=target)
         return result
 
     return convolve
@@ -154,7 +155,7 @@ def _sum_over_positions(sizes: Sequence[int], axes: Sequence[_Axis]) -> Function
                 total += np.einsum(*operands, kept).reshape(-1, groups, 1).swapaxes(0, 1)
             else:
                 weights = for_blas(kernel[block].reshape(-1, groups, features).swapaxes(0, 1))
-                total += _as_rows(patches[block], leading).swapaxes(1, 2) @ weights
+                total += blas.matmul(_as_rows(patches[block], leading).swapaxes(1, 2), weights)
         return np.moveaxis(total.reshape(groups, *space, batch, features), (-2, 0), (0, -2))
 
     return convolve

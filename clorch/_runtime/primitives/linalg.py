@@ -5,15 +5,19 @@ As in XLA, a matrix that cannot be factored gives NaN and leaves the rest of its
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from clorch._runtime import blas, thread_count
 from clorch._runtime.primitives.registry import Builder, Equation, Function, rule
 
 # Builds, from an equation and `scipy.linalg`, a function of one matrix that returns a sequence of results.
 _MatrixBuilder = Callable[[Equation, Any], Function | None]
+# A routine on such a matrix takes so long that BLAS's threads lose little by spinning.
+_ELEMENTS_FOR_THREADS = 1 << 20
 
 
 def _matrix_rule(name: str, *, single_result: bool = False) -> Callable[[_MatrixBuilder], Builder]:
@@ -38,7 +42,13 @@ def _matrix_rule(name: str, *, single_result: bool = False) -> Callable[[_Matrix
 def _over_batch(function: Function, equation: Equation) -> Function:
     batch_shape = equation.inputs[0].shape[:-2]
 
+    is_large = math.prod(equation.inputs[0].shape[-2:]) >= _ELEMENTS_FOR_THREADS
+
     def batched(*arrays: Any) -> list[Any]:
+        with blas.limited_to(thread_count.allowed() if is_large else 1):
+            return each_matrix(*arrays)
+
+    def each_matrix(*arrays: Any) -> list[Any]:
         results = [np.empty(output.shape, output.dtype) for output in equation.outputs]
         for index in np.ndindex(batch_shape):
             try:

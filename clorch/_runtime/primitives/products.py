@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._runtime import blas
 from clorch._runtime.primitives.registry import Equation, Function, rule, widened
 
 
@@ -24,7 +25,7 @@ def _dot_general(equation: Equation) -> Function:
     dtype, shape = product_dtype(equation), equation.outputs[0].shape
     as_left = _as_matrices(left.shape, left_batch, left_free, left_summed, dtype)
     as_right = _as_matrices(right.shape, right_batch, right_summed, right_free, dtype)
-    multiply = np.matmul if left_summed else np.multiply
+    multiply: Function = blas.matmul if left_summed else np.multiply
     return lambda x, y: multiply(as_left(x), as_right(y)).reshape(shape)
 
 

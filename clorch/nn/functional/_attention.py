@@ -22,6 +22,7 @@ from clorch._ops.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.arrays import matmul
 from clorch._runtime.layout import Layout, Spec, layout_of
 from clorch.nn.functional._fused_attention import _attend_fused, suits
 
@@ -43,9 +44,9 @@ def _gradients(
     scale: float,
 ) -> tuple[Array, ...]:
     (weights,) = residuals
-    for_scores = softmax_gradient(_after_dropout(grad @ value.mT, keep, dropout_p), weights, -1)
-    for_value = _after_dropout(weights, keep, dropout_p).mT @ grad
-    return for_scores @ key * scale, for_scores.mT @ query * scale, for_value, for_scores
+    for_scores = softmax_gradient(_after_dropout(matmul(grad, value.mT), keep, dropout_p), weights, -1)
+    for_value = matmul(_after_dropout(weights, keep, dropout_p).mT, grad)
+    return matmul(for_scores, key) * scale, matmul(for_scores.mT, query) * scale, for_value, for_scores
 
 
 def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
@@ -74,7 +75,7 @@ def _attend(
     scale: float,
 ) -> tuple[Array, Array]:
     # Given `key.mT` and a batch dimension of size one, XLA makes a transposed copy of the keys.
-    products = query @ key.mT if on_numpy() else xp.einsum("...le,...se->...ls", query, key)
+    products = matmul(query, key.mT) if on_numpy() else xp.einsum("...le,...se->...ls", query, key)
     scores = cast(products, dtypes.widened(dtypes.of(query))) * scale
     if causal:
         scores = xp.where(xp.arange(query.shape[-2])[:, None] >= xp.arange(key.shape[-2]), scores, -xp.inf)
@@ -85,7 +86,7 @@ def _attend(
     sees_nothing = largest == -xp.inf  # Such a row gets weights of zero, not NaN.
     weights = xp.exp(scores - xp.where(sees_nothing, 0, largest))
     weights = cast(weights * (1 / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True))), query.dtype)
-    return _after_dropout(weights, keep, dropout_p) @ value, weights
+    return matmul(_after_dropout(weights, keep, dropout_p), value), weights
 
 
 def _with_heads_repeated(shared: Tensor, heads: int) -> Any:

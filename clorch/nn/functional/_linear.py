@@ -36,7 +36,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
         )
     if weight.ndim == 2 and input.size == input.shape[-1] > 0:
         # For a single row XLA's other form is up to six times slower, and decoding is made of these.
-        result = (weight @ input.reshape(-1)).reshape(*input.shape[:-1], len(weight))
+        result = product(weight, input.reshape(-1)).reshape(*input.shape[:-1], len(weight))
     else:
         result = product(input, weight.T)
     if bias is None:

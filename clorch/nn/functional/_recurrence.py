@@ -13,7 +13,7 @@ import jax
 from clorch._core.modes import modes
 from clorch._ops.products import as_rows
 from clorch._ops.toolkit import Array, Promote, Raw, Tensor, composite, op, xp
-from clorch._runtime.arrays import is_for_accelerator
+from clorch._runtime.arrays import is_for_accelerator, matmul
 from clorch.nn.functional._linear import linear
 
 _UNROLLED_STEPS = 16
@@ -82,14 +82,14 @@ def _gradients(
         for_output, live, *primals = saved
         _, pull_back = jax.vjp(lambda *each: _advance(cell, live, *each), *primals, w_hr)
         for_input, for_hidden, for_states, more = pull_back((for_states, for_output))
-        for_states[0] += for_hidden @ w_hh
+        for_states[0] += matmul(for_hidden, w_hh)
         return (for_states, None if w_hr is None else for_w_hr + more), (for_input, for_hidden)
 
     from_hidden, *earlier_states = residuals
     start = (list(grad[1:]), None if w_hr is None else xp.zeros_like(w_hr))
     saved = (grad[0], _liveness(len(projected), lengths), projected, from_hidden, earlier_states)
     (for_states, for_w_hr), (for_input, for_hidden) = _scan(step, start, saved, not reverse)
-    return for_input, for_states, as_rows(for_hidden).T @ as_rows(earlier_states[0]), for_hidden, for_w_hr
+    return for_input, for_states, matmul(as_rows(for_hidden).T, as_rows(earlier_states[0])), for_hidden, for_w_hr
 
 
 def _recur(
@@ -107,7 +107,7 @@ def _recur(
 
     def step(states: list[Array], inputs: Any) -> tuple[Any, Any]:
         from_input, live = inputs
-        from_hidden = states[0] @ columns if b_hh is None else states[0] @ columns + b_hh
+        from_hidden = matmul(states[0], columns) if b_hh is None else matmul(states[0], columns) + b_hh
         new, output = _advance(cell, live, from_input, from_hidden, states, w_hr)
         return new, (output, from_hidden, states)
 

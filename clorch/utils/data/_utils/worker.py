@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import clorch
-from clorch._core import hints
+from clorch._core import thread_settings
 from clorch._runtime import segment
 from clorch.utils.data._utils import channel, randomness
 from clorch.utils.data._utils.fetch import Exhausted, Fetcher
@@ -87,7 +87,7 @@ def work(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     mailbox = _Mailbox(link)
     _seed(info)
-    hints.set_num_threads(1)
+    thread_settings.set_num_threads(1)
     failure = None
     try:
         if init is not None:
