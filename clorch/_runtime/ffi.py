@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable
 from ctypes import POINTER, c_int, c_size_t, c_void_p
 from typing import Any
@@ -28,6 +29,7 @@ _ScheduleArguments = _struct(*_HEADER, ("run", c_void_p), ("task", Task), ("data
 _CountArguments = _struct(*_HEADER, ("run", c_void_p), ("count", POINTER(ctypes.c_int64)))
 
 _handlers: list[Any] = []
+_this_thread = threading.local()
 
 
 class Pool:
@@ -49,12 +51,20 @@ class Pool:
         self._frame.api.contents.schedule(ctypes.addressof(arguments))
 
 
+def _keep_thread_state() -> None:
+    """Python would make and destroy a state for XLA's thread at every call, which takes longer than the rest of it."""
+    if not hasattr(_this_thread, "is_kept"):
+        _this_thread.is_kept = True
+        ctypes.pythonapi.PyGILState_Ensure()
+
+
 def register(name: str, function: Callable[[Pool], None]) -> None:
     """Have the CPU's custom call `name` call `function`. It ignores its operands, and leaves its results unwritten."""
 
     def handle(address: int) -> None:
         frame = _Frame.from_address(address)
         if not frame.question:
+            _keep_thread_state()
             return function(Pool(frame))
         # XLA asks which version of the interface the handler was written for.
         ours, theirs = frame.question.contents.metadata.contents.version, frame.api.contents.version

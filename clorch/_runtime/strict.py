@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from clorch._runtime import strict_forms
-from clorch._runtime.arrays import cast
+from clorch._runtime.arrays import cast, is_for_xla_cpu
 from clorch._runtime.jaxprs import body_of, is_literal
 from clorch._runtime.kernel import Kernel, abstract
 from clorch._runtime.layout import Spec
@@ -26,10 +27,12 @@ _LOOPS = {"scan": ("jaxpr",), "while": ("body_jaxpr",), "cond": ("branches",)}
 _PRODUCTS, _HARMLESS = ("mul", "square", "integer_pow"), ("mul", "reduce_sum")
 
 
-class _Trace(NamedTuple):
+@dataclasses.dataclass
+class _Trace:
     zero: Any
     # A model repeats its kernels, and each is traced once.
     jaxprs: dict[Kernel, Any]
+    has_convolution: bool = False
 
 
 _trace: contextvars.ContextVar[_Trace | None] = contextvars.ContextVar("strict", default=None)
@@ -104,8 +107,14 @@ def _strictly(equation: Any, jaxpr: Any, operands: list[Any], zero: Any) -> Sequ
         return jax.core.eval_jaxpr(alone, (), *map(given.get, inputs))
     params = params | {name: _strict_body(params[name]) for name in _LOOPS.get(primitive.name, ())}
     plain = functools.partial(primitive.bind, **params)
+    trace: Any = _trace.get()
+    trace.has_convolution |= primitive.name == "conv_general_dilated"
+    # YNNPACK gets only the products of such a program, and the forms that hide from it would cost transpositions.
+    form = strict_forms.FORMS.get(primitive.name) or (
+        strict_forms.EXTREMES.get(primitive.name) if is_for_xla_cpu() and not trace.has_convolution else None
+    )
     with equation.ctx.manager:
-        result = strict_forms.applied(primitive.name, plain, operands, zero)
+        result = plain(*operands) if form is None else form(plain, zero, *operands)
     results: Sequence[Any] = result if primitive.multiple_results else [result]
     return results
 

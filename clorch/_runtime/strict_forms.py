@@ -138,8 +138,7 @@ def _lesser(left: Any, right: Any) -> Any:
 
 
 def _chosen(choose: Primitive, plain: Primitive, zero: Any, *operands: Any) -> Any:
-    """YNNPACK would take a maximum or a minimum, and drop NaN from it."""
-    return choose(*operands) if is_for_xla_cpu() and _is_real(operands[-1]) else plain(*operands)
+    return choose(*operands) if _is_real(operands[-1]) else plain(*operands)
 
 
 def _clamped(low: Any, x: Any, high: Any) -> Any:
@@ -147,14 +146,11 @@ def _clamped(low: Any, x: Any, high: Any) -> Any:
 
 
 def _extreme(choose: Primitive, start: float, plain: Any, zero: Any, x: Any) -> Any:
-    if not (is_for_xla_cpu() and _is_real(x)):
-        return plain(x)
-    return lax.reduce(x, np.array(start, x.dtype), choose, plain.keywords["axes"])
+    return lax.reduce(x, np.array(start, x.dtype), choose, plain.keywords["axes"]) if _is_real(x) else plain(x)
 
 
-_FORMS: dict[str, Callable[..., Any]] = {
+FORMS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mul", "square", "integer_pow", "pow", "sqrt"), _rounded),
-    "clamp": functools.partial(_chosen, _clamped),
     "convert_element_type": _converted,
     "div": _quotient,
     "erf": _erf,
@@ -164,15 +160,16 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "log": _log,
     "log1p": _log1p,
     "logistic": _logistic,
-    "max": functools.partial(_chosen, _greater),
-    "min": functools.partial(_chosen, _lesser),
-    "reduce_max": functools.partial(_extreme, _greater, -math.inf),
-    "reduce_min": functools.partial(_extreme, _lesser, math.inf),
     "rsqrt": _rsqrt,
     "tanh": _tanh,
 }
 
 
-def applied(name: str, plain: Primitive, operands: Sequence[Any], zero: Any) -> Any:
-    form = _FORMS.get(name)
-    return plain(*operands) if form is None else form(plain, zero, *operands)
+# YNNPACK would take a maximum or a minimum, and drop NaN from it.
+EXTREMES: dict[str, Callable[..., Any]] = {
+    "clamp": functools.partial(_chosen, _clamped),
+    "max": functools.partial(_chosen, _greater),
+    "min": functools.partial(_chosen, _lesser),
+    "reduce_max": functools.partial(_extreme, _greater, -math.inf),
+    "reduce_min": functools.partial(_extreme, _lesser, math.inf),
+}
