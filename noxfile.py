@@ -83,6 +83,13 @@ def conformance(session: nox.Session) -> None:
 
 
 @nox.session
+def chains(session: nox.Session) -> None:
+    """Random chains of ops on NaN, infinities, zeros and long arrays, run in every way."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "conformance.chains", *session.posargs)
+
+
+@nox.session
 def pretrained(session: nox.Session) -> None:
     """Download published weights, and compare the outputs with those of `transformers` on PyTorch."""
     session.install("-e", ".[test]", "accelerate", "peft", "transformers>=5")

@@ -21,7 +21,7 @@ from clorch._runtime.numerics import Numerics
 
 _DETERMINISM, _WITHOUT_PASSES = "xla_gpu_deterministic_ops", "xla_disable_hlo_passes"
 # The options that a version of JAX may lack. Any other decides what the results are.
-_SPEED_HINTS = ("xla_gpu_enable_triton_gemm", "xla_cpu_prefer_vector_width")
+_SPEED_HINTS = ("xla_gpu_enable_triton_gemm",)
 # YNNPACK's sums are fast, but it takes their neighbours too. A program with one of these gives it only the products.
 _UNFIT_FOR_YNNPACK = re.compile(
     r"stablehlo\.(maximum|minimum|clamp) .*f\d+>"  # It drops NaN from those that `strict` has not replaced.
@@ -91,7 +91,7 @@ def _options(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
             kinds, wanted[_WITHOUT_PASSES] = [], "cpu-parallel-task-assigner"
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
         wanted["xla_cpu_ftz"] = False
-        wanted["xla_cpu_prefer_vector_width"] = 512  # LLVM uses no more than the processor has.
+        # A wider `xla_cpu_prefer_vector_width` would gain a few percent, but XLA then gets `atan` wrong.
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in flags or name == _DETERMINISM}
 

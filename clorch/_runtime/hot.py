@@ -102,7 +102,7 @@ class Executable:
         arguments = [inputs[index] for index in self.argument_order]
         for position in self.host_inputs:
             arguments[position] = np.asarray(arguments[position])
-        scalars = [*scalars, -0.0]
+        scalars = [*scalars, 0.0]
         for dtype, positions in self.scalar_positions.items():
             arguments.append(np.array([scalars[position] for position in positions], dtype._numpy))
         lane = (threading.get_ident(), self.device)

@@ -40,7 +40,7 @@ _trace: contextvars.ContextVar[_Trace | None] = contextvars.ContextVar("strict",
 
 @contextlib.contextmanager
 def compiling(zero: Any) -> Iterator[None]:
-    """`zero` is a float32 -0.0 that only the running program knows."""
+    """`zero` is a float32 0.0 that only the running program knows."""
     token = _trace.set(_Trace(zero, {}))
     try:
         yield
@@ -51,7 +51,10 @@ def compiling(zero: Any) -> Iterator[None]:
 def opaque(array: Any) -> Any:
     """A constant as a number that XLA cannot fold, and so computes with as it does with any other."""
     trace = _trace.get()
-    return array if trace is None else strict_forms.fenced(array, trace.zero)
+    if trace is None:
+        return array
+    zero = trace.zero.astype(array.dtype)
+    return zero | array if array.dtype == bool else jax.lax.sub(array, zero)
 
 
 def apply(kernel: Kernel, operands: Sequence[Any]) -> list[Any]:
@@ -125,6 +128,6 @@ def _strict_body(body: Any) -> Any:
         return tuple(map(_strict_body, body))
 
     def function(*arguments: Any) -> list[Any]:
-        return _evaluate(body, arguments, jax.lax.optimization_barrier(np.float32(-0.0)))
+        return _evaluate(body, arguments, jax.lax.optimization_barrier(np.float32(0)))
 
     return jax.make_jaxpr(function)(*body.in_avals)

@@ -23,8 +23,8 @@ _ERFC_SPAN, _ERFC_ROOT = (3.4, 4.0), (0.047695819, -0.48921985, 1.2993554)
 
 
 def fenced(array: Any, zero: Any) -> Any:
-    """Adding -0.0 changes no number. Fused with a product it costs nothing, and leaves that product rounded."""
-    return lax.add(array, lax.convert_element_type(zero, array.dtype)) if _is_real(array) else array
+    """Subtracting 0.0 changes no number. Fused with a product it costs nothing, and leaves that product rounded."""
+    return lax.sub(array, lax.convert_element_type(zero, array.dtype)) if _is_real(array) else array
 
 
 def _is_real(array: Any) -> bool:
@@ -51,7 +51,7 @@ def _quotient(plain: Primitive, zero: Any, dividend: Any, divisor: Any) -> Any:
     dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
     if not _is_real(divisor):
         return plain(dividend, lax.select(dividend != dividend, dividend, divisor))
-    # A position times -0.0 is -0.0, but XLA sees a number that varies. Along two axes, it is no broadcast.
+    # A position times 0.0 is 0.0, but XLA sees a number that varies. Along two axes, it is no broadcast.
     axes = [axis for axis, size in enumerate(divisor.shape) if size > 1][-2:]
     zeros = [lax.broadcasted_iota(np.float32, divisor.shape, axis) * zero for axis in axes] or [zero]
     return fenced(plain(dividend, functools.reduce(fenced, zeros, divisor)), zero)
