@@ -164,9 +164,10 @@ def in_place(function: Function, forms: Form = Form.FUNCTION) -> Function:
             for argument in (*args, *kwargs.values()) if kwargs else args:
                 if argument._storage is storage if isinstance(argument, Tensor) else type(argument) in (tuple, list):
                     require_no_overlap(input, tensor_operands(args, kwargs), forms)
-            assign(input, fitted(result, input), None if source is input else source)
-            if result._node is not None:
-                forgive_overwriting(input, result, since)
+            stored = fitted(result, input)
+            assign(input, stored, None if source is input else source)
+            if stored._node is not None:
+                forgive_overwriting(input, result, stored._node, since)
         return input
 
     call.__name__ = call.__qualname__ = function.__name__ + "_"

@@ -19,16 +19,16 @@ from clorch._runtime.value import Value
 def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Tensor:
     """Store `source`, a fresh result with the shape, dtype and device of `target`, and give `target` its history.
 
-    `earlier` is the copy of `target` that `source` was made from. Where they agree, shared memory is left alone.
+    `earlier` is the copy of `target` that `source` was made from. Where they agree, the memory is left alone.
     """
     edge = edge_of(source) if modes.grad and source._requires_grad else None
     require_writable(target, edge is not None)
     value = value_of(source)
     with target._storage.lock():
         mixed = (target._storage.value, value) if edge is not None and batching.in_use else ()
-        if earlier is None or capture.current() or batching.levels_of(value) or not target._storage.is_shared():
+        if earlier is None or capture.current() or batching.levels_of(value):
             target._storage.write(target._layout, target._offset, value)
-        else:  # Another process may have written the other elements meanwhile.
+        else:  # Another process, or a thread with a NumPy view, may have written the other elements meanwhile.
             changed = _bits(value.numpy()) != _bits(value_of(earlier).numpy())
             target._storage.overwrite(target._layout, target._offset, value.numpy()[changed], changed)
         if target._counter is not None:
@@ -57,12 +57,12 @@ def updating(targets: Iterable[Tensor]) -> Iterator[None]:
             lock.release()
 
 
-def forgive_overwriting(target: Tensor, result: Tensor, since: int) -> None:
-    """An in-place op may be several nodes, and each may have read `target` before it became `result`."""
-    stack, seen = [result._node], set()
+def forgive_overwriting(target: Tensor, result: Tensor, last: Node, since: int) -> None:
+    """An in-place op may be several nodes, and each may have read `target`. `assign` has told the `last`."""
+    stack, seen = [edge[0] for edge in last.edges if edge is not None], set()
     while stack:
         node = stack.pop()
-        if node is not None and node.sequence_number > since and node not in seen:
+        if node.sequence_number > since and node not in seen:
             seen.add(node)
             node.written_to(target, result)
             stack += [edge[0] for edge in node.edges if edge is not None]

@@ -6,12 +6,14 @@ import atexit
 import ctypes
 import os
 import threading
+import time
 from typing import Any, NamedTuple
 
 from clorch._runtime import ffi
 
 # How long a visited thread waits for the others, at each attempt. A busy one may be waiting for it in turn.
 _PATIENCE_SECONDS = [0.05 * 2**attempt for attempt in range(10)]
+_SECONDS_TO_LEAVE = 2e-5
 # More than a `fenv_t` or a `sem_t` takes anywhere.
 _OPAQUE_BYTES = 128
 
@@ -64,15 +66,20 @@ class _Visit:
         self.pool, self.size, self.keeps_subnormals = pool, pool.size(), keeps_subnormals
         self.visited: set[int] = set()
         self.complete, self.patience = threading.Event(), 0.0
+        self.unfinished = 0
 
     def succeeds(self) -> bool:
         _Visit.latest = self
         for patience in _PATIENCE_SECONDS if self.size else ():
             self.patience = patience
             for _ in range(self.size):
+                self.unfinished += 1
                 self.pool.schedule(_arrive)
             if self.complete.wait(2 * self.patience):
                 break
+        # Python would kill a thread that is still in a task at exit, and XLA would then wait for it for ever.
+        while self.complete.is_set() and self.unfinished:
+            time.sleep(_SECONDS_TO_LEAVE)
         return len(self.visited) >= self.size
 
 
@@ -88,6 +95,7 @@ def _arrive(_: Any) -> None:
     if len(visit.visited) >= visit.size:
         visit.complete.set()
     visit.complete.wait(visit.patience)
+    visit.unfinished -= 1
 
 
 class _Parking:

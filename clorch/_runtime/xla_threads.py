@@ -7,9 +7,9 @@ code. If there is any, it gets the pool back as it was after each run of ours.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
-import queue
 import sys
 import threading
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import callsite, devices, exhaustion, ffi, thread_count, xla_pool
+from clorch._runtime import callsite, devices, exhaustion, ffi, thread_count, tuning, xla_pool
 
 _TARGET = "clorch_begin"
 # A run that has not begun by then is waiting for its inputs.
@@ -28,7 +28,8 @@ _OUR_TOOLS = ("jax", "jaxlib", "optax", "orbax", "contextlib", "functools")
 
 _lock = threading.RLock()
 _wanted = xla_pool.AS_FOUND
-_begun: queue.SimpleQueue[None] = queue.SimpleQueue()
+# Released at each beginning. A `SimpleQueue` with several readers can wait for ever, despite its timeout.
+_begun, _beginnings = threading.Lock(), 0
 _launching = 0
 # The mark of each thread's latest run.
 _marks: dict[int, Any] = {}
@@ -41,10 +42,13 @@ def beginning() -> Any:
 
 
 def _begin(pool: ffi.Pool) -> None:
+    global _beginnings
     xla_pool.keep_subnormals()
     if xla_pool.present != _wanted:
         xla_pool.arrange(pool, _wanted)
-    _begun.put(None)
+    _beginnings += 1
+    with contextlib.suppress(RuntimeError):
+        _begun.release()
 
 
 @functools.cache
@@ -66,15 +70,12 @@ def launch(program: Callable[..., Any], arguments: list[Any], delivered: list[An
             xla_pool.Arrangement(True, thread_count.for_xla() if device_count == 1 else None),
         )
     try:
-        with contextlib.suppress(queue.Empty):
-            while not _begun.empty():
-                _begun.get_nowait()
+        awaited = _beginnings + device_count
         *results, _marks[threading.get_ident()] = program(*arguments)
         delivered.append(results)
         # The call needs the GIL, which recording the next step would hold for milliseconds.
-        with contextlib.suppress(queue.Empty):
-            for _ in range(device_count):
-                _begun.get(timeout=_SECONDS_TO_BEGIN)
+        while _beginnings < awaited and _begun.acquire(timeout=_SECONDS_TO_BEGIN):
+            pass
     finally:
         with _lock:
             _launching -= 1
@@ -96,12 +97,18 @@ def _is_for_us(frame: FrameType | None) -> bool:
     return frame is not None and callsite.is_ours(frame)
 
 
+@atexit.register
+def _wait_for_runs() -> None:
+    """At exit too, when a run that had not begun could no longer call Python."""
+    while _marks and tuning.backend_is_usable():
+        exhaustion.is_unusable(_marks.popitem()[1])  # This waits. A failure is reported with the results.
+
+
 def _give_back() -> None:
     global _wanted
     if _launching:
         return
-    while _marks:
-        exhaustion.is_unusable(_marks.popitem()[1])  # This waits. A failure is reported with the results.
+    _wait_for_runs()
     _wanted = xla_pool.AS_FOUND
     if xla_pool.present != _wanted:
         _only_beginning()().block_until_ready()

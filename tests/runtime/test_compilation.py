@@ -7,7 +7,7 @@ import pytest
 
 import clorch as torch
 from clorch import kernel_cache
-from clorch._runtime import compiler, numerics
+from clorch._runtime import compiler
 from tests.processes import run_python
 from tests.training import Trainer, program_runs
 
@@ -117,11 +117,14 @@ def test_stats_count_and_print():
     assert "3 hits, 1 misses, hit rate 75.0%" in str(stats)
 
 
-def test_xla_accepts_the_options_chosen_for_convolutions(monkeypatch):
-    """One that it does not know is dropped silently, and only a benchmark would show that."""
+def test_ynnpack_gets_the_sums_of_a_step_unless_it_has_a_convolution(monkeypatch):
+    chosen, options = [], compiler._options
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    options = compiler._options("stablehlo.convolution", jax.local_devices(backend="cpu")[0], numerics.EXACT)
-    assert set(options) == {"xla_allow_excess_precision", "xla_cpu_experimental_ynn_fusion_type"}
+    monkeypatch.setattr(compiler, "_options", lambda *given: chosen.append(options(*given)) or chosen[-1])
+    with torch.executor("hot"):
+        torch.ones(3, 131).relu().softmax(1).clamp(0, 1).sum().item()
+        torch.nn.functional.conv1d(torch.ones(1, 1, 131), torch.ones(1, 1, 3)).sum().item()
+    assert ["REDUCE" in each["xla_cpu_experimental_ynn_fusion_type"] for each in chosen] == [True, False]
 
 
 def test_unknown_executor_is_refused():
