@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from clorch._runtime import capture, devices, downloads, hot, segment
+from clorch._runtime import capture, devices, downloads, hot, late_checks, segment
 from clorch._runtime.devices import DeviceLike
 
 _NOT_SHARED = "clorch cannot share an event between processes"
@@ -131,7 +131,10 @@ class _Mark:
             self.has_finished, self.pending = hot.progress(self.device, {self.thread, threading.get_ident()}), None
         if waits:
             downloads.finish()
-        return self.has_finished(waits)
+        has_finished = self.has_finished(waits)
+        if waits:
+            late_checks.settle()
+        return has_finished
 
 
 class Event:

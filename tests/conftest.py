@@ -14,6 +14,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def nothing_left_pending():
+    """Unread work would join the next test's first program. An error that it holds fails the test that left it."""
+    yield
+    clorch.synchronize()
+
+
 @pytest.fixture(params=["cold", "hot"])
 def executor(request):
     with clorch.executor(request.param):

@@ -132,9 +132,9 @@ def test_frames_are_hidden_throughout_a_chain():
 @pytest.mark.parametrize("ending", ["", "raise SystemExit(0)"])
 def test_an_error_still_pending_at_the_end_fails_the_run(python, ending):
     script = f"""\
-        import torch
-        index = (torch.ones(3, requires_grad=True) * 9).long()
-        picked = torch.ones(3, requires_grad=True)[index]
+        import jax, torch, clorch._runtime.devices as devices
+        devices.gpus = lambda: jax.local_devices(backend="cpu")
+        picked = torch.ones(3, device="cuda")[(torch.ones(3, device="cuda") * 9).long()]
         print("reached the end")
         {ending}
     """

@@ -25,8 +25,8 @@ def test_top_level_adds_only_the_documented_names():
     assert {name for name in public(clorch) if not hasattr(torch, name)} == ADDITIONS | BATTERIES
 
 
-def test_tensor_adds_only_jax():
-    assert public(clorch.Tensor) - public(torch.Tensor) == {"jax"}
+def test_tensor_adds_only_two_conversions():
+    assert public(clorch.Tensor) - public(torch.Tensor) == {"jax", "to_numpy"}
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ class Plan:
         # Picking a batch by index must not make the whole data set an input of the training step.
         picks_few = bool(checks) and 4 * kernel.outputs[0].size <= kernel.elements
         self.runs_at_once = kernel.device is CPU and (small or picks_few or (integral and kernel.outputs[0].ndim > 0))
-        self.checks = [*checks, *[(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]]
+        self.checks: list[Check] = [*checks]
+        self.checks += [(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime import blas, exhaustion, heap, hot, policy, timeline
+from clorch._runtime import blas, exhaustion, hot, malloc, policy, timeline
 from clorch._runtime.arrays import with_numpy
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
@@ -45,7 +45,7 @@ def run_kernel(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
 def _run(large: Sequence[Kernel], function: Callable[..., Any], *arguments: Any) -> Any:
     if not large:
         return with_numpy(function, *arguments)
-    with heap.reusing(sum(spec.nbytes for kernel in large for spec in kernel.outputs)), blas.limited_to(1):
+    with malloc.reusing(sum(spec.nbytes for kernel in large for spec in kernel.outputs)), blas.limited_to(1):
         return with_numpy(function, *arguments)
 
 

@@ -55,7 +55,7 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[A
     cache.counters.misses += 1
     cache.counters.compile_seconds += time.perf_counter() - start
     # What came from JAX's own cache cannot be serialized again: the result would lack its machine code.
-    if storable and not jax.config.jax_compilation_cache_dir:
+    if storable and not jax.config.values["jax_compilation_cache_dir"]:
         with contextlib.suppress(ValueError, NotImplementedError, RuntimeError):  # Some backends cannot serialize.
             stored = serialize_executable.serialize(compiled)[0]
             disk.write(key, stored)

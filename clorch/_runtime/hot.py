@@ -18,8 +18,8 @@ from clorch._runtime import (
     devices,
     dtypes,
     exhaustion,
-    heap,
     interrupts,
+    malloc,
     numerics,
     spreading,
     strict,
@@ -139,7 +139,7 @@ class Executable:
 
     def _start(self, arguments: list[Any], delivered: list[Any]) -> None:
         if self.is_on_cpu:
-            with heap.reusing(self.allocated_bytes) if self.allocated_bytes > heap.SMALL_BYTES else _AS_IT_IS:
+            with malloc.reusing(self.allocated_bytes) if self.allocated_bytes > malloc.SMALL_BYTES else _AS_IT_IS:
                 xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
         else:
             delivered.append(self.compiled(*arguments))
@@ -178,9 +178,9 @@ def prepare(program: Program, placement: spreading.Placement | None = None) -> E
 
 def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
     start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
-    heap.hand_back()
+    malloc.hand_back()
     executable = Executable(program, settings, placement)
-    heap.hand_back()
+    malloc.hand_back()
     cache.remember(executable)
     cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
     return executable

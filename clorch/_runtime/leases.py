@@ -147,4 +147,4 @@ def made_writable(memory: Memory) -> Memory | None:
             source.readinto(memoryview(raw)[:1])
         except OSError:
             return None
-    return np.frombuffer(raw, memory.dtype)
+    return np.frombuffer(memoryview(raw), memory.dtype)

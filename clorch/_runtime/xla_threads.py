@@ -83,7 +83,7 @@ def launch(program: Callable[..., Any], arguments: list[Any], delivered: list[An
                 _give_back()
 
 
-def _notice_compilation(event: str, duration: float, **details: Any) -> None:
+def _notice_compilation(event: str, duration_secs: float, **details: Any) -> None:
     global _has_other_users
     if not _has_other_users and event.endswith("backend_compile_duration") and not _is_for_us(sys._getframe(1)):
         with _lock:

@@ -76,7 +76,8 @@ def _runs(chain: Chain, way: str) -> Iterator[Array]:
         optimizer.step()
         return result
 
-    function, misses = clorch.jit(step) if way == "jit" else step, _compiled_runs()
+    jit: Any = clorch.jit
+    function, misses = jit(step) if way == "jit" else step, _compiled_runs()
     with clorch.executor("auto"):
         clorch.compiler.reset()
         for _ in range(_STEPS_OF_A_LOOP + 1):

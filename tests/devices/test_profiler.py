@@ -121,7 +121,7 @@ def test_timers_include_their_blocks_work_and_no_other():
     assert timers.report().splitlines()[2].split()[:2] == ["step", "2"]
 
 
-def test_the_log_has_each_error_once_with_the_users_line():
+def test_the_log_has_each_error_once_with_the_users_line(gpu):
     class Model(nn.Module):
         def forward(self, x):
             return x @ x if x.ndim else {}["the user's own error"]
@@ -132,7 +132,7 @@ def test_the_log_has_each_error_once_with_the_users_line():
         lambda: Model()(torch.ones(())),
         lambda: torch.optim.SGD([]),
         lambda: torch.executor("warm").__enter__(),
-        lambda: torch.ones(3)[pending(torch.tensor([3]))],
+        lambda: torch.ones(3, device="cuda")[(torch.ones(1, device="cuda") * 3).long()],
     ]
     with ErrorLog(hooked.append, keep=3) as log:
         list(torch.utils.data.DataLoader([1, 2]))

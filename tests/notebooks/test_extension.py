@@ -13,7 +13,7 @@ import jax
 import torch
 from torch import nn
 
-def bad_index():
+def pending_index():
     return (torch.ones(1, requires_grad=True) * 9).long()
 
 def repeat_until_interrupted(step, after):
@@ -146,7 +146,7 @@ def test_a_subclass_keeps_its_own_display(kernel):
         "type('<b>', (torch.Tensor,), {})([1.0, 2.0])",
         "nn.ModuleDict({'<b>': type('<b>', (nn.Sequential,), {'extra_repr': lambda self: '<b>'})(nn.ReLU())})",
         "nn.summary(nn.ModuleDict({'<b>': nn.ReLU()}))",
-        "torch.explain(reset=True)\nbad_index().item()  # <b>\ntorch.explain()",
+        "torch.explain(reset=True)\npending_index().item()  # <b>\ntorch.explain()",
     ],
 )
 def test_html_escapes_users_text_and_sets_no_colour(kernel, source):
@@ -156,26 +156,33 @@ def test_html_escapes_users_text_and_sets_no_colour(kernel, source):
 
 def test_explain_names_cells(kernel):
     kernel.run("torch.explain(reset=True)")
-    cell = kernel.run("pass\nbad_index().item()\npending = bad_index()")
+    cell = kernel.run("pass\npending_index().item()\npending = pending_index()")
     page = kernel.html("torch.explain()")
-    assert f"Cell In[{cell.execution_count}], line 2: a value was needed\n    bad_index().item()" in page
+    assert f"Cell In[{cell.execution_count}], line 2: a value was needed\n    pending_index().item()" in page
     assert "&lt;end of a cell&gt;" in page
 
 
+@pytest.fixture
+def with_gpu(kernel):
+    """Only an accelerator's errors come late."""
+    kernel.run("import jax\nfrom clorch._runtime import devices\ngpus = devices.gpus")
+    kernel.run("devices.gpus = lambda: jax.local_devices(backend='cpu')\ntable = torch.ones(3, device='cuda')")
+    yield kernel
+    kernel.run("devices.gpus = gpus")
+
+
 @pytest.mark.parametrize("ending", ["", "picked", "'done'", "import asyncio; await asyncio.sleep(0)"])
-def test_a_late_error_fails_the_cell_that_caused_it(kernel, ending):
-    cell = kernel.run(f"total = torch.zeros(1)\npicked = torch.ones(3)[bad_index()]\ntotal += picked\n{ending}", True)
+def test_a_late_error_fails_the_cell_that_caused_it(with_gpu, ending):
+    cell = with_gpu.run(f"pass\npicked = table[(table * 9).long()]\n{ending}", True)
     (traceback,) = tracebacks(cell)
     assert len(cell.outputs) == 1
     assert "IndexError: index 9" in traceback and "File" not in traceback
-    assert f"Cell In[{cell.execution_count}], line 2: picked = torch.ones(3)[bad_index()]" in traceback
-    assert kernel.text("total") == "tensor([0.])"
-    traceback = kernel.traceback("picked")
-    assert "has no value" in traceback
+    assert f"Cell In[{cell.execution_count}], line 2: picked = table[(table * 9).long()]" in traceback
+    assert "has no value" in with_gpu.traceback("picked")
 
 
-def test_a_late_error_is_shown_beside_another(kernel):
-    first, second = tracebacks(kernel.run("picked = torch.ones(3)[bad_index()]\n1 / 0", fails=True))
+def test_a_late_error_is_shown_beside_another(with_gpu):
+    first, second = tracebacks(with_gpu.run("picked = table[(table * 9).long()]\n1 / 0", fails=True))
     assert "ZeroDivisionError" in first and "IndexError" in second
 
 

@@ -176,7 +176,6 @@ def test_refusals(call):
     fail_alike(lambda t: call(t.ones(3, 4), t.tensor([1])))
 
 
-@pytest.mark.xfail(strict=True, reason="PyTorch wraps any index of take_along_dim around, where clorch reports it")
 def test_take_along_dim_far_out_of_range():
     agree(lambda t: sample(t, 4).take_along_dim(t.tensor([7]), 0))
 
