@@ -13,14 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from clorch._runtime import blas, dtypes, exhaustion
-from clorch._runtime.numerics import EXACT, EXACT_ON_ONE_THREAD, Numerics
+from clorch._runtime.numerics import Numerics
 
 _LONGEST_PLAIN_SUM = 64
 
 
 _library: contextvars.ContextVar[Any] = contextvars.ContextVar("library", default=jnp)
 # Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
-_numerics: contextvars.ContextVar[Numerics | None] = contextvars.ContextVar("numerics", default=None)
+# JAX keeps traces by function, and this kind of variable is part of their key.
+_numerics = jax.make_user_context(None)
 
 
 class _ActiveLibrary:
@@ -52,32 +53,35 @@ def with_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
 @contextlib.contextmanager
 def tracing(numerics: Numerics | None = None) -> Iterator[None]:
     """JAX as kernels expect it, whatever other code in the process has configured."""
-    tokens = _library.set(jnp), _numerics.set(numerics)
+    token = _library.set(jnp)
     try:
         with (
+            _numerics(numerics),
             jax.enable_x64(True),
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),
-            jax.default_matmul_precision(_precision((numerics or EXACT).tf32_products)),
+            jax.default_matmul_precision(_precision((numerics or Numerics()).tf32_products)),
         ):
             yield
     finally:
-        _library.reset(tokens[0])
-        _numerics.reset(tokens[1])
+        _library.reset(token)
+
+
+def _compiled_with() -> Numerics | None:
+    return None if on_numpy() else _numerics.value
 
 
 def is_for_accelerator() -> bool:
     """Whether the program that is being traced will be compiled for another device than the CPU."""
-    return _numerics.get() is not None and not is_for_xla_cpu()
+    return _compiled_with() is not None and not is_for_xla_cpu()
 
 
 def is_for_xla_cpu() -> bool:
-    numerics = _numerics.get()
-    return numerics is EXACT or numerics is EXACT_ON_ONE_THREAD
+    return (_compiled_with() or Numerics()).on_cpu
 
 
 def convolution_precision() -> str:
-    return _precision((_numerics.get() or EXACT).tf32_convolutions)
+    return _precision((_compiled_with() or Numerics()).tf32_convolutions)
 
 
 def _precision(allows_tf32: bool) -> str:

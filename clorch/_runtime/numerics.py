@@ -9,9 +9,10 @@ class Numerics(NamedTuple):
     tf32_products: bool = False
     tf32_convolutions: bool = False
     deterministic: bool = False
+    on_cpu: bool = False
     one_thread: bool = False
 
 
-EXACT, EXACT_ON_ONE_THREAD = Numerics(), Numerics(one_thread=True)
+EXACT, EXACT_ON_ONE_THREAD = Numerics(on_cpu=True), Numerics(on_cpu=True, one_thread=True)
 
 on_accelerators = Numerics(tf32_convolutions=True)

@@ -59,7 +59,7 @@ def test_deterministic_reaches_the_compiler(gpu, monkeypatch):
     asked, options = [], compiler._options
 
     def as_for_a_gpu(text, device, settings):
-        asked.append(options(text, SimpleNamespace(platform="gpu"), settings)["xla_gpu_deterministic_ops"])
+        asked.append(options(text, SimpleNamespace(platform="gpu"), settings).get("xla_gpu_deterministic_ops", False))
         return options(text, device, settings)
 
     monkeypatch.setattr(compiler, "_options", as_for_a_gpu)
