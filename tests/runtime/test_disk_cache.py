@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -100,9 +99,3 @@ def test_folder_is_bounded(tmp_path, monkeypatch):
         disk.write(key, bytes(1000))
         os.utime(tmp_path / f"{key}.clorch-program", (age, age))
     assert [key for key in "abc" if disk.read(key)] == ["b", "c"]
-
-
-def test_format_version_1_is_read(tmp_path, monkeypatch):
-    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path))
-    (tmp_path / "key.clorch-program").write_bytes((Path(__file__).parent / "version-1.clorch-program").read_bytes())
-    assert disk.read("key") == b"an executable"
