@@ -1,5 +1,6 @@
 """`python -m clorch` behaves as `python` does, and `torch` means clorch in every process that it starts."""
 
+import operator
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ from pathlib import Path
 import jax
 import pytest
 import torch
+from packaging.version import Version
 
 import clorch
 from clorch import version
@@ -237,16 +239,38 @@ def test_help_and_version(capsys):
     assert f'version = "{version.clorch}"' in (ROOT / "pyproject.toml").read_text()
 
 
+def relations(left, right):
+    outcomes = []
+    for compare in (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge):
+        for sides in ((left, right), (right, left)):
+            try:
+                outcomes.append(compare(*sides))
+            except TypeError:
+                outcomes.append(TypeError)
+    return outcomes
+
+
+OWN_VERSIONS = [str(version.__version__), "2.13.0", "2.13.0a0+git1", "parrot"]
+OTHER_VERSIONS = ["2.2", "2.13", "2.13.0", "2.13.0rc1", "2.13.0.dev1", "2.13.1a0", "2.13.0+zz", "10.0", "1!1.0"]
+OTHER_VERSIONS += ["2.13.0-alpha", "2.13.0-1", " V2.13 "]
+
+
 @pytest.mark.parametrize(
-    "other", ["2.2", "2.13", "2.13.0rc1", "2.13.0.dev1", "2.13.1a0", "2.13.0+zz", "10.0", (2, 13), (2, 9, 1), "latest"]
+    "other", [*OTHER_VERSIONS, (2, 13), (2, 9, 1), [2, "13"], (2, "x"), (), "latest", "parrot", "", 2, 2.13, None]
 )
 def test_the_version_compares_as_pytorchs_does(other):
-    def relations(version):
-        return version < other, version <= other, version == other, version != other, version > other, other <= version
+    assert isinstance(version.__version__, str) and version.__version__ in {str(version.__version__)}
+    for text in OWN_VERSIONS:
+        ours, theirs = type(version.__version__)(text), type(torch.__version__)(text)
+        assert relations(ours, other) == relations(theirs, other), text
 
-    ours = version.__version__
-    assert isinstance(ours, str) and ours in {str(ours)}
-    assert relations(ours) == relations(type(torch.__version__)(ours))
+
+@pytest.mark.parametrize("other", OTHER_VERSIONS)
+def test_the_version_compares_with_version_objects(other):
+    for text in OWN_VERSIONS:
+        ours, theirs = type(version.__version__)(text), type(torch.__version__)(text)
+        # PyTorch knows only the class in its own copy of `packaging`.
+        assert relations(ours, Version(other)) == relations(theirs, torch.torch_version.Version(other)), text
 
 
 def test_one_failing_process_stops_the_others(python):

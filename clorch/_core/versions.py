@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-import math
-import operator
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-_PATTERN = re.compile(
-    r"v?(?P<release>\d+(?:\.\d+)*)(?:[.-]?(?P<stage>a|b|rc)(?P<serial>\d*))?"
-    r"(?:[.-]?post(?P<post>\d+))?(?:[.-]?dev(?P<dev>\d+))?(?:\+(?P<local>[a-z0-9._-]+))?"
-)
 
-
-def _rank(version: Any) -> tuple[Any, ...] | None:
-    """A key that sorts as PEP 440 does, or None for what is not a version."""
-    is_sequence = isinstance(version, Iterable) and not isinstance(version, str)
-    found = _PATTERN.fullmatch(".".join(map(str, version)) if is_sequence else str(version).strip().lower())
-    if found is None or isinstance(version, int | float):
-        return None
-    release = [int(number) for number in found["release"].split(".")]
-    while release and not release[-1]:
-        release.pop()
-    stage = found["stage"] or ("" if found["dev"] and not found["post"] else "z")
-    parts = re.findall(r"[^._-]+", found["local"] or "")
-    local = [(part.isdigit(), int(part) if part.isdigit() else part) for part in parts]
-    return release, stage, int(found["serial"] or 0), int(found["post"] or -1), float(found["dev"] or math.inf), local
-
-
-def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:
+def _comparison(name: str) -> Callable[[str, Any], bool]:
     def method(self: str, other: Any) -> bool:
-        ours, theirs = _rank(self), _rank(other)
-        return compare(str(self), other) if ours is None or theirs is None else compare(ours, theirs)
+        from packaging.version import InvalidVersion, Version
+
+        if isinstance(other, Version | Iterable):
+            text = str(other) if isinstance(other, Version | str) else ".".join(map(str, other))
+            with contextlib.suppress(InvalidVersion):
+                return getattr(Version(self), name)(Version(text))
+        return getattr(str, name)(self, other)
 
     return method
 
@@ -43,12 +26,12 @@ class TorchVersion(str):
 
     __slots__ = ()
     __hash__ = str.__hash__
-    __eq__ = _comparison(operator.eq)
-    __ne__ = _comparison(operator.ne)
-    __lt__ = _comparison(operator.lt)
-    __le__ = _comparison(operator.le)
-    __gt__ = _comparison(operator.gt)
-    __ge__ = _comparison(operator.ge)
+    # As in PyTorch, != compares the text.
+    __eq__ = _comparison("__eq__")
+    __lt__ = _comparison("__lt__")
+    __le__ = _comparison("__le__")
+    __gt__ = _comparison("__gt__")
+    __ge__ = _comparison("__ge__")
 
 
 def cuda_version() -> str | None:

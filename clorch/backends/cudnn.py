@@ -58,10 +58,12 @@ def is_available() -> bool:
 
 def version() -> int | None:
     """The version of the cuDNN package that JAX uses, as 90100 for 9.1.0, or None if there is none."""
+    from packaging.version import Version
+
     for cuda_major in (13, 12) if is_available() else ():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            major, minor, patch = importlib.metadata.version(f"nvidia-cudnn-cu{cuda_major}").split(".")[:3]
-            return int(major) * 10000 + int(minor) * 100 + int(patch)
+            installed = Version(importlib.metadata.version(f"nvidia-cudnn-cu{cuda_major}"))
+            return installed.major * 10000 + installed.minor * 100 + installed.micro
     return None
 
 

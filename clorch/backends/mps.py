@@ -3,6 +3,7 @@
 import platform
 
 from clorch._core.missing import missing_names
+from clorch._core.versions import TorchVersion
 
 __all__ = ["is_available", "is_built", "is_macos13_or_newer", "is_macos_or_newer"]
 
@@ -16,7 +17,7 @@ is_available = is_built
 
 def is_macos_or_newer(major: int, minor: int) -> bool:
     release = platform.mac_ver()[0]
-    return bool(release) and tuple(map(int, f"{release}.0".split("."))) >= (major, minor)
+    return bool(release) and TorchVersion(release) >= (major, minor)
 
 
 def is_macos13_or_newer(minor: int = 0) -> bool:

@@ -57,6 +57,12 @@ def test_questions_about_the_machine(monkeypatch):
     assert "jaxlib" in clorch.__config__.show()
 
 
+def test_the_version_of_cudnn_is_that_of_its_package(monkeypatch):
+    monkeypatch.setattr(clorch.backends.cudnn, "is_available", lambda: True)
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "9.10.2.21")
+    assert clorch.backends.cudnn.version() == 91002
+
+
 def test_what_is_absent_is_refused():
     fail_alike(lambda lib: setattr(lib.backends.quantized, "engine", "other"))
     fail_alike(lambda lib: lib.set_flush_denormal(1))

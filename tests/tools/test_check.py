@@ -95,6 +95,10 @@ PROGRAMS = {
         if typing.TYPE_CHECKING: torch.absent  # guarded torch.absent
         if torch.__version__ < "1.10": torch.older  # guarded torch.older
         if parse(torch.__version__) >= parse("2.2"): torch.newer  # error torch.newer
+        if torch.__version__ < (2, 9, 1): torch.older  # guarded torch.older
+        if torch.__version__ >= (2, 9): torch.newer  # error torch.newer
+        if parse(torch.__version__) >= parse("2.2.0.dev1").release: torch.newer  # error torch.newer
+        if torch.__version__ >= "nightly": torch.newer  # guarded torch.newer
         torch.device("mps") if torch.backends.mps.is_available() else None  # guarded torch.device
         if is_npu_available(): torch.npu.empty_cache()  # warning torch.npu.empty_cache
         verbose = False

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from clorch._core.signature import with_pytorch_keywords
 from clorch._launcher.aliases import own_name
-from clorch._launcher.check.values import TENSOR, Instance, Named, Version, release_in
+from clorch._launcher.check.values import TENSOR, Instance, Named, Version, release_of
 from clorch._refusals import Refused
 
 _PLAIN = (type(None), bool, int, float, str, tuple, list, dict, property)
@@ -71,7 +71,7 @@ def look_up_module(path: str) -> Lookup:
 
 def value_at(path: str) -> Named | Version:
     found = look_up(path).found if path.endswith(".__version__") else None
-    return Named(path) if found is None else Version(release_in(str(found)))
+    return Named(path) if found is None else Version(release_of(str(found)))
 
 
 def _returns(found: Any) -> str:

@@ -265,9 +265,7 @@ class Expressions:
         match values:
             case [Answer(bool(truth)), Constant(None)] if relation in (ast.Is, ast.IsNot):
                 return Answer(truth == (relation is ast.IsNot))
-            case [Version(release), _] if (
-                relation in _COMPARISONS and len(other := release_in(ast.unparse(sides[1]))) > 1
-            ):
+            case [Version(release), _] if relation in _COMPARISONS and len(other := release_in(sides[1])) > 1:
                 return Answer(_COMPARISONS[relation](release[: len(other)], other))
         return Answer(None) if any(isinstance(value, Version) for value in values) else None
 

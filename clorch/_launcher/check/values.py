@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -58,10 +57,25 @@ def either(values: Sequence[Value]) -> Value:
     return given[0] if given and all(value == given[0] for value in given) else None
 
 
-def release_in(text: str) -> tuple[int, ...]:
+def release_of(version: str) -> tuple[int, ...]:
+    """The leading numbers of a version, or none if it is not one."""
+    import packaging.version
+
+    try:
+        return packaging.version.Version(version).release[:3]
+    except ValueError:
+        return ()
+
+
+def release_in(expression: ast.expr) -> tuple[int, ...]:
     """The numbers in a version, however it is written: `"2.1.0"`, `(2, 1)` or `parse("2.1")`."""
-    found = re.search(r"\d{1,9}((\.|, )\d{1,9}){0,2}", text)
-    return tuple(map(int, re.findall(r"\d+", found[0]))) if found else ()
+    for node in ast.walk(expression):
+        match node:
+            case ast.Constant(value=str() | float() as version):
+                return release_of(str(version))
+            case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Call(args=parts) if len(parts) > 1:
+                return release_of(".".join(map(ast.unparse, parts[:3])))
+    return ()
 
 
 class Scope:
