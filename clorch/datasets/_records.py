@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import collections
 import contextlib
 import csv
@@ -23,13 +22,6 @@ MOST_COLUMNS = 100_000
 SAMPLED_ROWS = 200
 _SAMPLED_COLUMNS = 50
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _OTHER_FORMATS = {b"PK\3\4": "a workbook or zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 # A comma comes last, as files with another delimiter may have one in every number.
 _DELIMITERS = "\t;|,"
@@ -55,23 +47,37 @@ def read_as_utf8(path: str | os.PathLike[str], encoding: str | None) -> bytes:
     for signature, kind in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise CsvError(f"it is {kind}. Save or unpack it as CSV")
-    declared = encoding or next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None)
-    if declared is None and b"\0" in content:
-        raise CsvError("it has zero bytes, so it is not text. If it is UTF-16, pass encoding='utf-16-le' or '-be'")
+    text = _decoded(content, _encoding_of(content) if encoding is None else encoding)
     # Nobody sees zero-width spaces, of which a byte-order mark is one, or DOS's end mark.
-    return _decoded(content, declared).replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a").encode()
+    return text.replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a").encode()
 
 
-def _decoded(content: bytes, encoding: str | None) -> str:
+def _encoding_of(content: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    # This tries a byte-order mark, then the list in order. Statistical detectors misread small tables, and Latin-1,
+    # which takes any bytes, keeps it from asking one. The padding is for files that hold a mark at most.
+    found = UnicodeDammit(content.ljust(8), user_encodings=["utf-8", "cp1252", "latin-1"])
+    # A damaged file must fail in the encoding that it declares, though a later one may take it.
+    if declared := found.detector.sniffed_encoding:
+        return declared
+    if b"\0" in content:
+        raise CsvError("it has zero bytes, so it is not text. If it is UTF-16, pass encoding='utf-16-le' or '-be'")
+    if found.original_encoding == "utf-8":
+        return "utf-8"
+    warnings.warn("The file is not UTF-8, so it is read as Windows-1252. Pass encoding= to choose", stacklevel=4)
+    return "cp1252"
+
+
+def _decoded(content: bytes, encoding: str) -> str:
     try:
-        return content.decode(encoding or "utf-8")
+        return content.decode(encoding)
+    except LookupError:
+        raise CsvError(f"encoding={encoding!r} is not the name of a text encoding") from None
     except UnicodeDecodeError as error:
-        if encoding is not None:
-            line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise CsvError(f"line {line} is not {encoding} text. Pass the file's encoding=") from None
-    text = _decoded(content, "cp1252")
-    warnings.warn("The file is not UTF-8, so it is read as Windows-1252. Pass encoding= to choose", stacklevel=5)
-    return text
+        before = error.object[: error.start].decode(encoding, "replace")
+        line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
+        raise CsvError(f"line {line} is not {encoding} text. Pass the file's encoding=") from None
 
 
 def records(content: bytes, delimiter: str, skipped: Collection[int]) -> Iterator[Record]:

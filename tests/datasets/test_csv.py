@@ -93,6 +93,71 @@ def test_windows_1252_is_assumed_aloud(read):
     assert caught[0].filename == __file__
 
 
+UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+# Statistical detectors misread or refuse several of these in a file this small.
+WESTERN = ["é", "ÿ", "Größe", "ÀÉÎ", "€", "£5 ±½", "“q”—…™", "µm²", "§¿?!*"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("mark", "encoding"), [("", "utf-8"), *(("\ufeff", name) for name in UNICODE)])
+def test_a_tiny_unicode_file_is_read_exactly(mark, encoding, read):
+    for label in [*WESTERN, "a", "№", "℃", "Лоне", "涸残", "🔧"]:
+        samples = read(f"{mark}x,y\n1.5,{label}".encode(encoding), task="classification")
+        assert (samples.feature_names, samples.features.tolist(), samples.class_names) == (["x"], [[1.5]], [label])
+
+
+@pytest.mark.parametrize("label", WESTERN)
+def test_a_tiny_windows_1252_file_is_read_exactly(label, read):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert read(f"x,y\n1.5,{label}".encode("cp1252"), task="classification").class_names == [label]
+
+
+def test_the_last_byte_can_decide_the_encoding(read):
+    content = "x,y\n" + "1.2345678,tea\n" * 20_000 + "2,café"
+    assert read(content).class_names == ["café", "tea"]
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert read(content.encode("cp1252")).class_names == ["café", "tea"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("Łódź", "cp1250"), ("Лоне", "koi8-r"), ("表", "shift_jis"), ("Ã©", "cp1252")]
+)
+def test_a_given_encoding_is_honoured(label, encoding, read):
+    assert read(f"x,y\n1,{label}".encode(encoding), encoding=encoding).class_names == [label]
+
+
+@pytest.mark.filterwarnings("ignore:The file is not UTF-8")
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (b"x,y\n1,a\n2,\xe9", "utf-8", "line 3 is not utf-8"),
+        (b"x,y\r\n1,a\r2,\xe9", "utf-8", "line 3 is not utf-8"),
+        (b"\xef\xbb\xbfx,y\n\xe9,1", "utf-8-sig", "line 2 is not utf-8-sig"),
+        ("x,y\n1,é".encode(), "ascii", "line 2 is not ascii"),
+        (b"x,y\n1,a\n2,\x81", None, "line 3 is not cp1252"),
+        ("x,y\n1,ab".encode("utf-16")[:-1], None, "line 2 is not utf-16"),
+        ("x,y\n1,ab".encode("utf-32")[:-1], None, "line 2 is not utf-32"),
+        (b"x,y\n1,a", "utf-9", "'utf-9' is not the name of a text encoding"),
+        (b"x,y\n1,a", "hex", "'hex' is not the name of a text encoding"),
+        (b"x,y\n1,a", "", "'' is not the name of a text encoding"),
+        (b"\x89PNG\r\n\x1a\n\0\0\x81", None, "zero bytes"),
+        (b"\x1f\x8b\x08\0", None, "compressed"),
+    ],
+)
+def test_what_is_not_text_in_its_encoding_is_refused(content, encoding, message, read):
+    with pytest.raises(ValueError, match=f"data.csv: .*{message}"):
+        read(content, encoding=encoding)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("content", [b"", *("\ufeff".encode(name) for name in UNICODE)])
+def test_a_file_with_no_text_is_only_called_empty(content, read, caplog):
+    with pytest.raises(ValueError, match="it is empty"):
+        read(content)
+    assert not caplog.records
+
+
 @pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": grouped("", ",")}])
 def test_a_file_with_no_header_keeps_its_first_row(dialect, read):
     assert_is_the_clean_table(read(written(ROWS[1:], **dialect), 2), ["column 0", "column 1"])
