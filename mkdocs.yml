@@ -49,58 +49,27 @@ plugins:
             show_source: false
 
 nav:
-  - Home: index.md
-  - Start:
-      - getting-started.md
+  - Guide:
+      - index.md
       - running.md
       - porting.md
-      - notebooks.md
-      - examples.md
-      - ecosystem.md
-      - libraries.md
-      - programs.md
-  - Speed and hardware:
       - compiling.md
-      - profiling.md
+      - tensors.md
+      - autograd.md
+      - training.md
+      - datasets.md
+      - models.md
+      - checkpoint.md
       - devices.md
       - distributed.md
-      - sharding.md
-      - memory.md
-      - recomputation.md
-      - amp.md
-  - Tensors and gradients:
-      - tensors.md
-      - slicing.md
-      - autograd.md
-      - jax.md
-      - distributions.md
-  - Models:
-      - nn.md
-      - activations.md
-      - losses.md
-      - functional.md
-      - sequences.md
-      - summary.md
-      - optimizers.md
-      - llm.md
-      - zoo.md
-  - Data and files:
-      - data.md
-      - datasets.md
-      - vision.md
-      - saving.md
-      - checkpoint.md
-  - Beside PyTorch:
+  - Reference:
       - differences.md
       - parity.md
       - performance.md
-  - API reference:
       - reference/execution.md
-      - reference/tensors.md
       - reference/training.md
-      - reference/datasets.md
       - reference/models.md
-  - Working on clorch:
+  - Internals:
       - architecture.md
       - adding-ops.md
       - conformance.md
