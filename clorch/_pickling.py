@@ -30,9 +30,10 @@ def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         arguments = (layout.dtype, layout.shape, layout.strides, tensor.requires_grad)
         return _utils._rebuild_meta_tensor_no_storage, arguments
     window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())
+    flags = [{"conj" if layout.dtype.is_complex else "neg": True}] if layout.flipped else []
     if layout.dtype in storage._CLASSES:
-        return _utils._rebuild_tensor_v2, (tensor.storage(), *window)
-    return _utils._rebuild_tensor_v3, (untyped_storage(tensor), *window, layout.dtype)
+        return _utils._rebuild_tensor_v2, (tensor.storage(), *window, *flags)
+    return _utils._rebuild_tensor_v3, (untyped_storage(tensor), *window, layout.dtype, *flags)
 
 
 @method

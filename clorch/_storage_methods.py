@@ -88,7 +88,7 @@ def set_(
         if layout.span:
             cell.grow((start + storage_offset + layout.span) * self.itemsize)
     if cell is not self._storage:
-        self._base = self._unwritable_because = None
+        self._base = self._unwritable_because = self._tangents = None
     self._storage, self._layout, self._offset = cell, layout, start + storage_offset
     increment_version(self)
     return self

@@ -16,7 +16,7 @@ from clorch._runtime.devices import CPU, META, DeviceLike
 from clorch._runtime.layout import Layout
 from clorch._runtime.storage import Storage
 from clorch._runtime.value import Value, without_data
-from clorch.storage import TypedStorage, UntypedStorage, _checked_layout, _holding
+from clorch.storage import TypedStorage, UntypedStorage, _checked_layout
 
 __getattr__ = missing_names(__name__)
 
@@ -73,19 +73,12 @@ def _rebuild_tensor_v3(
             f"A {dtype} tensor of size {list(size)}, stride {list(stride)} and offset {storage_offset} "
             f"lies outside its storage of {storage.nbytes()} bytes"
         )
-    cell = storage._cell if not metadata else _resolved(storage, dtype, metadata)
-    _arrange(cell, layout)
-    return _with_autograd(over(cell, layout, int(storage_offset)), requires_grad, backward_hooks)
-
-
-def _resolved(storage: TypedStorage | UntypedStorage, dtype: dtypes.dtype, flags: dict[str, bool]) -> Storage:
-    """PyTorch saves a lazily conjugated or negated view as the original and a flag."""
-    if storage.device is META:
-        return storage._cell
-    flat = storage.untyped()._bytes().view(dtype._numpy)
-    flat = np.conjugate(flat) if flags.get("conj") else flat.copy()
-    cell: Storage = _holding(-flat if flags.get("neg") else flat).to(device=storage.device)._cell
-    return cell
+    _arrange(storage._cell, layout)
+    tensor, flags = over(storage._cell, layout, int(storage_offset)), metadata or {}
+    if flags.get("neg") and dtype.is_complex:  # No layout stands for that, and no public function makes one.
+        tensor = -tensor
+    tensor._layout = tensor._layout.with_flip(bool(flags.get("conj" if dtype.is_complex else "neg")))
+    return _with_autograd(tensor, requires_grad, backward_hooks)
 
 
 def _saved_layout(dtype: Any, device: Any, offset: int, size: Any, stride: Any) -> Layout:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch import ops
-from clorch._core import trees
 from clorch._core.missing import missing_names
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime import devices
 from clorch.autograd import Function
 from clorch.utils._pytree import TreeSpec, tree_flatten

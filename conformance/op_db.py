@@ -52,6 +52,8 @@ def _checks(info: Any) -> tuple[str, ...]:
     conditions = {
         "gradients": info.supports_autograd,
         "second": info.supports_autograd and info.supports_gradgrad,
+        "unused": info.supports_autograd and info.supports_gradgrad,
+        "tangents": info.supports_autograd and info.supports_forward_ad,
         "method": info.method_variant or info.operator_variant,
         "synonyms": info.aliases,
         "inplace": info.inplace_variant,
@@ -135,6 +137,9 @@ def _trials(info: Any, recording: Recording, case: Case, results: list[Snapshot]
         yield Trial("gradients", "function")
         if info.supports_gradgrad:
             yield Trial("second derivatives", "function")
+        # Forward mode transposes the rules that the other checks have tried in the narrow dtypes.
+        if info.supports_forward_ad and any(window.dtype in ("float64", "complex64") for window in windows):
+            yield Trial("tangents", "function")
     for form in recording.forms:
         if form.startswith("torch."):
             yield Trial("synonym", form)
@@ -145,5 +150,7 @@ def _trials(info: Any, recording: Recording, case: Case, results: list[Snapshot]
         yield Trial("empty out", "function")
     if windows and all(window.layout == "strided" for window in windows):
         yield Trial("inputs with gaps", "function")
+        if any(window.dtype == "complex64" for window in windows):
+            yield Trial("conjugate views", "function")
         if any(len(window.shape) > 1 for window in windows):
             yield Trial("transposed inputs", "function")

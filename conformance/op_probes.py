@@ -71,8 +71,32 @@ def _second_derivatives(subject: Subject) -> Observation:
     weights = subject.weights(outputs)
     variables = [weight.requires_grad_() for weight in weights if weight is not None]
     first = subject.pull(outputs, weights, inputs, create_graph=True)
-    second = subject.pull(first, subject.weights(first, 2), inputs + variables)
-    return {"second derivative": second[: len(inputs)], "derivative by grad_output": second[len(inputs) :]}
+    found = subject.gradients(first, subject.weights(first, 2), inputs + variables)
+    second = subject.or_zeros(found, inputs + variables)
+    return {
+        "second derivative": second[: len(inputs)],
+        "derivative by grad_output": second[len(inputs) :],
+        "unused": [grad is None for grad in found[: len(inputs)]],
+    }
+
+
+def _tangents(subject: Subject) -> Observation:
+    forward_ad, inputs = subject.lib.autograd.forward_ad, [tensor for tensor in subject.inputs if tensor.requires_grad]
+    with subject.lib.no_grad(), forward_ad.dual_level():
+        for tensor, tangent in zip(inputs, subject.weights(inputs), strict=True):
+            tensor.requires_grad_(False).copy_(forward_ad.make_dual(tensor.clone(), tangent))
+        outputs = _differentiable(subject, subject.call())[0]
+        pairs = [
+            forward_ad.unpack_dual(output) for output in outputs if output.is_floating_point() or output.is_complex()
+        ]
+        return {"tangent": [primal.new_zeros(primal.shape) if each is None else each.clone() for primal, each in pairs]}
+
+
+def _on_conjugate_views(subject: Subject) -> Observation:
+    for tensor in subject.inputs:
+        if tensor.is_complex():
+            tensor.data = tensor.conj_physical().conj()
+    return _result(subject)
 
 
 def _draws(subject: Subject) -> Observation:
@@ -85,7 +109,8 @@ PROBES = {
     "forward": Probe(_forward, ("values", "shapes", "dtypes", "strides", "aliasing"), grad=True),
     "draws": Probe(_draws, ("values",)),
     "gradients": Probe(_gradients, ("gradients",), grad=True),
-    "second derivatives": Probe(_second_derivatives, ("second",), grad=True),
+    "second derivatives": Probe(_second_derivatives, ("second", "unused"), grad=True),
+    "tangents": Probe(_tangents, ("tangents",), grad=True),
     "method": Probe(_result, ("method",)),
     "synonym": Probe(_result, ("synonyms",)),
     "in place": Probe(_inplace, ("inplace",)),
@@ -93,5 +118,6 @@ PROBES = {
     "empty out": Probe(functools.partial(_out, resized=True), ("out",)),
     "inputs with gaps": Probe(_result, ("noncontiguous", "strides"), relaid=portable.spaced),
     "transposed inputs": Probe(_result, ("noncontiguous", "strides"), relaid=portable.transposed),
+    "conjugate views": Probe(_on_conjugate_views, ("noncontiguous",)),
     "bad input": Probe(_result, ("errors",), grad=True),
 }

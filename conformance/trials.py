@@ -66,15 +66,18 @@ class Subject:
 
     def pull(self, outputs: list[Any], weights: list[Any], inputs: list[Any], **options: Any) -> list[Any]:
         """The gradient of each input, with zeros for one that has none."""
+        return self.or_zeros(self.gradients(outputs, weights, inputs, **options), inputs)
+
+    def gradients(self, outputs: list[Any], weights: list[Any], inputs: list[Any], **options: Any) -> list[Any]:
         pairs = [pair for pair in zip(outputs, weights, strict=True) if pair[1] is not None]
-        grads = [None] * len(inputs)
-        if pairs:
-            roots, seeds = zip(*pairs, strict=True)
-            grads = self.lib.autograd.grad(roots, inputs, seeds, allow_unused=True, **options)
-        return [
-            self.like(tensor, np.zeros(tensor.shape)) if grad is None else grad
-            for tensor, grad in zip(inputs, grads, strict=True)
-        ]
+        if not pairs:
+            return [None] * len(inputs)
+        roots, seeds = zip(*pairs, strict=True)
+        return list(self.lib.autograd.grad(roots, inputs, seeds, allow_unused=True, **options))
+
+    def or_zeros(self, grads: list[Any], inputs: list[Any]) -> list[Any]:
+        pairs = zip(inputs, grads, strict=True)
+        return [self.like(tensor, np.zeros(tensor.shape)) if grad is None else grad for tensor, grad in pairs]
 
 
 @dataclass(frozen=True)

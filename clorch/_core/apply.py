@@ -9,21 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core import batches, graph, saved, shortcuts
-from clorch._core.graph import Edge, Grads, Node, attach, edge_of, named, refresh_view
+from clorch._core import batches, graph, shortcuts, tangents
+from clorch._core.graph import Closure, Edge, Grads, Node, attach, edge_of, named, refresh_view
 from clorch._core.immediate import computed_now
 from clorch._core.modes import modes
 from clorch._core.plan import Derivative, Plan
 from clorch._core.pullback import Recipe
-from clorch._core.saved import Packed, packed, unpacked
+from clorch._core.saved import Packed, Saved, as_they_are, packed, released_error, save
 from clorch._core.tensor import Tensor, on_host, value_of, wrap
 from clorch._core.verifying import verify
 from clorch._runtime import batching, capture, policy, segment
 from clorch._runtime.devices import CPU
 from clorch._runtime.value import Value
 
-# A version counter, what it showed, and the spec of its tensor.
-_Version = tuple[list[int], int, Any]
 _SAVED_KINDS = itertools.repeat((Value, Packed))
 
 
@@ -82,7 +80,8 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
             operand = storage.value
         values.append(operand)
     derivative = plan.derivative if tracked and modes.grad else None
-    if computed and derivative is None and _runs_at_once(plan, operands):
+    is_dual = modes.transforms and plan.derivative is not None and any(map(tangents.is_dual, operands))
+    if computed and derivative is None and not is_dual and _runs_at_once(plan, operands):
         return computed_now(plan, [*map(_host_array, values if is_plain else operands)])
     if not is_plain:
         values = _values_of(operands)
@@ -91,9 +90,27 @@ def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
     for check in late:
         segment.check_later(results[0], check)
     outputs = [wrap(results[0], plan.layouts[0])] if len(results) == 1 else [*map(wrap, results, plan.layouts)]
-    if derivative is not None:
-        _put_on_tape(plan, derivative, operands, values, results, outputs)
+    node = None if derivative is None else _put_on_tape(plan, derivative, operands, values, results, outputs)
+    if is_dual:
+        _push_forward(plan, operands, outputs, [*map(wrap, results[len(outputs) :])], node)
     return outputs
+
+
+def _push_forward(
+    plan: Plan, operands: Sequence[Any], outputs: list[Tensor], residuals: list[Tensor], node: KernelNode | None
+) -> None:
+    derivative: Any = plan.derivative
+    for level in tangents.each_level():
+        given = [None if i in derivative.constants else tangents.tangent_of(x, level) for i, x in enumerate(operands)]
+        recipe = _recipe(plan, derivative, tuple(tangent is not None for tangent in given))
+        if recipe is not None:
+            recipe = recipe.for_tangents
+            seeds = [tangent.to(plan.kernel.device) for tangent in given if tangent is not None]
+            found = apply(recipe.pushforward, [*seeds, *recipe.held(operands, outputs + residuals)])
+            for index, tangent in zip(plan.differentiable, found, strict=True):
+                tangents.set_tangent(outputs[index], level, tangent)
+    if node is not None:
+        node.keep_tangents(node.recipe.held(operands, outputs + residuals))
 
 
 def _values_of(operands: Sequence[Any]) -> list[Any]:
@@ -124,7 +141,7 @@ def _put_on_tape(
     values: Sequence[Any],
     results: Sequence[Value],
     outputs: Sequence[Tensor],
-) -> None:
+) -> KernelNode | None:
     edges: list[Edge | None] = []
     for operand in operands:
         if not isinstance(operand, Tensor) or not operand._requires_grad:
@@ -135,90 +152,88 @@ def _put_on_tape(
             edges.append(edge_of(operand))
     for index in derivative.constants:
         edges[index] = None
+    differentiable = plan.differentiable
+    if derivative.sources is not None:
+        sources = derivative.sources()
+        edges = [edge if any(index in each for each in sources) else None for index, edge in enumerate(edges)]
+        differentiable = [index for index in differentiable if any(edges[source] for source in sources[index])]
     if batching.in_use:
         edges = batches.shared_edges(edges, values)
     needs = tuple(map(bool, edges))
     recipe = plan.recipes.get(needs) or _recipe(plan, derivative, needs)
     if recipe is None:
-        return
-    held, versions = [], []
-    for index in recipe.held_operands:
-        held.append(values[index])
-    if recipe.holds_results:
-        held += results
-    for index in recipe.checked_operands:
+        return None
+    held, saved = recipe.held(values, results), []
+    is_held = modes.pack is None
+    for index, place in recipe.checked_operands.items():
         if isinstance(operands[index], Tensor):
-            versions.append(_version_of(operands[index]))
-    if recipe.checks_results:
-        versions += map(_version_of, outputs)
-    node = recipe.node_class(edges, recipe, held if modes.pack is None else [*map(packed, held)], versions)
-    for index in plan.differentiable:
+            saved.append(save(operands[index], place if is_held else None, index not in recipe.node_class.saves_views))
+    for index, output in enumerate(outputs if recipe.checks_results else ()):
+        saved.append(save(output, recipe.place_of_result(index) if is_held else None))
+    node: KernelNode = recipe.node_class(edges, recipe, held if is_held else [*map(packed, held)], saved)
+    for index in differentiable:
         output = outputs[index]
         output._node, output._output_index, output._requires_grad = node, index, True
+    return node
 
 
 def _recipe(plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> Recipe | None:
     if any(needs) and needs not in plan.recipes:
         recipe = Recipe(plan, derivative, needs)
-        recipe.node_class = named(KernelNode, derivative.node)
+        recipe.node_class = named(derivative.node_kind or KernelNode, derivative.node)
         plan.recipes[needs] = recipe
     return plan.recipes.get(needs)
 
 
-def _version_of(tensor: Tensor) -> _Version:
-    counter = tensor._counter
-    if counter is None:
-        raise RuntimeError(
-            "The backward pass needs a tensor that was made in inference mode. Use a "
-            "clone() of it, made outside that mode"
-        )
-    return counter, counter[0], tensor._layout.spec
-
-
-def overwritten_error(spec: Any, found: int, expected: int, node: Node) -> RuntimeError:
-    return RuntimeError(
-        f"A tensor that the backward pass needs was modified by an inplace operation: {node.name()} saved "
-        f"[{spec.dtype} {list(spec.shape)}] at version {expected}, and it is now at version {found}. Write "
-        "to a clone(), or use the out-of-place op."
-    )
-
-
-def released_error() -> RuntimeError:
-    return RuntimeError(
-        "Cannot go backward through the graph a second time: the first pass freed its saved tensors. "
-        "Give that pass retain_graph=True to keep them."
-    )
-
-
 class KernelNode(Node):
-    """It holds values, which no write can change. Versions are checked only to raise where PyTorch does."""
+    """It holds values. Where PyTorch saves the tensor, it checks the version and sees writes that bypass that."""
 
-    def __init__(self, edges: Sequence[Edge | None], recipe: Recipe, held: list[Any], versions: list[_Version]) -> None:
+    # The operands of which PyTorch saves a view, and so does not see new `data`.
+    saves_views: tuple[int, ...] = ()
+    # For each held value that had tangents, a tensor with copies of them.
+    duals: Sequence[Tensor | None] = ()
+
+    def __init__(self, edges: Sequence[Edge | None], recipe: Recipe, held: list[Any], saved: list[Saved]) -> None:
         self.edges, self.sequence_number, self.output_count = edges, graph.next_sequence_number(), recipe.visible
-        self.recipe, self.needs, self.versions = recipe, recipe.needs, versions
+        self.recipe, self.needs, self.saved = recipe, recipe.needs, saved
         self.held: list[Any] | None = held
 
+    def keep_tangents(self, held: Sequence[Any]) -> None:
+        self.duals = [tangents.kept(each) if tangents.is_dual(each) else None for each in held]
+
+    def connected(self, grads: Grads, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
+        if self.recipe.derivative.sources is None:
+            return wanted
+        sources = [each for each, grad in zip(self.recipe.derivative.sources(), grads, strict=True) if grad is not None]
+        return tuple(is_wanted and any(index in each for each in sources) for index, is_wanted in enumerate(wanted))
+
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
-        held = self.held
-        if held is None:
+        if self.held is None:
             raise released_error()
-        for counter, expected, spec in self.versions:
-            if counter[0] != expected:
-                raise overwritten_error(spec, counter[0], expected, self)
-        if saved.in_use:
-            held = [*map(unpacked, held)]
+        held = as_they_are(self.held, self.saved, self)
         recipe = self.recipe
-        if wanted is recipe.needs and recipe.shortcut is not None and not (modes.grad or capture.running):
+        is_an_op = modes.grad or (bool(modes.transforms) and any(map(tangents.is_dual, (*grads, *self.duals))))
+        if wanted is recipe.needs and recipe.shortcut is not None and not (is_an_op or capture.running):
             return recipe.shortcut(grads[0], held)
+        if not any(wanted):
+            return [None] * len(wanted)
         present = [grad for grad in grads if grad is not None]
-        plan = recipe.plan(wanted, tuple([grad is not None for grad in grads]), modes.grad)
-        if modes.grad:
-            return self._placed(apply(plan, [*present, *self._held_as_tensors(held)]), wanted)
+        plan = recipe.plan(wanted, tuple([grad is not None for grad in grads]), is_an_op)
+        if is_an_op:
+            found = apply(plan, [*present, *self._held_as_tensors(held)])
+            if modes.grad and wanted[0] and recipe.hides_flat_input:
+                found[0] = found[0] - self._zero_that_leads_to_input(found[0])
+            return self._placed(found, wanted)
         results = segment.record(plan.kernel, [*map(value_of, present), *held])
         plan.calls += 1
         if plan.calls > 1 and wanted is recipe.needs and self._is_simple() and not _is_large(plan):
             recipe.shortcut = shortcuts.for_pullback(plan, held, wanted)
         return self._placed([*map(wrap, results, plan.layouts)], wanted)
+
+    def _zero_that_leads_to_input(self, grad: Tensor) -> Tensor:
+        zero, shape = grad.new_zeros(()), grad.shape
+        attach(zero, named(Closure, "ZerosBackward")(batches.own_edge(self.edges[0]), lambda it: it.new_zeros(shape)))
+        return zero
 
     def _is_simple(self) -> bool:
         """Whether it has one output, whose device is that of every gradient it gives."""
@@ -241,16 +256,21 @@ class KernelNode(Node):
         for tensor, edge in zip(tensors, edges, strict=True):
             if edge is not None and (tensor.is_floating_point() or tensor.is_complex()):
                 attach(tensor, *edge)
+        for tensor, dual in zip(tensors, self.duals, strict=False):
+            if dual is not None:
+                tangents.carry(tensor, dual, tangents.unchanged)
         return tensors
 
     def release(self) -> None:
-        if self.versions or (self.held and any(map(isinstance, self.held, _SAVED_KINDS))):
-            self.held = None
+        if self.saved or (self.held and any(map(isinstance, self.held, _SAVED_KINDS))):
+            self.held, self.saved, self.duals = None, [], ()
 
     def written_to(self, target: Tensor, result: Tensor) -> None:
         # PyTorch keeps a copy of what an in-place op overwrites, and its result lives on in the target.
-        self.versions = [
-            _version_of(target) if version[0] is result._counter else version
-            for version in self.versions
-            if version[0] is not target._counter
+        self.saved = [
+            save(target, each[4] if each[2].spec is target._layout.spec else None)
+            if each[0] is result._counter
+            else each
+            for each in self.saved
+            if each[0] is not target._counter
         ]

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
-from clorch._core.graph import Closure, Edge, Grads, Node, attach, edge_of, named
+from clorch._core.graph import Edge, Grads, Node
 from clorch._core.modes import modes
+from clorch._core.tangents import is_dual, linked
 from clorch._core.tensor import Tensor, value_of, wrap
 from clorch._runtime import batching, segment
 from clorch._runtime.batching import Level
 from clorch._runtime.layout import Layout, layout_of, spec_of
 
 
+def running_levels() -> list[Level]:
+    return [level for level in modes.transforms if isinstance(level, Level)]
+
+
 def enter(tensor: Tensor, level: Level) -> Tensor:
     """One example of `tensor`, whose first dimension is the batch."""
     example = wrap(batching.enter(segment.record, value_of(tensor), level))
-    if modes.grad and (edge := edge_of(tensor)):
-        attach(example, named(Closure, "VmapInputBackward")(edge, lambda grad: leave(grad, level)))
-    return example
+    return linked(example, tensor, "VmapInputBackward", partial(leave, level=level), partial(enter, level=level))
 
 
 def leave(example: Tensor, level: Level) -> Any:
     """Every example's result, along a new first dimension."""
     value = value_of(example)
-    if level not in batching.levels_of(value):
+    if level not in batching.levels_of(value) and not (modes.transforms and is_dual(example)):
         return example.expand(level.size, *example.shape)
     tensor = wrap(batching.leave(segment.record, value, level))
-    if modes.grad and (edge := edge_of(example)):
-        attach(tensor, named(Closure, "VmapOutputBackward")(edge, lambda grad: enter(grad, level)))
-    return tensor
+    if level not in batching.levels_of(value):  # Only its tangents may vary.
+        return linked(tensor, example, "ExpandBackward0", lambda grad: grad.sum(0), partial(_left_copy, level=level))
+    return linked(tensor, example, "VmapOutputBackward", partial(enter, level=level), partial(_left_copy, level=level))
+
+
+def _left_copy(example: Tensor, level: Level) -> Any:
+    return leave(example, level).contiguous()
 
 
 def shared_edges(edges: Sequence[Edge | None], values: Sequence[Any]) -> list[Edge | None]:
@@ -69,12 +76,12 @@ def varies(tensor: Tensor, level: Level) -> bool:
 
 def drawn(draw: Callable[[Layout], Tensor], layout: Layout) -> Tensor:
     """Random numbers under the `randomness` of each running `vmap`."""
-    if any(level.randomness == "error" for level in modes.vmap_levels):
+    if any(level.randomness == "error" for level in running_levels()):
         raise RuntimeError(
             "vmap: the function draws random numbers, which randomness='error' forbids. Pass 'same' or 'different'"
         )
-    levels = [level for level in modes.vmap_levels if level.randomness == "different"]
+    levels = [level for level in running_levels() if level.randomness == "different"]
     if not levels:
         return draw(layout)
     shape = (*(level.size for level in levels), *layout.shape)
-    return functools.reduce(enter, levels, draw(layout_of(spec_of(shape, layout.dtype, layout.device))))
+    return reduce(enter, levels, draw(layout_of(spec_of(shape, layout.dtype, layout.device))))

@@ -157,6 +157,8 @@ def in_place(function: Function, forms: Form = Form.FUNCTION) -> Function:
             return on_expanded[call.__name__](input, *args, **kwargs)
         if storage.shared is not None:
             before_shared_update(args)
+        if input._base is not None and input._node is not None and input._unwritable_because is None:
+            graph.forget_view_hooks(input)
         with storage.lock():
             since = graph.next_sequence_number()
             source = input.clone() if is_selective and storage.shared is not None else input

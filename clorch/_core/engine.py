@@ -15,6 +15,7 @@ from clorch._core.tensor import Tensor
 from clorch._runtime import segment
 
 Roots = Sequence[tuple[Edge, Tensor | None]]
+Deliver = Callable[[Edge, Tensor], None]
 
 
 class _ThisThread(threading.local):
@@ -35,8 +36,9 @@ def run(
     retain_graph: bool,
     create_graph: bool,
     targets: Sequence[Edge] | None = None,
-) -> dict[Edge, Tensor]:
-    """Send gradients back from `roots`. With `targets`, return the gradients that reach them and touch no `.grad`."""
+    deliver: Deliver | None = None,
+) -> None:
+    """Send gradients back from `roots`. With `targets`, `deliver` gets those that reach them, and no leaf does."""
     previous, outer = (modes.grad, modes.autocast), this_thread.current
     modes.grad, modes.autocast = create_graph, None
     try:
@@ -44,7 +46,7 @@ def run(
         if targets is None and outer is None:
             segment.begin_backward_pass()
         this_thread.current = Pass(roots, targets)
-        found = this_thread.current.run(retain_graph)
+        this_thread.current.run(retain_graph, deliver)
     finally:
         (modes.grad, modes.autocast), this_thread.current = previous, outer
         due = _take_callbacks() if this_thread.afterwards and outer is None else ()
@@ -52,7 +54,6 @@ def run(
         callback()
     if targets is None and outer is None:
         segment.end_backward_pass()
-    return found
 
 
 def _take_callbacks() -> Iterable[Callable[[], None]]:
@@ -63,22 +64,12 @@ def _take_callbacks() -> Iterable[Callable[[], None]]:
 class Pass:
     def __init__(self, roots: Roots, targets: Sequence[Edge] | None) -> None:
         self.arrived: dict[Node, list[Any]] = {}
-        self.queue: list[tuple[int, Node]] = []
+        self.queue: list[tuple[float, Node]] = []
         self.targets = None if targets is None else set(targets)
-        self.starts = [edge[0] for edge, _ in roots]
+        self.reachable = _order_from([edge[0] for edge, _ in roots])
         self.useful = None if targets is None else _leading_to(set(targets), self.reachable)
         for edge, grad in roots:
             self.send(edge, grad)
-
-    @functools.cached_property
-    def reachable(self) -> set[Node]:
-        found, stack = set(self.starts), list(self.starts)
-        while stack:
-            for edge in stack.pop().edges:
-                if edge is not None and edge[0] not in found:
-                    found.add(edge[0])
-                    stack.append(edge[0])
-        return found
 
     def will_reach(self, edge: Edge) -> bool:
         if self.targets is not None and self.useful is not None and edge not in self.targets:
@@ -90,7 +81,7 @@ class Pass:
         grads = self.arrived.get(node)
         if grads is None:
             grads = self.arrived[node] = [None] * node.output_count
-            heapq.heappush(self.queue, (-node.sequence_number, node))
+            heapq.heappush(self.queue, (self.reachable[node], node))
         if grads[index] is None:
             grads[index] = grad
         elif grad is not None:
@@ -99,9 +90,8 @@ class Pass:
                 total._held_rows = rows_of_sum(grads[index], grad)
             grads[index] = total
 
-    def run(self, retain_graph: bool) -> dict[Edge, Tensor]:
-        found: dict[Edge, Tensor] = {}
-        targets, useful, queue, arrived = self.targets, self.useful, self.queue, self.arrived
+    def run(self, retain_graph: bool, deliver: Any) -> None:
+        targets, useful, queue, arrived, order = self.targets, self.useful, self.queue, self.arrived, self.reachable
         watching = anomalies.enabled
         while queue:
             node = heapq.heappop(queue)[1]
@@ -111,10 +101,14 @@ class Pass:
             if targets is None or useful is None:
                 wanted = node.needs or tuple(map(bool, edges))
             else:
-                found.update(_at_targets(node, grads, targets))
+                for index, grad in enumerate(grads):
+                    if grad is not None and (node, index) in targets:
+                        deliver((node, index), grad)
                 if node not in useful:
                     continue
                 wanted = _leads_somewhere(node, targets, useful)
+            if len(grads) > 1:
+                wanted = node.connected(grads, wanted)
             if watching:
                 results = anomalies.watch(node, functools.partial(visit, node, grads, wanted))
             elif node.pre_hooks or node.post_hooks or grads[0] is None:
@@ -128,14 +122,28 @@ class Pass:
                     receiver = edge[0]
                     if receiver.output_count == 1 and receiver not in arrived:  # The commonest case of `send`.
                         arrived[receiver] = [results[index]]
-                        heapq.heappush(queue, (-receiver.sequence_number, receiver))
+                        heapq.heappush(queue, (order[receiver], receiver))
                     else:
                         self.send(edge, results[index])
-        return found
 
 
-def _at_targets(node: Node, grads: Grads, targets: set[Edge]) -> dict[Edge, Tensor]:
-    return {(node, index): grad for index, grad in enumerate(grads) if grad is not None and (node, index) in targets}
+def _order_from(starts: list[Node]) -> dict[Node, float]:
+    """When each reachable node runs: the newest first, and a leaf right after the oldest node that leads to it."""
+    order: dict[Node, float] = {node: -node.sequence_number for node in starts}
+    stack = list(order)
+    while stack:
+        node = stack.pop()
+        for index, edge in enumerate(node.edges):
+            if edge is None:
+                continue
+            receiver = edge[0]
+            if receiver.sequence_number < 0:
+                turn = order[node] + 1 - 1 / (node.turn_of(index) + 2)
+                order[receiver] = max(turn, order.get(receiver, turn))
+            elif receiver not in order:
+                order[receiver] = -receiver.sequence_number
+                stack.append(receiver)
+    return order
 
 
 def _leads_somewhere(node: Node, targets: set[Edge], useful: set[Node]) -> tuple[bool, ...]:
@@ -144,7 +152,7 @@ def _leads_somewhere(node: Node, targets: set[Edge], useful: set[Node]) -> tuple
 
 def _show_to_tensors(node: Node, grads: list[Any]) -> None:
     for index, hooks in list((node.tensor_hooks or {}).items()):
-        for hook in list(hooks.values()) if grads[index] is not None else ():
+        for hook in list(hooks.values()):
             grads[index] = _replacement(hook(grads[index]), grads[index])
     for index, reference in (node.retained or {}).items():
         tensor = reference()
@@ -174,9 +182,11 @@ def _replacements(returned: Grads | None, originals: Grads) -> Grads:
     ]
 
 
-def _replacement(returned: Any, original: Tensor) -> Tensor:
+def _replacement(returned: Any, original: Tensor | None) -> Tensor | None:
     if returned is None:
         return original
+    if original is None:
+        raise RuntimeError("A hook was called for a gradient that is None, and can't replace that with a tensor")
     if not isinstance(returned, Tensor):
         raise TypeError(f"expected Variable, but hook returned '{type(returned).__name__}'")
     if returned._layout.spec is not original._layout.spec:

@@ -56,6 +56,14 @@ class Node:
     def written_to(self, target: Tensor, result: Tensor) -> None:
         """Learn that `result`, which this node produced, was just stored in `target` by an in-place op."""
 
+    def connected(self, grads: Grads, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
+        """Which of the wanted edges lead on from the outputs that have gradients. Asked only if there are several."""
+        return wanted
+
+    def turn_of(self, index: int) -> int:
+        """Leaves that are complete once this node has run get their gradients in this order."""
+        return index
+
     def name(self) -> str:
         return type(self).__name__
 
@@ -101,7 +109,9 @@ class Closure(Node):
 
 
 class AccumulateGrad(Node):
-    """Where a leaf's gradient ends. These run last, so a backward pass that fails changes no `.grad`."""
+    """Where a leaf's gradient ends. It runs as soon as that is complete, whatever its sequence number."""
+
+    runs_without_gradients = True
 
     def __init__(self, variable: Tensor) -> None:
         self.edges, self.variable = (), variable
@@ -115,7 +125,8 @@ class AccumulateGrad(Node):
     def pull_back(self, grads: Any, wanted: tuple[bool, ...]) -> Grads:
         leaf = self.variable
         if leaf._requires_grad:
-            accumulate(leaf, grads[0])
+            if grads[0] is not None:
+                accumulate(leaf, grads[0])
             for hook in list(leaf._post_accumulate_grad_hooks.values()) if leaf._post_accumulate_grad_hooks else ():
                 if hook(leaf) is not None:
                     raise RuntimeError(
@@ -195,6 +206,16 @@ def refresh_view(view: Tensor) -> None:
         attach(view, named(Closure, "AsStridedBackward0")(edge_of(base), Placement.of(base, view).scatter))
 
 
+def forget_view_hooks(view: Tensor) -> None:
+    """An op that writes to a view reads it through its base, past the hooks of the views in between."""
+    node, end = view._node, edge_of(view._base) if view._base is not None else None
+    while end is not None and node is not None and node is not end[0] and node.edges and node.edges[0]:
+        if node.tensor_hooks or node.retained or node.pre_hooks or node.post_hooks:
+            view._node_version = -1
+            return refresh_view(view)
+        node = node.edges[0][0]
+
+
 class Placement:
     """Where a view and the tensor that it was taken from lie in their storage."""
 
@@ -221,7 +242,8 @@ class Placement:
     def buffers(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """Zeros laid out as the base is, and the view of them."""
         flat = self._zeros(like)
-        return self._base_in(flat), self._view_in(flat if self.view.dtype is flat.dtype else flat.view(self.view.dtype))
+        view = self._view_in(flat if self.view.dtype is flat.dtype else flat.view(self.view.dtype))
+        return _flipped_as(self.base, self._base_in(flat)), _flipped_as(self.view, view)
 
     def scatter(self, grad: Tensor) -> Tensor:
         """The base's gradient, from the view's."""
@@ -231,11 +253,14 @@ class Placement:
             return base
         flat = self._zeros(grad)
         positions = flat.new_ones(flat.shape, dtype=dtypes.int64).cumsum(0) - 1
-        totals = flat.index_put((self._view_in(positions),), grad, accumulate=True)
+        totals = flat.index_put((self._view_in(positions),), _flipped_as(self.view, grad), accumulate=True)
         # Elements of the base that share a place share its gradient.
         sharers = flat.index_put((self._base_in(positions),), flat.new_ones(()), accumulate=True)
-        shares: Tensor = self._base_in(totals) / self._base_in(sharers)
-        return shares
+        return _flipped_as(self.base, self._base_in(totals) / self._base_in(sharers))
+
+
+def _flipped_as(layout: Layout, tensor: Tensor) -> Tensor:
+    return (tensor.conj() if tensor.is_complex() else tensor._neg_view()) if layout.flipped else tensor
 
 
 def _may_overlap(layout: Layout) -> bool:

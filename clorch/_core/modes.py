@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -15,7 +16,17 @@ class _Modes(threading.local):
         self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...] | None] | None = None
         # Turns each value that the tape is about to save into what it keeps instead.
         self.pack: Callable[[Any], Any] | None = None
-        self.vmap_levels: list[Any] = []
+        # The levels of `vmap` and of forward mode that are open, the innermost last.
+        self.transforms: tuple[Any, ...] = ()
 
 
 modes = _Modes()
+
+
+@contextlib.contextmanager
+def transformed_by(*levels: Any) -> Iterator[None]:
+    previous, modes.transforms = modes.transforms, levels
+    try:
+        yield
+    finally:
+        modes.transforms = previous

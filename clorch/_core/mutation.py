@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from clorch._core import batches, formats
+from clorch._core import batches, formats, tangents
 from clorch._core.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, value_of
@@ -36,6 +36,8 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
         if edge is not None and is_differentiable(target.dtype):
             edge[0].written_to(target, source)
             adopt_history(target, edge, mixed)
+    if modes.transforms and is_differentiable(target.dtype):
+        tangents.follow_write(target, source)
     return target
 
 
@@ -70,7 +72,7 @@ def forgive_overwriting(target: Tensor, result: Tensor, last: Node, since: int) 
 
 def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """`assign` for each pair. An optimizer has hundreds, of which nearly all just swap one whole value for another."""
-    is_usual = not (modes.grad or modes.vmap_levels or capture.running)
+    is_usual = not (modes.grad or modes.transforms or capture.running)
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
         is_whole = storage.layout is layout and origin.layout is source._layout
@@ -96,6 +98,8 @@ def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:
     if target._layout.spec.size <= SMALL_ELEMENTS or capture.running:
         return False
     if any(type(each) is not Tensor or each.device is not CPU or (modes.grad and edge_of(each)) for each in tensors):
+        return False
+    if modes.transforms and any(map(tangents.is_dual, tensors)):
         return False
     return policy.executor != "hot" and target._storage.prefers_host([*map(value_of, operands)])
 

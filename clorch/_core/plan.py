@@ -44,6 +44,12 @@ class Derivative:
     linear_in: frozenset[int] = frozenset()
     # What PyTorch saves, and so must not be overwritten: operands, and whether the results. None means what we hold.
     saves: tuple[frozenset[int], bool] | None = None
+    # A subclass of `KernelNode`, for an op whose node must look like several of PyTorch's.
+    node_kind: type | None = None
+    # Whether the first operand's higher derivatives are zeros where the gradient does not vary with it, and not None.
+    flat_gradient: bool = False
+    # Gives the operands that each result is a function of, where not every result depends on all.
+    sources: Callable[[], Sequence[frozenset[int]]] | None = None
 
 
 class Plan:

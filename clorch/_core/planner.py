@@ -72,6 +72,9 @@ class Traits:
     returns: Callable[[Sequence[Any]], Any] | None = None
     # The name of `grad_fn`, where PyTorch's does not follow from the op's.
     node: str | None = None
+    # These two are as in `Derivative`.
+    node_kind: type | None = None
+    flat_gradient: bool = False
 
 
 class _Slot(NamedTuple):
@@ -330,7 +333,9 @@ class _Call:
         linear_in = [index for index, slot in enumerate(self.slots) if traits.linear and slot.role is Role.ARRAY]
         saves = None if traits.saves is None else (frozenset(self._slots_of(traits.saves)), "result" in traits.saves)
         node = traits.node or self.signature.name.title().replace("_", "") + "Backward0"
-        return Derivative(node, rules, frozenset(constants), frozenset(linear_in), saves)
+        return Derivative(
+            node, rules, frozenset(constants), frozenset(linear_in), saves, traits.node_kind, traits.flat_gradient
+        )
 
     def _rule(self, targets: Sequence[str], function: Callable[..., Any], visible: int, shared: bool) -> Rule:
         parameters = _parameter_names(function)

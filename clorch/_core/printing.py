@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core import tangents
 from clorch._core.define import method
 from clorch._core.tensor import Tensor, on_host
 from clorch._runtime import dtypes
@@ -155,6 +156,9 @@ def _facts(tensor: Tensor, shows_elements: bool) -> list[str]:
         facts.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         facts.append("requires_grad=True")
+    for level in tangents.each_level():
+        if (tangent := tangents.tangent_of(tensor, level)) is not None:
+            facts.append(f"tangent={tangent}")
     return facts
 
 

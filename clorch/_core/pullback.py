@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import jax
 
 from clorch._core.graph import Grads, is_differentiable
 from clorch._core.plan import Derivative, Plan, Rule
-from clorch._runtime import dtypes
+from clorch._runtime import dtypes, jaxprs
 from clorch._runtime.arrays import cast, conjugate, total, xp
 from clorch._runtime.kernel import Kernel
 from clorch._runtime.layout import Spec, layout_of, spec_of
@@ -23,7 +25,7 @@ class Recipe:
     shortcut: Callable[..., Grads] | None = None
 
     def __init__(self, plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> None:
-        self.needs = needs
+        self.forward, self.needs = plan, needs
         self.kernel, self.derivative, self.visible = plan.kernel, derivative, len(plan.layouts)
         self.has_residuals = self.visible < len(self.kernel.outputs)
         rules, uncovered = self._split(needs, derivative.rules)
@@ -32,9 +34,17 @@ class Recipe:
             held |= set(range(len(needs))) - derivative.linear_in
         self.held_operands = sorted(held)
         self.holds_results = any(rule.reads_results for rule in rules)
+        self.hides_flat_input = derivative.flat_gradient and 0 not in held and not self.holds_results
         checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
-        self.checked_operands = sorted(checked)
+        # Each operand that PyTorch saves, and its place among those that are held.
+        self.checked_operands = {i: self.held_operands.index(i) if i in held else None for i in sorted(checked)}
         self._plans: dict[Any, Plan] = {}
+
+    def place_of_result(self, index: int) -> int | None:
+        return len(self.held_operands) + index if self.holds_results else None
+
+    def held(self, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        return [*(operands[index] for index in self.held_operands), *(results if self.holds_results else ())]
 
     @staticmethod
     def _split(wanted: Sequence[bool], rules: Sequence[Rule]) -> tuple[list[Rule], list[int]]:
@@ -78,7 +88,30 @@ class Recipe:
         outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
         kernel = Kernel(pull_back, inputs, forward.device, portable=forward.portable and not uncovered, outputs=outputs)
         name = self.derivative.node.removesuffix("0") + "Backward0"
-        return Plan(kernel, [layout_of(spec) for spec in outputs], Derivative(name, saves=(frozenset(), False)))
+        # JAX makes constants of empty arrays, which would hide what they came from.
+        is_flat = self.derivative.flat_gradient or not all(spec.size for spec in (*forward.inputs, *forward.outputs))
+        sources = None if is_flat else functools.cache(lambda: jaxprs.sources(kernel.jaxpr))
+        derivative = Derivative(name, saves=(frozenset(), False), sources=sources, flat_gradient=is_flat)
+        return Plan(kernel, [layout_of(spec) for spec in outputs], derivative)
+
+    @functools.cached_property
+    def for_tangents(self) -> Recipe:
+        """A linear op's rule need not be its true transpose, as with `padding_idx`. Its tangents follow its body."""
+        if self.derivative.linear_in and self.derivative.rules:
+            return Recipe(self.forward, dataclasses.replace(self.derivative, rules=()), self.needs)
+        return self
+
+    @functools.cached_property
+    def pushforward(self) -> Plan:
+        """From a tangent for each operand that is needed, and what is held, to one for each differentiable result.
+
+        It is the pullback's transpose, so forward mode follows PyTorch's rules at kinks with no rules of its own.
+        """
+        present = tuple(is_differentiable(spec.dtype) for spec in self.kernel.outputs[: self.visible])
+        pullback = self.plan(self.needs, present, differentiated_again=True)
+        grads = tuple(index < sum(present) for index in range(len(pullback.kernel.inputs)))
+        linear = Derivative(self.derivative.node, linear_in=frozenset(range(sum(present))), flat_gradient=True)
+        return Recipe(pullback, linear, grads).plan(grads, (True,) * sum(self.needs), differentiated_again=True)
 
 
 def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads: Sequence[Any]) -> Sequence[Any]:

@@ -18,6 +18,7 @@ from clorch._core.immediate import computed_now
 from clorch._core.modes import modes
 from clorch._core.plan import Plan
 from clorch._core.pullback import Recipe
+from clorch._core.saved import save
 from clorch._core.tensor import Tensor, bare
 from clorch._runtime import batching, capture, policy, segment
 from clorch._runtime.devices import CPU
@@ -43,6 +44,7 @@ _NAMES = {
     "policy": policy,
     "record": segment.record,
     "refresh_view": graph.refresh_view,
+    "save": save,
     "this_thread": segment.this_thread,
     "__name__": __name__,
 }
@@ -84,7 +86,7 @@ def for_pullback(plan: Plan, held: Sequence[Any], wanted: Sequence[bool]) -> Cal
 
 
 def _untracked_guards(plan: Plan, tensors: Sequence[int]) -> list[str]:
-    lines = ["if captures: return general(operands)"]
+    lines = ["if captures or mode['transforms']: return general(operands)"]
     if plan.derivative is not None and tensors:
         any_tracked = " or ".join(f"x{index}._requires_grad" for index in tensors)
         lines.insert(0, f"if ({any_tracked}) and mode['grad']: return otherwise(operands)")
@@ -101,6 +103,7 @@ def _tracked_guards(recipe: Recipe, tensors: Sequence[int], tracked: Sequence[in
     differs = [f"{'not ' * (index in tracked)}x{index}._requires_grad" for index in tensors]
     is_batched = " or ".join(f"batching.levels_of(s{index}.value)" for index in tensors)
     unusual = ["captures", f"batching.in_use and ({is_batched})", "mode['inference']", "mode['pack'] is not None"]
+    unusual += ["mode['transforms']"]
     unusual += [f"x{index}._counter is None" for index in recipe.checked_operands if index in tensors]
     return [
         f"if not mode['grad'] or {' or '.join(differs)}: return otherwise(operands)",
@@ -172,14 +175,14 @@ def _taping(plan: Plan, recipe: Recipe, values: Sequence[str], tracked: Sequence
     ]
     held = [values[index] for index in recipe.held_operands]
     held += [f"r{index}" for index in range(len(plan.kernel.outputs)) if recipe.holds_results]
-    checked = [f"x{index}" for index in recipe.checked_operands if values[index].startswith("v")]
-    checked += [f"t{index}" for index in range(len(plan.layouts)) if recipe.checks_results]
-    versions = [f"({name}._counter, {name}._counter[0], {name}._layout.spec)" for name in checked]
+    checked = [(index, place) for index, place in recipe.checked_operands.items() if values[index].startswith("v")]
+    saved = [f"save(x{index}, {place}, {index not in recipe.node_class.saves_views})" for index, place in checked]
+    saved += [f"save(t{n}, {recipe.place_of_result(n)})" for n in range(len(plan.layouts)) if recipe.checks_results]
     return [
         "node = new(recipe.node_class)",
         f"node.edges = [{_listed(edges)}]",
         f"node.sequence_number, node.output_count = graph.next_sequence_number(), {recipe.visible}",
-        f"node.recipe, node.needs, node.versions = recipe, recipe.needs, [{_listed(versions)}]",
+        f"node.recipe, node.needs, node.saved = recipe, recipe.needs, [{_listed(saved)}]",
         f"node.held = [{_listed(held)}]",
         *(f"t{n}._node, t{n}._output_index, t{n}._requires_grad = node, {n}, True" for n in plan.differentiable),
     ]

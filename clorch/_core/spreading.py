@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from clorch._core.graph import Closure, attach, edge_of, named
-from clorch._core.modes import modes
+from clorch._core.tangents import linked
 from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
 from clorch._runtime.spread_storage import constrained
 
@@ -13,6 +13,5 @@ from clorch._runtime.spread_storage import constrained
 def divided(tensor: Tensor, sharding: Any, grad_sharding: Any = None) -> Tensor:
     """A copy that is divided as `sharding` says. So is its gradient, unless that has a sharding of its own."""
     result = wrap(constrained(value_of(tensor), sharding), dense_layout(tensor))
-    if modes.grad and (edge := edge_of(tensor)):
-        attach(result, named(Closure, "ShardingBackward")(edge, lambda grad: divided(grad, grad_sharding or sharding)))
-    return result
+    backward = functools.partial(divided, sharding=grad_sharding or sharding)
+    return linked(result, tensor, "ShardingBackward", backward, functools.partial(divided, sharding=sharding))

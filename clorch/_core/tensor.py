@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FIELDS = (
     *("_storage", "_layout", "_counter", "_offset", "_requires_grad", "_node", "_output_index", "_grad"),
     *("_accumulator", "_backward_hooks", "_post_accumulate_grad_hooks", "_retains_grad", "_held_rows"),
-    *("_base", "_node_version", "_unwritable_because", "_history_is_lost"),
+    *("_base", "_node_version", "_unwritable_because", "_history_is_lost", "_tangents"),
 )
 
 
@@ -50,6 +50,8 @@ class Tensor:
     _retains_grad: bool
     # For a gradient that PyTorch would store as a sparse tensor: a mask of the rows that it would hold.
     _held_rows: Tensor | None
+    # For each level of forward mode. A view uses its base's.
+    _tangents: weakref.WeakKeyDictionary[Any, Tensor] | None
 
     # For a view: the tensor it descends from, the version at which `_node` was right, and why it may not be written.
     _base: Tensor | None
@@ -195,7 +197,7 @@ def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | Non
     tensor._offset = offset
     tensor._counter = counter
     tensor._node = tensor._grad = tensor._accumulator = tensor._held_rows = tensor._base = None
-    tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = None
+    tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = tensor._tangents = None
     tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
     tensor._output_index = tensor._node_version = 0
     return tensor

@@ -1,4 +1,4 @@
-"""Nested tuples, lists and dicts. JAX's own trees would sort a dict's keys, and PyTorch keeps their order."""
+"""Walks over nested containers. JAX's own trees would sort a dict's keys, and PyTorch keeps their order."""
 
 from __future__ import annotations
 
@@ -6,53 +6,75 @@ import collections
 from collections.abc import Callable, Iterable
 from typing import Any
 
-
-def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, dict | tuple | list):
-        return [leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(child)]
-    return [tree]
+from clorch._core.tree_nodes import NodeDef, node_of
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict | tuple | list):
-        return _with_children(tree, lambda child: mapped(function, child))
-    return function(tree)
+class Trees:
+    """`node_of` says which objects are containers."""
+
+    def __init__(self, node_of: Callable[[Any], NodeDef | None]) -> None:
+        self.node_of = node_of
+
+    def leaves(self, tree: Any) -> list[Any]:
+        node = self.node_of(tree)
+        return [tree] if node is None else [leaf for child in node.flatten_fn(tree)[0] for leaf in self.leaves(child)]
+
+    def mapped(self, function: Callable[[Any], Any], tree: Any) -> Any:
+        return self._rebuilt(tree, function, lambda child: self.mapped(function, child))
+
+    def mapped_where(self, kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
+        """Map the leaves of one kind. A container that holds none is not copied."""
+        if not any(isinstance(leaf, kind) for leaf in self.leaves(tree)):
+            return tree
+        return self._rebuilt(tree, function, lambda child: self.mapped_where(kind, function, child))
+
+    def _rebuilt(self, tree: Any, of_leaf: Callable[[Any], Any], of_child: Callable[[Any], Any]) -> Any:
+        node = self.node_of(tree)
+        if node is None:
+            return of_leaf(tree)
+        children, context = node.flatten_fn(tree)
+        return node.unflatten_fn([*map(of_child, children)], context)
+
+    def refilled(self, tree: Any, new_leaves: Iterable[Any]) -> Any:
+        remaining = iter(new_leaves)
+        return self.mapped(lambda leaf: next(remaining), tree)
+
+    def spread(self, prefix: Any, tree: Any) -> list[Any]:
+        """For each leaf of `tree`, the leaf of `prefix` at or above it. ValueError if the two do not fit."""
+        ours, theirs = self.node_of(prefix), self.node_of(tree)
+        if ours is None:
+            return [prefix] * len(self.leaves(tree))
+        if theirs is not None and isinstance(prefix, dict) and isinstance(tree, dict):
+            if prefix.keys() == tree.keys():
+                return [leaf for key in tree for leaf in self.spread(prefix[key], tree[key])]
+        elif theirs is not None and (ours is theirs or all(isinstance(each, tuple | list) for each in (prefix, tree))):
+            parts, children = ours.flatten_fn(prefix)[0], theirs.flatten_fn(tree)[0]
+            if len(parts) == len(children):
+                return [leaf for pair in zip(parts, children, strict=True) for leaf in self.spread(*pair)]
+        raise ValueError(f"the structure {self._outline(prefix)} is not compatible with {self._outline(tree)}")
+
+    def _outline(self, tree: Any) -> str:
+        return str(self.mapped(lambda leaf: ..., tree)).replace("Ellipsis", "*")
 
 
-def mapped_where(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
-    """Map the leaves of one kind. A container that holds none is not copied."""
-    if not any(isinstance(leaf, kind) for leaf in leaves(tree)):
-        return tree
-    if not isinstance(tree, dict | tuple | list):
-        return function(tree)
-    return _with_children(tree, lambda child: mapped_where(kind, function, child))
+def _like_mapping(children: Iterable[Any], original: Any) -> Any:
+    factory = [original.default_factory] if isinstance(original, collections.defaultdict) else []
+    return type(original)(*factory, dict(zip(original, children, strict=True)))
 
 
-def _with_children(tree: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(tree, dict):
-        items = {key: function(child) for key, child in tree.items()}
-        if isinstance(tree, collections.defaultdict):
-            return type(tree)(tree.default_factory, items)
-        return type(tree)(items)
-    children = [function(child) for child in tree]
-    return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
+def _like_sequence(children: Iterable[Any], original: Any) -> Any:
+    return type(original)(*children) if hasattr(original, "_fields") else type(original)(children)
 
 
-def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
-    remaining = iter(new_leaves)
-    return mapped(lambda leaf: next(remaining), tree)
+_MAPPING = NodeDef(dict, lambda mapping: (list(mapping.values()), mapping), _like_mapping, None)
+_SEQUENCE = NodeDef(list, lambda sequence: (list(sequence), sequence), _like_sequence, None)
 
 
-def spread(prefix: Any, tree: Any) -> list[Any]:
-    """For each leaf of `tree`, the leaf of `prefix` that lies at or above it. ValueError if the two do not fit."""
-    if not isinstance(prefix, dict | tuple | list):
-        return [prefix] * len(leaves(tree))
-    if isinstance(prefix, dict) and isinstance(tree, dict) and prefix.keys() == tree.keys():
-        return [leaf for key in tree for leaf in spread(prefix[key], tree[key])]
-    if isinstance(prefix, tuple | list) and isinstance(tree, tuple | list) and len(prefix) == len(tree):
-        return [leaf for pair in zip(prefix, tree, strict=True) for leaf in spread(*pair)]
-    raise ValueError(f"the structure {_outline(prefix)} is not compatible with {_outline(tree)}")
+def _builtin_node(tree: Any) -> NodeDef | None:
+    return _MAPPING if isinstance(tree, dict) else _SEQUENCE if isinstance(tree, tuple | list) else None
 
 
-def _outline(tree: Any) -> str:
-    return str(mapped(lambda leaf: ..., tree)).replace("Ellipsis", "*")
+# Tuples, lists, dicts and their subclasses. An object that a call may change, such as a cache, is never copied.
+trees = Trees(_builtin_node)
+# As `torch.func` sees them: also the types that are registered with `torch.utils._pytree`.
+pytrees = Trees(lambda tree: node_of(tree) or _builtin_node(tree))

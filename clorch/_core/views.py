@@ -24,6 +24,21 @@ def make_view(parent: Tensor, layout: Layout, offset: int, node: str, backward: 
     return view
 
 
+def make_window(parent: Tensor, layout: Layout, offset: int, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:
+    """Like `make_view`, but it is flipped only if `layout` is."""
+    view = make_view(parent, layout, offset, node, backward)
+    view._layout = layout
+    return view
+
+
+def separated(view: Tensor) -> Tensor:
+    """The view, which autograd takes from now on for a tensor of its own."""
+    if view._base is not None:
+        view._tangents = view._base._tangents
+    view._base = view._unwritable_because = None
+    return view
+
+
 def make_views(
     parent: Tensor, windows: Sequence[tuple[Layout, int]], node: str, join: Callable[[list[Tensor]], Tensor]
 ) -> tuple[Tensor, ...]:
@@ -40,6 +55,8 @@ def make_views(
 
 
 def _bare_view(parent: Tensor, layout: Layout, offset: int) -> Tensor:
+    if parent._layout.flipped:
+        layout = layout.with_flip(True)
     view = bare(parent._storage, layout, offset, parent._counter)
     if parent._counter is None:
         return view

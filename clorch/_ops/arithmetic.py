@@ -253,7 +253,9 @@ def _simple_pow_gradient(grad: Array, input: Array, power: float) -> Array:
     return grad * (power * (_SIMPLE_POWERS[power - 1](input) if power - 1 in _SIMPLE_POWERS else input ** (power - 1)))
 
 
-@pointwise(forms=FUNCTION, promote=Promote.COMMON, gradient=_simple_pow_gradient, node="PowBackward0")
+@pointwise(
+    forms=FUNCTION, promote=Promote.COMMON, gradient=_simple_pow_gradient, flat_gradient=True, node="PowBackward0"
+)
 def _simple_pow(input: Array, exponent: Operand, power: float) -> Array:
     """`exponent` is `power` again, there to take part in promotion."""
     return _SIMPLE_POWERS[power](input)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.modes import modes
+from clorch._core.batches import running_levels
 from clorch._ops.toolkit import Array, Tensor, composite, op
 from clorch._runtime import capture, segment
 from clorch._runtime.limit import within
@@ -31,7 +31,7 @@ def require(condition: Tensor, error: type[Exception], message: str, detailed: C
     """
     with segment.eagerly():
         holds = condition.all().bool()
-    if not holds._storage.is_on_host() and (holds.is_meta or modes.vmap_levels or capture.current() is not None):
+    if not holds._storage.is_on_host() and (holds.is_meta or running_levels() or capture.current() is not None):
         _asserted(holds, error, message)
     elif not holds:
         raise error(message if detailed is None else detailed())

@@ -186,11 +186,13 @@ def new_tensor(
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     """An array that shares this tensor's memory."""
     if force:
-        self = self.detach().cpu()
+        self = self.detach().cpu().resolve_conj().resolve_neg()
     if self.device is not CPU:
         raise TypeError(f"NumPy cannot read a tensor on {self.device}. Call .cpu() first.")
     if modes.grad and self.requires_grad:
         raise RuntimeError("numpy() would lose the graph of a tensor that requires grad. Call .detach().numpy().")
+    if self._layout.flipped:
+        raise RuntimeError("NumPy has no conjugate or negative views. Call .resolve_conj().resolve_neg().numpy()")
     if self.dtype._numpy.type.__module__ != "numpy":
         raise TypeError(f"Got unsupported ScalarType: NumPy has no {self.dtype}. Use tensor.float().numpy()")
     return windows.host_window(self._storage.share(), self._layout, self._offset)

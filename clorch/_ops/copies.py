@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.destinations import require_no_overlap
-from clorch._core.graph import Closure, attach, edge_of, is_differentiable, named
+from clorch._core.graph import edge_of, is_differentiable
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
+from clorch._core.tangents import copied, linked, unchanged
 from clorch._core.tensor import value_of, wrap
 from clorch._ops.arguments import require_tensors
 from clorch._ops.factories import require_representable
@@ -39,21 +40,14 @@ def _rewrapped(input: Tensor, value: Value, layout: Layout, node: str, backward:
     """A copy of `input` that needs no kernel, since values never change."""
     if exhaustion.is_huge(value.spec):
         exhaustion.require_room(value.spec)
-    result = wrap(value, layout)
-    edge = edge_of(input) if modes.grad else None
-    if edge is not None:
-        attach(result, named(Closure, node)(edge, backward))
-    return result
-
-
-def _unchanged(grad: Tensor) -> Tensor:
-    return grad
+    # A tangent takes its tensor's layout and device when it is set.
+    return linked(wrap(value, layout), input, node, backward, copied)
 
 
 @composite(METHOD)
 def clone(input: Tensor, *, memory_format: formats.memory_format | None = None) -> Tensor:
     layout = formats.in_format(input._layout.spec, memory_format, input._layout)
-    return _rewrapped(input, value_of(input), layout, "CloneBackward0", _unchanged)
+    return _rewrapped(input, value_of(input), layout, "CloneBackward0", unchanged)
 
 
 @method
@@ -114,7 +108,7 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     reformats = has_format and (result is not self or format is not _suggested_format(self._layout))
     if reformats or (given.get("copy") and result is self):
         layout = formats.in_format(result._layout.spec, format, result._layout)
-        result = _rewrapped(result, value_of(result), layout, "ToCopyBackward0", _unchanged)
+        result = _rewrapped(result, value_of(result), layout, "ToCopyBackward0", unchanged)
     return result
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from clorch._core import batches
+from clorch._core.batches import running_levels
 from clorch._core.generator import Generator, stream_for
-from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.signature import as_number
 from clorch._core.tensor import value_of, wrap
@@ -48,7 +48,7 @@ _PIECE = 2**15
 
 def draw(distribution: Distribution, layout: Layout, generator: Generator | None, *parameters: float) -> Tensor:
     """A new tensor of samples, which follow each other as the elements of `layout` do in memory."""
-    if modes.vmap_levels:
+    if running_levels():
         return batches.drawn(lambda whole: _draw(distribution, whole, generator, parameters), layout)
     return _draw(distribution, layout, generator, parameters)
 

@@ -35,7 +35,7 @@ def _left_to_numpy(function: Callable[..., Any], self: Tensor, array: Any) -> An
 
     NumPy cannot take every tensor. The others stay in clorch, where PyTorch raises.
     """
-    is_readable = self.is_cpu and not (modes.grad and self.requires_grad) and not modes.vmap_levels
+    is_readable = self.is_cpu and not (modes.grad and self.requires_grad) and not modes.transforms
     if is_readable and self.dtype._numpy.type.__module__ == "numpy" and capture.current() is None:
         return NotImplemented
     other = tensor(array, device="cpu")

@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core import tangents
 from clorch._core.graph import Placement, edge_of
 from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
-from clorch._core.views import make_view
+from clorch._core.views import make_view, separated
 from clorch._ops.arguments import given_once, require_tensors
 from clorch._ops.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
 from clorch._runtime.layout import Layout, Shape, layout_of, packed_strides, spec_of
@@ -87,7 +88,7 @@ def _reshape(input: Tensor, shape: Shape) -> Tensor:
         return _as_reshape(input, layout, "ViewBackward0")
     copy = input.clone(memory_format=formats.contiguous_format)
     result = _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
-    result._base = result._unwritable_because = None  # Nothing else can see the copy.
+    separated(result)  # Nothing else can see the copy.
     if not modes.grad:
         result._requires_grad = False
     return result
@@ -126,6 +127,8 @@ def view_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
+    if input._layout.flipped:
+        raise RuntimeError("A conjugate or negative view has no view of another dtype. Call resolve_conj() first")
     old, new = input.itemsize, dtype.itemsize
     shape, strides, offset = input._layout.shape, input._layout.strides, input._offset
     if old != new:
@@ -198,6 +201,9 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 def laid_out(result: Tensor, order: Sequence[int]) -> Tensor:
     """An op's fresh result, with its dimensions lying in memory in `order`. That moves no data."""
+    for level in tangents.each_level():
+        if (tangent := tangents.tangent_of(result, level)) is not None:
+            tangents.table_of(result)[level] = laid_out(tangent.clone(), order)
     layout = result._layout
     result._layout = result._storage.layout = layout_of(layout.spec, packed_strides(layout.shape, order))
     return result
@@ -315,7 +321,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
             f"A view with sizes {list(shape)}, strides {list(strides)} and offset {offset} is "
             f"out of bounds: its storage holds {available} bytes"
         )
-    placement = Placement(input._layout, input._offset, layout, offset)
+    placement = Placement(input._layout, input._offset, layout.with_flip(input._layout.flipped), offset)
     return make_view(input, layout, offset, "AsStridedBackward0", placement.scatter)
 
 

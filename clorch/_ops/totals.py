@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 
-@op(promote=Promote.LONG, portable=True, saves=("input", "result"))
+@op(promote=Promote.LONG, portable=True, saves=("input", "result"), flat_gradient=True)
 def _prod(input: Array, dim: int | None, keepdim: bool) -> Array:
     return input.prod(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
 

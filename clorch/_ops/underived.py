@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable, named
 from clorch._core.modes import modes
+from clorch._core.tangents import is_dual
 from clorch._core.tensor import Tensor
 
 
@@ -18,6 +19,8 @@ class _Refusal(Node):
 
 def without_derivative(results: Sequence[Tensor], inputs: Sequence[Tensor | None], message: str) -> Sequence[Tensor]:
     """Join results of detached inputs to the tape, so that a backward pass through them raises."""
+    if modes.transforms and any(map(is_dual, inputs)):
+        raise NotImplementedError(message)
     edges = [edge_of(tensor) for tensor in inputs if tensor is not None]
     if modes.grad and any(edges):
         node = named(_Refusal, "NotImplemented")(edges)

@@ -8,9 +8,9 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
+from clorch._core.batches import running_levels
 from clorch._core.destinations import Form
 from clorch._core.generator import Generator, stream_for
-from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.tensor import on_host, wrap
 from clorch._ops.arguments import require_tensors
@@ -213,7 +213,7 @@ def _by_rejection(sampler: Callable[..., float], generator: Generator | None, *p
     stream = stream_for(generator, first.device)
     if first.is_meta:
         return detached[0]
-    if modes.vmap_levels:
+    if running_levels():
         seed = draw(distributions.any_int64, layout_of(spec_of((), dtypes.int64, first.device)), generator)
         return _keyed(detached, seed, 0, sampler.__name__)
     if not isinstance(stream, Twister):

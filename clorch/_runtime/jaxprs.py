@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+import numpy as np
 
 from clorch._runtime.arrays import tracing
 
@@ -37,3 +38,21 @@ def body_of(equation: Any) -> Any:
 def is_literal(atom: Any) -> bool:
     """The class is in `jax.extend`, which is slow to import."""
     return hasattr(atom, "val")
+
+
+def sources(called: Any) -> list[frozenset[int]]:
+    """For each result, the arguments that it varies with. Deciding an integer or a boolean does not count."""
+    jaxpr = getattr(called, "jaxpr", called)
+    found = {variable: frozenset([index]) for index, variable in enumerate(jaxpr.invars)}
+
+    def of(atom: Any) -> frozenset[int]:
+        if is_literal(atom) or not jax.dtypes.issubdtype(atom.aval.dtype, np.inexact):
+            return frozenset()
+        return found.get(atom, frozenset())
+
+    for equation in jaxpr.eqns:
+        given, body = [*map(of, equation.invars)], body_of(equation)
+        reads = [range(len(given))] * len(equation.outvars) if body is None else sources(body)
+        for variable, indices in zip(equation.outvars, reads, strict=True):
+            found[variable] = frozenset().union(*(given[index] for index in indices))
+    return [*map(of, jaxpr.outvars)]

@@ -27,17 +27,32 @@ class Spec:
 
 
 class Layout:
-    """A spec with strides. `order` lists the dimensions from the outermost in memory to the innermost."""
+    """A spec with strides. `order` lists the dimensions from the outermost in memory to the innermost.
 
-    __slots__ = ("__weakref__", "contiguous", "dense", "device", "dtype", "order", "shape", "spec", "strides")
+    The elements of a `flipped` window are the conjugates of those in memory, or their negatives if they are real.
+    A `dense` layout is one that a storage may have: it is not flipped, and has no gaps or overlaps.
+    """
 
-    def __init__(self, spec: Spec, strides: Shape) -> None:
-        self.spec, self.strides = spec, strides
+    __slots__ = (
+        "__weakref__",
+        "contiguous",
+        "dense",
+        "device",
+        "dtype",
+        "flipped",
+        "order",
+        "shape",
+        "spec",
+        "strides",
+    )
+
+    def __init__(self, spec: Spec, strides: Shape, flipped: bool) -> None:
+        self.spec, self.strides, self.flipped = spec, strides, flipped
         self.shape, self.dtype, self.device = spec.shape, spec.dtype, spec.device
         self.contiguous = spec.size == 0 or is_packed(self.shape, strides, range(spec.ndim))
         natural = tuple(range(spec.ndim))
         self.order = natural if self.contiguous else tuple(sorted(natural, key=lambda dim: -strides[dim]))
-        self.dense = self.contiguous or is_packed(self.shape, strides, self.order)
+        self.dense = not flipped and (self.contiguous or is_packed(self.shape, strides, self.order))
 
     @property
     def span(self) -> int:
@@ -51,6 +66,9 @@ class Layout:
         return not self.dense and any(
             size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True)
         )
+
+    def with_flip(self, flipped: bool) -> Layout:
+        return layout_of(self.spec, self.strides, flipped)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
         return layout_of(spec_of(tuple(shape), self.dtype, self.device), tuple(strides))
@@ -68,12 +86,12 @@ def spec_of(shape: Shape, dtype: dtype, device: device) -> Spec:
 
 
 @_keep_recent
-def layout_of(spec: Spec, strides: Shape | None = None) -> Layout:
+def layout_of(spec: Spec, strides: Shape | None = None, flipped: bool = False) -> Layout:
     """The layout with these strides, or the contiguous one."""
-    key = (spec, strides)
+    key = (spec, strides, flipped)
     found = _layouts.get(key)
     if found is None:
-        made = layout_of(spec, packed_strides(spec.shape)) if strides is None else Layout(spec, strides)
+        made = layout_of(spec, packed_strides(spec.shape)) if strides is None else Layout(spec, strides, flipped)
         found = _layouts.setdefault(key, made)
     return found
 

@@ -33,13 +33,29 @@ class Storage:
     as the `lease` vouches for it.
     """
 
-    __slots__ = ("__weakref__", "_lock", "layout", "lease", "shared", "value")
+    __slots__ = ("__weakref__", "_lock", "layout", "lease", "shared", "value", "witness")
     lease: leases.Lease
 
     def __init__(self, value: Value, layout: Layout) -> None:
         self.value, self.layout = value, layout
         self.shared: Any = None
         self._lock: Any = None
+        self.witness: list[Storage] | None = None
+
+    def watch(self) -> list[Storage]:
+        """A list that is empty until the contents may have changed. Only from then on does it keep the storage."""
+        if capture.running and (twin := self._twin()):
+            return twin.watch()
+        if self.shared is not None:
+            return [self]
+        if self.witness is None:
+            self.witness = []
+        return self.witness
+
+    def tell_watchers(self) -> None:
+        witness, self.witness = self.witness, None
+        if witness is not None:
+            witness.append(self)
 
     def lock(self) -> threading.RLock:
         """Held from the read to the write of an update, which replaces more than the elements that it changes."""
@@ -71,6 +87,7 @@ class Storage:
 
     def move_to(self, flat: Any, lease: leases.Lease = _NUMPY_VIEW, mirror: Any = None) -> None:
         """From now on, live in memory that other code can reach. It already holds the contents."""
+        self.tell_watchers()
         value = without_data(self.layout.spec)
         if mirror is not None:
             value = self._holding(mirror)
@@ -85,6 +102,8 @@ class Storage:
         """The window's present contents, which later writes leave alone."""
         if capture.running and (twin := self._twin()):
             return twin.read(window, offset)
+        if window.flipped:
+            return _flipped(self.read(window.with_flip(False), offset))
         # Another thread may change these three, so they are taken together.
         value, layout, shared = self.value, self.layout, self.shared
         if shared is not None:
@@ -126,6 +145,8 @@ class Storage:
         """The window on the host, computed now. It may alias the storage, so use it at once and do not write to it."""
         if capture.running and (twin := self._twin()):
             return twin.peek(window, offset)
+        if window.flipped:
+            return np.asarray(windows.flipped(self.peek(window.with_flip(False), offset)))
         value, layout, shared = self.value, self.layout, self.shared
         if shared is not None:
             return windows.host_window(shared, window, offset)
@@ -140,6 +161,8 @@ class Storage:
             return
         if capture.running and (twin := self._twin()):
             return twin.write(window, offset, value)
+        if window.flipped:
+            return self.write(window.with_flip(False), offset, _flipped(value))
         with self.lock():
             if batching.in_use:
                 self._note_batches(value)
@@ -159,12 +182,16 @@ class Storage:
             flat = self._own_flat() if self.shared is None else self.share()
             if not flat.flags.writeable:
                 raise RuntimeError("This tensor lies in read-only memory, such as a mapped file. Write to a clone()")
+            self.tell_watchers()
+            update = windows.flipped(np.asarray(update, window.dtype._numpy)) if window.flipped else update
             windows.host_window(flat, window, offset)[key] = update
             if self.shared is None:  # Another thread's launch may have given the old value a copy meanwhile.
                 self.value = self._holding(flat)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
+        if self.witness is not None:
+            self.tell_watchers()
         old, source = self.value, value.source
         if type(source) is segment.Segment:
             place = old.slot if old.source is source else source.inputs.get(old)
@@ -257,6 +284,10 @@ class Storage:
         if not (unshared and may_be_overwritten(self.value.data)):
             self.value = self._holding(allocating(_flat(self.value, self.layout).copy))
         return _flat(self.value, self.layout)
+
+
+def _flipped(value: Value) -> Value:
+    return segment.record(windows.flipper(value.spec), [value])[0]
 
 
 def _flat(value: Value, layout: Layout) -> np.ndarray[Any, Any]:

@@ -77,7 +77,7 @@ def _log(plain: Primitive, zero: Any, x: Any) -> Any:
     if not (is_for_xla_cpu() and x.dtype in (np.float32, np.float64)):
         return plain(fenced(x, zero))
     is_low = x < np.finfo(x.dtype).tiny
-    return plain(jnp.where(is_low, x * 2.0**64, x)) - jnp.where(is_low, x.dtype.type(64 * math.log(2)), 0)
+    return plain(jnp.where(is_low, jnp.multiply(x, 2.0**64), x)) - jnp.where(is_low, x.dtype.type(64 * math.log(2)), 0)
 
 
 def _log1p(plain: Primitive, zero: Any, x: Any) -> Any:

@@ -13,7 +13,7 @@ from clorch._runtime import bounds, dtypes
 from clorch._runtime.arrays import on_numpy, set_at, xp
 from clorch._runtime.devices import CPU
 from clorch._runtime.kernel import Kernel
-from clorch._runtime.layout import Layout, Shape, spec_of
+from clorch._runtime.layout import Layout, Shape, Spec, spec_of
 
 _OFFSET = spec_of((), dtypes.int64, CPU)
 _CACHED_KERNELS = 1 << 14
@@ -108,6 +108,15 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
     kernel.in_place_form = functools.partial(write, in_place=True)
     return kernel
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def flipper(spec: Spec) -> Kernel:
+    return Kernel(lambda array: [flipped(array)], [spec], spec.device, portable=True, outputs=[spec])
+
+
+def flipped(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else -array
 
 
 def flatten(array: Any, layout: Layout) -> Any:

@@ -5,19 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from clorch._core import engine, overriding
+from clorch._core import engine
 from clorch._core.graph import AccumulateGrad, Edge, accumulate, edge_of
 from clorch._core.tensor import Tensor
 from clorch._ops.joining import stack
-from clorch.autograd.grad_mode import set_grad_enabled
 
 Tensors = Tensor | Sequence[Tensor]
 Inputs = Tensor | Iterable[Tensor] | dict[str, Tensor]
-
-
-def open_dual_level() -> Any:
-    """The open level of forward mode, if there is one. It is known by a method, so that its module need not load."""
-    return next((mode for mode in overriding.this_thread.modes if hasattr(mode, "tangent_of")), None)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -110,13 +104,14 @@ def backward(
         return
     chosen = _chosen(inputs)
     targets = dict(zip(_targets(chosen), chosen, strict=True))
-    found = engine.run(roots, retain_graph=retain_graph, create_graph=create_graph, targets=list(targets))
-    with set_grad_enabled(create_graph):
-        for edge, gradient in found.items():
-            if isinstance(edge[0], AccumulateGrad):
-                engine.visit(edge[0], [gradient], ())
-            elif not targets[edge]._retains_grad:
-                accumulate(targets[edge], gradient)
+
+    def deliver(edge: Edge, gradient: Tensor) -> None:
+        if isinstance(edge[0], AccumulateGrad):
+            engine.visit(edge[0], [gradient], ())
+        elif not targets[edge]._retains_grad:
+            accumulate(targets[edge], gradient)
+
+    engine.run(roots, retain_graph=retain_graph, create_graph=create_graph, targets=list(targets), deliver=deliver)
 
 
 def grad(
@@ -144,10 +139,10 @@ def grad(
         if any(batch is None for batch in batches):
             raise ValueError("is_grads_batched=True needs a batch of gradients in grad_outputs for every output")
         seeds = list(zip(*batches, strict=True))
-    passes = []
-    for position, seed in enumerate(seeds, 1):
-        keep = retain_graph or position < len(seeds)
-        passes.append(engine.run(_roots(outputs, seed), retain_graph=keep, create_graph=create_graph, targets=targets))
+    passes: list[dict[Edge, Tensor]] = [{} for _ in seeds]
+    for found, seed in zip(passes, seeds, strict=True):
+        keep, roots = retain_graph or found is not passes[-1], _roots(outputs, seed)
+        engine.run(roots, retain_graph=keep, create_graph=create_graph, targets=targets, deliver=found.__setitem__)
     results: list[Any] = []
     for position, (tensor, target) in enumerate(zip(chosen, targets, strict=True)):
         if target in passes[0]:
@@ -160,6 +155,4 @@ def grad(
             raise RuntimeError(
                 f"The outputs do not depend on input {position}. Pass allow_unused=True to get None as its gradient."
             )
-    if overriding.in_use and (level := open_dual_level()) is not None:
-        level.note_gradients(results)
     return dict(zip(inputs, results, strict=True)) if isinstance(inputs, dict) else tuple(results)

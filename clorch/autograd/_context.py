@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.apply import _version_of, overwritten_error, released_error
+from clorch._core import tangents
 from clorch._core.graph import Node, attach, edge_of
 from clorch._core.modes import modes
-from clorch._core.saved import packed, unpacked
+from clorch._core.saved import overwritten_error, packed, released_error, save, unpacked
 from clorch._core.tensor import Tensor, dense_layout, detached, value_of, wrap
 
 
@@ -17,12 +17,13 @@ class _Saved:
     """A saved tensor. An output is kept without its history, which would be a cycle through the node."""
 
     def __init__(self, tensor: Tensor, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
-        self.counter, self.version, self.spec = _version_of(tensor)
+        (self.counter, self.version, *_), self.spec = save(tensor), tensor._layout.spec
         positions = [index for index, output in enumerate(outputs) if output is tensor and tensor._requires_grad]
         self.output_index = positions[-1] if positions else None
         is_input = any(tensor is each for each in inputs)
         views_output = not is_input and any(tensor._base is each for each in outputs if each is not None)
         self.tensor: Any = detached(tensor, type(tensor)) if positions or views_output else tensor
+        self.tangents = tangents.table_of(tensor) if modes.transforms else None
         if modes.pack is not None:
             self.layout, self.edge = dense_layout(tensor), edge_of(self.tensor)
             self.tensor = packed(value_of(tensor))
@@ -35,11 +36,12 @@ class _Saved:
             tensor = wrap(unpacked(tensor), self.layout)
             if self.edge is not None:
                 attach(tensor, *self.edge)
-        if self.output_index is None:
-            return tensor
-        output = detached(tensor, type(tensor))
-        attach(output, node, self.output_index)
-        return output
+        if self.output_index is not None:
+            tensor = detached(tensor, type(tensor))
+            attach(tensor, node, self.output_index)
+        if self.tangents and tensor._base is None:
+            tensor._tangents = self.tangents
+        return tensor
 
 
 class FunctionCtx:

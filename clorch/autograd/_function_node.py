@@ -37,7 +37,7 @@ class BackwardCFunction(Node):
     def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         edges = [edge_of(tensor) for tensor in tensors]
-        super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if modes.vmap_levels else edges)
+        super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if modes.transforms else edges)
         self._backward, self._ctx = backward, ctx
         self.input_specs = [_spec_of(arg) for arg in args]
 
@@ -125,7 +125,6 @@ def connect(
             outputs[index] = _attached(output.view_as(output) if _is_among(output, args) else output, node, index)
     if node is not None:
         node.output_count, node.output_specs = len(outputs), [_spec_of(output) for output in outputs]
-    ctx._end_forward(node, outputs, args)
     return outputs
 
 

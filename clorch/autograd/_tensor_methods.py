@@ -83,6 +83,9 @@ def _set_data(self: Tensor, data: Any) -> None:
         raise TypeError(f"data takes a tensor, not {type(data).__name__}")
     if self._requires_grad and not is_differentiable(data.dtype):
         raise RuntimeError("This tensor requires grad, so its new data needs a floating point or complex dtype")
+    self._storage.tell_watchers()
+    if data._layout is not self._layout or data._offset != self._offset:
+        self._tangents = None
     if data._storage is not self._storage:
         self._base, self._unwritable_because, self._history_is_lost = None, None, False
     self._storage, self._layout, self._offset = data._storage, data._layout, data._offset
@@ -102,7 +105,7 @@ def detach(input: Tensor) -> Tensor:
 def detach_(input: Tensor) -> Tensor:
     if input._base is not None:
         raise RuntimeError("detach_() does not work on a view. Use detach().")
-    input._node, input._output_index, input._requires_grad = None, 0, False
+    input._node, input._output_index, input._requires_grad, input._tangents = None, 0, False, None
     return input
 
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core import overriding
+from clorch._core import tangents
 from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor, detached
-from clorch.autograd._backward import open_dual_level
+from clorch._runtime.batching import Level
 from clorch.autograd._context import FunctionCtx
 from clorch.autograd._function_node import BackwardCFunction, connect
+from clorch.autograd._function_rules import add_tangents, batching_level, by_vmap_rule
 from clorch.autograd.grad_mode import no_grad
 
 __all__ = ["BackwardCFunction", "Function", "FunctionCtx", "FunctionMeta", "InplaceFunction", "once_differentiable"]
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class FunctionMeta(type):
@@ -65,28 +69,27 @@ class Function(metaclass=FunctionMeta):
         takes_ctx = cls.setup_context is Function.setup_context
         if kwargs or not takes_ctx:
             args = _positional(cls.forward, takes_ctx, args, kwargs)
+        forward = cls.forward
+        if modes.transforms and cls.vmap is not Function.vmap and (level := batching_level(args)) is not None:
+            if takes_ctx or cls.generate_vmap_rule:
+                raise RuntimeError(f"{cls.__name__} has a vmap, so it needs setup_context and no generate_vmap_rule")
+            forward = functools.partial(by_vmap_rule, cls, level)
+            if all(isinstance(each, Level) for each in modes.transforms[modes.transforms.index(level) :]):
+                return forward(*args)  # Any derivative is taken outside `vmap`, and so is that of the rule.
         ctx = FunctionCtx()
-        if overriding.in_use and (level := open_dual_level()) is not None and any(map(level.is_dual, args)):
-            return level.apply_function(cls, ctx, args, functools.partial(cls._run, ctx, takes_ctx, args))
-        return cls._run(ctx, takes_ctx, args)
-
-    @classmethod
-    def _run(
-        cls, ctx: FunctionCtx, takes_ctx: bool, args: tuple[Any, ...], after_forward: Callable[..., None] | None = None
-    ) -> Any:
         ctx.needs_input_grad = tuple([isinstance(arg, Tensor) and arg.requires_grad for arg in args])
         node = cls._backward_cls(cls._pull_back, ctx, args) if modes.grad and any(ctx.needs_input_grad) else None
-        with no_grad():
+        with no_grad(), tangents.hidden() if modes.transforms else _AS_IT_IS:
             if takes_ctx:
-                returned = cls.forward(ctx, *args)
+                returned = forward(ctx, *args)
             else:
-                returned = cls.forward(*args)
+                returned = forward(*args)
                 cls.setup_context(ctx, args, returned)
-        if after_forward is not None:
-            after_forward(returned if isinstance(returned, tuple) else (returned,))
-        if not isinstance(returned, tuple):
-            return connect(node, ctx, args, [returned])[0]
-        return tuple(connect(node, ctx, args, returned))
+        outputs = connect(node, ctx, args, returned if isinstance(returned, tuple) else [returned])
+        if modes.transforms:
+            add_tangents(cls, ctx, args, outputs)
+        ctx._end_forward(node, outputs, args)
+        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
     @classmethod
     def _pull_back(cls, ctx: FunctionCtx, *grads: Tensor | None) -> Any:

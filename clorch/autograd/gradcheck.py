@@ -146,8 +146,9 @@ class _Check:
     def require_none_is_zero(self) -> None:
         roots = [(edge, None) for edge in map(edge_of, self.outputs.values()) if edge is not None]
         targets = [edge for edge in map(edge_of, self.inputs.values()) if edge is not None]
+        found: dict[Any, Tensor] = {}
         try:
-            found = engine.run(roots, retain_graph=True, create_graph=False, targets=targets)
+            engine.run(roots, retain_graph=True, create_graph=False, targets=targets, deliver=found.__setitem__)
         except RuntimeError as error:
             raise GradcheckError("The backward pass failed when an output's gradient was None") from error
         if any(_reals(each).any() for each in found.values()):

@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-from clorch._core import trees
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch.nn import Module
 
 _MOST_KINDS = 256

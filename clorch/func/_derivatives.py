@@ -1,4 +1,4 @@
-"""Reverse-mode and forward-mode derivatives of functions."""
+"""Reverse-mode derivatives of functions."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch import autograd
-from clorch._core import trees
+from clorch._core import tangents
 from clorch._core.graph import AccumulateGrad
-from clorch._core.modes import modes
+from clorch._core.modes import modes, transformed_by
 from clorch._core.tensor import Tensor
+from clorch._core.trees import pytrees
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
@@ -19,8 +20,8 @@ Argnums = int | tuple[int, ...]
 _next_age = itertools.count().__next__
 
 
-def _tensors(tree: Any, role: str) -> list[Tensor]:
-    found = trees.leaves(tree)
+def tensors_in(tree: Any, role: str) -> list[Tensor]:
+    found = pytrees.leaves(tree)
     for leaf in found:
         if not isinstance(leaf, Tensor) or not (leaf.is_floating_point() or leaf.is_complex()):
             kind = leaf.dtype if isinstance(leaf, Tensor) else type(leaf)
@@ -28,7 +29,29 @@ def _tensors(tree: Any, role: str) -> list[Tensor]:
     return found
 
 
-def _gradients(outputs: Sequence[Tensor], inputs: Sequence[Tensor], seeds: Sequence[Tensor], create_graph: bool) -> Any:
+def with_aux(returned: Any, has_aux: bool) -> tuple[Any, Any]:
+    if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
+        raise RuntimeError("With has_aux=True the function must return a tuple: (output, aux)")
+    return returned if has_aux else (returned, None)
+
+
+def _without_history(tensor: Tensor) -> Tensor:
+    result: Tensor = tensor.detach()
+    tangents.carry(result, tensor, _without_history)
+    return result
+
+
+def _with_tangents(tensor: Tensor) -> list[Tensor]:
+    parts = [tensor]
+    for level in tangents.each_level():
+        if (tangent := tangents.tangent_of(tensor, level)) is not None:
+            parts += _with_tangents(tangent)
+    return parts
+
+
+def gradients_of(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], seeds: Sequence[Tensor], create_graph: bool
+) -> Any:
     pairs = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if output.requires_grad]
     if not pairs:
         return [input.new_zeros(input.shape) for input in inputs]
@@ -43,15 +66,15 @@ class Linearized:
     def __init__(self, func: Function, primals: Sequence[Any], has_aux: bool) -> None:
         self.primals, self.age = primals, _next_age()
         tracked = modes.grad
-        with autograd.inference_mode(False):
-            self.inputs = [self._variable(x if tracked else x.detach()) for x in _tensors(primals, "the inputs")]
+        # Within other transforms it takes a place among them, so that a Function can tell which is innermost.
+        with autograd.inference_mode(False), transformed_by(*modes.transforms, *[self] * bool(modes.transforms)):
+            self.inputs = [
+                self._variable(x if tracked else _without_history(x)) for x in tensors_in(primals, "the inputs")
+            ]
             # The function gets copies, so a write to one is part of what is differentiated.
-            returned = func(*trees.refilled(primals, [input.clone() for input in self.inputs]))
-        if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
-            raise RuntimeError("With has_aux=True the function must return a tuple: (output, aux)")
-        self.output: Any = returned[0] if has_aux else returned
-        self.aux: Any = returned[1] if has_aux else None
-        self.outputs = _tensors(self.output, "the function's outputs")
+            returned = func(*pytrees.refilled(primals, [input.clone() for input in self.inputs]))
+        self.output, self.aux = with_aux(returned, has_aux)
+        self.outputs = tensors_in(self.output, "the function's outputs")
 
     def _variable(self, tensor: Tensor) -> Any:
         if tensor.requires_grad:
@@ -62,7 +85,8 @@ class Linearized:
 
     def exported(self, tree: Any) -> Any:
         """`tree` without its history, unless that leads to a leaf from outside this transform."""
-        tracked = [leaf for leaf in trees.leaves(tree) if isinstance(leaf, Tensor) and leaf.requires_grad]
+        parts = [part for leaf in pytrees.leaves(tree) if isinstance(leaf, Tensor) for part in _with_tangents(leaf)]
+        tracked = [part for part in parts if part.requires_grad]
         stack = [leaf.grad_fn or AccumulateGrad(leaf) for leaf in tracked] if modes.grad else []
         seen = set(stack)
         while stack:
@@ -72,31 +96,20 @@ class Linearized:
             unseen = {edge[0] for edge in node.edges if edge is not None} - seen
             seen |= unseen
             stack += unseen
-        return trees.mapped(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
+        return pytrees.mapped(lambda leaf: _without_history(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
     def pull_back(self, cotangents: Sequence[Tensor]) -> list[Tensor]:
-        gradients: list[Tensor] = self.exported(_gradients(self.outputs, self.inputs, cotangents, modes.grad))
+        gradients: list[Tensor] = self.exported(gradients_of(self.outputs, self.inputs, cotangents, modes.grad))
         return gradients
 
-    @functools.cached_property
-    def _transposed(self) -> tuple[list[Tensor], list[Tensor]]:
-        with autograd.inference_mode(False):
-            seeds = [self._variable(output.new_zeros(output.shape)) for output in self.outputs]
-            return _gradients(self.outputs, self.inputs, seeds, True), seeds
 
-    def push_forward(self, tangents: Sequence[Tensor]) -> list[Tensor]:
-        """The pullback is linear, so pulling back through it pushes forward, with PyTorch's rules at kinks."""
-        derivatives: list[Tensor] = self.exported(_gradients(*self._transposed, tangents, modes.grad))
-        return derivatives
-
-
-def _matching(given: Any, like: Any, role: str) -> list[Tensor]:
+def matching(given: Any, like: Any, role: str) -> list[Tensor]:
     try:
-        found = _tensors(trees.spread(given, like), role)
+        found = tensors_in(pytrees.spread(given, like), role)
     except ValueError as error:
         raise RuntimeError(f"Expected {role} of another structure: {error}") from None
-    if len(trees.leaves(given)) != len(found):
-        raise RuntimeError(f"Expected {len(found)} {role}, but got {len(trees.leaves(given))}")
+    if len(pytrees.leaves(given)) != len(found):
+        raise RuntimeError(f"Expected {len(found)} {role}, but got {len(pytrees.leaves(given))}")
     return found
 
 
@@ -106,47 +119,31 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
 
     def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         with autograd.set_grad_enabled(modes.grad if create_graph is None else create_graph):
-            return trees.refilled(primals, run.pull_back(_matching(cotangents, run.output, "cotangents")))
+            return pytrees.refilled(primals, run.pull_back(matching(cotangents, run.output, "cotangents")))
 
     return (run.exported(run.output), pull_back, *([run.exported(run.aux)] if has_aux else []))
 
 
-def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)`, and its derivative along `tangents`."""
-    if not isinstance(primals, tuple):
-        raise RuntimeError(f"jvp: pass the primals in a tuple, not {type(primals)}")
-    run = Linearized(func, primals, has_aux)
-    if strict and not all(output.requires_grad for output in run.outputs):
-        raise RuntimeError("jvp(strict=True): an output of the function is independent of the inputs")
-    derivative = trees.refilled(run.output, run.push_forward(_matching(tangents, primals, "tangents")))
-    return (run.exported(run.output), derivative, *([run.exported(run.aux)] if has_aux else []))
-
-
-def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
-    """`func(*primals)`, and its linear approximation there."""
-    run = Linearized(func, primals, False)
-
-    def push_forward(*tangents: Any) -> Any:
-        return trees.refilled(run.output, run.push_forward(_matching(tangents, primals, "tangents")))
-
-    return run.exported(run.output), push_forward
-
-
-def linearized_in(func: Function, argnums: Argnums, has_aux: bool, args: Sequence[Any], kwargs: Any) -> Linearized:
-    """Its one primal is the argument that `argnums` names, or a tuple of those."""
+def of_chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Function, Any]:
+    """`func` as a function of the argument that `argnums` names, or of a tuple of those, and that argument."""
     numbers = (argnums,) if isinstance(argnums, int) else argnums
     valid = isinstance(numbers, tuple) and all(isinstance(n, int) and -len(args) <= n < len(args) for n in numbers)
     if not valid or not numbers or len({n % len(args) for n in numbers}) != len(numbers):
         raise RuntimeError(f"argnums must name distinct arguments among the {len(args)} given, but it is {argnums}")
 
-    def of_chosen(chosen: Any) -> Any:
+    def function(chosen: Any) -> Any:
         replaced = list(args)
         for number, argument in zip(numbers, (chosen,) if isinstance(argnums, int) else chosen, strict=True):
             replaced[number] = argument
         return func(*replaced, **kwargs)
 
     primal = args[argnums] if isinstance(argnums, int) else tuple(args[number] for number in numbers)
-    return Linearized(of_chosen, (primal,), has_aux)
+    return function, primal
+
+
+def linearized_in(func: Function, argnums: Argnums, has_aux: bool, args: Sequence[Any], kwargs: Any) -> Linearized:
+    function, primal = of_chosen(func, argnums, args, kwargs)
+    return Linearized(function, (primal,), has_aux)
 
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -155,7 +152,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
         run = linearized_in(func, argnums, has_aux, args, kwargs)
         if not isinstance(run.output, Tensor) or run.output.ndim or run.output.is_complex():
             raise RuntimeError("grad: Expected the function to return a real 0-d Tensor. Use vjp or jacrev for others")
-        (gradient,) = trees.refilled(run.primals, run.pull_back([run.output.new_ones(())]))
+        (gradient,) = pytrees.refilled(run.primals, run.pull_back([run.output.new_ones(())]))
         return gradient, run.exported((run.output, run.aux) if has_aux else run.output)
 
     return both

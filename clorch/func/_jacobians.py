@@ -3,57 +3,67 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch._core.trees import pytrees
 from clorch._ops.factories import eye
-from clorch.func._derivatives import Argnums, Function, Linearized, linearized_in
+from clorch.func._derivatives import Argnums, Function, linearized_in, of_chosen, tensors_in
+from clorch.func._forward import jvp
 from clorch.func._vmap import vmap
 
 
-def _blocks(product: Function, tensors: Sequence[Tensor], **options: Any) -> list[Sequence[Tensor]]:
-    """`product` on each basis vector of `tensors`. Block [i][j] is result j for the vectors of tensor i."""
+def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Every unit vector over the elements of all the tensors, along a new first dimension."""
+    _require_real(tensors)
     sizes = [tensor.numel() for tensor in tensors]
     columns = eye(sum(sizes), device=tensors[0].device).split(sizes, 1)
-    basis = [part.reshape(len(part), *tensor.shape).to(tensor) for part, tensor in zip(columns, tensors, strict=True)]
-    return list(zip(*(result.split(sizes) for result in vmap(product, **options)(basis)), strict=True))
+    return [part.reshape(len(part), *tensor.shape).to(tensor) for part, tensor in zip(columns, tensors, strict=True)]
 
 
-def _jacobian(func: Function, argnums: Argnums, has_aux: bool, entries: Callable[[Linearized], Any]) -> Function:
+def _require_real(tensors: Sequence[Tensor]) -> None:
+    if any(tensor.is_complex() for tensor in tensors):
+        raise RuntimeError("Expected all inputs and outputs of a Jacobian to be real, but one is complex")
+
+
+def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
     @functools.wraps(func)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         run = linearized_in(func, argnums, has_aux, args, kwargs)
-        if any(tensor.is_complex() for tensor in (*run.inputs, *run.outputs)):
-            raise RuntimeError("Expected all inputs and outputs of a Jacobian to be real, but one is complex")
+        _require_real(run.inputs)
+        sizes = [output.numel() for output in run.outputs]
+        columns = [found.split(sizes) for found in vmap(run.pull_back, chunk_size=chunk_size)(_basis(run.outputs))]
         rows = [
-            trees.refilled(
-                run.primals[0], [b.reshape(out.shape + x.shape) for b, x in zip(row, run.inputs, strict=True)]
-            )
-            for row, out in zip(entries(run), run.outputs, strict=True)
+            pytrees.refilled(run.primals[0], [block.reshape(output.shape + block.shape[1:]) for block in row])
+            for output, *row in zip(run.outputs, *columns, strict=True)
         ]
-        result = trees.refilled(run.output, rows)
+        result = pytrees.refilled(run.output, rows)
         return (result, run.exported(run.aux)) if has_aux else result
 
     return jacobian
 
 
-def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
-    return _jacobian(func, argnums, has_aux, lambda run: _blocks(run.pull_back, run.outputs, chunk_size=chunk_size))
-
-
 def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Function:
-    if randomness == "different":
-        raise NotImplementedError(
-            "jacfwd runs the function once, so randomness='different' is not possible. Use 'same'"
-        )
+    @functools.wraps(func)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        function, primal = of_chosen(func, argnums, args, kwargs)
+        inputs = tensors_in(primal, "the inputs")
 
-    def entries(run: Linearized) -> Any:
-        columns = _blocks(run.push_forward, run.inputs, randomness=randomness)
-        return [[block.movedim(0, -1) for block in row] for row in zip(*columns, strict=True)]
+        def along(direction: list[Tensor]) -> tuple[Any, Any]:
+            _, derivative, *aux = jvp(function, (primal,), (pytrees.refilled(primal, direction),), has_aux=has_aux)
+            return derivative, aux
 
-    return _jacobian(func, argnums, has_aux, entries)
+        def row(derivatives: Tensor) -> Any:
+            blocks = zip(derivatives.movedim(0, -1).split([x.numel() for x in inputs], -1), inputs, strict=True)
+            return pytrees.refilled(primal, [block.reshape(block.shape[:-1] + x.shape) for block, x in blocks])
+
+        found, aux = vmap(along, randomness=randomness)(_basis(inputs))
+        _require_real(pytrees.leaves(found))
+        result = pytrees.mapped(row, found)
+        return (result, pytrees.mapped(lambda each: each[0], aux[0])) if has_aux else result
+
+    return jacobian
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:

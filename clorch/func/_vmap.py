@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import batches, trees
-from clorch._core.modes import modes
+from clorch._core import batches
+from clorch._core.modes import modes, transformed_by
 from clorch._core.tensor import Tensor, detached
+from clorch._core.trees import pytrees
 from clorch._ops.joining import cat
 from clorch._runtime.batching import Level
 from clorch.autograd.grad_mode import set_grad_enabled
@@ -30,8 +31,8 @@ def vmap(
 
     @functools.wraps(func)
     def batched(*args: Any, **kwargs: Any) -> Any:
-        dims = trees.spread(in_dims, args)
-        inputs = [_batch_first(leaf, dim) for leaf, dim in zip(trees.leaves(args), dims, strict=True)]
+        dims = pytrees.spread(in_dims, args)
+        inputs = [_batch_first(leaf, dim) for leaf, dim in zip(pytrees.leaves(args), dims, strict=True)]
         sizes = {len(leaf) for leaf, dim in zip(inputs, dims, strict=True) if dim is not None}
         if len(sizes) != 1:
             raise ValueError(
@@ -46,11 +47,11 @@ def vmap(
             parts = [None if dim is None else x[start : start + step] for x, dim in zip(inputs, dims, strict=True)]
             mapped = [part if part is None else _Mapped(part, level) for part in parts]
             chunk = [x if each is None else each.example for x, each in zip(inputs, mapped, strict=True)]
-            chunks.append(_run(level, functools.partial(func, **kwargs), trees.refilled(args, chunk), out_dims))
+            chunks.append(_run(level, functools.partial(func, **kwargs), pytrees.refilled(args, chunk), out_dims))
             for each in filter(None, mapped):
                 each.write_back()
-        joined = zip(_out_dims(out_dims, chunks[0]), *map(trees.leaves, chunks), strict=True)
-        return trees.refilled(chunks[0], [_joined(parts, dim) for dim, *parts in joined])
+        joined = zip(_out_dims(out_dims, chunks[0]), *map(pytrees.leaves, chunks), strict=True)
+        return pytrees.refilled(chunks[0], [_joined(parts, dim) for dim, *parts in joined])
 
     return batched
 
@@ -81,7 +82,7 @@ def _batch_first(leaf: Any, dim: Any) -> Any:
 
 
 def _out_dims(out_dims: Any, outputs: Any) -> list[Any]:
-    return trees.spread(
+    return pytrees.spread(
         out_dims, (outputs,) if isinstance(outputs, Tensor) and isinstance(out_dims, tuple) else outputs
     )
 
@@ -95,11 +96,10 @@ def _joined(parts: Sequence[Any], dim: int | None) -> Any:
 
 def _run(level: Level, func: Callable[..., Any], args: Sequence[Any], out_dims: Any) -> Any:
     """The results, with the batch as their first dimension."""
-    modes.vmap_levels.append(level)
     try:
-        results = _gathered(func(*args), out_dims, level)
+        with transformed_by(*modes.transforms, level):
+            results = _gathered(func(*args), out_dims, level)
     finally:
-        modes.vmap_levels.pop()
         level.running = False
         outer_tensors = list(level.overwritten.items())
         for storage, state in outer_tensors:
@@ -114,7 +114,7 @@ def _run(level: Level, func: Callable[..., Any], args: Sequence[Any], out_dims: 
 
 def _gathered(outputs: Any, out_dims: Any, level: Level) -> Any:
     results = []
-    for output, dim in zip(trees.leaves(outputs), _out_dims(out_dims, outputs), strict=True):
+    for output, dim in zip(pytrees.leaves(outputs), _out_dims(out_dims, outputs), strict=True):
         if dim is None and isinstance(output, Tensor) and batches.varies(output, level):
             raise ValueError("vmap: an output that differs between examples cannot have out_dim None")
         if dim is not None and not isinstance(output, Tensor):
@@ -122,4 +122,4 @@ def _gathered(outputs: Any, out_dims: Any, level: Level) -> Any:
                 f"vmap: the function must only return Tensors, got {type(output)}. Use None as its out_dim"
             )
         results.append(output if dim is None else batches.leave(output, level))
-    return trees.refilled(outputs, results)
+    return pytrees.refilled(outputs, results)

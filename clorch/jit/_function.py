@@ -12,9 +12,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import trees
 from clorch._core.modes import modes
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime import capture, dtypes, policy, tuning
 from clorch.amp._casting import settings
 from clorch.compiler import _calls, _stances
@@ -51,7 +51,7 @@ class CapturedFunction:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if capture.current() is not None or modes.vmap_levels or modes.pack is not None:
+        if capture.current() is not None or modes.transforms or modes.pack is not None:
             return self._function(*args, **kwargs)
         if _stances.present == "force_eager":
             return self._run_python(args, kwargs)

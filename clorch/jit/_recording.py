@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._core import trees
 from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
+from clorch._core.trees import trees
 from clorch._runtime import births
 from clorch._runtime.capture import Capture
 from clorch._runtime.layout import Layout

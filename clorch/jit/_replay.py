@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core import trees
 from clorch._core.graph import Grads, Node, attach
 from clorch._core.mutation import assign
 from clorch._core.tensor import Tensor, value_of, wrap
+from clorch._core.trees import trees
 from clorch._runtime import cold, segment, strict
 from clorch._runtime.arrays import xp
 from clorch._runtime.devices import CPU

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime import capture, devices
 from clorch._runtime.capture import Capture, Watch
 from clorch.backends.mha import get_fastpath_enabled

@@ -2,7 +2,6 @@
 
 import pytest
 
-import clorch
 from tests.oracle import agree, fail_alike, sample
 
 
@@ -148,9 +147,35 @@ def test_a_dual_needs_a_level():
     fail_alike(lambda lib: lib.autograd.forward_ad.make_dual(lib.ones(2), lib.ones(2)))
 
 
-def test_the_tangent_of_a_gradient_is_refused():
-    with pytest.raises(NotImplementedError, match="backward pass"):
-        tangents(clorch, lambda x: clorch.autograd.grad(x.sin().sum(), x), grad=True)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_tangents_pass_through_a_backward_pass(create_graph):
+    def body(lib):
+        def function(x):
+            weight = sample(lib, 3, 6, grad=True)
+            hidden = lib.nn.functional.linear(x, weight).tanh()
+            loss = (hidden[1:].softmax(-1) * hidden[:-1]).square().sum()
+            found = lib.autograd.grad(loss, [x, weight], create_graph=create_graph, retain_graph=True)
+            loss.backward()
+            return *found, weight.grad
+
+        return tangents(lib, function, grad=True)
+
+    agree(body)
+
+
+def test_a_tangent_is_shared_with_views_and_dropped_by_detach_():
+    def body(lib):
+        forward_ad, given = lib.autograd.forward_ad, sample(lib, 4, 6, seed=1)
+        with forward_ad.dual_level():
+            x = forward_ad.make_dual(sample(lib, 4, 6), given)
+            x[1].mul_(3)
+            forward_ad.unpack_dual(x.T[2]).tangent.zero_()
+            doubled = x * 2
+            before = forward_ad.unpack_dual(doubled).tangent
+            text = repr(forward_ad.make_dual(lib.ones(2), lib.zeros(2)))
+            return given, before, forward_ad.unpack_dual(doubled.detach_()).tangent, text
+
+    agree(body)
 
 
 def test_multithreading_is_remembered():

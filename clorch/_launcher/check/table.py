@@ -180,9 +180,4 @@ TABLE = (
         ".nn.attention.bias.CausalBias",
         "It works as an attn_mask, but is not a Tensor.",
     ),
-    Entry(
-        DIFFERS,
-        ".Tensor.is_conj .is_conj",
-        "It is always false, since conj() of a complex tensor is a copy.",
-    ),
 )

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.graph import Closure, attach, edge_of, named
-from clorch._core.modes import modes
+from clorch._core.tangents import linked, unchanged
 from clorch._core.tensor import over
 from clorch._ops.arguments import require_tensors
 from clorch._ops.mathematics.complex_numbers import view_as_complex, view_as_real
@@ -155,7 +154,7 @@ def view_as_complex_copy(input: Tensor) -> Any:
 
 @composite(OUT)
 def view_as_real_copy(input: Tensor) -> Any:
-    return _copy(view_as_real(input))
+    return _copy(view_as_real(input.resolve_conj()))
 
 
 @composite(OUT)
@@ -173,10 +172,7 @@ def _with_own_storage(input: Tensor) -> Any:
         return input.clone()
     storage = input._storage
     copy = over(Storage(storage.read(storage.layout, 0), storage.layout), input._layout, input._offset)
-    edge = edge_of(input) if modes.grad else None
-    if edge is not None:
-        attach(copy, named(Closure, "CloneBackward0")(edge, lambda grad: grad))
-    return copy
+    return linked(copy, input, "CloneBackward0", unchanged, _with_own_storage)
 
 
 def _replace(name: str, window: Tensor, src: Tensor) -> None:

@@ -98,6 +98,8 @@ def __dlpack__(
 ) -> Any:
     if self.requires_grad:
         raise BufferError("DLPack cannot carry the graph of a tensor that requires grad. Export its detach()")
+    if self._layout.flipped:
+        raise BufferError("DLPack has no conjugate or negative views. Export resolve_conj().resolve_neg()")
     if self.is_meta:
         raise BufferError("Cannot export a tensor on the meta device, which has no data")
     if self.is_cpu and stream not in (None, -1):

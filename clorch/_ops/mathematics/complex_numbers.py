@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.views import make_view
+from clorch._core.views import make_view, make_window
 from clorch._ops.mathematics.portable import from_parts
 from clorch._ops.toolkit import (
     ALL,
@@ -22,6 +22,7 @@ from clorch._ops.toolkit import (
     dtypes,
     formats,
     in_place,
+    method,
     pointwise,
     tensor_property,
     xp,
@@ -108,6 +109,8 @@ def angle(input: Array) -> Array:
 def view_as_real(input: Tensor) -> Tensor:
     if not input.is_complex():
         raise RuntimeError("view_as_real: the input is not complex")
+    if is_conj(input):
+        raise RuntimeError("view_as_real: the input is a conjugate view. Call resolve_conj() first, which copies it")
     spec = spec_of((*input.shape, 2), input.dtype.to_real(), input.device)
     layout = layout_of(spec, (*(2 * stride for stride in input.stride()), 1))
     return make_view(
@@ -121,6 +124,8 @@ def view_as_complex(input: Tensor) -> Tensor:
         raise RuntimeError(f"view_as_complex: the input must be float32 or float64, not {input.dtype}")
     if input.shape[-1:] != (2,):
         raise RuntimeError("view_as_complex: the last size must be 2, for the real and imaginary parts")
+    if is_neg(input):
+        raise RuntimeError("view_as_complex: the input is a negative view. Call resolve_neg() first, which copies it")
     *shape, _ = input.shape
     *strides, last = input.stride()
     if last != 1:
@@ -145,7 +150,7 @@ def _set_imag(self: Tensor, value: Any) -> None:
 @tensor_property(_set_real)
 @composite()
 def real(input: Tensor) -> Any:
-    return view_as_real(input).select(-1, 0) if input.is_complex() else input
+    return view_as_real(_flip(input) if is_conj(input) else input).select(-1, 0) if input.is_complex() else input
 
 
 @tensor_property(_set_imag)
@@ -153,42 +158,55 @@ def real(input: Tensor) -> Any:
 def imag(input: Tensor) -> Any:
     if not input.is_complex():
         raise RuntimeError("imag: a real tensor has no imaginary part.")
-    return view_as_real(input).select(-1, 1)
+    return _flip(imag(_flip(input))) if is_conj(input) else view_as_real(input).select(-1, 1)
 
 
 @pointwise(forms=FUNCTION, gradient=lambda grad: grad.conj())
-def _conj(input: Array) -> Array:
+def _conj_physical(input: Array) -> Array:
     return input.conj()
+
+
+def _flip(input: Tensor) -> Tensor:
+    layout = input._layout.with_flip(not input._layout.flipped)
+    node = "ConjBackward0" if input.is_complex() else "NegViewBackward0"
+    return make_window(input, layout, input._offset, node, _flip)
+
+
+@method
+def _neg_view(self: Tensor) -> Tensor:
+    if not self.is_floating_point():
+        raise NotImplementedError(f"A negative view is of a real floating point tensor, not of a {self.dtype} one")
+    return _flip(self)
 
 
 @composite(METHOD)
 def conj(input: Tensor) -> Any:
-    return _conj(input) if input.is_complex() else input
+    return _flip(input) if input.is_complex() else input
 
 
 @composite(ALL)
 def conj_physical(input: Tensor) -> Any:
-    return conj(input)
+    return _conj_physical(input) if input.is_complex() else input
 
 
 @composite(METHOD)
-def resolve_conj(input: Tensor) -> Tensor:
-    return input
+def resolve_conj(input: Tensor) -> Any:
+    return input.clone() if is_conj(input) else input
 
 
 @composite(METHOD)
-def resolve_neg(input: Tensor) -> Tensor:
-    return input
+def resolve_neg(input: Tensor) -> Any:
+    return input.clone() if is_neg(input) else input
 
 
 @composite(METHOD)
 def is_conj(input: Tensor) -> bool:
-    return False
+    return input._layout.flipped and input.is_complex()
 
 
 @composite(METHOD)
 def is_neg(input: Tensor) -> bool:
-    return False
+    return input._layout.flipped and not input.is_complex()
 
 
 @composite(METHOD)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import clorch
-from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime import devices
 from clorch.distributed import _groups
 from clorch.distributed._movements import broadcast

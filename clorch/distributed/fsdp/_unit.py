@@ -7,11 +7,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from clorch._core import engine, trees
+from clorch._core import engine
 from clorch._core.graph import Grads, attach, edge_of
 from clorch._core.modes import modes
 from clorch._core.saved import Packed, packing
 from clorch._core.tensor import Tensor, detached
+from clorch._core.trees import trees
 from clorch._runtime import capture, devices, dtypes
 from clorch._runtime.value import Value
 from clorch.autograd.grad_mode import no_grad

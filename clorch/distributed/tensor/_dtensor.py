@@ -12,6 +12,7 @@ from clorch._core import overriding
 from clorch._core.graph import Closure, attach, edge_of, is_differentiable, named
 from clorch._core.modes import modes
 from clorch._core.size import Size
+from clorch._core.tangents import is_dual
 from clorch._core.tensor import Tensor, detached, over
 from clorch._runtime import dtypes
 from clorch._runtime.layout import packed_strides
@@ -252,6 +253,8 @@ def _holding(part: Tensor, placing: Placing, cls: type[DTensor] = DTensor) -> DT
 
 
 def _linked(result: Any, source: Tensor, node: str, backward: Callable[[Any], Tensor]) -> Any:
+    if modes.transforms and is_dual(source):
+        raise NotImplementedError("Forward mode does not pass through a DTensor")
     if modes.grad and is_differentiable(result.dtype) and (edge := edge_of(source)) is not None:
         attach(result, named(Closure, node)(edge, backward))
     return result

@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import overriding, trees
+from clorch._core import overriding
 from clorch._core.modes import modes
 from clorch._core.mutation import require_writable
 from clorch._core.tensor import Tensor, detached
+from clorch._core.trees import trees
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributed.tensor import _likeness
 from clorch.distributed.tensor._dtensor import DTensor, follow, from_part, from_whole

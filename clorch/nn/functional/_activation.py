@@ -43,13 +43,15 @@ __all__ = [
 
 activation = functools.partial(pointwise, forms=FUNCTION, promote=Promote.COMMON, refuses=(BOOLEAN, INTEGRAL, COMPLEX))
 
+piecewise_linear = functools.partial(activation, flat_gradient=True)
+
 
 def activate(function: Callable[..., Tensor], inplace: bool, input: Tensor, *arguments: Any) -> Tensor:
     result = function(input, *arguments)
     return assign(input, result) if inplace else result
 
 
-@activation(
+@piecewise_linear(
     forms=METHOD | INPLACE, refuses=(BOOLEAN, COMPLEX), gradient=lambda grad, result: xp.where(result <= 0, 0, grad)
 )
 def _relu(input: Array) -> Array:
@@ -60,7 +62,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_relu, inplace, input)
 
 
-@activation(gradient=lambda grad, input, negative_slope: xp.where(input > 0, grad, grad * negative_slope))
+@piecewise_linear(gradient=lambda grad, input, negative_slope: xp.where(input > 0, grad, grad * negative_slope))
 def _leaky_relu(input: Array, negative_slope: Scalar = 0.01) -> Array:
     return xp.where(input > 0, input, input * negative_slope)
 
@@ -69,7 +71,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return activate(_leaky_relu, inplace, input, negative_slope)
 
 
-@activation(
+@piecewise_linear(
     refuses=(BOOLEAN, COMPLEX),
     gradient=lambda grad, input, min_val, max_val: xp.where((input <= min_val) | (input >= max_val), 0, grad),
 )

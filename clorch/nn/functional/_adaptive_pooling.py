@@ -110,6 +110,7 @@ _averaging = functools.partial(
     promote=Promote.MATCH,
     linear=True,
     strides=formats.channels_last_if_any,
+    flat_gradient=True,
     node="AdaptiveAvgPool2DBackward0",
 )
 _adaptive_avg_pool = _averaging()(_window_means)

@@ -83,7 +83,13 @@ def _nll_gradient(
     return xp.where(counts, -grad * share, 0)
 
 
-@op(promote=Promote.MATCH, portable=True, gradient={"input": _nll_gradient, "weight": None}, limits=_label_limits)
+@op(
+    promote=Promote.MATCH,
+    portable=True,
+    gradient={"input": _nll_gradient, "weight": None},
+    limits=_label_limits,
+    flat_gradient=True,
+)
 def _nll_loss(
     input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None
 ) -> Array:

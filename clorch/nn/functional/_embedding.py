@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.graph import Closure, attach, edge_of, named
 from clorch._core.modes import modes
 from clorch._core.mutation import assign
+from clorch._core.tangents import linked, unchanged
 from clorch._core.tensor import detached
 from clorch._ops.indexing import index_limit
 from clorch._ops.toolkit import Array, Promote, Raw, Tensor, add_at, bounds, checks, composite, dtypes, op, set_at, xp
@@ -66,8 +66,7 @@ def with_sparse_gradient(weight: Tensor, input: Tensor, counted: Tensor | None, 
 
     Those are the elements of `input`, or the ones that `counted` marks.
     """
-    edge = edge_of(weight) if modes.grad else None
-    if edge is None:
+    if not (modes.grad and weight.requires_grad):
         return weight
     rows = _rows_among(input, counted, len(weight))
 
@@ -77,9 +76,7 @@ def with_sparse_gradient(weight: Tensor, input: Tensor, counted: Tensor | None, 
         grad._held_rows = rows
         return grad
 
-    stand_in = detached(weight)
-    attach(stand_in, named(Closure, "SparseRowsBackward0")(edge, marked))
-    return stand_in
+    return linked(detached(weight), weight, "SparseRowsBackward0", marked, unchanged)
 
 
 @composite()

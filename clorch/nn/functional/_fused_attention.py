@@ -19,7 +19,7 @@ _PROBE_LENGTH = 128
 
 def suits(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Half-precision self-attention on a GPU, unless the fused kernels were switched off for a second derivative."""
-    if not query.is_cuda or query.dtype not in (dtypes.float16, dtypes.bfloat16) or modes.vmap_levels:
+    if not query.is_cuda or query.dtype not in (dtypes.float16, dtypes.bfloat16) or modes.transforms:
         return False
     is_allowed = flash_sdp_enabled() or cudnn_sdp_enabled() or mem_efficient_sdp_enabled()
     if not (is_allowed and query.ndim == 4 and query.shape == key.shape == value.shape and query.numel()):

@@ -29,7 +29,7 @@ from clorch._ops.toolkit import (
     xp,
 )
 from clorch._runtime.arrays import logistic
-from clorch.nn.functional._activation import activate, activation, leaky_relu
+from clorch.nn.functional._activation import activate, activation, leaky_relu, piecewise_linear
 
 __all__ = [
     "celu",
@@ -114,7 +114,7 @@ def prelu(input: Tensor, weight: Tensor) -> Any:
     return _prelu_kernel(input, weight.reshape([-1 if dim == 1 else 1 for dim in range(input.ndim)]))
 
 
-@activation(gradient={"input": lambda grad, slopes: grad * slopes, "slopes": None})
+@piecewise_linear(gradient={"input": lambda grad, slopes: grad * slopes, "slopes": None})
 def _rrelu_with_noise(input: Array, slopes: Array) -> Array:
     return input * slopes
 
@@ -203,12 +203,12 @@ def _zero_near_zero(grad: Array, input: Array, lambd: Array) -> Array:
     return xp.where(abs(input) <= lambd, 0, grad)
 
 
-@activation(forms=METHOD | OUT, gradient=_zero_near_zero)
+@piecewise_linear(forms=METHOD | OUT, gradient=_zero_near_zero)
 def hardshrink(input: Array, lambd: Scalar = 0.5) -> Array:
     return _zero_near_zero(input, input, lambd)
 
 
-@activation(gradient=_zero_near_zero)
+@piecewise_linear(gradient=_zero_near_zero)
 def _softshrink(input: Array, lambd: Scalar) -> Array:
     return xp.where(abs(input) <= lambd, input * 0, input - xp.sign(input) * lambd)
 
@@ -263,7 +263,7 @@ def tanhshrink(input: Tensor) -> Any:
     return input - input.tanh()
 
 
-@activation(
+@piecewise_linear(
     refuses=(BOOLEAN, COMPLEX),
     gradient=lambda grad, input, threshold: xp.where(input <= cast(threshold, input.dtype), 0, grad),
 )

@@ -58,7 +58,13 @@ def _neighbours(
     return taps, xp.stack(cubic_weights(fraction), -1)
 
 
-@op(promote=Promote.MATCH, refuses=(COMPLEX,), saves=("input", "grid"), node="GridSampler2DBackward0")
+@op(
+    promote=Promote.MATCH,
+    refuses=(COMPLEX,),
+    saves=("input", "grid"),
+    flat_gradient=True,
+    node="GridSampler2DBackward0",
+)
 def _grid_sample(input: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Array:
     batch, channels, *sizes = input.shape
     spatial, count = len(sizes), math.prod(grid.shape[1:-1])

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.apply import KernelNode
+from clorch._core.hooks import RemovableHandle
 from clorch._ops.products import as_rows, product, summed_outer_products
 from clorch._ops.toolkit import OUT, Array, Promote, checks, op
 from clorch._runtime.layout import Spec
@@ -17,12 +22,39 @@ def _weight_gradient(grad: Array, input: Array, weight_spec: Spec) -> Array:
     return summed_outer_products(grad, input) if weight_spec.ndim == 2 else grad.reshape(-1) @ as_rows(input)
 
 
+class _LinearNode(KernelNode):
+    """PyTorch has `addmm(bias, input, weight.t())` here, between views that make the input a matrix. Hooks see that."""
+
+    saves_views = (1,)
+
+    def turn_of(self, index: int) -> int:
+        return (index + 1) % 3
+
+    def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        def as_addmm(grads: Any, outputs: Any) -> Any:
+            new = fn((*grads[2:], grads[0], _transposed(grads[1])), outputs)
+            return None if new is None else (*new[-2:-1], *map(_transposed, new[-1:]), *new[:-2])
+
+        def as_view(outputs: Any) -> Any:
+            grad = outputs[0]
+            new = fn((None if grad is None else grad.reshape(-1, grad.size(-1)),), outputs)
+            return None if new is None else [None if each is None else each.reshape(grad.shape) for each in new]
+
+        input, weight = self.recipe.kernel.inputs[:2]
+        return self.register_prehook(as_view) if input.ndim != weight.ndim == 2 else super().register_hook(as_addmm)
+
+
+def _transposed(grad: Any) -> Any:
+    return None if grad is None else grad.t()
+
+
 @op(
     OUT,
     promote=Promote.MATMUL,
     portable=True,
     gradient={"input": _input_gradient, "weight": _weight_gradient, "bias": lambda grad: grad},
     node="AddmmBackward0",
+    node_kind=_LinearNode,
 )
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     if input.ndim < 1 or weight.ndim not in (1, 2):

@@ -176,8 +176,11 @@ def _batch_norm_training(
     return output, running_mean, running_var, mean, scale
 
 
+_WITH_STATISTICS: dict[str, Any] = _TRAITS | {"saves": ("input", "weight", "running_mean", "running_var")}
+
+
 @op(
-    **_TRAITS,
+    **_WITH_STATISTICS,
     gradient={("running_mean", "running_var"): None},
     strides=formats.channels_last_if_any,
     node="NativeBatchNormBackward0",

@@ -96,6 +96,7 @@ _edge_op = functools.partial(
     linear=True,
     strides=formats.channels_last_if_any,
     node="ReflectionPad2DBackward0",
+    flat_gradient=True,
 )
 _pad_from_edges = _edge_op(promote=Promote.COMMON)(_from_edges)
 _pad_half_from_edges = _edge_op(gradient=_half_edge_gradient)(_from_edges)

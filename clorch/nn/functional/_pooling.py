@@ -57,7 +57,9 @@ __all__ = [
 # A window of up to this many elements is read as one slice for each, which XLA fuses into a single loop.
 _MOST_SLICES = 32
 
-_pool = functools.partial(op, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), strides=formats.channels_last_if_any)
+_pool = functools.partial(
+    op, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), strides=formats.channels_last_if_any, flat_gradient=True
+)
 
 
 def pool_axes(

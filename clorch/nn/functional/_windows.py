@@ -115,6 +115,12 @@ def read_planes(input: Array, indices: Array, spatial: int) -> Array:
     return shaped_planes(picked, indices.shape[-spatial:])
 
 
-@op(linear=True, strides=formats.channels_last_if_any, saves=("input",), node="MaxPool2DWithIndicesBackward0")
+@op(
+    linear=True,
+    strides=formats.channels_last_if_any,
+    saves=("input",),
+    flat_gradient=True,
+    node="MaxPool2DWithIndicesBackward0",
+)
 def maxima_at(input: Array, indices: Raw, spatial: int) -> Array:
     return read_planes(input, indices, spatial)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from clorch._core import batches, graph, trees
+from clorch._core import batches, graph
 from clorch._core.apply import KernelNode
 from clorch._core.checks import wrap_dim
-from clorch._core.modes import modes
+from clorch._core.modes import modes, transformed_by
 from clorch._core.saved import Packed
 from clorch._core.spreading import divided
 from clorch._core.tensor import Tensor, value_of
+from clorch._core.trees import trees
 from clorch._runtime import capture, devices, spreading
 from clorch._runtime.batching import Level
 from clorch._runtime.storage import Storage
@@ -29,7 +30,7 @@ class Unsuitable(Exception):
 
 def suits(module: Module, arguments: Any, places: Sequence[devices.device], dim: int) -> bool:
     """Whether the replicas would get equal shares, and nothing could tell one call from several."""
-    if capture.current() is not None or modes.vmap_levels or modes.pack is not None:
+    if capture.current() is not None or modes.transforms or modes.pack is not None:
         return False
     if any(getattr(_calling, f"_global{name}") for name in _HOOKS):
         return False
@@ -86,11 +87,10 @@ class Together:
 
     def _call(self, replica: Module, args: Any, kwargs: Any) -> Any:
         first_node = graph.next_sequence_number()
-        modes.vmap_levels.append(self.level)
         try:
-            result = replica(*args, **kwargs)
+            with transformed_by(self.level):
+                result = replica(*args, **kwargs)
         finally:
-            modes.vmap_levels.pop()
             self.level.running = False
         outputs = [leaf for leaf in trees.leaves(result) if leaf is not None]
         if not all(isinstance(output, Tensor) for output in outputs) or _calls_back(outputs, first_node):

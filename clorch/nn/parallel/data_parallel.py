@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import clorch
-from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime.devices import DeviceLike, resolve
 from clorch.nn.modules.module import Module
 from clorch.nn.parallel import _together

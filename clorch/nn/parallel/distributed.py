@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import clorch
-from clorch._core import trees
 from clorch._core.tensor import Tensor
+from clorch._core.trees import trees
 from clorch._runtime import capture
 from clorch._runtime.devices import DeviceLike, device, resolve
 from clorch.distributed._bucket import GradBucket

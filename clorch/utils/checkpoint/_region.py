@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from clorch._core import trees
 from clorch._core.graph import Node, attach
 from clorch._core.saved import Packed, packed, packing, unpacked
 from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
+from clorch._core.trees import trees
 from clorch._runtime.layout import Spec
 from clorch._runtime.recomputation import fenced
 from clorch._runtime.value import Value

@@ -48,7 +48,7 @@ def get_image_num_channels(img: AnyImage) -> int:
 
 def pixels(image: Tensor) -> Pixels:
     get_dimensions(image)
-    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not modes.vmap_levels
+    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not modes.transforms
     return on_host(image) if plain and image.dtype in _HOST_DTYPES and image._storage.is_on_host() else image
 
 

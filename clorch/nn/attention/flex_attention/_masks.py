@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core import trees
+from clorch._core.trees import trees
 from clorch._runtime.devices import DeviceLike
 from clorch.func import vmap
 

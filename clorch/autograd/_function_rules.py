@@ -1,0 +1,71 @@
+"""How a custom Function's `jvp` and `vmap` are called."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from clorch._core import batches, tangents
+from clorch._core.graph import is_differentiable
+from clorch._core.modes import modes, transformed_by
+from clorch._core.tensor import Tensor
+from clorch._core.trees import pytrees
+from clorch._runtime.batching import Level
+from clorch.autograd._context import FunctionCtx
+
+
+class VmapInfo(NamedTuple):
+    batch_size: int
+    randomness: str
+
+
+def batching_level(args: Sequence[Any]) -> Level | None:
+    """The innermost `vmap` that maps over one of the arguments."""
+    tensors = [leaf for leaf in pytrees.leaves(args) if isinstance(leaf, Tensor)]
+    levels = reversed(batches.running_levels())
+    return next((level for level in levels if any(batches.varies(tensor, level) for tensor in tensors)), None)
+
+
+def by_vmap_rule(function: Any, level: Level, *args: Any) -> Any:
+    def dim_of(leaf: Any) -> int | None:
+        return 0 if isinstance(leaf, Tensor) and batches.varies(leaf, level) else None
+
+    wholes = pytrees.mapped(lambda leaf: leaf if dim_of(leaf) is None else batches.leave(leaf, level), args)
+    with transformed_by(*(each for each in modes.transforms if each is not level)):
+        returned = function.vmap(VmapInfo(level.size, level.randomness), pytrees.mapped(dim_of, args), *wholes)
+    if not isinstance(returned, tuple) or len(returned) != 2:
+        raise RuntimeError(f"{function.__name__}.vmap must return two things: the output and its out_dims")
+    try:
+        pairs = zip(pytrees.leaves(returned[0]), pytrees.spread(returned[1], returned[0]), strict=True)
+    except ValueError as error:
+        raise RuntimeError(f"The out_dims of {function.__name__}.vmap do not fit its output: {error}") from None
+    examples = [leaf if dim is None else batches.enter(leaf.movedim(dim, 0), level) for leaf, dim in pairs]
+    return pytrees.refilled(returned[0], examples)
+
+
+def add_tangents(function: Any, ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any]) -> None:
+    """Give the outputs what `jvp` returns for them."""
+    for level in tangents.each_level():
+        given = [tangents.tangent_of(arg, level) for arg in args]
+        if all(tangent is None for tangent in given):
+            continue
+        seeds = [
+            arg.new_zeros(arg.shape) if seed is None and isinstance(arg, Tensor) and ctx.materialize_grads else seed
+            for arg, seed in zip(args, given, strict=True)
+        ]
+        returned = function.jvp(ctx, *seeds)
+        found = returned if isinstance(returned, tuple) else (returned,)
+        if len(found) != len(outputs):
+            raise RuntimeError(f"jvp returned {len(found)} tangents for {len(outputs)} outputs")
+        for output, tangent in zip(outputs, found, strict=True):
+            if tangent is not None and isinstance(output, Tensor) and is_differentiable(output.dtype):
+                _add_tangent(ctx, output, level, tangent)
+
+
+def _add_tangent(ctx: FunctionCtx, output: Tensor, level: tangents.DualLevel, tangent: Tensor) -> None:
+    tangents.require_fitting(output, tangent)
+    shared = tangents.tangent_of(output, level)
+    if shared is None or any(output is each for each in ctx.dirty_tensors):
+        tangents.set_tangent(output, level, tangents.copied(tangent))
+    elif shared._storage is not tangent._storage:
+        raise RuntimeError("forward returned an input or a view of one, so jvp must return that view of its tangent")
