@@ -13,8 +13,13 @@ nox.options.reuse_venv = "yes"
 OLDEST_JAX = "jax==0.10.2"
 
 
+def _install(session: nox.Session, *arguments: str) -> None:
+    # Compiling every module takes most of the time, and few of them are ever imported.
+    session.install("--no-compile", *arguments)
+
+
 def _install_group(session: nox.Session, group: str) -> None:
-    session.install(*nox.project.dependency_groups(nox.project.load_toml(), group))
+    _install(session, *nox.project.dependency_groups(nox.project.load_toml(), group))
 
 
 def _run_tests(session: nox.Session) -> None:
@@ -34,7 +39,7 @@ def example(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    session.install("-e", ".[lint]")
+    _install(session, "-e", ".[lint]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -53,7 +58,7 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests on the oldest JAX that clorch supports, which is the last for Python 3.11."""
-    session.install("-e", ".[test]", OLDEST_JAX)
+    _install(session, "-e", ".[test]", OLDEST_JAX)
     _run_tests(session)
 
 
@@ -77,7 +82,7 @@ def release(session: nox.Session) -> None:
 
 @nox.session
 def conformance(session: nox.Session) -> None:
-    """Every sample of every op in PyTorch's database, on both executors."""
+    """Every sample of every suite, on both executors."""
     session.install("-e", ".[test]")
     session.run("python", "-m", "conformance", *session.posargs)
 
@@ -98,10 +103,11 @@ def pretrained(session: nox.Session) -> None:
 
 @nox.session
 def sweep(session: nox.Session) -> None:
-    """The property tests on many more programs, and the file tests with more kills, more damage and huge files."""
+    """The property tests on many more programs, the long workloads, and the file tests with more kills and damage."""
     session.install("-e", ".[test]")
     environment = {"CLORCH_TEST_PROGRAMS": "3000"}
     session.run("pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", env=environment)
+    session.run("pytest", "tests/test_workloads.py", "-m", "long")
     environment = {"CLORCH_TEST_KILLS": "100", "CLORCH_TEST_MUTATIONS": "4000", "CLORCH_TEST_LARGE_FILES": "1"}
     session.run("pytest", "tests/checkpoint", "tests/serialization", env=environment)
 

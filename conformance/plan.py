@@ -11,6 +11,8 @@ from conformance.suites import CHECKS, SUITES, Suite
 EXECUTORS = ("cold", "hot")
 DEVICES = ("cpu", "cuda")
 
+_COMPILED_WHEN_QUICK = 1 / 3
+
 
 @dataclass(frozen=True)
 class Options:
@@ -50,10 +52,15 @@ def batches(entry: Entry, options: Options) -> list[Batch]:
         dtypes = [dtypes[0], random.Random(f"{options.seed} {entry.name}").choice(dtypes[1:])]
     if options.quick:
         dtypes = dtypes[: suite.quick_dtypes]
+    # Compiling takes most of the time, so a quick run compiles a seeded part of the entries.
+    is_passed_over = (
+        options.quick and random.Random(f"{options.seed} hot {entry.name}").random() >= _COMPILED_WHEN_QUICK
+    )
+    executors = [executor for executor in options.executors if executor != "hot" or not is_passed_over]
     planned = []
     for dtype in [*dtypes, BAD_INPUTS] if "errors" in entry.checks else dtypes:
         for device in options.devices:
-            for executor in options.executors:
+            for executor in executors:
                 probes = [name for name in suite.probes if _applies(suite, name, dtype, device, options)]
                 samples = options.samples if options.only_sample is None else options.only_sample + 1
                 if options.quick:

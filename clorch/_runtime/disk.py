@@ -16,6 +16,9 @@ _SUFFIX = ".clorch-program"
 _LARGEST_FILE_BYTES = 1 << 30
 _LARGEST_FOLDER_BYTES = 2 << 30
 
+# How much this process may write to each folder before it lists that again.
+_room: dict[Path, int] = {}
+
 
 def folder() -> Path:
     chosen = os.environ.get("CLORCH_CACHE_DIR")
@@ -52,7 +55,7 @@ def write(key: str, payload: bytes) -> None:
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
         with draft_of(_path(key)) as draft:
             draft.write_bytes(_HEADER + hashlib.sha256(payload).digest() + payload)
-        _evict_least_recent()
+        _evict_now_and_then(len(payload))
     except OSError as error:
         message = f"clorch cannot keep compiled programs in {folder()}: {error.strerror}. Set CLORCH_CACHE_DIR"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -66,6 +69,15 @@ def discard(key: str) -> None:
 def clear() -> None:
     for path in folder().glob("*" + _SUFFIX):
         path.unlink(missing_ok=True)
+
+
+def _evict_now_and_then(written: int) -> None:
+    """Listing thousands of files takes longer than a small compilation, so the folder may pass its limit a little."""
+    place = folder()
+    _room[place] = _room.get(place, 0) - written
+    if _room[place] < 0:
+        _room[place] = _LARGEST_FOLDER_BYTES // 100
+        _evict_least_recent()
 
 
 def _evict_least_recent() -> None:
