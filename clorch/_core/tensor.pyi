@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator, Sequence
 from jax import Array
 from numpy import ndarray, number
 from typing import Any, Literal, NoReturn, Self, Unpack, overload
-from weakref import ref
+from weakref import WeakKeyDictionary, ref
 
 class Tensor:
     """A multi-dimensional array, with PyTorch's interface."""
@@ -39,6 +39,7 @@ class Tensor:
     _post_accumulate_grad_hooks: dict[_int, Callable[..., Any]] | None
     _retains_grad: _bool
     _held_rows: Tensor | None
+    _tangents: WeakKeyDictionary[Any, Tensor] | None
     _base: Tensor | None
     _node_version: _int
     _unwritable_because: str | None
@@ -128,6 +129,7 @@ class Tensor:
     def _is_view(self) -> _bool: ...
     @staticmethod
     def _make_subclass(cls: _type[Tensor], data: Tensor, require_grad: _bool = False) -> Tensor: ...
+    def _neg_view(self) -> Tensor: ...
     @property
     def _version(self) -> _int: ...
     def abs(self) -> Tensor: ...
