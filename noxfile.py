@@ -103,11 +103,11 @@ def pretrained(session: nox.Session) -> None:
 
 @nox.session
 def sweep(session: nox.Session) -> None:
-    """The property tests on many more programs, the long workloads, and the file tests with more kills and damage."""
+    """The property tests on many more programs, the tests marked long, and the file tests with more kills and damage."""
     session.install("-e", ".[test]")
     environment = {"CLORCH_TEST_PROGRAMS": "3000"}
     session.run("pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", env=environment)
-    session.run("pytest", "tests/test_workloads.py", "-m", "long")
+    session.run("pytest", "--numprocesses", "auto", "-m", "long")
     environment = {"CLORCH_TEST_KILLS": "100", "CLORCH_TEST_MUTATIONS": "4000", "CLORCH_TEST_LARGE_FILES": "1"}
     session.run("pytest", "tests/checkpoint", "tests/serialization", env=environment)
 

@@ -1,10 +1,16 @@
 import functools
+import gc
 
 import jax
 import pytest
 
 import clorch
 from clorch._runtime import devices
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk through PyTorch, JAX and all the tests."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

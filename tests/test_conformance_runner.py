@@ -357,7 +357,7 @@ def test_a_missing_op_fails_in_every_total_and_in_the_table(monkeypatch, capsys,
     page = tmp_path / "parity.md"
     page.write_text("# Title\n\nProse.\n")
     for _ in range(2):
-        assert cli.main([*SMALL, "--jobs", "0", "--fresh", "--table", str(page)]) == 1
+        assert cli.main([*SMALL, "--dtypes", "float64", "--jobs", "0", "--fresh", "--table", str(page)]) == 1
     text = page.read_text()
     assert text.startswith("# Title\n\nProse.\n") and text.count("| `sqrt` | missing |") == 1
     assert all(f"| {check} | 1 | 1 | 1 | 2 |" in text for check in two[0].checks)

@@ -34,6 +34,8 @@ from clorch._runtime.program import Program, evaluate, scalar_specs
 
 # For a program that allocates less, asking whether there is room would take a noticeable part of its run.
 _LARGE_BYTES = 1 << 20
+# A shorter program takes little memory to compile.
+_FEW_STEPS = 64
 _AS_IT_IS = contextlib.nullcontext()
 
 # A lock for each program that some thread is building.
@@ -178,9 +180,9 @@ def prepare(program: Program, placement: spreading.Placement | None = None) -> E
 
 def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
     start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
-    malloc.hand_back()
-    executable = Executable(program, settings, placement)
-    malloc.hand_back()
+    is_small = len(program.steps) < _FEW_STEPS and sum(step[0].elements for step in program.steps) < _LARGE_BYTES
+    with _AS_IT_IS if is_small else malloc.handing_back():
+        executable = Executable(program, settings, placement)
     cache.remember(executable)
     cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
     return executable

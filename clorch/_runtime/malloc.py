@@ -64,9 +64,14 @@ def _keep(libc: Any, need: int) -> None:
             libc.malloc_trim(0)
 
 
-def hand_back() -> None:
-    """NumPy, the compiler and XLA's threads each have a heap of their own, and cannot reuse what another has kept."""
-    if libc := _glibc():
+@contextlib.contextmanager
+def handing_back() -> Iterator[None]:
+    """Around a compilation. NumPy, the compiler and XLA's threads cannot reuse what another's heap has kept."""
+    libc = _glibc()
+    if libc:
+        libc.malloc_trim(0)
+    yield
+    if libc:
         libc.malloc_trim(0)
 
 

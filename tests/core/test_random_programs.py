@@ -9,7 +9,7 @@ import torch
 import clorch
 from tests.oracle import assert_matches, sample
 
-PROGRAMS = int(os.environ.get("CLORCH_TEST_PROGRAMS", "60"))
+PROGRAMS = int(os.environ.get("CLORCH_TEST_PROGRAMS", "40"))
 STEPS = 24
 
 

@@ -127,7 +127,8 @@ def test_leaks_are_grouped_by_line():
             history.append(output.sum())
     line, unseen = this_line() - 1, torch.ones(9)
     cpu = unseen.device
-    assert tracked.leaks() == [(__file__, line - 1, cpu, 1, 32), (__file__, line, cpu, 3, 12)]
+    # The last output, and the three inputs that the graphs have saved.
+    assert tracked.leaks() == [(__file__, line - 1, cpu, 4, 32 + 3 * 16), (__file__, line, cpu, 3, 12)]
     del output
     assert tracked.report().splitlines()[1].split() == ["12", "3", "cpu", f"{__file__}:{line}"]
 

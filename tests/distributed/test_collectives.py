@@ -9,7 +9,7 @@ import clorch.distributed as dist
 from tests.distributed.jobs import PROGRAMS, finish, free_port, saved, start
 
 
-@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("size", [pytest.param(2, marks=pytest.mark.long), 3])
 def test_collectives_agree_with_pytorch(size, tmp_path):
     results = []
     for name, python in (("clorch", ["-m", "clorch"]), ("torch", [])):

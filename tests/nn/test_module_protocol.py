@@ -50,20 +50,6 @@ def test_backward_hooks_warn_when_they_see_less_than_expected(register, containe
     agree(body)
 
 
-@pytest.mark.xfail(
-    reason="PyTorch's last op is addmm(bias, input, weight.T), and clorch's is linear(input, weight, bias)"
-)
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_what_the_older_backward_hook_sees_of_a_linear_layer():
-    def body(lib):
-        layer, seen = lib.nn.Linear(3, 2), []
-        layer.register_backward_hook(lambda module, inputs, outputs: seen.append(inputs))
-        layer(sample(lib, 4, 3, grad=True)).sum().backward()
-        return seen
-
-    agree(body)
-
-
 def test_a_subclass_may_override_call_impl():
     def body(lib):
         class Doubled(lib.nn.Linear):

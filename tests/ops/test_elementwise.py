@@ -103,17 +103,6 @@ def test_gradients_pass_through_writes_to_complex_parts():
     agree(body)
 
 
-@pytest.mark.xfail(strict=True, reason="There is no conjugate bit, so conj() of a complex tensor is a copy")
-def test_a_conjugate_follows_its_base():
-    def body(lib):
-        z = sample(lib, 2, dtype="complex64")
-        conjugate = z.conj()
-        z.mul_(2)
-        return conjugate
-
-    agree(body)
-
-
 @pytest.mark.parametrize(
     "body",
     [

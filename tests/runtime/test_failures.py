@@ -7,6 +7,7 @@ import pytest
 
 import clorch as torch
 from clorch._runtime import policy
+from tests.oracle import agree
 from tests.training import Trainer
 
 
@@ -55,11 +56,14 @@ def test_interrupt_as_a_launch_returns_loses_no_tensor(monkeypatch):
     assert trainer.state() == undisturbed.state()
 
 
-def test_failed_backward_changes_no_gradient():
-    first, second = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
-    saved = first.exp()
-    loss = (saved.sum() + second.sum()).sum()
-    saved.add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-    assert first.grad is None and second.grad is None
+def test_failed_backward_leaves_the_gradients_that_were_complete():
+    def body(lib):
+        first, second = lib.ones(2, requires_grad=True), lib.ones(2, requires_grad=True)
+        saved = first.exp()
+        loss = (saved.sum() + second.sum()).sum()
+        saved.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+        return first.grad, second.grad
+
+    agree(body)

@@ -21,7 +21,6 @@ EXAMPLES = {
     ".gather": ("x.gather(0, index, sparse_grad=True).item()", 1, RAISES),
     ".lobpcg": ("len(torch.lobpcg(torch.eye(3), tracker=id))", 2, RAISES),
     ".autograd.grad": ("len(torch.autograd.grad(x.sum(), x, only_inputs=False))", 1, RAISES),
-    ".func.jacfwd": ("torch.func.jacfwd(torch.exp, randomness='different')(x).ndim", 2, RAISES),
     ".profiler.profile": ("bool(torch.profiler.profile(experimental_config=config))", True, RAISES),
     ".jit.script": ("hasattr(torch.jit.trace(torch.nn.ReLU(), x), 'save')", True, False),
     ".nn.Embedding": (
@@ -30,18 +29,17 @@ EXAMPLES = {
         False,
     ),
     ".nn.Module.register_backward_hook": (
-        "m, seen = torch.nn.Linear(3, 2), []\n"
-        "torch.nn.Module.register_backward_hook(m, lambda m, given, out: seen.append(given[0].shape[-1]))\n"
+        "m, seen = torch.nn.Softsign(), []\n"
+        "torch.nn.Module.register_backward_hook(m, lambda m, given, out: seen.append(len(given)))\n"
         "m(x[None]).sum().backward(); seen[0]",
         2,
-        3,
+        1,
     ),
     ".nn.attention.bias.CausalBias": (
         "issubclass(torch.nn.attention.bias.CausalBias, torch.Tensor)",
         True,
         False,
     ),
-    ".Tensor.is_conj": ("torch.tensor([1j]).conj().is_conj()", True, False),
 }
 # This shows only in what is compiled.
 SHOWN_BELOW = {".use_deterministic_algorithms"}

@@ -144,7 +144,6 @@ TABLE = (
     Entry(REFUSED, ".gather .Tensor.gather", "Leave it out. The gradient is then dense.", "sparse_grad", "True"),
     Entry(REFUSED, ".lobpcg", "clorch solves the problem directly, so there are no iterations to track.", "tracker"),
     Entry(REFUSED, ".autograd.grad", "Use torch.autograd.backward to fill .grad.", "only_inputs", "False"),
-    Entry(REFUSED, ".func.jacfwd", 'The function runs once. Use "same".', "randomness", "different"),
     Entry(
         REFUSED,
         ".profiler.profile",
@@ -173,7 +172,7 @@ TABLE = (
     Entry(
         DIFFERS,
         ".nn.Module.register_backward_hook",
-        "grad_input is that of clorch's last op, in another order. Use register_full_backward_hook.",
+        "grad_input is that of clorch's last op, which may not be PyTorch's. Use register_full_backward_hook.",
     ),
     Entry(
         DIFFERS,
