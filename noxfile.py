@@ -103,7 +103,7 @@ def pretrained(session: nox.Session) -> None:
 
 @nox.session
 def sweep(session: nox.Session) -> None:
-    """The property tests on many more programs, the tests marked long, and the file tests with more kills and damage."""
+    """The property tests on many more programs, the tests marked long, and the file tests with more damage."""
     session.install("-e", ".[test]")
     environment = {"CLORCH_TEST_PROGRAMS": "3000"}
     session.run("pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", env=environment)

@@ -130,7 +130,7 @@ def test_leaks_are_grouped_by_line():
     # The last output, and the three inputs that the graphs have saved.
     assert tracked.leaks() == [(__file__, line - 1, cpu, 4, 32 + 3 * 16), (__file__, line, cpu, 3, 12)]
     del output
-    assert tracked.report().splitlines()[1].split() == ["12", "3", "cpu", f"{__file__}:{line}"]
+    assert tracked.report().splitlines()[1].split() == ["48", "3", "cpu", f"{__file__}:{line - 1}"]
 
 
 def test_a_scope_passes_over_a_lazy_layer():

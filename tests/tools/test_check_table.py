@@ -29,11 +29,11 @@ EXAMPLES = {
         False,
     ),
     ".nn.Module.register_backward_hook": (
-        "m, seen = torch.nn.Softsign(), []\n"
+        "m, seen = torch.nn.GRUCell(3, 2), []\n"
         "torch.nn.Module.register_backward_hook(m, lambda m, given, out: seen.append(len(given)))\n"
         "m(x[None]).sum().backward(); seen[0]",
         2,
-        1,
+        3,
     ),
     ".nn.attention.bias.CausalBias": (
         "issubclass(torch.nn.attention.bias.CausalBias, torch.Tensor)",
