@@ -44,3 +44,11 @@ def test_functions_of_long_arrays_and_their_sums(dtype):
 def test_a_constant_zero_keeps_its_sign_under_jit(zero):
     function = clorch.jit(lambda x: clorch.stack([(x + 1) / zero, 1 / (-x + zero), 1 / clorch.full_like(x, zero)]))
     assert all(function(clorch.zeros(5)).unique().tolist() == [np.inf] for _ in range(5))
+
+
+def test_a_maximum_that_only_an_empty_result_uses():
+    def body(lib):
+        x = sample(lib, 0, 5, grad=True)
+        return lib.autograd.grad(x.sum(0).amin() + x.sum(0).amax(), x)
+
+    agree(body)

@@ -130,11 +130,17 @@ def _rsqrt(plain: Primitive, zero: Any, x: Any) -> Any:
 
 
 def _greater(left: Any, right: Any) -> Any:
-    return jnp.where((left > right) | (left != left), left, right)
+    return _either((left > right) | (left != left), left, right)
 
 
 def _lesser(left: Any, right: Any) -> Any:
-    return jnp.where((left < right) | (left != left), left, right)
+    return _either((left < right) | (left != left), left, right)
+
+
+def _either(is_left: Any, left: Any, right: Any) -> Any:
+    """`jnp.where` is a call. With one in its body, a reduction that turns out to be unused crashes the compiler."""
+    dtype = jnp.result_type(left, right)
+    return lax.select(is_left, *(jnp.broadcast_to(jnp.asarray(each, dtype), is_left.shape) for each in (left, right)))
 
 
 def _chosen(choose: Primitive, plain: Primitive, zero: Any, *operands: Any) -> Any:

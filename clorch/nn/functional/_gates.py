@@ -93,7 +93,7 @@ def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     return celu(input, alpha, inplace=True)
 
 
-@activation(
+@piecewise_linear(
     promote=Promote.MATCH,
     gradient={
         "input": lambda grad, input, weight: xp.where(input > 0, grad, grad * weight),
