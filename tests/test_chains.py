@@ -8,6 +8,7 @@ import clorch
 from conformance.chains.drawing import drawn
 from conformance.chains.judging import Expectation
 from conformance.chains.steps import STEPS
+from tests.oracle import agree, sample
 
 FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cosh tanh asin acos atan sigmoid erf erfc"
 
