@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from benchmarks.running import GPU_TRAINING, TRAINING, Report, median, print_heading, print_row, run
 
-# What clorch sets for itself. Without it, hand-written JAX spends much of each step on page faults.
+# clorch keeps the memory that a step reuses. Without that, hand-written JAX spends much of each step on page faults.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_TOP_PAD_": str(2**26)}
 
 EAGER = "PyTorch eager"
