@@ -7,11 +7,11 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from clorch._core import overriding
-from clorch._core.missing import missing_names
-from clorch._ops.copies import parse_to
-from clorch._refusals import Refused
-from clorch._runtime import devices, dtypes
+from clorch._core.dispatch import overriding
+from clorch._core.support.missing import missing_names
+from clorch._core.support.refusals import Refused
+from clorch._operators.copies import parse_to
+from clorch._runtime.ir import devices, dtypes
 
 _disabled_torch_function_impl = overriding.disabled
 DisableTorchFunctionSubclass = overriding.without_subclasses

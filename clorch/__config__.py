@@ -3,9 +3,9 @@
 import importlib.metadata
 
 from clorch import version
-from clorch._core import thread_settings
-from clorch._core.missing import missing_names
-from clorch._runtime import thread_count
+from clorch._core.settings import thread_settings
+from clorch._core.support.missing import missing_names
+from clorch._runtime.system import thread_count
 
 __all__ = ["parallel_info", "show"]
 

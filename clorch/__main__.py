@@ -1,6 +1,6 @@
 """`python -m clorch`."""
 
-from clorch._launcher.command import main
+from clorch._tools.launcher.command import main
 
 if __name__ == "__main__":
     main()

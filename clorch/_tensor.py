@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor, with_class
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import with_class
 from clorch._utils import _set_obj_state
 
 __all__ = ["Tensor"]

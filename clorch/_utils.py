@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.missing import missing_names
-from clorch._core.tensor import FIELDS, Tensor, over, wrap
-from clorch._ops.construction import from_numpy
-from clorch._runtime import dtypes, windows
-from clorch._runtime.devices import CPU, META, DeviceLike
-from clorch._runtime.layout import Layout
-from clorch._runtime.storage import Storage
-from clorch._runtime.value import Value, without_data
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import FIELDS, Tensor
+from clorch._core.tensor.making import over, wrap
+from clorch._operators.construction import from_numpy
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import CPU, META, DeviceLike
+from clorch._runtime.ir.layout import Layout
+from clorch._runtime.memory import windows
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Value, without_data
 from clorch.storage import TypedStorage, UntypedStorage, _checked_layout
 
 __getattr__ = missing_names(__name__)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from clorch._core.missing import missing_names
-from clorch._runtime import segment
-from clorch._runtime.devices import DeviceLike
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.record import segment
 
 __all__ = [
     "Event",

@@ -25,7 +25,7 @@ from clorch import (
     unique_consecutive,
     unravel_index,
 )
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.nn import functional as F
 
 __all__ = [

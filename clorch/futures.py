@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from clorch._core.missing import missing_names
-from clorch._runtime.devices import DeviceLike, device
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir.devices import DeviceLike, device
 
 __all__ = ["Future", "collect_all", "wait_all"]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from clorch._core.missing import missing_names
-from clorch._refusals import Refused, refusal
+from clorch._core.support.missing import missing_names
+from clorch._core.support.refusals import Refused, refusal
 
 __all__ = ["Graph", "GraphModule", "Node", "Proxy", "Tracer", "symbolic_trace", "wrap"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from clorch._runtime import cache, disk, policy
+from clorch._runtime.execute import cache, disk, policy
 
 __all__ = ["Stats", "clear", "stats"]
 

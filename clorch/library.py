@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch import ops
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime import devices
+from clorch._core.support.missing import missing_names
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices
 from clorch.autograd import Function
 from clorch.utils._pytree import TreeSpec, tree_flatten
 

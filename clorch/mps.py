@@ -1,6 +1,6 @@
 """What scripts call before they know whether there is an "mps" device. There never is: any accelerator is "cuda"."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["device_count", "empty_cache", "is_available", "manual_seed"]
 

@@ -1,6 +1,6 @@
 """ONNX export is not provided. Scripts that offer it as an option import this module, and models ask if it is on."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["is_in_onnx_export"]
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._ops.quantizing import _scaled_mm
-from clorch._ops.slicing import sliced
+from clorch._core.support.missing import missing_names
+from clorch._operators.neural.resampling import _upsample_bilinear2d_aa
+from clorch._operators.neural.unpooling import max_pool2d_with_indices_backward
+from clorch._operators.quantizing import _scaled_mm
+from clorch._operators.slicing import sliced
 from clorch.nn._dense_exports import native_dropout_backward
 from clorch.nn._norm_exports import _batch_norm_with_update
-from clorch.nn.functional._resampling import _upsample_bilinear2d_aa
-from clorch.nn.functional._unpooling import max_pool2d_with_indices_backward
 
 __all__ = ["aten"]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from clorch._core import overriding
-from clorch._core.missing import missing_names
+from clorch._core.dispatch import overriding
+from clorch._core.support.missing import missing_names
+from clorch._runtime.record.threads import this_thread
 
 __all__ = [
     "TorchFunctionMode",
@@ -50,11 +51,11 @@ class TorchFunctionMode:
 
     def __enter__(self) -> Self:
         overriding.start_looking()
-        overriding.this_thread.modes.append(self)
+        this_thread().push(overriding.Mode(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        overriding.this_thread.modes.pop()
+        this_thread().remove(this_thread().interceptor)
 
 
 __getattr__ = missing_names(__name__)

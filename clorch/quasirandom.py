@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 
 __all__ = ["SobolEngine"]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from clorch._core.generator import Generator, cuda_generators, default_generator
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices as _devices
+from clorch._core.settings.generator import Generator, cuda_generators, default_generator
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices as _devices
 
 __all__ = [
     "Generator",

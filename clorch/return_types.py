@@ -3,8 +3,8 @@
 from typing import Any as _Any
 
 from clorch import linalg as _linalg  # noqa: F401  Some of its ops load only with it.
-from clorch._core.missing import missing_names as _missing_names
-from clorch._core.results import by_name as _by_name
+from clorch._core.dispatch.results import by_name as _by_name
+from clorch._core.support.missing import missing_names as _missing_names
 
 
 def __getattr__(name: str) -> _Any:

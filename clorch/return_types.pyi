@@ -1,7 +1,7 @@
 # Written by `python -m stubs`. Do not edit.
 """The named tuples that ops such as `max` and `sort` return. Each op adds its own as it is defined."""
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 class _lu_with_info(tuple[Tensor, Tensor, Tensor]):
     @property

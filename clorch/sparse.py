@@ -1,7 +1,7 @@
 """clorch has no sparse layouts. Each function here says so."""
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._ops.arranging.strided_only import refusal as _refusal
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._operators.arranging.strided_only import refusal as _refusal
 
 __all__ = ["addmm", "log_softmax", "mm", "sampled_addmm", "softmax", "spdiags", "spsolve", "sum"]
 

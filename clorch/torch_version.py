@@ -1,7 +1,7 @@
 """The type of `__version__`."""
 
-from clorch._core.missing import missing_names
-from clorch._core.versions import TorchVersion
+from clorch._core.support.missing import missing_names
+from clorch._core.support.versions import TorchVersion
 from clorch.version import __version__
 
 __all__ = ["TorchVersion", "__version__"]

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import IO, TypeAlias
 
-from clorch._core.formats import layout
-from clorch._core.missing import missing_names
-from clorch._core.size import Size
-from clorch._core.tensor import Tensor
-from clorch._runtime.devices import device
-from clorch._runtime.dtypes import dtype
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import layout
+from clorch._core.tensor.size import Size
+from clorch._runtime.ir.devices import device
+from clorch._runtime.ir.dtypes import dtype
 
 __all__ = ["Device", "FileLike", "Number"]
 

@@ -1,7 +1,7 @@
 """Versions: clorch's own, and that of the PyTorch which it follows."""
 
-from clorch._core.missing import missing_names
-from clorch._core.versions import TorchVersion, cuda_version
+from clorch._core.support.missing import missing_names
+from clorch._core.support.versions import TorchVersion, cuda_version
 
 __all__ = ["__version__", "clorch", "cuda", "debug", "hip", "pytorch", "xpu"]
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import platformdirs
 
-from clorch._runtime.drafts import draft_of
+from clorch._runtime.system.drafts import draft_of
 from conformance.records import Entry, Recording
 from conformance.suites import SUITES
 

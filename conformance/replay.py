@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import clorch
-from clorch._runtime import segment
+from clorch._runtime.record import segment
+from clorch._runtime.record.threads import this_thread
 from conformance import cache, comparison, portable, referee
 from conformance.plan import Batch, Options, batches
 from conformance.records import Entry, Recording, Trial
@@ -149,5 +150,5 @@ def _start(recording: Recording, batch: Batch, number: int, trial: Trial) -> Any
 
 def _discard_failed_programs() -> None:
     """The runtime keeps a program that failed, and would try it again at every later read."""
-    segment.this_thread.segments.clear()
+    this_thread().segments.clear()
     segment._unfinished.clear()

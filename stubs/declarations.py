@@ -7,18 +7,18 @@ An op that is annotated to return `Any` returns a Tensor, unless it is listed he
 VOCABULARY = {
     "Any": "typing.Any",
     "Callable": "collections.abc.Callable",
-    "Decorated": "clorch._core.define._F",
+    "Decorated": "clorch._core.dispatch.define._F",
     "Literal": "typing.Literal",
     "Module": "clorch.nn.modules.module.Module",
     "ModuleType": "types.ModuleType",
     "Self": "typing.Self",
     "Sequence": "collections.abc.Sequence",
-    "Size": "clorch._core.size.Size",
-    "Tensor": "clorch._core.tensor.Tensor",
+    "Size": "clorch._core.tensor.size.Size",
+    "Tensor": "clorch._core.tensor.base.Tensor",
     "collections": "collections",
-    "devices": "clorch._runtime.devices",
-    "dtypes": "clorch._runtime.dtypes",
-    "formats": "clorch._core.formats",
+    "devices": "clorch._runtime.ir.devices",
+    "dtypes": "clorch._runtime.ir.dtypes",
+    "formats": "clorch._core.tensor.formats",
     "jax": "jax",
     "np": "numpy",
     "overload": "typing.overload",
@@ -27,7 +27,7 @@ VOCABULARY = {
 }
 
 # The functions that these modules define are written out. Any other is imported, and keeps its own annotations.
-OP_MODULES = ("clorch._ops.*", "clorch.nn._*_exports", "clorch.nn.functional.*", "clorch.special*")
+OP_MODULES = ("clorch._operators.*", "clorch.nn._*_exports", "clorch.special*")
 
 OPERAND = "Tensor | float | complex"
 OPERATOR_OPERAND = f"{OPERAND} | np.ndarray[Any, Any] | np.number[Any]"

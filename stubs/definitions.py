@@ -10,7 +10,7 @@ from inspect import Parameter, Signature
 from types import ModuleType
 from typing import Any
 
-from clorch._core.define import Function
+from clorch._core.dispatch.define import Function
 from stubs import declarations
 from stubs.origins import origin
 from stubs.scope import Scope

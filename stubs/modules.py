@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from clorch import return_types
-from clorch._core import tensor
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor import base
 from stubs import definitions
 from stubs.origins import Origin, imports, origin
 from stubs.scope import Scope
-from stubs.signatures import home, is_op
+from stubs.signatures import is_op
 
 PACKAGES = (
     *("clorch", "clorch.fft", "clorch.linalg", "clorch.nn.functional", "clorch.special"),
@@ -28,7 +28,7 @@ _HEADER = "# Written by `python -m stubs`. Do not edit."
 def stub_texts() -> dict[Path, str]:
     """By each file's path from the checkout."""
     texts = {Path(*name.split("."), "__init__.pyi"): _package_stub(importlib.import_module(name)) for name in PACKAGES}
-    texts[Path("clorch/_core/tensor.pyi")] = _tensor_stub()
+    texts[Path("clorch/_core/tensor/base.pyi")] = _tensor_stub()
     texts[Path("clorch/return_types.pyi")] = _return_types_stub()
     return texts
 
@@ -78,17 +78,10 @@ def _export_line(scope: Scope, name: str, member: Any) -> str:
 
 
 def _tensor_stub() -> str:
-    members = vars(tensor)
-    functions = {
-        name: each for name, each in members.items() if inspect.isfunction(each) and home(each) == tensor.__name__
-    }
-    scope = Scope(
-        tensor.__name__, ["Tensor", *functions, *vars(tensor.Tensor), *inspect.get_annotations(tensor.Tensor)]
-    )
-    methods = definitions.class_lines(scope, tensor.Tensor)
-    body = [line for name, each in functions.items() for line in definitions.function_lines(scope, name, each)]
+    scope = Scope(base.__name__, ["Tensor", *vars(base.Tensor), *inspect.get_annotations(base.Tensor)])
+    methods = definitions.class_lines(scope, base.Tensor)
     # `==` gives a Tensor, where `object` promises a bool.
-    return _text(tensor, ['# mypy: disable-error-code="override"'], scope.imports([]), methods, body)
+    return _text(base, ['# mypy: disable-error-code="override"'], scope.imports([]), methods)
 
 
 def _return_types_stub() -> str:

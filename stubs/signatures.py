@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import clorch
 from clorch import return_types
-from clorch._core.define import Form, Function
+from clorch._core.dispatch.define import Form, Function
 from stubs import declarations
 
 _T = TypeVar("_T")

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 import clorch
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 
 
 def pytest_collection_finish():

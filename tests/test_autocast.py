@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._core.modes import modes
+from clorch._runtime.record.threads import this_thread
 from clorch.amp._rules import RULES
 from tests.oracle import TOLERANCES, agree, fail_alike, sample
 
@@ -126,7 +126,7 @@ def test_nesting_decorating_threads_and_exceptions():
         return seen, settings(lib)
 
     agree(body, executors=["cold"])
-    assert modes.autocast is None
+    assert this_thread().autocast is None
 
 
 def test_cuda_rules_leave_cpu_tensors_alone():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch._runtime import policy
+from clorch._runtime.execute import policy
 from conformance import cache, cli, comparison, known, pool, portable, referee, replay, report, runner
 from conformance.plan import Options
 from conformance.records import Trial
@@ -215,7 +215,7 @@ def test_each_executor_is_run(monkeypatch):
 
 def test_a_program_that_fails_late_spoils_nothing_else(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("clorch._runtime.hot.prepare", lambda program: 1 / 0)
+        patch.setattr("clorch._runtime.execute.hot.prepare", lambda program: 1 / 0)
         assert failing("exp", checks=("values",), executors=("hot",)) == {"values"}
         assert failing("exp") == set()
 

@@ -7,7 +7,7 @@ import pytest
 
 import clorch
 from clorch import backends, cuda
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from tests.oracle import agree
 
 

@@ -35,7 +35,7 @@ def test_examples(page, tmp_path, monkeypatch):
 
 def test_the_page_on_adding_ops_quotes_the_source_and_its_test_passes():
     definition, test = python_blocks(ROOT / "docs/adding-ops.md")
-    assert definition in (ROOT / "clorch/_ops/mathematics/trigonometry.py").read_text()
+    assert definition in (ROOT / "clorch/_operators/mathematics/trigonometry.py").read_text()
     exec(test + "test_hypot_does_not_overflow()", {})
 
 

@@ -100,8 +100,8 @@ def test_defaults():
 
 
 def test_thread_counts_read_back(monkeypatch):
-    monkeypatch.setattr("clorch._core.thread_settings._given", {})
-    monkeypatch.setattr("clorch._runtime.thread_count.chosen", None)
+    monkeypatch.setattr("clorch._core.settings.thread_settings._given", {})
+    monkeypatch.setattr("clorch._runtime.system.thread_count.chosen", None)
     assert clorch.get_num_threads() >= 1
     clorch.set_num_threads(3)
     clorch.set_num_interop_threads(5)

@@ -18,8 +18,8 @@ from packaging.version import Version
 
 import clorch
 from clorch import version
-from clorch._launcher.command import main
-from clorch._launcher.tracebacks import hide_internal_frames
+from clorch._tools.launcher.command import main
+from clorch._tools.launcher.tracebacks import hide_internal_frames
 
 ROOT = Path(clorch.__file__).parents[1]
 LAUNCHER = ("-m", "clorch")
@@ -134,7 +134,7 @@ def test_frames_are_hidden_throughout_a_chain():
 @pytest.mark.parametrize("ending", ["", "raise SystemExit(0)"])
 def test_an_error_still_pending_at_the_end_fails_the_run(python, ending):
     script = f"""\
-        import jax, torch, clorch._runtime.devices as devices
+        import jax, torch, clorch._runtime.ir.devices as devices
         devices.gpus = lambda: jax.local_devices(backend="cpu")
         picked = torch.ones(3, device="cuda")[(torch.ones(3, device="cuda") * 9).long()]
         print("reached the end")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.processes import ROOT
 
-GATHERERS = {"clorch", "clorch.nn.functional"}
+GATHERERS = {"clorch"}
 
 
 def module_name(path):
@@ -64,11 +64,11 @@ def test_the_table_names_what_exists():
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("clorch._runtime.value", "from clorch._core import tensor"),
-        ("clorch._core.tensor", "def late():\n    from clorch._ops.factories import empty"),
-        ("clorch.nn.functional._linear", "import clorch"),
+        ("clorch._runtime.memory.value", "from clorch._core import tensor"),
+        ("clorch._core.tensor.base", "def late():\n    from clorch._operators.factories import empty"),
+        ("clorch._operators.neural.linear", "import clorch"),
         ("clorch.storage", "from clorch import zoo"),
-        ("clorch.zoo", "if TYPE_CHECKING:\n    import clorch._launcher.command"),
+        ("clorch.zoo", "if TYPE_CHECKING:\n    import clorch._tools.launcher.command"),
     ],
 )
 def test_a_planted_import_is_found(module, source):

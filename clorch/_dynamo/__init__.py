@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from clorch import compiler
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch._dynamo import config, eval_frame
 from clorch.compiler import allow_in_graph, assume_constant_result, is_compiling, list_backends, reset
 from clorch.compiler._calls import end_program

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 
 class TransformGetItemToIndex(contextlib.nullcontext[None]):

@@ -1,6 +1,6 @@
 """Settings of PyTorch's tracer. Any may be set and read back, and none has an effect."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 accumulated_cache_size_limit = accumulated_recompile_limit = 256
 cache_size_limit = recompile_limit = 8

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import clorch
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.utils._pytree import tree_leaves, tree_map
 
 

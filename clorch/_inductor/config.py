@@ -2,7 +2,7 @@
 
 import types
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 coordinate_descent_tuning = max_autotune = False
 fx_graph_cache = True

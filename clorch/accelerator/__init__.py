@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch import _streams, cuda
-from clorch._core.missing import missing_names
-from clorch._runtime import devices
-from clorch._runtime.devices import DeviceLike
+from clorch import cuda
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.devices import DeviceLike
+from clorch.accelerator import _streams
 
 __all__ = [
     "current_accelerator",

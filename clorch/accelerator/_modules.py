@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 
 
 def get_device_module(device: devices.device | str | None = None) -> ModuleType:

@@ -1,6 +1,6 @@
 """Automatic mixed precision."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.amp.autocast_mode import autocast, custom_bwd, custom_fwd, is_autocast_available
 from clorch.amp.grad_scaler import GradScaler
 

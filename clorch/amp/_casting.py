@@ -6,9 +6,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
+from clorch._runtime.record.threads import this_thread
 from clorch.amp._rules import RULES, Rule
 
 DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, "xla": dtypes.bfloat16, "hpu": dtypes.bfloat16} | dict.fromkeys(
@@ -36,7 +36,7 @@ settings = _Settings()
 
 def set_enabled(device_type: str, enabled: bool) -> None:
     settings.enabled[device_type] = enabled
-    modes.autocast = _converted_arguments if any(settings.enabled[kind] for kind in RULES) else None
+    this_thread().autocast = _converted_arguments if any(settings.enabled[kind] for kind in RULES) else None
 
 
 def _converted_arguments(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -91,7 +91,7 @@ def _converted(argument: Any, device_type: str, dtype: dtypes.dtype) -> Any:
 
 def _converted_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:
     """A weight is converted once in a region, so its gradients add up in the narrow dtype, as in PyTorch."""
-    circumstances = (dtype, modes.grad, modes.inference, tuple(weight._counter or ()))
+    circumstances = (dtype, this_thread().grad, this_thread().inference, tuple(weight._counter or ()))
     entry = settings.weights.get(id(weight))
     if entry is None or entry[1] != circumstances:
         entry = settings.weights[id(weight)] = (weight, circumstances, weight.to(dtype))

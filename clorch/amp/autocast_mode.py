@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices, dtypes
 from clorch.amp._casting import DEFAULT_DTYPES, is_eligible, set_enabled, settings
 
 __all__ = [

@@ -8,14 +8,15 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from clorch._core.mutation import assign
-from clorch._core.tensor import value_of
-from clorch._ops.factories import full
-from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
-from clorch._runtime import capture, devices, segment
-from clorch._runtime.kernel import Kernel
-from clorch._runtime.layout import spec_of
-from clorch._runtime.value import Value
+from clorch._core.tensor.making import value_of
+from clorch._core.tensor.mutation import assign
+from clorch._operators.factories import full
+from clorch._operators.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import capture, segment
 from clorch.autograd.grad_mode import no_grad
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Automatic differentiation."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.autograd import _tensor_methods, function, functional, grad_mode, graph
 from clorch.autograd._backward import backward, grad
 from clorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly

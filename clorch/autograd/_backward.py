@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from clorch._core import engine
-from clorch._core.graph import AccumulateGrad, Edge, accumulate, edge_of
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import stack
+from clorch._core.tape import engine
+from clorch._core.tape.graph import AccumulateGrad, Edge, accumulate, edge_of
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import stack
 
 Tensors = Tensor | Sequence[Tensor]
 Inputs = Tensor | Iterable[Tensor] | dict[str, Tensor]

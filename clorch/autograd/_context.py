@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core import tangents
-from clorch._core.graph import Node, attach, edge_of
-from clorch._core.modes import modes
-from clorch._core.saved import overwritten_error, packed, released_error, save, unpacked
-from clorch._core.tensor import Tensor, dense_layout, detached, value_of, wrap
+from clorch._core.tape.graph import Node, attach, edge_of
+from clorch._core.tape.saved import overwritten_error, packed, released_error, save, unpacked
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, detached, value_of, wrap
+from clorch._core.transforms import tangents
+from clorch._runtime.record.threads import this_thread
 
 
 class _Saved:
@@ -23,8 +24,8 @@ class _Saved:
         is_input = any(tensor is each for each in inputs)
         views_output = not is_input and any(tensor._base is each for each in outputs if each is not None)
         self.tensor: Any = detached(tensor, type(tensor)) if positions or views_output else tensor
-        self.tangents = tangents.table_of(tensor) if modes.transforms else None
-        if modes.pack is not None:
+        self.tangents = tangents.table_of(tensor) if this_thread().levels else None
+        if this_thread().pack is not None:
             self.layout, self.edge = dense_layout(tensor), edge_of(self.tensor)
             self.tensor = packed(value_of(tensor))
 

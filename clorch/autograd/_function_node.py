@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import batches
-from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
-from clorch._core.modes import modes
-from clorch._core.mutation import adopt_history, require_writable
-from clorch._core.tensor import Tensor, detached, value_of
-from clorch._ops.factories import zeros
-from clorch._runtime.layout import Spec
+from clorch._core.tape.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached, value_of
+from clorch._core.tensor.mutation import adopt_history, require_writable
+from clorch._core.transforms import batches
+from clorch._operators.factories import zeros
+from clorch._runtime.ir.layout import Spec
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd._context import FunctionCtx
 from clorch.autograd.graph import increment_version
 
@@ -37,7 +38,7 @@ class BackwardCFunction(Node):
     def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         edges = [edge_of(tensor) for tensor in tensors]
-        super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if modes.transforms else edges)
+        super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if this_thread().levels else edges)
         self._backward, self._ctx = backward, ctx
         self.input_specs = [_spec_of(arg) for arg in args]
 
@@ -56,11 +57,11 @@ class BackwardCFunction(Node):
                 zeros(spec.shape, dtype=spec.dtype, device=spec.device) if grad is None and spec else grad
                 for grad, spec in zip(grads, self.output_specs, strict=True)
             ]
-        recording = modes.grad
+        recording = this_thread().grad
         try:
             returned = self.apply(*grads)
         finally:
-            modes.grad = recording
+            this_thread().grad = recording
         returned = returned if isinstance(returned, tuple) else (returned,)
         count = len(self.input_specs)
         if len(returned) < count or any(extra is not None for extra in returned[count:]):

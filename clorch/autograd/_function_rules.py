@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from clorch._core import batches, tangents
-from clorch._core.graph import is_differentiable
-from clorch._core.modes import modes, transformed_by
-from clorch._core.tensor import Tensor
-from clorch._core.trees import pytrees
-from clorch._runtime.batching import Level
+from clorch._core.support.trees import pytrees
+from clorch._core.tape.graph import is_differentiable
+from clorch._core.tensor.base import Tensor
+from clorch._core.transforms import batches, tangents
+from clorch._runtime.record.batching import Level
+from clorch._runtime.record.threads import hiding
 from clorch.autograd._context import FunctionCtx
 
 
@@ -31,7 +31,7 @@ def by_vmap_rule(function: Any, level: Level, *args: Any) -> Any:
         return 0 if isinstance(leaf, Tensor) and batches.varies(leaf, level) else None
 
     wholes = pytrees.mapped(lambda leaf: leaf if dim_of(leaf) is None else batches.leave(leaf, level), args)
-    with transformed_by(*(each for each in modes.transforms if each is not level)):
+    with hiding(level):
         returned = function.vmap(VmapInfo(level.size, level.randomness), pytrees.mapped(dim_of, args), *wholes)
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise RuntimeError(f"{function.__name__}.vmap must return two things: the output and its out_dims")

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clorch._core.modes import modes
-from clorch._core.saved import Packed, packing
-from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._runtime.value import Value
+from clorch._core.tape.saved import Packed, packing
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of, wrap
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record.threads import this_thread
 
 
 class _ThisThread(threading.local):
@@ -45,11 +46,11 @@ class saved_tensors_hooks:
     def __enter__(self) -> None:
         if _this_thread.refusal is not None:
             raise RuntimeError(_this_thread.refusal)
-        self._outer.append(modes.pack)
-        modes.pack = lambda value: _PackedByHook(self, value)
+        self._outer.append(this_thread().pack)
+        this_thread().pack = lambda value: _PackedByHook(self, value)
 
     def __exit__(self, *exception: object) -> None:
-        modes.pack = self._outer.pop()
+        this_thread().pack = self._outer.pop()
 
 
 class save_on_cpu(saved_tensors_hooks):
@@ -62,7 +63,7 @@ class save_on_cpu(saved_tensors_hooks):
 @contextlib.contextmanager
 def disable_saved_tensors_hooks(error_message: str) -> Iterator[None]:
     """Within the block, using saved-tensor hooks raises RuntimeError with this message."""
-    if modes.pack is not None:
+    if this_thread().pack is not None:
         raise RuntimeError(error_message)
     previous, _this_thread.refusal = _this_thread.refusal, error_message
     try:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.define import Form, composite, method, tensor_property
-from clorch._core.graph import Node, is_differentiable, refresh_view
-from clorch._core.hooks import RemovableHandle, add_hook
-from clorch._core.tensor import Tensor, detached, over
+from clorch._core.dispatch.define import Form, composite, method, tensor_property
+from clorch._core.tape.graph import Node, is_differentiable, refresh_view
+from clorch._core.tape.hooks import RemovableHandle, add_hook
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached, over
+from clorch._runtime.observe import callsite
 from clorch.autograd import _backward
 
 
@@ -70,10 +71,9 @@ def _set_grad(self: Tensor, grad: Any) -> None:
 @tensor_property(setter=_set_grad, deleter=lambda self: _set_grad(self, None))
 def grad(self: Tensor) -> Tensor | None:
     if self._grad is None and self._node is not None and not self._retains_grad:
-        warnings.warn(
+        callsite.warn(
             "This tensor is not a leaf, so its .grad is None. backward() fills it only "
-            "after a call of .retain_grad() on it",
-            stacklevel=2,
+            "after a call of .retain_grad() on it"
         )
     return self._grad
 

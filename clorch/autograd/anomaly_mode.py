@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from clorch._core import anomalies
+from clorch._core.tape import anomalies
 
 __all__ = ["detect_anomaly", "set_detect_anomaly"]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import NamedTuple
 
-from clorch._core import tangents
-from clorch._core.graph import is_differentiable
-from clorch._core.missing import missing_names
-from clorch._core.modes import modes
-from clorch._core.tangents import DualLevel
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tape.graph import is_differentiable
+from clorch._core.tensor.base import Tensor
+from clorch._core.transforms import tangents
+from clorch._core.transforms.tangents import DualLevel
+from clorch._runtime.record.threads import this_thread
 
 __all__ = ["UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual", "unpack_dual"]
 
@@ -23,20 +23,20 @@ class UnpackedDualTensor(NamedTuple):
 
 
 def _open_level() -> DualLevel | None:
-    return next((level for level in reversed(modes.transforms) if type(level) is DualLevel), None)
+    return next((level for level in reversed(this_thread().levels) if type(level) is DualLevel), None)
 
 
 def enter_dual_level() -> int:
     if _open_level() is not None:
         raise RuntimeError("Dual levels do not nest. Nest torch.func.jvp instead")
-    modes.transforms += (DualLevel(),)
+    this_thread().push(DualLevel())
     return 0
 
 
 def exit_dual_level(*, level: int | None = None) -> None:
     """Every tangent is dropped."""
     found = _level(level)
-    modes.transforms = tuple(each for each in modes.transforms if each is not found)
+    this_thread().remove(found)
 
 
 class dual_level(contextlib.ContextDecorator):

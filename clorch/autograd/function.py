@@ -8,11 +8,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core import tangents
-from clorch._core.graph import Grads, Node, attach, edge_of, is_differentiable
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor, detached
-from clorch._runtime.batching import Level
+from clorch._core.tape.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._core.transforms import tangents
+from clorch._runtime.record.batching import Level
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd._context import FunctionCtx
 from clorch.autograd._function_node import BackwardCFunction, connect
 from clorch.autograd._function_rules import add_tangents, batching_level, by_vmap_rule
@@ -70,23 +71,25 @@ class Function(metaclass=FunctionMeta):
         if kwargs or not takes_ctx:
             args = _positional(cls.forward, takes_ctx, args, kwargs)
         forward = cls.forward
-        if modes.transforms and cls.vmap is not Function.vmap and (level := batching_level(args)) is not None:
+        if this_thread().levels and cls.vmap is not Function.vmap and (level := batching_level(args)) is not None:
             if takes_ctx or cls.generate_vmap_rule:
                 raise RuntimeError(f"{cls.__name__} has a vmap, so it needs setup_context and no generate_vmap_rule")
             forward = functools.partial(by_vmap_rule, cls, level)
-            if all(isinstance(each, Level) for each in modes.transforms[modes.transforms.index(level) :]):
+            if all(isinstance(each, Level) for each in this_thread().levels[this_thread().levels.index(level) :]):
                 return forward(*args)  # Any derivative is taken outside `vmap`, and so is that of the rule.
         ctx = FunctionCtx()
         ctx.needs_input_grad = tuple([isinstance(arg, Tensor) and arg.requires_grad for arg in args])
-        node = cls._backward_cls(cls._pull_back, ctx, args) if modes.grad and any(ctx.needs_input_grad) else None
-        with no_grad(), tangents.hidden() if modes.transforms else _AS_IT_IS:
+        node = (
+            cls._backward_cls(cls._pull_back, ctx, args) if this_thread().grad and any(ctx.needs_input_grad) else None
+        )
+        with no_grad(), tangents.hidden() if this_thread().levels else _AS_IT_IS:
             if takes_ctx:
                 returned = forward(ctx, *args)
             else:
                 returned = forward(*args)
                 cls.setup_context(ctx, args, returned)
         outputs = connect(node, ctx, args, returned if isinstance(returned, tuple) else [returned])
-        if modes.transforms:
+        if this_thread().levels:
             add_tangents(cls, ctx, args, outputs)
         ctx._end_forward(node, outputs, args)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
@@ -137,7 +140,7 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
     def backward(ctx: Any, *args: Any) -> Any:
         with no_grad():
             returned = fn(ctx, *args)
-        edges = [edge_of(arg) for arg in args if isinstance(arg, Tensor)] if modes.grad else []
+        edges = [edge_of(arg) for arg in args if isinstance(arg, Tensor)] if this_thread().grad else []
         if not any(edges):
             return returned
         grads = list(returned) if isinstance(returned, tuple) else [returned]

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import stack
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import stack
 from clorch.autograd._backward import grad
 from clorch.autograd.grad_mode import enable_grad
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
-from clorch._core.modes import modes
+from clorch._runtime.record.threads import this_thread
 
 __all__ = [
     "enable_grad",
@@ -25,11 +25,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
-    return modes.grad
+    return this_thread().grad
 
 
 def is_inference_mode_enabled() -> bool:
-    return modes.inference
+    return this_thread().inference
 
 
 class _Mode:
@@ -46,11 +46,11 @@ class _Mode:
         raise NotImplementedError
 
     def __enter__(self) -> None:
-        self._previous = modes.grad, modes.inference
+        self._previous = this_thread().grad, this_thread().inference
         self._apply()
 
     def __exit__(self, *exception: object) -> None:
-        modes.grad, modes.inference = self._previous
+        this_thread().grad, this_thread().inference = self._previous
 
     def clone(self) -> Self:
         return copy.copy(self)
@@ -82,12 +82,12 @@ class _Mode:
 
 class no_grad(_Mode):
     def _apply(self) -> None:
-        modes.grad = False
+        this_thread().grad = False
 
 
 class enable_grad(_Mode):
     def _apply(self) -> None:
-        modes.grad = not modes.inference
+        this_thread().grad = not this_thread().inference
 
 
 class set_grad_enabled(_Mode):
@@ -100,7 +100,7 @@ class set_grad_enabled(_Mode):
         super().__enter__()
 
     def _apply(self) -> None:
-        modes.grad = self.mode and not modes.inference
+        this_thread().grad = self.mode and not this_thread().inference
 
     def __enter__(self) -> None:
         if self._decorates:
@@ -144,4 +144,4 @@ class inference_mode(_Mode):
         self.mode = mode
 
     def _apply(self) -> None:
-        modes.grad, modes.inference = not self.mode, self.mode
+        this_thread().grad, this_thread().inference = not self.mode, self.mode

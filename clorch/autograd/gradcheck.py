@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core import engine
-from clorch._core.graph import edge_of, is_differentiable
-from clorch._core.tensor import Tensor, on_host
-from clorch._ops.construction import tensor
-from clorch._runtime import dtypes
+from clorch._core.tape import engine
+from clorch._core.tape.graph import edge_of, is_differentiable
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
+from clorch._operators.construction import tensor
+from clorch._runtime.ir import dtypes
 from clorch.autograd._backward import grad
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]

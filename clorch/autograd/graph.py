@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from clorch._core import engine
-from clorch._core.graph import Node, edge_of
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tape import engine
+from clorch._core.tape.graph import Node, edge_of
+from clorch._core.tensor.base import Tensor
 from clorch.autograd._saved_hooks import disable_saved_tensors_hooks, save_on_cpu, saved_tensors_hooks
 from clorch.utils.hooks import RemovableHandle
 
@@ -59,12 +59,12 @@ def register_multi_grad_hook(
     seen: weakref.WeakKeyDictionary[Any, dict[int, Tensor]] = weakref.WeakKeyDictionary()
 
     def on_any(position: int, grad: Tensor) -> None:
-        if engine.this_thread.current not in seen:
-            seen[engine.this_thread.current] = {}
+        if engine.passes.current not in seen:
+            seen[engine.passes.current] = {}
             fn(grad)
 
     def on_all(position: int, grad: Tensor) -> None:
-        running = engine.this_thread.current
+        running = engine.passes.current
         assert running is not None
         grads = seen.setdefault(running, {})
         grads[position] = grad

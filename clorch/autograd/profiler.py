@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from clorch import profiler as _profiler
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.profiler import record_function
 from clorch.profiler._events import EventList, FunctionEventAvg
 

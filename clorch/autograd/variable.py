@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from clorch._core.tensor import Tensor, detached
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
 
 __all__ = ["Variable"]
 

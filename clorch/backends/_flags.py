@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from clorch._core import precision
+from clorch._core.settings import precision
 
 
 def fp32_property(switch: str) -> Any:

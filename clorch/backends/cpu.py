@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["get_cpu_capability"]
 

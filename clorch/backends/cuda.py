@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from clorch._core import precision
-from clorch._core.missing import missing_names
-from clorch._core.switches import (
+from clorch._core.settings import precision
+from clorch._core.settings.switches import (
     cudnn_sdp_enabled,
     enable_cudnn_sdp,
     enable_flash_sdp,
@@ -18,7 +17,8 @@ from clorch._core.switches import (
     mem_efficient_sdp_enabled,
     switch,
 )
-from clorch._runtime import devices
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir import devices
 from clorch.backends._flags import checked_flag, fp32_property
 
 __all__ = [

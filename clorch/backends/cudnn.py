@@ -6,10 +6,10 @@ import contextlib
 import importlib.metadata
 from typing import Any
 
-from clorch._core import precision
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._core.settings import precision
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices, dtypes
 from clorch.backends._flags import add_properties, checked_flag, flags_within, fp32_property, replace_flags
 
 __all__ = ["flags", "is_acceptable", "is_available", "set_flags", "version"]

@@ -1,7 +1,7 @@
 """The switch for the inference path on which `nn.TransformerEncoder` gives zeros at padded positions."""
 
-from clorch._core.missing import missing_names
-from clorch._core.switches import switch
+from clorch._core.settings.switches import switch
+from clorch._core.support.missing import missing_names
 
 __all__ = ["get_fastpath_enabled", "set_fastpath_enabled"]
 

@@ -1,6 +1,6 @@
 """Intel's MKL, which clorch does not call."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["is_available"]
 

@@ -2,8 +2,8 @@
 
 import platform
 
-from clorch._core.missing import missing_names
-from clorch._core.versions import TorchVersion
+from clorch._core.support.missing import missing_names
+from clorch._core.support.versions import TorchVersion
 
 __all__ = ["is_available", "is_built", "is_macos13_or_newer", "is_macos_or_newer"]
 

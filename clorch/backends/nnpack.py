@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.backends._flags import flags_within, replace_flags
 
 __all__ = ["flags", "is_available", "set_flags"]

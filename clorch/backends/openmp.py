@@ -1,6 +1,6 @@
 """OpenMP, which XLA does not use."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["is_available"]
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.backends._flags import flags_within, replace_flags
 
 __all__ = ["enabled", "flags", "is_available", "set_flags", "strategy"]

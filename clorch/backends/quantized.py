@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.backends._flags import add_properties
 
 __all__ = ["engine", "supported_engines"]

@@ -1,6 +1,6 @@
 """Saving and restoring a whole training run."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.checkpoint._checkpointer import Checkpointer
 from clorch.checkpoint._format import Progress
 

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from clorch.checkpoint._tree import Array
 
 # Orbax keeps arrays up to this size inside its index, which it compresses.

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from clorch._runtime.exiting import at_exit
+from clorch._runtime.system.exiting import at_exit
 
 # These versions start no thread once the script has ended, so Orbax could not finish a save that is under way.
 _LOSES_WORK_AT_EXIT = (3, 12) <= sys.version_info < (3, 12, 3)

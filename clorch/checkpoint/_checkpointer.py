@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, overload
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import capture, segment
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.record import capture, segment
 from clorch.checkpoint import _arrays, _choosing, _directory, _format, _objects, _ranks
 from clorch.checkpoint._background import Job
 from clorch.checkpoint._directory import Entry

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from clorch._runtime.drafts import scratch_folder
+from clorch._runtime.system.drafts import scratch_folder
 
 _NAME = re.compile(r"([0-9]+)-step-([0-9]+)")
 

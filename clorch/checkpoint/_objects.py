@@ -7,8 +7,8 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clorch._core.generator import cuda_generators
-from clorch._runtime import devices
+from clorch._core.settings.generator import cuda_generators
+from clorch._runtime.ir import devices
 from clorch.compiler._compile import OptimizedModule
 from clorch.nn import Module
 from clorch.nn.parallel import DataParallel, DistributedDataParallel

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.size import Size
-from clorch._core.tensor import Tensor, on_host, wrap
-from clorch._runtime import devices, dtypes
-from clorch._runtime.layout import layout_of, packed_strides
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host, wrap
+from clorch._core.tensor.size import Size
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.ir.layout import layout_of, packed_strides
+from clorch._runtime.memory.value import from_host
 
 Array = np.ndarray[Any, Any]
 

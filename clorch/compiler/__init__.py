@@ -2,8 +2,8 @@
 
 from typing import Any as _Any
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._runtime import policy as _policy
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._runtime.execute import policy as _policy
 from clorch.compiler import _inputs
 from clorch.compiler._compile import compile, disable
 from clorch.compiler._stances import BACKENDS as _BACKENDS

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from clorch._runtime import capture, policy, segment
+from clorch._runtime.execute import policy
+from clorch._runtime.record import capture, segment
 from clorch.compiler import _inputs, _stances
 
 

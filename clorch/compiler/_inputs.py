@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.record.threads import this_thread
 from clorch.nn import Module
 
 _MOST_KINDS = 256
@@ -54,7 +54,7 @@ def forget() -> None:
 
 def described(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: bool | None) -> Description:
     owner = getattr(function, "__self__", function)
-    kind: list[Any] = [modes.grad, isinstance(owner, Module) and owner.training, *kwargs]
+    kind: list[Any] = [this_thread().grad, isinstance(owner, Module) and owner.training, *kwargs]
     sizes: list[Any] = []
     for leaf in trees.leaves((args, kwargs)):
         if isinstance(leaf, Tensor):

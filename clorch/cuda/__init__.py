@@ -1,7 +1,7 @@
 """The accelerators that JAX finds."""
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._runtime.exhaustion import OutOfMemoryError
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._runtime.memory.exhaustion import OutOfMemoryError
 from clorch.cuda import amp, nvtx
 from clorch.cuda._devices import *
 from clorch.cuda._tensor_types import *

@@ -6,9 +6,11 @@ import dataclasses
 import re
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, downloads, segment
-from clorch._runtime.devices import DeviceLike
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.memory import downloads
+from clorch._runtime.record import segment
 
 __all__ = [
     "current_device",

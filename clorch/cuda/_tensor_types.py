@@ -1,7 +1,7 @@
 """The legacy types of tensors on a GPU."""
 
-from clorch._ops.tensor_types import tensor_type
-from clorch._runtime import dtypes
+from clorch._operators.tensor_types import tensor_type
+from clorch._runtime.ir import dtypes
 
 __all__ = [
     "BFloat16Tensor",

@@ -6,8 +6,8 @@ import warnings
 from typing import Any
 
 from clorch import amp
-from clorch._core.missing import missing_names
-from clorch._runtime import dtypes
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir import dtypes
 
 __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 

@@ -1,7 +1,7 @@
 """CUDA graphs, which libraries name in annotations. `clorch.jit` does their job."""
 
-from clorch._core.missing import missing_names
-from clorch._refusals import Refused
+from clorch._core.support.missing import missing_names
+from clorch._core.support.refusals import Refused
 
 __all__ = ["CUDAGraph", "graph"]
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from clorch._core.missing import missing_names
-from clorch._runtime import downloads, exhaustion, segment
-from clorch._runtime.devices import DeviceLike
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.memory import downloads, exhaustion
+from clorch._runtime.record import segment
 from clorch.cuda._devices import gpu, index_of, is_available
 
 __all__ = [

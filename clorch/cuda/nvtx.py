@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["mark", "range", "range_end", "range_pop", "range_push", "range_start"]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from clorch._core.generator import Generator, cuda_generators
-from clorch._core.tensor import Tensor
-from clorch._runtime.devices import DeviceLike
+from clorch._core.settings.generator import Generator, cuda_generators
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import DeviceLike
 from clorch.cuda._devices import device_count, index_of, is_available
 
 __all__ = [

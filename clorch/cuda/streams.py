@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from clorch import _streams
-from clorch._core.missing import missing_names
-from clorch._runtime import devices
-from clorch._runtime.devices import DeviceLike
+from clorch._core.support.missing import missing_names
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.devices import DeviceLike
+from clorch.accelerator import _streams
 from clorch.cuda._devices import index_of, is_available
 
 __all__ = [

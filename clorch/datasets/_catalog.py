@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import clorch
-from clorch._runtime import disk
+from clorch._runtime.execute import disk
 from clorch.datasets._csv import from_csv
 from clorch.datasets._samples import Samples
 

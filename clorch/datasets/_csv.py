@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.datasets import _records
 from clorch.datasets._columns import Array, Columns
 from clorch.datasets._records import CsvError

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 import clorch
-from clorch._core.tensor import Tensor, on_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
 from clorch.datasets._scaling import Scaler, fitted
 from clorch.utils.data import TensorDataset
 

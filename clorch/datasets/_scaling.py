@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor import Tensor, on_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
 from clorch.nn import Module
 
 

@@ -1,6 +1,6 @@
 """Collectives between processes, on XLA: gloo for CPU tensors and NCCL for GPU tensors."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.distributed import _errors, _groups, _movements, _objects, _point_to_point, _reductions
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._errors import *

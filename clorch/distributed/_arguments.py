@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.optim._sharding import is_dtensor
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 __all__ = ["GradBucket"]
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import jax
 
-from clorch._runtime import devices, tuning
+from clorch._runtime.ir import devices
+from clorch._runtime.system import tuning
 from clorch.distributed import _network
 
 # When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.

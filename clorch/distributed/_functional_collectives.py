@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.autograd import Function
 from clorch.distributed import _movements
 

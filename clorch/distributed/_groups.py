@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from clorch.distributed import _job, _lockstep
 from clorch.distributed._meeting import Meeting, say_farewell
 

@@ -11,7 +11,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from clorch._runtime import policy, segment
+from clorch._runtime.execute import policy
+from clorch._runtime.record import segment
 from clorch.distributed import _job
 from clorch.optim.optimizer import _stepping, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 

@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 import clorch
-from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._runtime import capture, devices
-from clorch._runtime.layout import spec_of
-from clorch._runtime.value import Value, from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of, wrap
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.memory.value import Value, from_host
+from clorch._runtime.record import capture
 from clorch.distributed import _job, _listening, _programs
 from clorch.distributed._clients import NEVER, seen_from
 from clorch.distributed._errors import DistBackendError

@@ -8,8 +8,8 @@ from datetime import timedelta
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime import segment
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.record import segment
 from clorch.distributed import _job, _programs
 from clorch.distributed._arguments import (
     described,

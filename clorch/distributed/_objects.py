@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import clorch
-from clorch._core.tensor import Tensor, on_host, wrap
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host, wrap
+from clorch._runtime.memory.value import from_host
 from clorch.distributed import _programs
 from clorch.distributed._arguments import require_on_root_only
 from clorch.distributed._groups import ProcessGroup, joined

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributed._arguments import require_tensor
 from clorch.distributed._groups import MOST_RANKS_PAIRED, ProcessGroup, _seconds, get_rank, get_world_size, joined
 from clorch.distributed._meeting import Meeting, as_bytes, first_caller, store

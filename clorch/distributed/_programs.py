@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from clorch._runtime.arrays import tracing
+from clorch._runtime.ir.arrays import tracing
 from clorch.distributed._clients import NEVER
 
 _AXIS = "ranks"

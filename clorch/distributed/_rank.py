@@ -6,7 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from clorch._launcher import command
+from clorch._tools.launcher import command
 from clorch.distributed import _job, _supervision
 
 

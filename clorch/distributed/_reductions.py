@@ -7,7 +7,7 @@ import enum
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributed import _programs
 from clorch.distributed._arguments import described, described_parts, require_parts, require_whole
 from clorch.distributed._groups import ProcessGroup, joined

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices
-from clorch._runtime.layout import packed_strides
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices
+from clorch._runtime.ir.layout import packed_strides
 from clorch.distributed import _groups
 from clorch.distributed._groups import ProcessGroup
 

@@ -17,9 +17,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from clorch._runtime import devices
-from clorch._runtime.drafts import scratch_folder
-from clorch._runtime.thread_count import cores
+from clorch._runtime.ir import devices
+from clorch._runtime.system.drafts import scratch_folder
+from clorch._runtime.system.thread_count import cores
 from clorch.distributed import _network, _supervision
 
 __all__ = ["main"]

@@ -1,6 +1,6 @@
 """Probability distributions, transforms of them, and the divergences between them."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.distributions import _kl_across, _kl_within, constraints, transforms, utils
 from clorch.distributions.bernoulli import Bernoulli
 from clorch.distributions.beta import Beta

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import clorch.nn.functional as F
-from clorch._ops.assertions import require
+from clorch._operators.assertions import require
 from clorch.distributions.bernoulli import Bernoulli
 from clorch.distributions.beta import Beta
 from clorch.distributions.binomial import Binomial

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import clorch
 from clorch import Tensor
-from clorch._ops.assertions import require
+from clorch._operators.assertions import require
 from clorch.distributions import constraints
 from clorch.distributions.distribution import Distribution
 from clorch.distributions.utils import lazy_property

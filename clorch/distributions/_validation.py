@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import clorch
-from clorch._ops.assertions import require
-from clorch._runtime import segment
+from clorch._operators.assertions import require
+from clorch._runtime.record import segment
 from clorch.distributions import constraints
 
 _NAMES = {id(getattr(constraints, name)): name for name in constraints.__all__}

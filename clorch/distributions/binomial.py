@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import clorch
 from clorch import Tensor
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from clorch.distributions import constraints
 from clorch.distributions._families import CountedTrials, Trials
 from clorch.distributions._mathematics import EMPTY, Parameter, Shape

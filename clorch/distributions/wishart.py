@@ -8,7 +8,7 @@ from typing import Any
 
 import clorch
 from clorch import Tensor
-from clorch._ops.assertions import require
+from clorch._operators.assertions import require
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import EMPTY, Shape, normal_like
 from clorch.distributions._matrices import WithScaleMatrix, diagonal_of, half_log_det

@@ -1,7 +1,7 @@
 """Discrete Fourier transforms."""
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._ops.spectral.fourier import (
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._operators.spectral.fourier import (
     fft,
     fft2,
     fftfreq,

@@ -1,9 +1,9 @@
 # Written by `python -m stubs`. Do not edit.
 """Discrete Fourier transforms."""
 
-from clorch._core.tensor import Tensor
-from clorch._ops.factories import Options
-from clorch._ops.spectral.fourier import Sizes
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import Options
+from clorch._operators.spectral.fourier import Sizes
 from typing import Unpack
 
 def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Tensor | None = None) -> Tensor: ...

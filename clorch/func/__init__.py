@@ -1,6 +1,6 @@
 """Transforms of functions. `vmap` applies `jax.vmap` to each kernel, and derivatives use each one's pullback."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.func._derivatives import grad, grad_and_value, vjp
 from clorch.func._forward import jvp, linearize
 from clorch.func._jacobians import hessian, jacfwd, jacrev

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from clorch import autograd
-from clorch._core import tangents
-from clorch._core.graph import AccumulateGrad
-from clorch._core.modes import modes, transformed_by
-from clorch._core.tensor import Tensor
-from clorch._core.trees import pytrees
+from clorch._core.support.trees import pytrees
+from clorch._core.tape.graph import AccumulateGrad
+from clorch._core.tensor.base import Tensor
+from clorch._core.transforms import tangents
+from clorch._runtime.record.threads import FunctionTransform, this_thread, transformed_by
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
@@ -60,14 +61,14 @@ def gradients_of(
     return [input.new_zeros(input.shape) if grad is None else grad for grad, input in zip(found, inputs, strict=True)]
 
 
-class Linearized:
+class Linearized(FunctionTransform):
     """One run of a function on the tape, at inputs that are its own, so that nested transforms do not confuse them."""
 
     def __init__(self, func: Function, primals: Sequence[Any], has_aux: bool) -> None:
         self.primals, self.age = primals, _next_age()
-        tracked = modes.grad
+        tracked = this_thread().grad
         # Within other transforms it takes a place among them, so that a Function can tell which is innermost.
-        with autograd.inference_mode(False), transformed_by(*modes.transforms, *[self] * bool(modes.transforms)):
+        with autograd.inference_mode(False), transformed_by(self) if this_thread().levels else nullcontext():
             self.inputs = [
                 self._variable(x if tracked else _without_history(x)) for x in tensors_in(primals, "the inputs")
             ]
@@ -87,7 +88,7 @@ class Linearized:
         """`tree` without its history, unless that leads to a leaf from outside this transform."""
         parts = [part for leaf in pytrees.leaves(tree) if isinstance(leaf, Tensor) for part in _with_tangents(leaf)]
         tracked = [part for part in parts if part.requires_grad]
-        stack = [leaf.grad_fn or AccumulateGrad(leaf) for leaf in tracked] if modes.grad else []
+        stack = [leaf.grad_fn or AccumulateGrad(leaf) for leaf in tracked] if this_thread().grad else []
         seen = set(stack)
         while stack:
             node = stack.pop()
@@ -99,7 +100,7 @@ class Linearized:
         return pytrees.mapped(lambda leaf: _without_history(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
     def pull_back(self, cotangents: Sequence[Tensor]) -> list[Tensor]:
-        gradients: list[Tensor] = self.exported(gradients_of(self.outputs, self.inputs, cotangents, modes.grad))
+        gradients: list[Tensor] = self.exported(gradients_of(self.outputs, self.inputs, cotangents, this_thread().grad))
         return gradients
 
 
@@ -118,7 +119,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     run = Linearized(func, primals, has_aux)
 
     def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
-        with autograd.set_grad_enabled(modes.grad if create_graph is None else create_graph):
+        with autograd.set_grad_enabled(this_thread().grad if create_graph is None else create_graph):
             return pytrees.refilled(primals, run.pull_back(matching(cotangents, run.output, "cotangents")))
 
     return (run.exported(run.output), pull_back, *([run.exported(run.aux)] if has_aux else []))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._core.modes import modes, transformed_by
-from clorch._core.tangents import DualLevel, dual, parted
-from clorch._core.tensor import Tensor
-from clorch._core.trees import pytrees
+from clorch._core.support.trees import pytrees
+from clorch._core.tensor.base import Tensor
+from clorch._core.transforms.tangents import DualLevel, dual, parted
+from clorch._runtime.record.threads import this_thread, transformed_by
 from clorch.autograd.grad_mode import enable_grad, inference_mode, set_grad_enabled
 from clorch.func._derivatives import Function, Linearized, gradients_of, matching, tensors_in, with_aux
 
@@ -21,8 +21,8 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
 
 def _along(level: DualLevel, func: Function, primals: Any, tangents: Any, strict: bool, has_aux: bool) -> Any:
     pairs = zip(tensors_in(primals, "the inputs"), matching(tangents, primals, "tangents"), strict=True)
-    is_recording = modes.grad
-    with inference_mode(False), set_grad_enabled(is_recording), transformed_by(*modes.transforms, level):
+    is_recording = this_thread().grad
+    with inference_mode(False), set_grad_enabled(is_recording), transformed_by(level):
         # The function gets copies, so a write to one is part of what is differentiated.
         duals = [dual(primal.clone(), level, tangent.clone()) for primal, tangent in pairs]
         output, aux = with_aux(func(*pytrees.refilled(primals, duals)), has_aux)

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._core.trees import pytrees
-from clorch._ops.factories import eye
+from clorch._core.support.trees import pytrees
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import eye
 from clorch.func._derivatives import Argnums, Function, linearized_in, of_chosen, tensors_in
 from clorch.func._forward import jvp
 from clorch.func._vmap import vmap

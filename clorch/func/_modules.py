@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import stack
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import stack
 from clorch.nn import Module
 from clorch.nn.modules.batchnorm import _BatchNorm
 

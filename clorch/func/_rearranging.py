@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import stack
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import stack
 
 Groups = list[list[str]]
 

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import batches
-from clorch._core.modes import modes, transformed_by
-from clorch._core.tensor import Tensor, detached
-from clorch._core.trees import pytrees
-from clorch._ops.joining import cat
-from clorch._runtime.batching import Level
+from clorch._core.support.trees import pytrees
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._core.transforms import batches
+from clorch._operators.joining import cat
+from clorch._runtime.record.batching import Level
+from clorch._runtime.record.threads import this_thread, transformed_by
 from clorch.autograd.grad_mode import set_grad_enabled
 
 
@@ -67,7 +68,7 @@ class _Mapped:
         if self.window._storage.value is self.value:
             return
         has_history = self.example._node is not self.node and self.example._layout is self.window._layout
-        with set_grad_enabled(modes.grad and has_history):
+        with set_grad_enabled(this_thread().grad and has_history):
             self.whole.copy_(batches.leave(self.example if has_history else self.window, self.level))
 
 
@@ -97,7 +98,7 @@ def _joined(parts: Sequence[Any], dim: int | None) -> Any:
 def _run(level: Level, func: Callable[..., Any], args: Sequence[Any], out_dims: Any) -> Any:
     """The results, with the batch as their first dimension."""
     try:
-        with transformed_by(*modes.transforms, level):
+        with transformed_by(level):
             results = _gathered(func(*args), out_dims, level)
     finally:
         level.running = False

@@ -1,6 +1,6 @@
 """Published weights and models. The cache is PyTorch's, so what either library fetched serves both."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.hub._downloads import (
     HASH_REGEX,
     _get_torch_home,

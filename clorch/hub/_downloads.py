@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import urlparse
 
 from clorch import serialization
-from clorch._fetching import checksum, fetch
-from clorch._runtime.drafts import scratch_folder
+from clorch._runtime.system.drafts import scratch_folder
+from clorch.hub._fetching import checksum, fetch
 from clorch.serialization._archive import require_modest_expansion
 
 # A file that is named as "resnet18-f37072fd.pth" has the start of its SHA-256 after the dash.

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.error import HTTPError
 
-from clorch._fetching import open_url
-from clorch._runtime.drafts import scratch_folder
+from clorch._runtime.system.drafts import scratch_folder
 from clorch.hub._downloads import download_url_to_file, get_dir
+from clorch.hub._fetching import open_url
 
 _SITE = "https://github.com"
 _API = "https://api.github.com"

@@ -5,8 +5,8 @@ from collections.abc import Callable as _Callable
 from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._runtime.capture import CaptureError
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._runtime.record.capture import CaptureError
 from clorch.jit._function import CapturedFunction as _CapturedFunction
 from clorch.jit._script import *
 from clorch.jit._script import _overload_method, _script_if_tracing

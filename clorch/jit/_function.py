@@ -12,10 +12,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime import capture, dtypes, policy, tuning
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.execute import policy
+from clorch._runtime.ir import dtypes
+from clorch._runtime.record import capture
+from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system import tuning
 from clorch.amp._casting import settings
 from clorch.compiler import _calls, _stances
 from clorch.jit._recording import Recording
@@ -51,7 +54,7 @@ class CapturedFunction:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if capture.current() is not None or modes.transforms or modes.pack is not None:
+        if capture.current() is not None or this_thread().levels or this_thread().pack is not None:
             return self._function(*args, **kwargs)
         if _stances.present == "force_eager":
             return self._run_python(args, kwargs)
@@ -136,8 +139,8 @@ def _may_compile() -> bool:
 
 
 def _modes() -> tuple[Any, ...]:
-    autocast = modes.autocast and (*settings.enabled.values(), *settings.dtypes.values())
-    return modes.grad, modes.inference, dtypes.default, autocast
+    autocast = this_thread().autocast and (*settings.enabled.values(), *settings.dtypes.values())
+    return this_thread().grad, this_thread().inference, dtypes.default, autocast
 
 
 def _options(optimizers: Sequence[Any]) -> list[Any]:
@@ -150,7 +153,7 @@ def _signature(argument: Any, tensors: list[Tensor]) -> Any:
     if isinstance(argument, Parameter):
         return id(argument), id(argument._storage), argument._requires_grad
     if isinstance(argument, Tensor):
-        if argument._requires_grad and modes.grad:
+        if argument._requires_grad and this_thread().grad:
             raise capture.CaptureError(
                 "clorch.jit cannot send gradients to an argument, unless it is a Parameter. "
                 "Pass tensor.detach(), and call requires_grad_() on it inside the function"

@@ -6,10 +6,11 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from clorch._core.tensor import Tensor, dense_layout, wrap
-from clorch._runtime import capture
-from clorch._runtime.layout import Layout
-from clorch._runtime.value import Value
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, wrap
+from clorch._runtime.ir.layout import Layout
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import capture
 
 _REAL = vars(Tensor)["_grad"]
 

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
-from clorch._core.trees import trees
-from clorch._runtime import births
-from clorch._runtime.capture import Capture
-from clorch._runtime.layout import Layout
-from clorch._runtime.ownership import reference_counts
-from clorch._runtime.program import Program
-from clorch._runtime.storage import Storage
-from clorch._runtime.value import Value
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._runtime.ir.layout import Layout
+from clorch._runtime.ir.program import Program
+from clorch._runtime.memory import births
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record.capture import Capture
+from clorch._runtime.system.ownership import reference_counts
 from clorch.amp._casting import settings
 from clorch.jit import _gradients
 

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.graph import Grads, Node, attach
-from clorch._core.mutation import assign
-from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._core.trees import trees
-from clorch._runtime import cold, segment, strict
-from clorch._runtime.arrays import xp
-from clorch._runtime.devices import CPU
-from clorch._runtime.kernel import Kernel
-from clorch._runtime.late_checks import LateCheck
-from clorch._runtime.layout import spec_of
-from clorch._runtime.policy import Cut
-from clorch._runtime.program import Program, evaluate, pruned, scalar_specs
-from clorch._runtime.value import StandIn, Value
+from clorch._core.support.trees import trees
+from clorch._core.tape.graph import Grads, Node, attach
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of, wrap
+from clorch._core.tensor.mutation import assign
+from clorch._runtime.execute import cold, strict
+from clorch._runtime.execute.policy import Cut
+from clorch._runtime.ir.arrays import xp
+from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.ir.program import Program, evaluate, pruned, scalar_specs
+from clorch._runtime.memory.value import StandIn, Value
+from clorch._runtime.record import segment
+from clorch._runtime.record.late_checks import LateCheck
 from clorch.amp._casting import settings
 from clorch.autograd.grad_mode import no_grad
 from clorch.jit._recording import Recording, Returned

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NoReturn, TypeVar, cast
 
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
 from clorch.futures import Future
 from clorch.jit._torchscript.freezing import freeze, optimize_for_inference
 from clorch.jit._torchscript.functions import ScriptFunction

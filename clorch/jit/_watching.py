@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime import capture, devices
-from clorch._runtime.capture import Capture, Watch
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices
+from clorch._runtime.record import capture
+from clorch._runtime.record.capture import Capture, Watch
 from clorch.backends.mha import get_fastpath_enabled
 from clorch.jit._settings.places import Place, is_same
 from clorch.jit._settings.search import Search

@@ -1,31 +1,31 @@
 """`torch.linalg`: factorizations, solvers, norms and products."""
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._ops.algebra.blas import linalg_cross as cross
-from clorch._ops.algebra.blas import linalg_diagonal as diagonal
-from clorch._ops.algebra.blas import vecdot
-from clorch._ops.algebra.definite import cholesky_ex
-from clorch._ops.algebra.definite import linalg_cholesky as cholesky
-from clorch._ops.algebra.determinants import linalg_det as det
-from clorch._ops.algebra.determinants import linalg_slogdet as slogdet
-from clorch._ops.algebra.eigen import eig, eigh, eigvals, eigvalsh
-from clorch._ops.algebra.failures import LinAlgError
-from clorch._ops.algebra.indefinite import ldl_factor, ldl_factor_ex, ldl_solve
-from clorch._ops.algebra.least_squares import lstsq, matrix_rank, pinv
-from clorch._ops.algebra.norms import cond, matrix_norm
-from clorch._ops.algebra.norms import linalg_norm as norm
-from clorch._ops.algebra.orthogonal import householder_product
-from clorch._ops.algebra.orthogonal import linalg_qr as qr
-from clorch._ops.algebra.pivoted import linalg_lu as lu
-from clorch._ops.algebra.pivoted import linalg_lu_solve as lu_solve
-from clorch._ops.algebra.pivoted import lu_factor, lu_factor_ex
-from clorch._ops.algebra.powers import linalg_vander as vander
-from clorch._ops.algebra.powers import matrix_exp, matrix_power, multi_dot
-from clorch._ops.algebra.singular import linalg_svd as svd
-from clorch._ops.algebra.singular import svdvals
-from clorch._ops.algebra.solving import inv, inv_ex, solve, solve_ex, solve_triangular, tensorinv, tensorsolve
-from clorch._ops.algebra.vector_norms import vector_norm
-from clorch._ops.products import matmul
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._operators.algebra.blas import linalg_cross as cross
+from clorch._operators.algebra.blas import linalg_diagonal as diagonal
+from clorch._operators.algebra.blas import vecdot
+from clorch._operators.algebra.definite import cholesky_ex
+from clorch._operators.algebra.definite import linalg_cholesky as cholesky
+from clorch._operators.algebra.determinants import linalg_det as det
+from clorch._operators.algebra.determinants import linalg_slogdet as slogdet
+from clorch._operators.algebra.eigen import eig, eigh, eigvals, eigvalsh
+from clorch._operators.algebra.failures import LinAlgError
+from clorch._operators.algebra.indefinite import ldl_factor, ldl_factor_ex, ldl_solve
+from clorch._operators.algebra.least_squares import lstsq, matrix_rank, pinv
+from clorch._operators.algebra.norms import cond, matrix_norm
+from clorch._operators.algebra.norms import linalg_norm as norm
+from clorch._operators.algebra.orthogonal import householder_product
+from clorch._operators.algebra.orthogonal import linalg_qr as qr
+from clorch._operators.algebra.pivoted import linalg_lu as lu
+from clorch._operators.algebra.pivoted import linalg_lu_solve as lu_solve
+from clorch._operators.algebra.pivoted import lu_factor, lu_factor_ex
+from clorch._operators.algebra.powers import linalg_vander as vander
+from clorch._operators.algebra.powers import matrix_exp, matrix_power, multi_dot
+from clorch._operators.algebra.singular import linalg_svd as svd
+from clorch._operators.algebra.singular import svdvals
+from clorch._operators.algebra.solving import inv, inv_ex, solve, solve_ex, solve_triangular, tensorinv, tensorsolve
+from clorch._operators.algebra.vector_norms import vector_norm
+from clorch._operators.products import matmul
 
 __all__ = [
     "LinAlgError",

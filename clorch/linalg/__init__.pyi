@@ -1,13 +1,13 @@
 # Written by `python -m stubs`. Do not edit.
 """`torch.linalg`: factorizations, solvers, norms and products."""
 
-from clorch._core.tensor import Tensor
-from clorch._runtime.dtypes import dtype
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.dtypes import dtype
 from clorch.return_types import linalg_cholesky_ex, linalg_eig, linalg_eigh, linalg_inv_ex, linalg_ldl_factor, linalg_ldl_factor_ex, linalg_lstsq, linalg_lu, linalg_lu_factor, linalg_lu_factor_ex, linalg_qr, linalg_slogdet, linalg_solve_ex, linalg_svd
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.algebra.failures import LinAlgError as LinAlgError
+from clorch._operators.algebra.failures import LinAlgError as LinAlgError
 
 def cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor: ...
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> linalg_cholesky_ex: ...

@@ -1,6 +1,6 @@
 """The parts of a decoder-only language model, a Llama made of them, and text generation."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.llm._blocks import GroupedQueryAttention, SwiGLU
 from clorch.llm._cache import KVCache
 from clorch.llm._generation import generate, stream

@@ -6,7 +6,7 @@ import functools
 
 import clorch
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm._cache import KVCache
 from clorch.llm._rotary import RotaryEmbedding
 from clorch.llm._settings import require_multiple, require_probabilities, require_sizes

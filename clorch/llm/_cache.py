@@ -5,9 +5,9 @@ from __future__ import annotations
 import jax
 
 import clorch
-from clorch._core.mutation import assign
-from clorch._ops.toolkit import Array, Promote, Raw, Tensor, on_numpy, op, set_at
-from clorch._runtime.layout import Spec
+from clorch._core.tensor.mutation import assign
+from clorch._operators.toolkit import Array, Promote, Raw, Tensor, on_numpy, op, set_at
+from clorch._runtime.ir.layout import Spec
 from clorch.llm._settings import require_sizes
 from clorch.nn.modules.utils import Device
 

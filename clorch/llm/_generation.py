@@ -8,10 +8,10 @@ from typing import Any
 
 import clorch
 from clorch import nn
-from clorch._core import checks
-from clorch._core.generator import Generator, stream_for
-from clorch._core.tensor import Tensor
-from clorch._runtime import segment
+from clorch._core.settings.generator import Generator, stream_for
+from clorch._core.tensor import checks
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.record import segment
 from clorch.jit._function import CapturedFunction
 from clorch.llm._cache import KVCache
 from clorch.llm._sampling import Sampler

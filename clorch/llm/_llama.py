@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm._blocks import GroupedQueryAttention, SwiGLU, output_head, reset_weights
 from clorch.llm._cache import KVCache, positions_and_mask
 from clorch.llm._rotary import Llama3Scaling, RotaryEmbedding, require_rotary_settings

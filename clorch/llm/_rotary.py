@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from clorch import nn
-from clorch._ops.toolkit import Array, Promote, Raw, Tensor, cast, op, xp
+from clorch._operators.toolkit import Array, Promote, Raw, Tensor, cast, op, xp
 from clorch.llm._settings import require_positive, require_sizes
 
 

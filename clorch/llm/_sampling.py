@@ -6,9 +6,9 @@ import dataclasses
 import math
 
 import clorch
-from clorch._core.generator import Generator
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.settings.generator import Generator
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.llm._settings import real_number, require_sizes
 
 

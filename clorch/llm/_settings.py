@@ -8,7 +8,7 @@ import numbers
 from typing import Any, Self
 
 from clorch import nn
-from clorch._core import checks
+from clorch._core.tensor import checks
 
 
 def require_sizes(**sizes: Any) -> None:

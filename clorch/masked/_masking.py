@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from clorch._ops.arguments import require_tensors
-from clorch._ops.toolkit import INTEGRAL, Tensor, dtypes
+from clorch._operators.arguments import require_tensors
+from clorch._operators.toolkit import INTEGRAL, Tensor, dtypes
 
 
 def selected(input: Tensor, mask: Tensor | None) -> Any:

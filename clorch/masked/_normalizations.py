@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._ops.toolkit import Tensor
+from clorch._operators.toolkit import Tensor
 from clorch.masked._masking import above_all, below_all, filled
 from clorch.masked._reductions import DType, norm
 

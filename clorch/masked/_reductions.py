@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.algebra.vector_norms import vector_norm
-from clorch._ops.toolkit import FLOATING, Tensor, checks, dtypes
+from clorch._operators.algebra.vector_norms import vector_norm
+from clorch._operators.toolkit import FLOATING, Tensor, checks, dtypes
 from clorch.masked._masking import above_all, below_all, filled, selected
 
 Dims = int | Sequence[int] | None

@@ -7,10 +7,13 @@ import gc
 import weakref
 from typing import NamedTuple, Self
 
-from clorch._runtime import births, devices, heap, segment
-from clorch._runtime.callsite import user_frame
-from clorch._runtime.storage import Storage
-from clorch._runtime.value import Absent, Value
+from clorch._runtime.ir import devices
+from clorch._runtime.memory import births
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Absent, Value
+from clorch._runtime.observe import heap
+from clorch._runtime.observe.callsite import user_frame
+from clorch._runtime.record import segment
 
 
 class Usage(NamedTuple):

@@ -11,14 +11,16 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
-from clorch._core.graph import Grads, Node, attach
-from clorch._core.tensor import Tensor
-from clorch._ops.arguments import require_tensors
-from clorch._runtime import births, capture, heap
-from clorch._runtime.callsite import user_line
-from clorch._runtime.devices import META
-from clorch._runtime.storage import Storage
-from clorch._runtime.value import Absent, Value
+from clorch._core.tape.graph import Grads, Node, attach
+from clorch._core.tensor.base import Tensor
+from clorch._operators.arguments import require_tensors
+from clorch._runtime.ir.devices import META
+from clorch._runtime.memory import births
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Absent, Value
+from clorch._runtime.observe import heap
+from clorch._runtime.observe.callsite import user_line
+from clorch._runtime.record import capture
 from clorch.nn.parameter import is_lazy
 
 _T = TypeVar("_T")

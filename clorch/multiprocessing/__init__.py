@@ -3,8 +3,7 @@
 import multiprocessing as _multiprocessing
 from multiprocessing import *
 
-from clorch import _shared_memory
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.multiprocessing.spawn import (
     ProcessContext,
     ProcessExitedException,
@@ -12,6 +11,7 @@ from clorch.multiprocessing.spawn import (
     spawn,
     start_processes,
 )
+from clorch.storage import _shared_memory
 
 __all__ = ["get_all_sharing_strategies", "get_sharing_strategy", "set_sharing_strategy"]
 __all__ += _multiprocessing.__all__

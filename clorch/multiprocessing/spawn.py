@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from clorch._runtime.drafts import scratch_folder
-from clorch._runtime.segment import raise_pending_errors
+from clorch._runtime.record.segment import raise_pending_errors
+from clorch._runtime.system.drafts import scratch_folder
 from clorch.distributed import _job, _roll_call, _supervision
 
 __all__ = [

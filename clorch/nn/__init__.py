@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._operators.neural.chunking import LinearCrossEntropyOptions
 from clorch.nn import functional, grad, init, modules, parallel, parameter, utils
 from clorch.nn._factory import factory_kwargs
-from clorch.nn.functional._chunking import LinearCrossEntropyOptions
 from clorch.nn.modules import *
 from clorch.nn.parallel import DataParallel
 from clorch.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter

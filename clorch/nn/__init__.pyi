@@ -1,6 +1,7 @@
 # Written by `python -m stubs`. Do not edit.
 """Neural network layers, and the base class for models."""
 
+from clorch._operators.neural.chunking import LinearCrossEntropyOptions as LinearCrossEntropyOptions
 from clorch.nn import attention as attention
 from clorch.nn import common_types as common_types
 from clorch.nn import functional as functional
@@ -12,7 +13,6 @@ from clorch.nn import parameter as parameter
 from clorch.nn import utils as utils
 from clorch.nn._factory import factory_kwargs as factory_kwargs
 from clorch.nn._summary import summary as summary
-from clorch.nn.functional._chunking import LinearCrossEntropyOptions as LinearCrossEntropyOptions
 from clorch.nn.modules._attention import MultiheadAttention as MultiheadAttention
 from clorch.nn.modules._cells import GRUCell as GRUCell
 from clorch.nn.modules._cells import LSTMCell as LSTMCell

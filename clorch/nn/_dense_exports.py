@@ -8,9 +8,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.generator import Generator
-from clorch._ops.factories import empty_like, ones_like, zeros_like
-from clorch._ops.toolkit import OUT, Tensor, composite, dtypes
+from clorch._core.settings.generator import Generator
+from clorch._operators.factories import empty_like, ones_like, zeros_like
+from clorch._operators.neural.bags import MODES, bags_of, pool_bags
+from clorch._operators.neural.dropout import drop, dropped, dropped_with_unscaled_gradient, require_probability
+from clorch._operators.neural.embedding import embedding_renorm_
+from clorch._operators.neural.gates import randomized_relu
+from clorch._operators.neural.likelihood import divergences
+from clorch._operators.neural.ranking import triplet_losses
+from clorch._operators.neural.reduction import reduced
+from clorch._operators.toolkit import OUT, Tensor, composite, dtypes
 from clorch.nn import functional as F
 from clorch.nn._reduction import REDUCTIONS
 from clorch.nn.functional import (
@@ -26,13 +33,6 @@ from clorch.nn.functional import (
     selu_,
     threshold_,
 )
-from clorch.nn.functional._bags import MODES, bags_of, pool_bags
-from clorch.nn.functional._dropout import drop, dropped, dropped_with_unscaled_gradient, require_probability
-from clorch.nn.functional._embedding import embedding_renorm_
-from clorch.nn.functional._gates import randomized_relu
-from clorch.nn.functional._likelihood import divergences
-from clorch.nn.functional._ranking import triplet_losses
-from clorch.nn.functional._reduction import reduced
 
 __all__ = [
     "alpha_dropout",

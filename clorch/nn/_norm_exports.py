@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
-from clorch._runtime.arrays import rsqrt
+from clorch._operators.neural.instance_normalization import normalized_instances, rms_norm
+from clorch._operators.neural.normalization import moments, normalized_batch, normalized_groups, statistics_dtype
+from clorch._operators.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
+from clorch._runtime.ir.arrays import rsqrt
 from clorch.nn import functional as F
-from clorch.nn.functional._instance_normalization import normalized_instances, rms_norm
-from clorch.nn.functional._normalization import moments, normalized_batch, normalized_groups, statistics_dtype
 from clorch.nn.utils.weight_norm import _weight_norm, norm_except_dim
 
 __all__ = [

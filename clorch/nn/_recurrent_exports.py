@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clorch._ops.joining import cat, stack
-from clorch._ops.toolkit import Tensor, composite
-from clorch.nn.functional import _recurrence
-from clorch.nn.functional._dropout import dropout
-from clorch.nn.functional._recurrence import gru_cell, lstm_cell, rnn_relu_cell, rnn_tanh_cell
+from clorch._operators.joining import cat, stack
+from clorch._operators.neural import recurrence as _recurrence
+from clorch._operators.neural.dropout import dropout
+from clorch._operators.neural.recurrence import gru_cell, lstm_cell, rnn_relu_cell, rnn_tanh_cell
+from clorch._operators.toolkit import Tensor, composite
 from clorch.nn.utils.rnn import _Packing
 
 __all__ = ["gru", "gru_cell", "lstm", "lstm_cell", "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell"]

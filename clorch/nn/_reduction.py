@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+from clorch._runtime.observe import callsite
 
 REDUCTIONS = ("none", "mean", "sum")
 _DEPRECATION = "size_average and reduce are deprecated. Use reduction='{}' instead."
@@ -10,7 +10,7 @@ _DEPRECATION = "size_average and reduce are deprecated. Use reduction='{}' inste
 
 def get_enum(reduction: str) -> int:
     if reduction == "elementwise_mean":
-        warnings.warn("reduction='elementwise_mean' is deprecated. Use 'mean'.", stacklevel=2)
+        callsite.warn("reduction='elementwise_mean' is deprecated. Use 'mean'.")
         reduction = "mean"
     if reduction not in REDUCTIONS:
         raise ValueError(f"Unknown reduction {reduction}. Use 'none', 'mean' or 'sum'")
@@ -21,13 +21,13 @@ def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warni
     averages, reduces = (flag is None or flag for flag in (size_average, reduce))
     reduction = "none" if not reduces else "mean" if averages else "sum"
     if emit_warning:
-        warnings.warn(_DEPRECATION.format(reduction), stacklevel=2)
+        callsite.warn(_DEPRECATION.format(reduction))
     return reduction
 
 
-def _with_flags(size_average: bool | None, reduce: bool | None, reduction: str, stacklevel: int) -> str:
-    """`reduction`, unless the two deprecated flags say otherwise. `stacklevel` counts from the caller."""
+def _with_flags(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """`reduction`, unless the two deprecated flags say otherwise."""
     if size_average is not None or reduce is not None:
         reduction = legacy_get_string(size_average, reduce, emit_warning=False)
-        warnings.warn(_DEPRECATION.format(reduction), stacklevel=stacklevel + 1)
+        callsite.warn(_DEPRECATION.format(reduction))
     return reduction

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime.devices import META, selection
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import META, selection
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import Parameter, is_lazy
 from clorch.nn.utils.rnn import PackedSequence

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._ops.toolkit import Tensor, checks, composite
+from clorch._operators.neural.grid import affine_grid_generator, grid_sampler
+from clorch._operators.neural.padding import constant_pad_nd
+from clorch._operators.neural.windows import Sizes
+from clorch._operators.toolkit import Tensor, checks, composite
 from clorch.nn import functional
 from clorch.nn.functional import (
     adaptive_avg_pool1d,
@@ -22,9 +25,6 @@ from clorch.nn.functional import (
     pixel_shuffle,
     pixel_unshuffle,
 )
-from clorch.nn.functional._grid import affine_grid_generator, grid_sampler
-from clorch.nn.functional._padding import constant_pad_nd
-from clorch.nn.functional._windows import Sizes
 
 __all__ = [
     "adaptive_avg_pool1d",

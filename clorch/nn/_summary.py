@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import clorch
-from clorch import _html
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.support import markup
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.nn._rehearsal import rehearsal
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import is_lazy
@@ -85,7 +85,7 @@ class Summary:
         return "\n".join([headings, rule, *lines, rule, *self._totals()])
 
     def _repr_html_(self) -> str:
-        return _html.table(_HEADINGS, (layer._cells() for layer in self.layers), 3, self._totals())
+        return markup.table(_HEADINGS, (layer._cells() for layer in self.layers), 3, self._totals())
 
 
 def readable_size(size: float) -> str:

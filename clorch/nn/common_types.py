@@ -2,7 +2,7 @@
 
 from typing import TypeAlias, TypeVar
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 __all__: list[str] = []
 

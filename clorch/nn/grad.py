@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import clorch
-from clorch._core import checks
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch.nn.functional._transposed_convolution import output_padding_for
-from clorch.nn.functional._windows import Sizes
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor import checks
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.transposed_convolution import output_padding_for
+from clorch._operators.neural.windows import Sizes
 
 __all__ = ["conv1d_input", "conv1d_weight", "conv2d_input", "conv2d_weight", "conv3d_input", "conv3d_weight"]
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor, on_host
-from clorch._runtime import dtypes
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
+from clorch._runtime.ir import dtypes
 from clorch.autograd.grad_mode import no_grad
 
 __all__ = [

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, cast
 
 import clorch
-from clorch._core import overriding
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor, detached
-from clorch._runtime import dtypes
-from clorch._runtime.devices import DeviceLike
+from clorch._core.dispatch import overriding
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import DeviceLike
 
 __all__ = [
     "Buffer",

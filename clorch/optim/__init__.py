@@ -1,6 +1,6 @@
 """Optimizers, learning rate schedules and weight averaging."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.optim import lr_scheduler, swa_utils
 from clorch.optim._adafactor import Adafactor
 from clorch.optim._muon import Muon

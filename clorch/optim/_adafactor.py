@@ -6,8 +6,8 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from clorch._core.limits import finfo
-from clorch._ops.toolkit import Array, Rounding, Tensor, xp
+from clorch._core.support.limits import finfo
+from clorch._operators.toolkit import Array, Rounding, Tensor, xp
 from clorch.optim._checks import require, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import (

@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from clorch._core.tensor import Tensor, wrap
-from clorch._runtime import capture, dtypes
-from clorch._runtime.capture import Capture, Watch
-from clorch._runtime.devices import CPU
-from clorch._runtime.layout import spec_of
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import wrap
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.record import capture
+from clorch._runtime.record.capture import Capture, Watch
 
 _NUMBER = spec_of((), dtypes.float64, CPU)
 _SCHEDULED = ("lr", "betas", "momentum")

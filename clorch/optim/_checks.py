@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 
 def require(holds: Any, name: str, value: Any) -> None:

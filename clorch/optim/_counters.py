@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.mutation import assign_all
-from clorch._core.tensor import value_of, wrap
-from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op
-from clorch._runtime import capture
-from clorch._runtime.devices import CPU, device
-from clorch._runtime.value import from_host
+from clorch._core.tensor.making import value_of, wrap
+from clorch._core.tensor.mutation import assign_all
+from clorch._operators.toolkit import Array, Raw, Tensor, cast, dtypes, op
+from clorch._runtime.ir.devices import CPU, device
+from clorch._runtime.memory.value import from_host
+from clorch._runtime.record import capture
 
 Number = Any
 """A float, or a tensor with one element."""

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._ops.toolkit import Array, Raw, cast, dtypes, op, xp
+from clorch._operators.toolkit import Array, Raw, cast, dtypes, op, xp
 
 
 def rounded_to(array: Array, dtype: dtypes.dtype) -> Array:

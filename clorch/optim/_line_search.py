@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from clorch._ops.toolkit import Array, Rounding, Tensor, cast, dtypes, on_numpy, xp
+from clorch._operators.toolkit import Array, Rounding, Tensor, cast, dtypes, on_numpy, xp
 from clorch.optim._checks import require, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import Group, RuleOptimizer, State, Update, filled_like, track_mean

@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from clorch._core.mutation import assign
-from clorch._core.signature import as_number
-from clorch._core.tensor import Tensor, value_of, wrap
-from clorch._ops.interchange.calling import as_operand
-from clorch._runtime import devices, dtypes, segment
-from clorch._runtime.kernel import Kernel
-from clorch._runtime.layout import Spec, spec_of
+from clorch._core.dispatch.signature import as_number
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of, wrap
+from clorch._core.tensor.mutation import assign
+from clorch._operators.interchange.calling import as_operand
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.record import segment
 from clorch.autograd.grad_mode import no_grad
 from clorch.optim._checks import require_nonnegative
 from clorch.optim._sharding import is_dtensor

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from clorch._core.tensor import Tensor
-from clorch._runtime.spread_storage import SpreadStorage, keep_spread
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.memory.spread_storage import SpreadStorage, keep_spread
 
 
 def is_dtensor(tensor: Tensor) -> bool:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._core.modes import modes
-from clorch._core.mutation import assign_all, before_shared_update, updating
-from clorch._core.tensor import wrap
-from clorch._ops.toolkit import Array, Rounding, Tensor, formats
-from clorch._runtime import segment
-from clorch._runtime.exhaustion import allocating
-from clorch._runtime.value import from_host
+from clorch._core.tensor.making import wrap
+from clorch._core.tensor.mutation import assign_all, before_shared_update, updating
+from clorch._operators.toolkit import Array, Rounding, Tensor, formats
+from clorch._runtime.memory.exhaustion import allocating
+from clorch._runtime.memory.value import from_host
+from clorch._runtime.record import segment
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import enable_grad
 from clorch.optim import _counters
 from clorch.optim._capturing import watch_counters
@@ -186,9 +186,9 @@ class RuleOptimizer(Optimizer):
                 self._check(group, param)
                 if param._storage.shared is not None:
                     before_shared_update([param._grad])
-        previous = modes.grad
+        previous = this_thread().grad
         try:
-            modes.grad = bool(self.defaults.get("differentiable"))
+            this_thread().grad = bool(self.defaults.get("differentiable"))
             for group, params in work:
                 # A parameter that is listed twice, or tied through `.data`, takes its updates one after the other.
                 distinct = len({(param._storage, param._offset) for param in params}) == len(params)
@@ -196,7 +196,7 @@ class RuleOptimizer(Optimizer):
                     with updating(together):
                         self._step_params(group, together)
         finally:
-            modes.grad = previous
+            this_thread().grad = previous
         return loss
 
     def _step_params(self, group: Group, params: Sequence[Tensor]) -> None:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clorch._ops.interchange.calling import key_type_of, with_key_type
-from clorch._runtime import dtypes, tuning
-from clorch._runtime.arrays import cast, tracing
-from clorch._runtime.kernel import Kernel
-from clorch._runtime.layout import Spec, spec_of
+from clorch._operators.interchange.calling import key_type_of, with_key_type
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.arrays import cast, tracing
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.system import tuning
 
 _MOST_KERNELS = 64
 

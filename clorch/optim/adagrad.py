@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from clorch._ops.toolkit import Array, Rounding, Tensor, dtypes, xp
+from clorch._operators.toolkit import Array, Rounding, Tensor, dtypes, xp
 from clorch.optim._checks import require, require_compatible_hints, require_nonnegative
 from clorch.optim._counters import Number, stored
 from clorch.optim._kernel import rounded_to

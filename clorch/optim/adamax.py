@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from clorch._ops.toolkit import Array, Rounding, Tensor, xp
+from clorch._operators.toolkit import Array, Rounding, Tensor, xp
 from clorch.optim._checks import require_betas, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import HINTS, Group, RuleOptimizer, State, Update, descent_problem, objective, track_mean

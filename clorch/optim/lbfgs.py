@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import cat
-from clorch._ops.mathematics.complex_numbers import view_as_real
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
+from clorch._operators.mathematics.complex_numbers import view_as_real
 from clorch.autograd.grad_mode import no_grad
 from clorch.optim._checks import require_nonnegative
 from clorch.optim._line_search import Point, WolfeSearch

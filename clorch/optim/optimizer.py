@@ -11,10 +11,10 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clorch._core.hooks import RemovableHandle, add_hook
-from clorch._core.tensor import Tensor
-from clorch._runtime import capture, segment
-from clorch._runtime.policy import Cut
+from clorch._core.tape.hooks import RemovableHandle, add_hook
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.execute.policy import Cut
+from clorch._runtime.record import capture, segment
 from clorch.optim._capturing import captured_step
 from clorch.optim._sharding import sharded_like
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from clorch._ops.toolkit import Array, Rounding, Tensor, xp
+from clorch._operators.toolkit import Array, Rounding, Tensor, xp
 from clorch.optim._checks import require, require_betas, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import Group, RuleOptimizer, State, Update

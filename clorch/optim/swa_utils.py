@@ -8,10 +8,12 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-from clorch._core.tensor import Tensor, value_of
-from clorch._ops.factories import zeros
-from clorch._runtime import capture, dtypes
-from clorch._runtime.value import Value
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of
+from clorch._operators.factories import zeros
+from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import capture
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules.batchnorm import _BatchNorm
 from clorch.nn.modules.module import Module

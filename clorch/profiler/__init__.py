@@ -1,6 +1,6 @@
 """Where the time goes, and which errors were raised."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.profiler._errors import ErrorLog
 from clorch.profiler._profile import (
     ProfilerAction,

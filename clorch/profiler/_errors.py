@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, Self
 
-from clorch._runtime.callsite import is_ours
+from clorch._runtime.observe.callsite import is_ours
 
 # Frames of these lie between ours, and are no more the user's than ours are.
 _LIBRARIES = {"jax", "jaxlib", "ml_dtypes", "numpy", "scipy", *sys.stdlib_module_names}

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from clorch.profiler._events import EventList, write_chrome_trace
 from clorch.profiler._recorder import Recorder, record_function
 

@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, Self
 
-from clorch._core import overriding
-from clorch._core.tensor import Tensor
-from clorch._runtime import segment, timeline
-from clorch._runtime.callsite import is_ours, user_frame
-from clorch._runtime.program import Program
+from clorch._core.dispatch import overriding
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.program import Program
+from clorch._runtime.observe import timeline
+from clorch._runtime.observe.callsite import is_ours, user_frame
+from clorch._runtime.record.threads import this_thread
 from clorch.profiler._events import EventList, FunctionEvent, nested
 
 # For each product, the argument whose last dimension is summed over.
@@ -53,7 +54,7 @@ class Recorder:
         overriding.observe(None)
         _active = timeline.listener = None
         events, self._events = EventList(nested(self._events)), []
-        pending = segment.this_thread.segments.values()
+        pending = this_thread().segments.values()
         events._pending_kernels = sum(len(each.steps) for each in pending if not each.sealed)
         return events
 

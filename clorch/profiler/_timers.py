@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from clorch.profiler._recorder import record_function
 from clorch.profiler._table import aligned, duration
 

@@ -1,6 +1,6 @@
 """`save` and `load`, in PyTorch's own file formats."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.serialization._load import default_restore_location as default_restore_location
 from clorch.serialization._load import get_unsafe_globals_in_checkpoint as get_unsafe_globals_in_checkpoint
 from clorch.serialization._load import load

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from clorch._runtime.drafts import scratch_folder
+from clorch._runtime.system.drafts import scratch_folder
 
 _Path = str | os.PathLike[str]
 # How a rename fails over a file that is mounted on its own, is another user's, or lies in an object store.

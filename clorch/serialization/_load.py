@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from clorch import storage
-from clorch._runtime import devices, dtypes
+from clorch._runtime.ir import devices, dtypes
 from clorch.serialization import _archive, _bounded, _legacy, _names, _opcodes, _restricted
 from clorch.serialization._save import FileLike
 

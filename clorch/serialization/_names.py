@@ -10,13 +10,14 @@ import pickle
 import sys
 from typing import Any
 
-from clorch._core import formats
+from clorch._core.tensor import formats
 from clorch.serialization._opcodes import instructions
 
 # PyTorch's compiled functions are pickled under these names, not under their public ones.
 _COMPILED_MODULES = {"torch._C._nn": "clorch.nn.functional", "torch._C": "clorch"}
 _COMPILED_CLASSES = {"_VariableFunctionsClass": "clorch"}
 _PRIVATE_IN_BOTH = ("clorch._utils", "clorch._tensor")
+_BEHIND_FUNCTIONAL = "clorch._operators.neural."
 _UNSUPPORTED = {
     "sparse": ("_rebuild_sparse",),
     "quantized": ("_rebuild_qtensor", "QInt", "QUInt"),
@@ -34,7 +35,8 @@ def saved_name(module: str, name: str) -> tuple[str, str]:
         return module, name
     if module not in _PRIVATE_IN_BOTH and "._" in module:
         defined = _attribute(module, name)
-        for public in _with_parents(module.partition("._")[0]):
+        home = "clorch.nn.functional" if module.startswith(_BEHIND_FUNCTIONAL) else module.partition("._")[0]
+        for public in _with_parents(home):
             if defined is not None and _attribute(public, name) is defined:
                 return "torch" + public.removeprefix("clorch"), name
         return module, name  # PyTorch has no counterpart, so only clorch will read it.

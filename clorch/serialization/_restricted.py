@@ -12,9 +12,9 @@ from typing import Any
 
 import clorch
 from clorch import _tensor, _utils, storage
-from clorch._core.size import Size
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch._runtime.ir import devices, dtypes
 from clorch.serialization import _names
 from clorch.serialization._bounded import BoundedUnpickler, Instruction
 

@@ -9,7 +9,7 @@ import pickle
 from typing import IO, Any
 
 from clorch import storage
-from clorch._runtime import dtypes
+from clorch._runtime.ir import dtypes
 from clorch.serialization import _archive, _legacy, _names
 from clorch.serialization._destination import replacing
 

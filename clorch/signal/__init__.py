@@ -1,6 +1,6 @@
 """Signal processing."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.signal import windows
 
 __all__ = ["windows"]

@@ -7,10 +7,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from clorch._core.missing import missing_names
-from clorch._ops.factories import Options, Request
-from clorch._ops.spectral.windows import BLACKMAN, Curve, cosine_sum, from_points, kaiser_curve, sampled, triangle
-from clorch._ops.toolkit import Tensor, checks, dtypes, formats
+from clorch._core.support.missing import missing_names
+from clorch._operators.factories import Options, Request
+from clorch._operators.spectral.windows import BLACKMAN, Curve, cosine_sum, from_points, kaiser_curve, sampled, triangle
+from clorch._operators.toolkit import Tensor, checks, dtypes, formats
 
 __all__ = [
     "bartlett",

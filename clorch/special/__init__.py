@@ -1,20 +1,20 @@
 """Special functions, as in `torch.special`."""
 
-from clorch._core.missing import missing_names as _missing_names
-from clorch._ops.elementary import sigmoid as expit
-from clorch._ops.mathematics.bessel import i0
-from clorch._ops.mathematics.error_functions import erf, erfc, erfinv
-from clorch._ops.mathematics.gamma import digamma, polygamma
-from clorch._ops.mathematics.gamma import digamma as psi
-from clorch._ops.mathematics.gamma import igamma as gammainc
-from clorch._ops.mathematics.gamma import igammac as gammaincc
-from clorch._ops.mathematics.gamma import lgamma as gammaln
-from clorch._ops.mathematics.gamma import mvlgamma as multigammaln
-from clorch._ops.mathematics.logarithms import exp2, expm1, log1p, logit, xlogy
-from clorch._ops.mathematics.rounding import round
-from clorch._ops.mathematics.trigonometry import sinc
-from clorch._ops.softmax import log_softmax, softmax
-from clorch._ops.totals import logsumexp
+from clorch._core.support.missing import missing_names as _missing_names
+from clorch._operators.elementary import sigmoid as expit
+from clorch._operators.mathematics.bessel import i0
+from clorch._operators.mathematics.error_functions import erf, erfc, erfinv
+from clorch._operators.mathematics.gamma import digamma, polygamma
+from clorch._operators.mathematics.gamma import digamma as psi
+from clorch._operators.mathematics.gamma import igamma as gammainc
+from clorch._operators.mathematics.gamma import igammac as gammaincc
+from clorch._operators.mathematics.gamma import lgamma as gammaln
+from clorch._operators.mathematics.gamma import mvlgamma as multigammaln
+from clorch._operators.mathematics.logarithms import exp2, expm1, log1p, logit, xlogy
+from clorch._operators.mathematics.rounding import round
+from clorch._operators.mathematics.trigonometry import sinc
+from clorch._operators.softmax import log_softmax, softmax
+from clorch._operators.totals import logsumexp
 from clorch.special._bessel import (
     airy_ai,
     bessel_j0,

@@ -1,8 +1,8 @@
 # Written by `python -m stubs`. Do not edit.
 """Special functions, as in `torch.special`."""
 
-from clorch._core.tensor import Tensor
-from clorch._runtime.dtypes import dtype
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.dtypes import dtype
 from collections.abc import Sequence
 
 def airy_ai(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from clorch._ops.operands import either_number
-from clorch._ops.toolkit import COMPLEX, OUT, Promote, pointwise
+from clorch._operators.operands import either_number
+from clorch._operators.toolkit import COMPLEX, OUT, Promote, pointwise
 
 _TRAITS: dict[str, Any] = {"forms": OUT, "promote": Promote.FLOAT, "refuses": (COMPLEX,)}
 

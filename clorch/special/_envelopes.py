@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from clorch._ops.mathematics.portable import from_parts
-from clorch._ops.toolkit import Array, xp
+from clorch._operators.mathematics.portable import from_parts
+from clorch._operators.toolkit import Array, xp
 
 # Where the envelopes take over from the power series, which lose digits to cancellation further out.
 DECAYING_FROM, OSCILLATING_FROM = 2, 4

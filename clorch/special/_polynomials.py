@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from clorch._ops.mathematics.portable import in_double, unfused_product
-from clorch._ops.toolkit import Array, Operand
+from clorch._operators.mathematics.portable import in_double, unfused_product
+from clorch._operators.toolkit import Array, Operand
 from clorch.special._definition import binary
 
 _polynomial = binary(portable=False, differentiable=False)

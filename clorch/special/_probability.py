@@ -7,9 +7,9 @@ import math
 import jax.numpy as jnp
 from jax import lax
 
-from clorch._ops.mathematics.portable import in_double, polynomial, unfused_product, weighted
-from clorch._ops.toolkit import Array, Operand, Rounding, xp
-from clorch._runtime.arrays import erf
+from clorch._operators.mathematics.portable import in_double, polynomial, unfused_product, weighted
+from clorch._operators.toolkit import Array, Operand, Rounding, xp
+from clorch._runtime.ir.arrays import erf
 from clorch.special._definition import binary, unary
 
 _ROOT_PI, _ROOT_TWO_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from clorch._ops.mathematics.hurwitz import hurwitz_zeta
-from clorch._ops.mathematics.portable import in_double
-from clorch._ops.toolkit import Array, Operand
+from clorch._operators.mathematics.hurwitz import hurwitz_zeta
+from clorch._operators.mathematics.portable import in_double
+from clorch._operators.toolkit import Array, Operand
 from clorch.special._definition import binary
 
 

@@ -1,6 +1,6 @@
 """Assertions and sample data for tests."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.testing._comparison import assert_close
 from clorch.testing._creation import make_tensor
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.promotion import promote_types
-from clorch._core.signature import as_number
-from clorch._core.tensor import Tensor, on_host
-from clorch._ops.construction import as_tensor
-from clorch._runtime import dtypes
+from clorch._core.dispatch.promotion import promote_types
+from clorch._core.dispatch.signature import as_number
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
+from clorch._operators.construction import as_tensor
+from clorch._runtime.ir import dtypes
 
 _Elements = np.ndarray[Any, Any]
 

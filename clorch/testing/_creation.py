@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 import clorch
-from clorch._core import checks, formats
-from clorch._core.limits import finfo, iinfo
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
-from clorch._runtime.devices import DeviceLike
+from clorch._core.support.limits import finfo, iinfo
+from clorch._core.tensor import checks, formats
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import DeviceLike
 
 
 def make_tensor(

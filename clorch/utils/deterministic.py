@@ -1,6 +1,6 @@
 """A hint. Memory that PyTorch leaves unset, or fills with NaN under this switch, is always zero in clorch."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 
 __all__ = ["fill_uninitialized_memory"]
 

@@ -1,5 +1,5 @@
 """Handles for removing hooks."""
 
-from clorch._core.hooks import RemovableHandle
+from clorch._core.tape.hooks import RemovableHandle
 
 __all__ = ["RemovableHandle"]

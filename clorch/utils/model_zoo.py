@@ -2,7 +2,7 @@
 
 from tqdm import tqdm
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.hub._downloads import load_state_dict_from_url as load_url
 
 __all__ = ["load_url", "tqdm"]

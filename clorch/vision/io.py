@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor, on_host
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
 from clorch.vision._decoding import FORMATS, decoded
 from clorch.vision.transforms._pixels import as_tensor
 

@@ -6,8 +6,8 @@ import os
 from typing import IO, Any
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.nn.functional import pad
 from clorch.vision.transforms.functional import to_pil_image
 

@@ -1,6 +1,6 @@
 """Well-known models by name, with random or published weights."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.zoo._bert import Bert, BertClassifier, BertConfig
 from clorch.zoo._catalogue import create, names, tokenizer
 from clorch.zoo._gpt2 import GPT2, GPT2Config

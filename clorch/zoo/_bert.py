@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import clorch
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm._blocks import merge_heads, reset_weights, split_heads
 from clorch.llm._cache import real_tokens
 from clorch.llm._settings import (

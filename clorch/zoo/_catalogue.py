@@ -10,7 +10,7 @@ from typing import Any
 
 import clorch
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm import Llama, LlamaConfig
 from clorch.llm._settings import require_sizes
 from clorch.nn.modules.utils import Dtype

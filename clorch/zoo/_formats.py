@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm import Llama3Scaling
 from clorch.vision.models._weights import with_torchvision_names
 from clorch.zoo._bert import BertClassifier

@@ -7,7 +7,7 @@ import math
 
 import clorch
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm._blocks import attend_causally, output_head, reset_weights, split_heads
 from clorch.llm._cache import KVCache, positions_and_mask
 from clorch.llm._settings import (

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from clorch import nn
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.llm._settings import require_probabilities, require_sizes
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._fetching import checksum
+from clorch._core.tensor.base import Tensor
+from clorch.hub._fetching import checksum
 
 Location = str | os.PathLike[str]
 

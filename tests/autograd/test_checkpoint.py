@@ -8,7 +8,7 @@ import io
 import pytest
 
 import clorch
-from clorch._runtime import cache
+from clorch._runtime.execute import cache
 from clorch.utils.checkpoint import (
     CheckpointError,
     CheckpointPolicy,

@@ -1,6 +1,6 @@
 import pytest
 
-from clorch._core import precision
+from clorch._core.settings import precision
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,10 @@ import numpy as np
 import pytest
 
 import clorch as torch
-from clorch._runtime import devices, exhaustion, hot, segment
+from clorch._runtime.execute import hot
+from clorch._runtime.ir import devices
+from clorch._runtime.memory import exhaustion
+from clorch._runtime.record import segment
 
 FITS, TOO_LARGE = 4, 1 << 12
 

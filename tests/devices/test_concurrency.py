@@ -8,7 +8,7 @@ import pytest
 import clorch as torch
 import clorch.nn.functional as F
 from clorch import nn
-from clorch._runtime import compiler, disk
+from clorch._runtime.execute import compiler, disk
 from tests.runtime.test_disk_cache import train
 
 

@@ -7,8 +7,9 @@ import jax
 import pytest
 
 import clorch as torch
-from clorch._launcher import command
-from clorch._runtime import devices, exhaustion
+from clorch._runtime.ir import devices
+from clorch._runtime.memory import exhaustion
+from clorch._tools.launcher import command
 from tests.oracle import agree, fail_alike
 from tests.processes import run_clorch
 

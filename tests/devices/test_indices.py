@@ -4,7 +4,7 @@ import pytest
 
 import clorch as torch
 import clorch.nn.functional as F
-from clorch._runtime import cache
+from clorch._runtime.execute import cache
 from tests.training import Trainer
 
 pytestmark = pytest.mark.usefixtures("gpu")

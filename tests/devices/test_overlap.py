@@ -3,7 +3,7 @@
 import pytest
 
 import clorch as torch
-from clorch._runtime import cache, policy
+from clorch._runtime.execute import cache, policy
 from tests.training import Trainer
 
 pytestmark = pytest.mark.usefixtures("gpu")

@@ -7,7 +7,7 @@ import pytest
 
 import clorch as torch
 import clorch.nn.functional as F
-from clorch._runtime import compiler
+from clorch._runtime.execute import compiler
 from tests.oracle import fail_alike
 
 backends = torch.backends

@@ -10,7 +10,7 @@ import pytest
 
 import clorch as torch
 from clorch import nn
-from clorch._core import overriding
+from clorch._core.dispatch import overriding
 from clorch.profiler import ErrorLog, Timers, profile, record_function
 from tests.oracle import agree, fail_alike
 from tests.training import Trainer, pending, program_runs

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clorch as torch
-from clorch._runtime import downloads
+from clorch._runtime.memory import downloads
 from tests.processes import run_python
 from tests.training import program_runs
 

@@ -6,8 +6,8 @@ from scipy import special, stats
 
 import clorch
 from clorch import distributions as D
-from clorch._ops import weighted_sampling
-from clorch._runtime import rejection
+from clorch._operators import weighted_sampling
+from clorch._runtime.random import rejection
 from conformance import distributions_probes as probes
 from tests.oracle import agree, fail_alike
 

@@ -7,8 +7,9 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 
 import clorch
-from clorch import _shared_memory, multiprocessing
-from clorch._runtime import cold
+from clorch import multiprocessing
+from clorch._runtime.execute import cold
+from clorch.storage import _shared_memory
 from tests.processes import run_clorch
 
 SCRIPT = """

@@ -8,7 +8,7 @@ import torch
 
 import clorch
 from clorch import kernel_cache, llm, nn
-from clorch._runtime.cache import executables
+from clorch._runtime.execute.cache import executables
 from tests.llm.reference import continuation, tiny_llama
 from tests.training import program_runs
 

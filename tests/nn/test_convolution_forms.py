@@ -3,7 +3,7 @@
 import pytest
 
 import clorch
-from clorch._runtime import cache
+from clorch._runtime.execute import cache
 from tests.oracle import agree, sample
 
 # Function, input shape, weight shape, options.

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 import clorch
-from clorch._core import overriding
+from clorch._core.dispatch import overriding
 from tests.oracle import agree, fail_alike, sample
 
 

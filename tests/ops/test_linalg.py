@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._ops.algebra import pivoted
+from clorch._operators.algebra import pivoted
 from tests.oracle import agree, fail_alike, sample, with_gradients
 from tests.training import pending
 

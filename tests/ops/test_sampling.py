@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import clorch
-from clorch._core import generator
-from clorch._ops.weighted_sampling import _first_arrivals, _inverse_cumulative
-from clorch._runtime import devices
+from clorch._core.settings import generator
+from clorch._operators.weighted_sampling import _first_arrivals, _inverse_cumulative
+from clorch._runtime.ir import devices
 from tests.oracle import agree, assert_matches, fail_alike, sample
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._ops.algebra.vector_norms import vector_norm
+from clorch._operators.algebra.vector_norms import vector_norm
 from tests.oracle import agree, fail_alike, sample, with_gradients
 
 ORDERS = [2, 1, 3, 1.5, 0.5, -1, math.inf, -math.inf]

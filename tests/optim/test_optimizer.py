@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from tests.optim.test_updates import train
 from tests.oracle import agree, fail_alike, sample
 

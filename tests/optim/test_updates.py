@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from tests.optim.programs import counted_programs
 from tests.oracle import agree, assert_matches, fail_alike, sample
 

@@ -47,8 +47,8 @@ def test_the_wheel_holds_the_package_and_nothing_else():
     assert names >= {
         "clorch/py.typed",
         "clorch/__init__.pyi",
-        "clorch/_core/tensor.pyi",
-        "clorch/_launcher/shim/torch/__init__.py",
+        "clorch/_core/tensor/base.pyi",
+        "clorch/_tools/launcher/shim/torch/__init__.py",
         "clorch/datasets/_data/digits.csv",
         "clorch/vision/models/imagenet_classes.txt",
         f"{STEM}.dist-info/licenses/LICENSE",

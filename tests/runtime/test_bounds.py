@@ -5,8 +5,8 @@ import pytest
 
 import clorch as torch
 import clorch.nn.functional as F
-from clorch._core.tensor import value_of
-from clorch._runtime import proving
+from clorch._core.tensor.making import value_of
+from clorch._runtime.record import proving
 from clorch.utils.checkpoint import checkpoint
 from tests.training import pending
 

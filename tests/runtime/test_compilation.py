@@ -7,7 +7,7 @@ import pytest
 
 import clorch as torch
 from clorch import kernel_cache
-from clorch._runtime import compiler
+from clorch._runtime.execute import compiler
 from tests.processes import run_python
 from tests.training import Trainer, program_runs
 

@@ -7,7 +7,7 @@ import pytest
 
 import clorch as torch
 import clorch.nn.functional as F
-from clorch._runtime import cache
+from clorch._runtime.execute import cache
 from tests.processes import run_clorch, run_python
 from tests.training import Trainer, pending
 

@@ -3,7 +3,7 @@
 import pytest
 
 import clorch as torch
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from tests.training import Trainer, program_runs
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch._runtime import compiler, disk
+from clorch._runtime.execute import compiler, disk
 from tests.processes import run_python
 
 TRAIN = """

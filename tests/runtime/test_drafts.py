@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import clorch
-from clorch._runtime import disk, drafts
+from clorch._runtime.execute import disk
+from clorch._runtime.system import drafts
 from clorch.checkpoint import Checkpointer
 
 # The module needs nothing else of clorch, whose import would take most of each test's time.

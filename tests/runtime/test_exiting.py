@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from clorch._runtime import exiting
+from clorch._runtime.system import exiting
 from tests.processes import run_python
 
 # The module needs nothing else of clorch, whose import would take most of each test's time.

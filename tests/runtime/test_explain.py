@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import clorch as torch
-from clorch._runtime import history
+from clorch._runtime.observe import history
 from tests.training import Trainer
 
 

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import clorch as torch
-from clorch._runtime import policy
+from clorch._runtime.execute import policy
 from tests.oracle import agree
 from tests.training import Trainer
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clorch as torch
-from clorch._runtime import windows
+from clorch._runtime.memory import windows
 from tests.processes import run_python
 
 SCRIPT = """

@@ -11,8 +11,8 @@ import pytest
 from jax import lax
 from jax.scipy import special
 
-from clorch._runtime.arrays import tracing, with_numpy
-from clorch._runtime.interpreter import translate
+from clorch._runtime.host.interpreter import translate
+from clorch._runtime.ir.arrays import tracing, with_numpy
 
 TOLERANCES = {"bfloat16": 1e-2, "float16": 2e-3, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-11}
 VALID_1D = {"window_strides": (1,), "padding": "VALID"}

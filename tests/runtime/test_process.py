@@ -10,7 +10,8 @@ import pytest
 import threadpoolctl
 
 import clorch
-from clorch._runtime import blas, thread_count
+from clorch._runtime.host import blas
+from clorch._runtime.system import thread_count
 from tests.processes import run_python
 
 HELPERS = """

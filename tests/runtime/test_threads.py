@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import clorch as torch
-from clorch._core.tensor import value_of
+from clorch._core.tensor.making import value_of
 from tests.training import pending
 
 THREADS, TURNS = 4, 24

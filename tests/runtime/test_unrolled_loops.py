@@ -4,7 +4,7 @@ import pytest
 
 import clorch
 from clorch import nn
-from clorch._runtime import policy
+from clorch._runtime.execute import policy
 
 
 @pytest.fixture

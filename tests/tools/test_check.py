@@ -9,8 +9,8 @@ import textwrap
 import pytest
 
 import clorch
-from clorch._launcher.check import catalog
-from clorch._launcher.check.command import main
+from clorch._tools.check import catalog
+from clorch._tools.check.command import main
 from tests.processes import run_python
 
 PROGRAMS = {
@@ -20,7 +20,7 @@ PROGRAMS = {
         from torch.nn import Linear, Absent  # error torch.nn.Absent
         from torch.absent.deeper import a, b  # error torch.absent.deeper
         import torch.ones  # error torch.ones
-        import torch._launcher.shim.torch  # error torch._launcher.shim.torch
+        import torch._tools.launcher.shim.torch  # error torch._tools.launcher.shim.torch
         hasattr(torch, ""), hasattr(torch, "\\0"), find_spec("torch..")
         from . import optim
         from torch.linalg import *

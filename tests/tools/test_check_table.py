@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import clorch
-from clorch._launcher.check import catalog, verdicts
-from clorch._launcher.check.sources import Code
-from clorch._launcher.check.statements import uses_in
-from clorch._launcher.check.table import DIFFERS, MISSING, REFUSED, TABLE
+from clorch._tools.check import catalog, verdicts
+from clorch._tools.check.sources import Code
+from clorch._tools.check.statements import uses_in
+from clorch._tools.check.table import DIFFERS, MISSING, REFUSED, TABLE
 
 RAISES = "raises"
 SETUP = "x, index = torch.ones(3, requires_grad=True), torch.tensor([0])\n"

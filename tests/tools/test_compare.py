@@ -16,11 +16,11 @@ import torch
 import torch.utils.checkpoint
 
 import clorch
-from clorch._launcher.compare.command import Comparison, main, parse
-from clorch._launcher.compare.probe.events import digest_of
-from clorch._launcher.compare.probe.recorder import Recorder
-from clorch._launcher.compare.probe.watching import Job, Timer
-from clorch._launcher.compare.runs import CLORCH, CannotCompare, Run, Script
+from clorch._tools.compare.command import Comparison, main, parse
+from clorch._tools.compare.probe.events import digest_of
+from clorch._tools.compare.probe.recorder import Recorder
+from clorch._tools.compare.probe.watching import Job, Timer
+from clorch._tools.compare.runs import CLORCH, CannotCompare, Run, Script
 from tests.processes import run_clorch
 
 TRAINING = """\

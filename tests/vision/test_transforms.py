@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import clorch
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from clorch.vision import transforms
 from clorch.vision.transforms import functional as F
 from clorch.vision.transforms import v2
@@ -75,7 +75,7 @@ def test_a_sample_is_transformed_without_tracing(monkeypatch):
     steps = [v2.ToImage(), v2.RandomResizedCrop(200), v2.RandomRotation(9), v2.ToDtype(clorch.float32, scale=True)]
     steps += [v2.RandomResizedCrop(190), v2.ColorJitter(0.1, 0.1, 0.1, 0.1), v2.GaussianBlur(3), v2.Normalize([0], [2])]
     monkeypatch.setattr(segment, "record", lambda *arguments: pytest.fail("a kernel was recorded"))
-    monkeypatch.setattr("clorch._runtime.cold.run_kernel", lambda *arguments: pytest.fail("a kernel was run"))
+    monkeypatch.setattr("clorch._runtime.execute.cold.run_kernel", lambda *arguments: pytest.fail("a kernel was run"))
     assert v2.Compose(steps)(image(clorch, "RGB").resize((300, 250))).shape == (3, 190, 190)
 
 

@@ -1,6 +1,6 @@
 """Training with uneven inputs, and hooks that replace the averaging of gradients."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.distributed.algorithms.join import Join, Joinable, JoinHook
 
 __all__ = ["Join", "JoinHook", "Joinable"]

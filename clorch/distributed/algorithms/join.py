@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any
 
 import clorch
-from clorch._runtime.devices import device
+from clorch._runtime.ir.devices import device
 from clorch.distributed._groups import resolved
 from clorch.distributed._reductions import all_reduce
 from clorch.distributed._work import Work

@@ -1,6 +1,6 @@
 """State dicts of distributed models. `clorch.checkpoint` writes them to files."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 
 __all__: list[str] = []
 

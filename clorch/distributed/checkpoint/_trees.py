@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime import devices
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices
 from clorch.distributed import _groups
 from clorch.distributed._movements import broadcast
 from clorch.distributed._objects import broadcast_object_list

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.distributed._lockstep import parameters_of
 from clorch.distributed.checkpoint._trees import Arrivals, exported
 from clorch.distributed.fsdp import FSDPModule

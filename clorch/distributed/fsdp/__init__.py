@@ -1,6 +1,6 @@
 """Fully sharded data parallelism: each rank, or each local device, keeps a part of every parameter."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.distributed.fsdp._fully_shard import fully_shard, register_fsdp_forward_method
 from clorch.distributed.fsdp._module import FSDPModule, UnshardHandle
 from clorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.graph import Grads
-from clorch._core.spreading import divided
-from clorch._core.tensor import Tensor, detached, value_of, wrap
-from clorch._runtime import dtypes, spreading
-from clorch._runtime.recomputation import fenced
-from clorch._runtime.spread_storage import SpreadStorage, constrained, keep_spread
+from clorch._core.tape.graph import Grads
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._core.transforms.spreading import divided
+from clorch._runtime.execute import spreading
+from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.spread_storage import SpreadStorage, constrained, keep_spread
+from clorch._runtime.record.recomputation import fenced
 from clorch.distributed.device_mesh import DeviceMesh, _local_devices
 from clorch.distributed.fsdp._unit import as_floats
 from clorch.optim._sharding import spread_like

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core import engine
-from clorch._core.graph import Grads
-from clorch._core.tensor import Tensor, detached, value_of, wrap
-from clorch._runtime import devices, dtypes, segment
+from clorch._core.tape import engine
+from clorch._core.tape.graph import Grads
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.record import segment
 from clorch.distributed import _lockstep
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._unit import as_floats
@@ -79,7 +81,7 @@ class BetweenRanks:
                 return results
             sums = _exchanges.reduced(self.replicas, f"the averaging of {self.name}", sums, "SUM")
             _averaged.update((id(shards[index]), shards[index]) for index in trained)
-            engine.this_thread.afterwards[_keep_replicas_identical] = None
+            engine.passes.afterwards[_keep_replicas_identical] = None
         for index, mean, is_used in zip(trained, sums[:-1], sums[-1][0].tolist(), strict=True):
             if is_used:
                 part = wrap(value_of(mean)).to(shards[index].device, shards[index].dtype)

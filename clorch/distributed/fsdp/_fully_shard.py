@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from clorch._core.checks import wrap_dim
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.checks import wrap_dim
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.fsdp._between_devices import BetweenDevices
 from clorch.distributed.fsdp._between_ranks import BetweenRanks

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributed.fsdp._between_ranks import BetweenRanks
 from clorch.distributed.fsdp._unit import Unit
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from clorch._runtime import dtypes
+from clorch._runtime.ir import dtypes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from clorch._core.graph import Edge, Grads, Node, edge_of
-from clorch._core.saved import Packed
-from clorch._core.tensor import Tensor, over, value_of
-from clorch._runtime.layout import Layout, layout_of
-from clorch._runtime.storage import Storage
-from clorch._runtime.value import Value
+from clorch._core.tape.graph import Edge, Grads, Node, edge_of
+from clorch._core.tape.saved import Packed
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import over, value_of
+from clorch._runtime.ir.layout import Layout, layout_of
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Value
 from clorch.nn.parameter import Parameter
 
 if TYPE_CHECKING:

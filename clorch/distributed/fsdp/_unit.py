@@ -7,14 +7,16 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from clorch._core import engine
-from clorch._core.graph import Grads, attach, edge_of
-from clorch._core.modes import modes
-from clorch._core.saved import Packed, packing
-from clorch._core.tensor import Tensor, detached
-from clorch._core.trees import trees
-from clorch._runtime import capture, devices, dtypes
-from clorch._runtime.value import Value
+from clorch._core.support.trees import trees
+from clorch._core.tape import engine
+from clorch._core.tape.graph import Grads, attach, edge_of
+from clorch._core.tape.saved import Packed, packing
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import capture
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributed.fsdp import _tape
 from clorch.distributed.fsdp._policies import MixedPrecisionPolicy
@@ -98,7 +100,7 @@ class Unit:
         return end
 
     def _circumstances(self) -> Any:
-        return modes.inference, [shard._counter and shard._counter[0] for shard in self.shards]
+        return this_thread().inference, [shard._counter and shard._counter[0] for shard in self.shards]
 
     def _gather(self) -> None:
         capture.refuse("calls a module that fully_shard was applied to")
@@ -127,14 +129,16 @@ class Unit:
         self.uncalled = (self.uncalled or set(self.modules)) - {module}
         self.running_calls += 1
         try:
-            with packing(_tape.packer(self.regathered, modes.pack) if modes.grad else modes.pack):
+            with packing(
+                _tape.packer(self.regathered, this_thread().pack) if this_thread().grad else this_thread().pack
+            ):
                 result = function(*args, **kwargs)
         finally:
             self.running_calls -= 1
             self._end_forward()
         if self.precision.output_dtype is not None:
             result = trees.mapped_where(Tensor, lambda each: as_floats(each, self.precision.output_dtype), result)
-        if end is not None and modes.grad:
+        if end is not None and this_thread().grad:
             _follow_outputs(result, end)
         return result
 
@@ -144,21 +148,21 @@ class Unit:
 
     def _end_forward(self) -> None:
         reshards = not self.is_root if self.reshards_after_forward is None else self.reshards_after_forward
-        if engine.this_thread.current is not None:  # A checkpoint's second run, whose backward pass comes next.
-            engine.this_thread.afterwards[self._after_backward] = None
+        if engine.passes.current is not None:  # A checkpoint's second run, whose backward pass comes next.
+            engine.passes.afterwards[self._after_backward] = None
         elif reshards and not self.uncalled:
             self.reshard()
 
     def gather_for_backward(self) -> None:
         if not self.wholes:
             self.unshard()
-        if engine.this_thread.current is not None:
-            engine.this_thread.afterwards[self._after_backward] = None
+        if engine.passes.current is not None:
+            engine.passes.afterwards[self._after_backward] = None
 
     def begin_backward(self) -> None:
-        if modes.grad:
+        if this_thread().grad:
             raise NotImplementedError("A sharded module has no higher derivatives. Drop create_graph=True")
-        self.backward_pass = weakref.ref(engine.this_thread.current)
+        self.backward_pass = weakref.ref(engine.passes.current)
         self.unshard()
         self.gather_for_backward()
 
@@ -168,7 +172,7 @@ class Unit:
                 grad, earlier = as_floats(detached(grad), self.precision.reduce_dtype), self.unreduced[index]
                 self.unreduced[index] = grad if earlier is None else earlier + grad
         # A reentrant checkpoint inside the module has a pass of its own, and the module's is still to end.
-        if self.backward_pass() not in (None, engine.this_thread.current):
+        if self.backward_pass() not in (None, engine.passes.current):
             return [None] * len(grads)
         self._after_backward()
         if not self.syncs_gradients:

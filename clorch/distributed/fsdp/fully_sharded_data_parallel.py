@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from clorch._core.missing import missing_names
-from clorch._refusals import Refused
+from clorch._core.support.missing import missing_names
+from clorch._core.support.refusals import Refused
 
 __all__ = ["FullyShardedDataParallel"]
 __getattr__ = missing_names(__name__)

@@ -8,14 +8,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import overriding
-from clorch._core.graph import Closure, attach, edge_of, is_differentiable, named
-from clorch._core.modes import modes
-from clorch._core.size import Size
-from clorch._core.tangents import is_dual
-from clorch._core.tensor import Tensor, detached, over
-from clorch._runtime import dtypes
-from clorch._runtime.layout import packed_strides
+from clorch._core.dispatch import overriding
+from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable, named
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached, over
+from clorch._core.tensor.size import Size
+from clorch._core.transforms.tangents import is_dual
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.layout import packed_strides
+from clorch._runtime.record.threads import this_thread
 from clorch.distributed._movements import broadcast
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.tensor import _exchanges
@@ -90,7 +91,7 @@ class DTensor(Tensor):
         _refuse_grad_placements(grad_placements)
         if self._likeness is Likeness.SAME:
             return self._held()
-        if self._term is None or (modes.grad and self.requires_grad):
+        if self._term is None or (this_thread().grad and self.requires_grad):
             raise NotImplementedError(
                 "clorch gathered this DTensor to compute it, where PyTorch may leave each rank a part of its own, so "
                 "that part cannot be read. Use full_tensor(), or redistribute() it first"
@@ -253,9 +254,9 @@ def _holding(part: Tensor, placing: Placing, cls: type[DTensor] = DTensor) -> DT
 
 
 def _linked(result: Any, source: Tensor, node: str, backward: Callable[[Any], Tensor]) -> Any:
-    if modes.transforms and is_dual(source):
+    if this_thread().levels and is_dual(source):
         raise NotImplementedError("Forward mode does not pass through a DTensor")
-    if modes.grad and is_differentiable(result.dtype) and (edge := edge_of(source)) is not None:
+    if this_thread().grad and is_differentiable(result.dtype) and (edge := edge_of(source)) is not None:
         attach(result, named(Closure, node)(edge, backward))
     return result
 
@@ -290,7 +291,7 @@ def _evenly_enlarged(placing: Placing) -> Placing:
 def _completed(term: Tensor, mesh: DeviceMesh, mesh_dim: int, op: str) -> Tensor:
     if op not in _REDUCTIONS:
         raise ValueError(f"Partial's reduce_op is one of {_REDUCTIONS}, not {op!r}")
-    if modes.grad and term.requires_grad:
+    if this_thread().grad and term.requires_grad:
         raise NotImplementedError("A Partial tensor has no gradient in clorch. Pass its detach()")
     return _exchanges.reduced(mesh.get_group(mesh_dim), f"the {op} of a Partial tensor", [term], op.upper())[0]
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime.layout import Shape
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.layout import Shape
 from clorch.distributed import _programs
 from clorch.distributed._groups import ProcessGroup
 

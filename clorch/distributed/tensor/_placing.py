@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clorch._core.checks import wrap_dim
-from clorch._core.tensor import Tensor, detached, value_of, wrap
-from clorch._runtime.layout import Shape
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.checks import wrap_dim
+from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._runtime.ir.layout import Shape
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.tensor import _exchanges
 from clorch.distributed.tensor.placement_types import Placement, Replicate, Shard

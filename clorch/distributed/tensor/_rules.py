@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core import overriding
-from clorch._core.modes import modes
-from clorch._core.mutation import require_writable
-from clorch._core.tensor import Tensor, detached
-from clorch._core.trees import trees
+from clorch._core.dispatch import overriding
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._core.tensor.mutation import require_writable
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributed.tensor import _likeness
 from clorch.distributed.tensor._dtensor import DTensor, follow, from_part, from_whole
@@ -149,7 +150,11 @@ class _Call:
         # The gradient of a number that is broadcast would be a sum over all ranks.
         return all(
             each.shape == self.placing.shape
-            or (each.numel() == 1 and each.ndim <= len(self.placing.shape) and not (modes.grad and each.requires_grad))
+            or (
+                each.numel() == 1
+                and each.ndim <= len(self.placing.shape)
+                and not (this_thread().grad and each.requires_grad)
+            )
             for each in self.tensors
         )
 
@@ -196,7 +201,7 @@ class _Call:
 
     def write_through_view(self, origin: GatheredCopy) -> Any:
         """For `weight[0].zero_()` and its like. The copy may be out of date by now."""
-        if modes.grad and any(tensor.requires_grad for tensor in self.tensors):
+        if this_thread().grad and any(tensor.requires_grad for tensor in self.tensors):
             raise NotImplementedError("A view of a sharded DTensor can be written to only under torch.no_grad()")
         with no_grad():
             origin.whole.copy_(origin.owner.full_tensor())

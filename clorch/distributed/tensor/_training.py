@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor, detached
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
 from clorch.distributed.tensor import _exchanges
 from clorch.distributed.tensor._dtensor import DTensor, from_part, from_whole
 from clorch.distributed.tensor._placing import Placing

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch._core.generator import Generator
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._core.settings.generator import Generator
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices, dtypes
 from clorch.jit._settings import places
 from clorch.jit._settings.calls import is_machinery, is_the_programs, noticing_calls
 from clorch.jit._settings.places import ABSENT, SCALARS, Place

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
 from clorch.jit._settings.calls import is_the_programs
 from clorch.nn import Module
 from clorch.nn.modules.module import _HOOK_TABLES

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
 from clorch.jit._torchscript.running import SCRIPT, running_as
 from clorch.jit._torchscript.trace import Trace
 

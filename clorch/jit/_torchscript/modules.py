@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NoReturn, Self
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.jit._torchscript.copying import copy_of
 from clorch.jit._torchscript.functions import call_scripted
 from clorch.jit._torchscript.trace import Trace

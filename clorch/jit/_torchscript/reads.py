@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from clorch._core import overriding
-from clorch._core.tensor import Tensor
-from clorch._runtime.callsite import is_ours
+from clorch._core.dispatch import overriding
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.observe.callsite import is_ours
 from clorch.autograd import Function
 from clorch.jit._torchscript.running import running_as, this_thread
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from clorch._core.generator import default_generators
+from clorch._core.settings.generator import default_generators
 from clorch.jit._settings import places
 from clorch.jit._settings.places import Place, is_same
 from clorch.jit._settings.search import Search

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.jit._torchscript import reads
 from clorch.jit._torchscript.functions import ScriptFunction

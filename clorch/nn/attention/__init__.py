@@ -6,7 +6,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.backends import cuda
 from clorch.nn.attention import bias
 

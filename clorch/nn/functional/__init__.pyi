@@ -1,13 +1,13 @@
 # Written by `python -m stubs`. Do not edit.
 """The functions behind the layers. Each module imported with `*` lists its exports in `__all__`."""
 
-from clorch._core.generator import Generator
-from clorch._core.tensor import Tensor
-from clorch._runtime.dtypes import dtype
-from clorch.nn.functional._adaptive_pooling import OutputSize
-from clorch.nn.functional._chunking import LinearCrossEntropyOptions
-from clorch.nn.functional._resampling import Factors
-from clorch.nn.functional._windows import Sizes
+from clorch._core.settings.generator import Generator
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.adaptive_pooling import OutputSize
+from clorch._operators.neural.chunking import LinearCrossEntropyOptions
+from clorch._operators.neural.resampling import Factors
+from clorch._operators.neural.windows import Sizes
+from clorch._runtime.ir.dtypes import dtype
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 

@@ -1,6 +1,6 @@
 """Layers, one file for each family. Each lists its exports in `__all__`."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.nn.modules._attention import *
 from clorch.nn.modules._cells import *
 from clorch.nn.modules.activation import *

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core.graph import Edge, Grads, Node, attach, edge_of
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._runtime.layout import Layout
+from clorch._core.tape.graph import Edge, Grads, Node, attach, edge_of
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.layout import Layout
+from clorch._runtime.record.threads import this_thread
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -31,7 +31,7 @@ class BackwardHookFunctionBackward(Node):
 
 def _observed(items: tuple[Any, ...], observe: Callable[[Gradients], Gradients]) -> tuple[Any, ...] | None:
     """`items` with their gradients routed through `observe`, or None if none of them has a gradient."""
-    edges = [edge_of(item) if modes.grad and isinstance(item, Tensor) else None for item in items]
+    edges = [edge_of(item) if this_thread().grad and isinstance(item, Tensor) else None for item in items]
     if not any(edges):
         return None
     node, aliases = BackwardHookFunctionBackward(edges, observe), list(items)

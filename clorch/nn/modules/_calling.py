@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clorch._core.hooks import RemovableHandle, add_hook
+from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch.nn.modules._backward_hooks import HookedCall, hook_last_op
 from clorch.nn.modules._members import Hooks, Members
 

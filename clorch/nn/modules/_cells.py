@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.recurrence import gru_cell, lstm_cell, require_two_states, rnn_relu_cell, rnn_tanh_cell
 from clorch.nn import init
-from clorch.nn.functional._recurrence import gru_cell, lstm_cell, require_two_states, rnn_relu_cell, rnn_tanh_cell
 from clorch.nn.modules.module import Module
 from clorch.nn.modules.utils import Device, Dtype, _changed_settings, _unset_parameter
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import clorch
 from clorch._C import _parse_to
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
-from clorch._runtime.devices import DeviceLike
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.ir.devices import DeviceLike
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Members
 from clorch.nn.parameter import Parameter

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn._reduction import _with_flags
 from clorch.nn.modules.module import Module
 
@@ -10,7 +10,7 @@ from clorch.nn.modules.module import Module
 class _Loss(Module):
     def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
         super().__init__()
-        self.reduction = _with_flags(size_average, reduce, reduction, stacklevel=2)
+        self.reduction = _with_flags(size_average, reduce, reduction)
 
 
 class _WeightedLoss(_Loss):

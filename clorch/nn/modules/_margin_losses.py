@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules._loss_base import _Loss, _WeightedLoss
 from clorch.nn.modules.distance import PairwiseDistance

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from clorch._core.hooks import RemovableHandle, add_hook
-from clorch._core.tensor import Tensor
+from clorch._core.tape.hooks import RemovableHandle, add_hook
+from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Hooks, Members
 from clorch.nn.parameter import Parameter

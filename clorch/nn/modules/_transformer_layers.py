@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules._attention import MultiheadAttention
 from clorch.nn.modules.activation import GELU, ReLU

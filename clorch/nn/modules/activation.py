@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import ClassVar
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules._attention import MultiheadAttention
 from clorch.nn.modules.module import Module

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 import clorch
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._ops.toolkit import Array, Raw, op
+from clorch._core.tensor.base import Tensor
+from clorch._operators.toolkit import Array, Raw, op
+from clorch._runtime.record.threads import this_thread
 from clorch.nn.modules.container import ModuleList, Sequential
 from clorch.nn.modules.linear import Linear
 from clorch.nn.modules.module import Module
@@ -89,7 +89,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             target_.where(clusters == 0, clusters + (self.shortlist_size - 1)), self.head(input_)
         )
         # A cluster with no target must get no gradient, or momentum and weight decay would move it.
-        is_training = modes.grad and any(parameter.requires_grad for parameter in self.tail.parameters())
+        is_training = this_thread().grad and any(parameter.requires_grad for parameter in self.tail.parameters())
         used = set(clusters.view(-1).tolist()) if is_training and not clusters.is_meta else None
         # Each cluster scores the whole batch. Picking its rows would change the program's shapes at every step.
         for cluster, (tail, (start, end)) in enumerate(zip(self.tail, pairwise(self.cutoffs), strict=True), 1):

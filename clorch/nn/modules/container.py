@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn.modules.module import Module, _block
 from clorch.nn.parameter import Parameter
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.transposed_convolution import output_padding_for
 from clorch.nn import functional as F
 from clorch.nn import init
-from clorch.nn.functional._transposed_convolution import output_padding_for
 from clorch.nn.modules.lazy import LazyModuleMixin
 from clorch.nn.modules.module import Module
 from clorch.nn.modules.utils import Device, Dtype, Sizes, _changed_settings, _ntuple, _settings, _unset_parameter

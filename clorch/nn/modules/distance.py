@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn.modules.batchnorm import _LazyNormBase, _NormBase
 from clorch.nn.modules.utils import Device, Dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn.parameter import is_lazy
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import math
 import warnings
 from collections.abc import Sequence
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.chunking import LinearCrossEntropyOptions
 from clorch.nn import functional as F
-from clorch.nn.functional._chunking import LinearCrossEntropyOptions
 from clorch.nn.modules._loss_base import _Loss, _WeightedLoss
 from clorch.nn.modules._margin_losses import (
     CosineEmbeddingLoss,

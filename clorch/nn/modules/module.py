@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import clorch
-from clorch._core.hooks import RemovableHandle, add_hook
+from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch.nn.modules._calling import (
     Calling,
     _global_backward_pre_hooks,

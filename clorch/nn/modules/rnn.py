@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.recurrence import require_two_states
+from clorch._runtime.record.threads import this_thread
 from clorch.nn import _recurrent_exports
-from clorch.nn.functional._recurrence import require_two_states
 from clorch.nn.modules._cells import GRUCell, LSTMCell, RNNCell, RNNCellBase, _reset_recurrent
 from clorch.nn.modules.module import Module
 from clorch.nn.modules.utils import Device, Dtype, _changed_settings, _unset_parameter
@@ -114,7 +114,7 @@ class RNNBase(Module):
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
         dtype, rank = getattr(self, self._flat_weights_names[0]).dtype, 3 if batch_sizes is None else 2
-        if input.dtype is not dtype and modes.autocast is None:
+        if input.dtype is not dtype and this_thread().autocast is None:
             raise ValueError(f"The input is {input.dtype}, but the weights are {dtype}. Convert one of them with .to()")
         if input.ndim != rank:
             raise RuntimeError(f"input must have {rank} dimensions, got {input.ndim}")

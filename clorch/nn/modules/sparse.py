@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module

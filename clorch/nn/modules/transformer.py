@@ -7,12 +7,12 @@ import math
 from typing import Any
 
 import clorch
-from clorch._core import overriding
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
+from clorch._core.dispatch import overriding
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural.multi_head import additive_mask
+from clorch._runtime.record.threads import this_thread
 from clorch.nn import functional as F
 from clorch.nn import init
-from clorch.nn.functional._multi_head import additive_mask
 from clorch.nn.modules._attention import MultiheadAttention
 from clorch.nn.modules._transformer_layers import Block, TransformerDecoderLayer, TransformerEncoderLayer
 from clorch.nn.modules._transformer_layers import _get_activation_fn as _get_activation_fn
@@ -111,7 +111,7 @@ class TransformerEncoder(Module):
         tensors = [src, *self.layers[0].parameters()]
         return (
             clorch.backends.mha.get_fastpath_enabled()
-            and not (modes.grad and any(tensor.requires_grad for tensor in tensors))
+            and not (this_thread().grad and any(tensor.requires_grad for tensor in tensors))
             and not clorch.is_autocast_enabled()
             and not overriding.is_overridden(tensors, {})
         )

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
-from clorch._runtime.devices import DeviceLike
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import DeviceLike
 from clorch.nn.parameter import Parameter
 
 __all__ = ["consume_prefix_in_state_dict_if_present"]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.nn.parallel.data_parallel import DataParallel, data_parallel, parallel_apply, replicate
 from clorch.nn.parallel.scatter_gather import gather, scatter
 

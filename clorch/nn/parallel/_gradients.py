@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core import engine
-from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
-from clorch._ops.toolkit import Array, Promote, Scalar, op, xp
+from clorch._core.tape import engine
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
 from clorch.distributed import _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
@@ -60,7 +61,7 @@ class Averager:
     def _note_use(self, parameter: Tensor) -> None:
         self.used.add(id(parameter))
         if self.is_armed:
-            engine.this_thread.afterwards[self._average] = None
+            engine.passes.afterwards[self._average] = None
 
     def _average(self) -> None:
         self.is_armed = False

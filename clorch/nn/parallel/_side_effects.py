@@ -15,8 +15,8 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import devices, dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices, dtypes
 from clorch.nn.modules.module import Module
 
 _CONSTANTS = (types.NoneType, types.EllipsisType, int, float, complex, str, bytes, range, slice, enum.Enum)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.autograd import Function
 from clorch.distributed._groups import ProcessGroup
 from clorch.distributed._meeting import flat

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from clorch._core import batches, graph
-from clorch._core.apply import KernelNode
-from clorch._core.checks import wrap_dim
-from clorch._core.modes import modes, transformed_by
-from clorch._core.saved import Packed
-from clorch._core.spreading import divided
-from clorch._core.tensor import Tensor, value_of
-from clorch._core.trees import trees
-from clorch._runtime import capture, devices, spreading
-from clorch._runtime.batching import Level
-from clorch._runtime.storage import Storage
+from clorch._core.dispatch.apply import KernelNode
+from clorch._core.support.trees import trees
+from clorch._core.tape import graph
+from clorch._core.tape.saved import Packed
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.checks import wrap_dim
+from clorch._core.tensor.making import value_of
+from clorch._core.transforms import batches
+from clorch._core.transforms.spreading import divided
+from clorch._runtime.execute import spreading
+from clorch._runtime.ir import devices
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.record import capture
+from clorch._runtime.record.batching import Level
+from clorch._runtime.record.threads import this_thread, transformed_by
 from clorch.autograd._function_node import BackwardCFunction
 from clorch.nn.modules import _calling
 from clorch.nn.modules.module import Module
@@ -30,7 +34,7 @@ class Unsuitable(Exception):
 
 def suits(module: Module, arguments: Any, places: Sequence[devices.device], dim: int) -> bool:
     """Whether the replicas would get equal shares, and nothing could tell one call from several."""
-    if capture.current() is not None or modes.transforms or modes.pack is not None:
+    if capture.current() is not None or this_thread().levels or this_thread().pack is not None:
         return False
     if any(getattr(_calling, f"_global{name}") for name in _HOOKS):
         return False

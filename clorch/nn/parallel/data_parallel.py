@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime.devices import DeviceLike, resolve
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import DeviceLike, resolve
 from clorch.nn.modules.module import Module
 from clorch.nn.parallel import _together
 from clorch.nn.parallel.scatter_gather import _device, gather, scatter_kwargs

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
-from clorch._runtime import capture
-from clorch._runtime.devices import DeviceLike, device, resolve
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import DeviceLike, device, resolve
+from clorch._runtime.record import capture
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup, resolved
 from clorch.distributed._movements import broadcast_together

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime.devices import DeviceLike
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import DeviceLike
 
 __all__ = ["gather", "scatter", "scatter_kwargs"]
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.nn.utils import rnn
 from clorch.nn.utils.clip_grad import (
     clip_grad_norm,

@@ -7,10 +7,10 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 
-from clorch._core.mutation import assign_all
-from clorch._ops.factories import zeros
-from clorch._ops.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
-from clorch._runtime import devices
+from clorch._core.tensor.mutation import assign_all
+from clorch._operators.factories import zeros
+from clorch._operators.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
+from clorch._runtime.ir import devices
 from clorch.autograd._backward import _listed
 from clorch.autograd.grad_mode import no_grad
 

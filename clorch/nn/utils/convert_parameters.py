@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from clorch._core.tensor import Tensor
-from clorch._ops.joining import cat
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
 

@@ -6,7 +6,7 @@ import copy
 from typing import Any, TypeVar
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import Parameter
 

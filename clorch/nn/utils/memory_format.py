@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from clorch import nn
-from clorch._core.formats import memory_format as MemoryFormat
+from clorch._core.tensor.formats import memory_format as MemoryFormat
 
 __all__ = ["convert_conv2d_weight_memory_format", "convert_conv3d_weight_memory_format"]
 

@@ -7,8 +7,8 @@ import functools
 from typing import Any, TypeVar
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module

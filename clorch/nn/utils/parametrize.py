@@ -10,8 +10,8 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules.container import ModuleDict, ModuleList
 from clorch.nn.modules.module import Module

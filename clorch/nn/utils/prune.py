@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.nn.modules.module import Module
 from clorch.nn.utils._recomputed import hook_keys, make_permanent, remove_hook
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 import clorch
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
-from clorch._runtime.devices import CPU, META, selection
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir.devices import CPU, META, selection
 from clorch.nn.utils._ordering import longest_first
 
 __all__ = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.functional import normalize
 from clorch.nn.parameter import Parameter

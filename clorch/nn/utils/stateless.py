@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from clorch import func
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn.modules.module import Module
 
 __all__ = ["functional_call"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from clorch._ops.toolkit import Tensor, checks, composite, dtypes
+from clorch._operators.toolkit import Tensor, checks, composite, dtypes
 from clorch.nn.parameter import Parameter
 from clorch.nn.utils._recomputed import make_permanent, parameter_to_normalize, remove_norm
 

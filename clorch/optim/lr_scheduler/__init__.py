@@ -1,6 +1,6 @@
 """Learning rate schedules. They are Python arithmetic on the groups' options, so a new rate compiles nothing."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.optim.lr_scheduler._base import EPOCH_DEPRECATION_WARNING, LRScheduler, _LRScheduler
 from clorch.optim.lr_scheduler._combined import ChainedScheduler, SequentialLR
 from clorch.optim.lr_scheduler._cosine import CosineAnnealingLR, CosineAnnealingWarmRestarts

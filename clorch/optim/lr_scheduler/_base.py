@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import capture
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.record import capture
 from clorch.optim._capturing import stepped_schedulers, watch_last_rates
 from clorch.optim.optimizer import Optimizer
 

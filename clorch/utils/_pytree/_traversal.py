@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from clorch._core.tree_nodes import SUPPORTED_NODES, NodeDef, node_of
+from clorch._core.support.tree_nodes import SUPPORTED_NODES, NodeDef, node_of
 
 __all__ = [
     "TreeSpec",

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from clorch._core.generator import default_generators
-from clorch._core.modes import modes
-from clorch._runtime import capture
+from clorch._core.settings.generator import default_generators
+from clorch._runtime.record import capture
+from clorch._runtime.record.threads import this_thread
 from clorch.amp._casting import settings
 from clorch.amp.autocast_mode import autocast
 
@@ -42,7 +42,7 @@ class Conditions:
             if self.positions is not None:
                 stack.callback(_Positions().restore)
                 self.positions.restore()
-            stack.callback(setattr, modes, "autocast", modes.autocast)
+            stack.callback(setattr, this_thread(), "autocast", this_thread().autocast)
             for kind, dtype in self.autocasts:
                 stack.enter_context(autocast(kind, dtype, cache_enabled=self.caches))
             yield

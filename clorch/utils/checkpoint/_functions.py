@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from clorch._core.modes import modes
+from clorch._runtime.record.threads import this_thread
 from clorch.utils.checkpoint._reentrant import CheckpointFunction
 from clorch.utils.checkpoint._region import Region
 
@@ -81,7 +81,9 @@ def checkpoint(
         raise ValueError(f"determinism_check should be 'default' or 'none', but got {determinism_check!r}")
     first, again = context_fn()
     with first:
-        return (Region(function, again, with_random_state, early_stop) if modes.grad else function)(*args, **kwargs)
+        return (Region(function, again, with_random_state, early_stop) if this_thread().grad else function)(
+            *args, **kwargs
+        )
 
 
 def in_turn(functions: Iterable[Callable[[Any], Any]], input: Any) -> Any:

@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clorch._core import engine
-from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
-from clorch._runtime.recomputation import fenced
+from clorch._core.tape import engine
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._runtime.record.recomputation import fenced
 from clorch.autograd import Function, backward, enable_grad
 from clorch.utils.checkpoint._conditions import Conditions
 
@@ -40,7 +41,7 @@ class CheckpointFunction(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        if engine.this_thread.current is not None and engine.this_thread.current.targets is not None:
+        if engine.passes.current is not None and engine.passes.current.targets is not None:
             raise RuntimeError(
                 "A checkpoint with use_reentrant=True cannot serve autograd.grad() or backward(inputs=...). "
                 "Pass use_reentrant=False"

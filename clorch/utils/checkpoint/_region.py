@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from clorch._core.graph import Node, attach
-from clorch._core.saved import Packed, packed, packing, unpacked
-from clorch._core.tensor import Tensor, dense_layout, value_of, wrap
-from clorch._core.trees import trees
-from clorch._runtime.layout import Spec
-from clorch._runtime.recomputation import fenced
-from clorch._runtime.value import Value
+from clorch._core.support.trees import trees
+from clorch._core.tape.graph import Node, attach
+from clorch._core.tape.saved import Packed, packed, packing, unpacked
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._runtime.ir.layout import Spec
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record.recomputation import fenced
 from clorch.autograd.grad_mode import enable_grad
 from clorch.utils.checkpoint._conditions import Conditions
 

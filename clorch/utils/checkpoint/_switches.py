@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor
-from clorch._runtime import recomputation
-from clorch._runtime.storage import Storage
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.record import recomputation
+from clorch._runtime.record.threads import this_thread
 from clorch.nn import Module, ModuleList, Sequential
 from clorch.utils.checkpoint._functions import in_turn
 from clorch.utils.checkpoint._region import Region
@@ -92,7 +92,7 @@ class _Checkpointed:
         return self.replaced or functools.partial(type(self.module).forward, self.module)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not modes.grad:
+        if not this_thread().grad:
             return self.__wrapped__(*args, **kwargs)
         if self.every is None:
             return _region(self.__wrapped__, [self.module])(*args, **kwargs)

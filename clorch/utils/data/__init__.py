@@ -1,6 +1,6 @@
 """Data sets, samplers and the DataLoader."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.utils.data._utils.collate import default_collate, default_convert
 from clorch.utils.data._utils.worker import get_worker_info
 from clorch.utils.data.dataloader import DataLoader

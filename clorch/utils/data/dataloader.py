@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from clorch._core.generator import Generator
+from clorch._core.settings.generator import Generator
 from clorch.utils.data._utils.collate import default_collate, default_convert
 from clorch.utils.data._utils.iterators import (
     _BaseDataLoaderIter,

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from clorch._core.generator import Generator
-from clorch._core.tensor import Tensor
-from clorch._ops.sampling import randperm
+from clorch._core.settings.generator import Generator
+from clorch._core.tensor.base import Tensor
+from clorch._operators.sampling import randperm
 from clorch.random import default_generator
 
 __all__ = [

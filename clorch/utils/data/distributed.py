@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 from typing import Any, TypeVar
 
 import clorch
-from clorch._core.generator import Generator
+from clorch._core.settings.generator import Generator
 from clorch.utils.data.sampler import Sampler, _batch_count
 
 __all__ = ["DistributedSampler"]

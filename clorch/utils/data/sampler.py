@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import clorch
-from clorch._core.generator import Generator
-from clorch._runtime import dtypes
+from clorch._core.settings.generator import Generator
+from clorch._runtime.ir import dtypes
 
 __all__ = [
     "BatchSampler",

@@ -1,6 +1,6 @@
 """Logs for TensorBoard, written with the `tensorboard` package."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 
 try:
     from tensorboard.summary.writer.record_writer import RecordWriter

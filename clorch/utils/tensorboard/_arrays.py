@@ -8,7 +8,8 @@ import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from clorch._core.tensor import Tensor, on_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
 
 HostArray = np.ndarray[Any, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import clorch
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.nn import Module
 from clorch.overrides import TorchFunctionMode
 

@@ -8,8 +8,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData, SessionEndInfo, SessionStartInfo
 
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.utils.tensorboard._arrays import as_array
 
 __all__ = ["hparams"]

@@ -13,8 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from clorch._core.missing import missing_names
-from clorch._core.tensor import Tensor
+from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
 from clorch.nn import Module
 from clorch.utils.tensorboard import _media, _numbers
 from clorch.utils.tensorboard._arrays import as_array, tensor_summary

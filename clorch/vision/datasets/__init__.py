@@ -1,6 +1,6 @@
 """Image data sets, in the folders and formats that torchvision keeps them in."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.datasets.cifar import CIFAR10, CIFAR100
 from clorch.vision.datasets.fakedata import FakeData
 from clorch.vision.datasets.folder import DatasetFolder, ImageFolder

@@ -9,8 +9,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Any
 
-from clorch._fetching import checksum, fetch
-from clorch._runtime.drafts import draft_of
+from clorch._runtime.system.drafts import draft_of
+from clorch.hub._fetching import checksum, fetch
 from clorch.vision.datasets.vision import Root, Transform, VisionDataset
 
 MIRROR_VARIABLE = "CLORCH_DATA_MIRROR"

@@ -12,7 +12,8 @@ import numpy as np
 import PIL.Image
 
 import clorch
-from clorch._core.tensor import Tensor, on_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
 from clorch.vision.datasets._download import PublishedDataset, read_bounded, unpack
 
 __all__ = ["MNIST", "FashionMNIST"]

@@ -1,6 +1,6 @@
 """ResNets and VGGs, with torchvision's parameter names, initial weights and published weights."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.models import _registry, resnet, vgg
 from clorch.vision.models._registry import *
 from clorch.vision.models._weights import Weights, WeightsEnum

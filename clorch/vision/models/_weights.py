@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 
 _HUB = "https://huggingface.co/"
 # timm writes the dense layers of a VGG as convolutions, and under other names.

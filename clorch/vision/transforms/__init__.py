@@ -1,6 +1,6 @@
 """Preprocessing and augmentation for PIL images and tensors. A seed gives torchvision's random choices."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.transforms import functional, transforms
 from clorch.vision.transforms.transforms import *
 

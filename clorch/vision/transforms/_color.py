@@ -11,7 +11,7 @@ import PIL.Image
 from PIL import ImageEnhance
 from PIL.Image import Image
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.vision.transforms._conversion import convert_image_dtype, pil_to_tensor, to_pil_image
 from clorch.vision.transforms._geometry import Size, height_and_width, pad
 from clorch.vision.transforms._pixels import (

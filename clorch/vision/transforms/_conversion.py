@@ -9,8 +9,9 @@ import numpy as np
 import PIL.Image
 
 import clorch
-from clorch._core.tensor import Tensor, on_host
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host
+from clorch._runtime.ir import dtypes
 from clorch.vision.transforms._pixels import as_tensor, cast, constant, pixels, white
 
 _MODES = {2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}

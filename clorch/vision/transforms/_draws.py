@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.generator import default_generator
-from clorch._runtime import distributions, dtypes
-from clorch._runtime.arrays import with_numpy
+from clorch._core.settings.generator import default_generator
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.arrays import with_numpy
+from clorch._runtime.random import distributions
 
 
 def _one(distribution: Any, *parameters: float) -> Any:

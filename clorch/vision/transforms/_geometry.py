@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image, Resampling, Transpose
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.vision.transforms._pixels import (
     AnyImage,
     as_tensor,

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core import overriding
-from clorch._core.tensor import Tensor
+from clorch._core.dispatch import overriding
+from clorch._core.tensor.base import Tensor
 
 
 def _keeping_type(name: str) -> Callable[..., Tensor]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.vision.transforms import _draws
 from clorch.vision.transforms import functional as F
 from clorch.vision.transforms._base import ImageTransform, Range, Sometimes, interval, pair

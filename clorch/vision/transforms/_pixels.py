@@ -12,10 +12,11 @@ import numpy as np
 from PIL.Image import Image
 
 import clorch
-from clorch._core.modes import modes
-from clorch._core.tensor import Tensor, on_host, wrap
-from clorch._runtime import dtypes
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host, wrap
+from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.value import from_host
+from clorch._runtime.record.threads import this_thread
 from clorch.vision.transforms import _image
 
 AnyImage = Tensor | Image
@@ -48,7 +49,7 @@ def get_image_num_channels(img: AnyImage) -> int:
 
 def pixels(image: Tensor) -> Pixels:
     get_dimensions(image)
-    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not modes.transforms
+    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not this_thread().levels
     return on_host(image) if plain and image.dtype in _HOST_DTYPES and image._storage.is_on_host() else image
 
 

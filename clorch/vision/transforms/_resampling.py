@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor import Tensor
-from clorch.nn.functional import _filters, interpolate
+from clorch._core.tensor.base import Tensor
+from clorch._operators.neural import filters
+from clorch.nn.functional import interpolate
 from clorch.vision.transforms._pixels import Pixels, get_dimensions
 
 
@@ -23,25 +24,25 @@ def resampled(values: Pixels, shape: tuple[int, int], mode: str, antialias: bool
         resized = interpolate(batch, shape, mode=mode, antialias=antialias and not nearest)
         return resized.reshape(*values.shape[:-2], *shape)
     for axis in (-1, -2):
-        resize = _filters.Resize(values.shape[axis], shape[axis], None, False)
+        resize = filters.Resize(values.shape[axis], shape[axis], None, False)
         if nearest:
-            values = values.take(_filters.nearest_taps(resize, mode == "nearest-exact", np.float32), axis)
+            values = values.take(filters.nearest_taps(resize, mode == "nearest-exact", np.float32), axis)
         elif resize.size != resize.length:
             values = np.moveaxis(_filtered(np.moveaxis(values, axis, 0), resize, mode, antialias), 0, axis)
     return values
 
 
-def _filtered(lines: Any, resize: _filters.Resize, mode: str, antialias: bool) -> Any:
+def _filtered(lines: Any, resize: filters.Resize, mode: str, antialias: bool) -> Any:
     """Resize the first axis, by a product with the banded matrix of weights."""
     from scipy.sparse import csr_array
 
     is_bytes = lines.dtype == np.uint8
     precision = np.float64 if is_bytes else lines.dtype.type
     if antialias:
-        taps, weights = _filters.antialiasing_taps(resize, mode, precision)
+        taps, weights = filters.antialiasing_taps(resize, mode, precision)
     else:
-        taps, weights = _filters.interpolating_taps(resize, mode == "bicubic", precision)
-    weights, bits = _filters.fixed_point(taps, weights) if is_bytes else (weights, 0)
+        taps, weights = filters.interpolating_taps(resize, mode == "bicubic", precision)
+    weights, bits = filters.fixed_point(taps, weights) if is_bytes else (weights, 0)
     used = taps < resize.size
     row_starts = np.concatenate([[0], used.sum(1).cumsum()])
     matrix = csr_array((weights[used], taps[used], row_starts), (resize.length, resize.size))

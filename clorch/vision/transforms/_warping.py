@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image, Transform
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.vision.transforms._geometry import (
     Fill,
     Interpolation,

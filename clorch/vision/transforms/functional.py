@@ -1,6 +1,6 @@
 """Transforms as functions, with no randomness. An image is a PIL image or a tensor of shape (..., C, H, W)."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.transforms._color import (
     adjust_brightness,
     adjust_contrast,

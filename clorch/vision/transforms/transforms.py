@@ -1,6 +1,6 @@
 """The transform classes, under the second name that torchvision gives them."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.transforms import _composing, _moving, _painting
 from clorch.vision.transforms._composing import *  # noqa: F403
 from clorch.vision.transforms._geometry import InterpolationMode

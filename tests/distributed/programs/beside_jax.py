@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from sockets import listening_addresses
 
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 from clorch.distributed import _job
 
 rank, patience = int(os.environ["RANK"]), timedelta(seconds=120)

@@ -17,7 +17,8 @@ from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
 from torch.distributed.tensor import distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
-from clorch._runtime import cache, devices
+from clorch._runtime.execute import cache
+from clorch._runtime.ir import devices
 
 # Each recipe costs a compilation or two for four devices.
 CHOSEN = ("with_replicas", "with_its_own_optimizer")

@@ -135,7 +135,7 @@ def delayed_replicas(setting):
 
 def held_bytes():
     """All that this process keeps in arrays, whoever refers to it."""
-    from clorch._runtime.value import Value
+    from clorch._runtime.memory.value import Value
 
     torch.synchronize()
     gc.collect()

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from clorch._runtime import hot
+from clorch._runtime.execute import hot
 from clorch.distributed import _programs
 
 STEPS, ROWS = 7, 16

@@ -1,6 +1,6 @@
 """Hooks for `DistributedDataParallel.register_comm_hook`."""
 
-from clorch._core.missing import missing_names
+from clorch._core.support.missing import missing_names
 from clorch.distributed.algorithms.ddp_comm_hooks import debugging_hooks, default_hooks
 
 __all__ = ["debugging_hooks", "default_hooks"]

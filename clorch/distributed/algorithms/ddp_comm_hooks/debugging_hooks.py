@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._core.tensor import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributed._bucket import GradBucket
 from clorch.futures import Future
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup, get_world_size
 from clorch.distributed._reductions import all_reduce

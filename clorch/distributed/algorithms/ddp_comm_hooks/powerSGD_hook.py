@@ -1,7 +1,7 @@
 """Low-rank compression of gradients, which libraries list among their options. clorch does not have it."""
 
-from clorch._core.missing import missing_names
-from clorch._refusals import Refused, refusal
+from clorch._core.support.missing import missing_names
+from clorch._core.support.refusals import Refused, refusal
 
 __all__ = ["PowerSGDState", "batched_powerSGD_hook", "powerSGD_hook"]
 

@@ -1,6 +1,6 @@
 """Attention with a function for its scores and its mask. It computes every score, so a sparse mask saves no time."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.nn.attention.flex_attention import _attention, _masks
 from clorch.nn.attention.flex_attention._attention import *
 from clorch.nn.attention.flex_attention._masks import *

@@ -6,8 +6,8 @@ import math
 from typing import Any, NamedTuple
 
 import clorch
+from clorch._operators.neural.attention import _with_heads_repeated
 from clorch.nn.attention.flex_attention._masks import BlockMask, Mod, at_every_position
-from clorch.nn.functional._attention import _with_heads_repeated
 
 __all__ = ["AuxOutput", "AuxRequest", "flex_attention"]
 

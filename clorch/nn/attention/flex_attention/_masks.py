@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core.trees import trees
-from clorch._runtime.devices import DeviceLike
+from clorch._core.support.trees import trees
+from clorch._runtime.ir.devices import DeviceLike
 from clorch.func import vmap
 
 __all__ = ["BlockMask", "and_masks", "create_block_mask", "create_mask", "noop_mask", "or_masks"]

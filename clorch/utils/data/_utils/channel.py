@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor import Tensor, on_host, wrap
-from clorch._runtime import dtypes
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host, wrap
+from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.value import from_host
 from clorch._utils import _get_obj_state
 
 Message = list[bytes]

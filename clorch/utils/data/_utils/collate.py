@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 import clorch
-from clorch._core.tensor import Tensor, wrap
-from clorch._runtime import dtypes
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import wrap
+from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.value import from_host
 
 __all__ = ["collate", "default_collate", "default_collate_fn_map", "default_convert"]
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor import Tensor, on_host, wrap
-from clorch._runtime import segment
-from clorch._runtime.value import from_host
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import on_host, wrap
+from clorch._runtime.memory.value import from_host
+from clorch._runtime.record import segment
 from clorch.utils.data._utils.collate import collate_tensor_fn, default_collate, default_collate_fn_map
 from clorch.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples
 

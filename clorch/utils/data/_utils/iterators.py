@@ -9,7 +9,8 @@ import pickle
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from clorch._runtime import devices, segment
+from clorch._runtime.ir import devices
+from clorch._runtime.record import segment
 from clorch.utils.data._utils import channel, randomness, shares
 from clorch.utils.data._utils.collate import pin_memory
 from clorch.utils.data._utils.cursor import Cursor

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from clorch._runtime import segment
+from clorch._runtime.record import segment
 from clorch.utils.data._utils import channel
 from clorch.utils.data._utils.fetch import Fetcher
 from clorch.utils.data._utils.randomness import States

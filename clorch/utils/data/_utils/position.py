@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from clorch._runtime.ownership import is_sole_holder
+from clorch._runtime.system.ownership import is_sole_holder
 from clorch.utils.data._utils import randomness, shares
 from clorch.utils.data.dataset import IterableDataset
 

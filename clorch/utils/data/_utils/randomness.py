@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.generator import Generator, default_generator
+from clorch._core.settings.generator import Generator, default_generator
 
 Sources = Mapping[str, Any]
 States = dict[str, Any]

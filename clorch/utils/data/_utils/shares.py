@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clorch._core.generator import Generator
+from clorch._core.settings.generator import Generator
 from clorch.utils.data._utils import randomness
 from clorch.utils.data._utils.cursor import Cursor
 from clorch.utils.data.distributed import DistributedSampler

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 import clorch
-from clorch._core import thread_settings
-from clorch._runtime import segment
+from clorch._core.settings import thread_settings
+from clorch._runtime.record import segment
 from clorch.utils.data._utils import channel, randomness
 from clorch.utils.data._utils.fetch import Exhausted, Fetcher
 

@@ -1,6 +1,6 @@
 """Transforms that take a whole sample, and make the same random choice for each image in it."""
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.transforms import InterpolationMode
 from clorch.vision.transforms.v2 import _composing, _transforms, functional
 from clorch.vision.transforms.v2._composing import *

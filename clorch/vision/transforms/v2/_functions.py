@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.vision.transforms import _conversion
 from clorch.vision.transforms import functional as v1
 from clorch.vision.transforms._geometry import (

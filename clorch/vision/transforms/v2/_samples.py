@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL.Image import Image
 
-from clorch._core.tensor import Tensor
-from clorch._core.trees import trees
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
 from clorch.vision.transforms import _image
 from clorch.vision.transforms._base import ImageTransform
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from clorch._core.tensor import Tensor
-from clorch._runtime import dtypes
+from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import dtypes
 from clorch.vision import transforms as v1
 from clorch.vision.transforms import _draws
 from clorch.vision.transforms._geometry import borders

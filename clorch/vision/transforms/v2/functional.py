@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from clorch._core.missing import missing_names as _missing_names
+from clorch._core.support.missing import missing_names as _missing_names
 from clorch.vision.transforms import _conversion
 from clorch.vision.transforms import functional as _v1
 from clorch.vision.transforms._image import for_images as _for_images

@@ -1,0 +1,1 @@
+"""How an op is differentiated: the graph, pullbacks and the backward pass."""

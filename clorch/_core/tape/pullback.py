@@ -1,0 +1,144 @@
+"""What a kernel's node keeps, and the kernel that turns its outputs' gradients into its operands'."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from clorch._core.dispatch.plan import Derivative, Plan, Rule
+from clorch._core.tape.graph import Grads, is_differentiable
+from clorch._runtime.ir import dtypes, jaxprs
+from clorch._runtime.ir.arrays import cast, conjugate, total, xp
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import Spec, layout_of, spec_of
+
+
+class Recipe:
+    """The backward half of a plan, for the operands that `needs` marks."""
+
+    node_class: Any
+    # Records the usual pullback: of a single output, to every operand that needs it, with no graph.
+    shortcut: Callable[..., Grads] | None = None
+
+    def __init__(self, plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> None:
+        self.forward, self.needs = plan, needs
+        self.kernel, self.derivative, self.visible = plan.kernel, derivative, len(plan.layouts)
+        self.has_residuals = self.visible < len(self.kernel.outputs)
+        rules, uncovered = self._split(needs, derivative.rules)
+        held = set().union(*(rule.reads for rule in rules))
+        if uncovered or self.has_residuals:
+            held |= set(range(len(needs))) - derivative.linear_in
+        self.held_operands = sorted(held)
+        self.holds_results = any(rule.reads_results for rule in rules)
+        self.hides_flat_input = derivative.flat_gradient and 0 not in held and not self.holds_results
+        checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
+        # Each operand that PyTorch saves, and its place among those that are held.
+        self.checked_operands = {i: self.held_operands.index(i) if i in held else None for i in sorted(checked)}
+        self._plans: dict[Any, Plan] = {}
+
+    def place_of_result(self, index: int) -> int | None:
+        return len(self.held_operands) + index if self.holds_results else None
+
+    def held(self, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        return [*(operands[index] for index in self.held_operands), *(results if self.holds_results else ())]
+
+    @staticmethod
+    def _split(wanted: Sequence[bool], rules: Sequence[Rule]) -> tuple[list[Rule], list[int]]:
+        """The rules that give a wanted gradient, and the wanted operands that they leave to `jax.vjp`."""
+        used = [rule for rule in rules if any(wanted[target] for target in rule.targets)]
+        covered = {target for rule in used for target in rule.targets}
+        return used, [index for index, is_wanted in enumerate(wanted) if is_wanted and index not in covered]
+
+    def plan(self, wanted: tuple[bool, ...], present: tuple[bool, ...], differentiated_again: bool) -> Plan:
+        """Its operands are the gradients that are present, the held operands, then the results if they are held."""
+        # Residuals are outside the graph, so a rule that reads them would lose their part in higher derivatives.
+        use_rules = not (differentiated_again and self.has_residuals)
+        key = (wanted, present, use_rules)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = self._build(wanted, present, self.derivative.rules if use_rules else ())
+        return plan
+
+    def _build(self, wanted: tuple[bool, ...], present: tuple[bool, ...], all_rules: Sequence[Rule]) -> Plan:
+        forward, held, visible = self.kernel, self.held_operands, self.visible
+        rules, uncovered = self._split(wanted, all_rules)
+        targets = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+
+        def pull_back(*arrays: Any) -> list[Any]:
+            remaining = iter(arrays)
+            # JAX's complex gradient is the conjugate of PyTorch's.
+            grads = [
+                conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
+                for is_present, spec in zip(present, forward.outputs[:visible], strict=True)
+            ]
+            operands = [next(remaining) if index in held else None for index in range(len(forward.inputs))]
+            results = list(remaining)
+            found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
+            for rule in rules:
+                found.update(zip(rule.targets, rule.function(grads, operands, results), strict=True))
+            return [conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
+
+        inputs = [spec for spec, is_present in zip(forward.outputs, present, strict=False) if is_present]
+        inputs += [forward.inputs[index] for index in held]
+        inputs += forward.outputs if self.holds_results else ()
+        outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
+        kernel = Kernel(pull_back, inputs, forward.device, portable=forward.portable and not uncovered, outputs=outputs)
+        name = self.derivative.node.removesuffix("0") + "Backward0"
+        # JAX makes constants of empty arrays, which would hide what they came from.
+        is_flat = self.derivative.flat_gradient or not all(spec.size for spec in (*forward.inputs, *forward.outputs))
+        sources = None if is_flat else functools.cache(lambda: jaxprs.sources(kernel.jaxpr))
+        derivative = Derivative(name, saves=(frozenset(), False), sources=sources, flat_gradient=is_flat)
+        return Plan(kernel, [layout_of(spec) for spec in outputs], derivative)
+
+    @functools.cached_property
+    def for_tangents(self) -> Recipe:
+        """A linear op's rule need not be its true transpose, as with `padding_idx`. Its tangents follow its body."""
+        if self.derivative.linear_in and self.derivative.rules:
+            return Recipe(self.forward, dataclasses.replace(self.derivative, rules=()), self.needs)
+        return self
+
+    @functools.cached_property
+    def pushforward(self) -> Plan:
+        """From a tangent for each operand that is needed, and what is held, to one for each differentiable result.
+
+        It is the pullback's transpose, so forward mode follows PyTorch's rules at kinks with no rules of its own.
+        """
+        present = tuple(is_differentiable(spec.dtype) for spec in self.kernel.outputs[: self.visible])
+        pullback = self.plan(self.needs, present, differentiated_again=True)
+        grads = tuple(index < sum(present) for index in range(len(pullback.kernel.inputs)))
+        linear = Derivative(self.derivative.node, linear_in=frozenset(range(sum(present))), flat_gradient=True)
+        return Recipe(pullback, linear, grads).plan(grads, (True,) * sum(self.needs), differentiated_again=True)
+
+
+def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads: Sequence[Any]) -> Sequence[Any]:
+    primals = [
+        _zeros(spec) if operand is None else operand for operand, spec in zip(operands, forward.inputs, strict=True)
+    ]
+    with_grad = [index for index, grad in enumerate(grads) if grad is not None]
+
+    def function(*varied: Any) -> list[Any]:
+        replaced = dict(zip(targets, varied, strict=True))
+        results = forward.function(*[replaced.get(index, primal) for index, primal in enumerate(primals)])
+        return [cast(results[index], forward.outputs[index].dtype) for index in with_grad]
+
+    _, pull_back = jax.vjp(function, *[primals[index] for index in targets])
+    found: Sequence[Any] = pull_back([grads[index] for index in with_grad])
+    return found
+
+
+def _fit(grad: Any, spec: Spec) -> Any:
+    """Undo the broadcasting and the promotion of an operand."""
+    if grad.shape != spec.shape:
+        grad = xp.broadcast_to(grad, xp.broadcast_shapes(grad.shape, spec.shape))
+        lead = grad.ndim - spec.ndim
+        axes = (*range(lead), *(lead + dim for dim, size in enumerate(spec.shape) if size != grad.shape[lead + dim]))
+        grad = total(cast(grad, dtypes.widened(dtypes.of(grad))), axes).reshape(spec.shape)
+    return cast(grad, spec.dtype)
+
+
+def _zeros(spec: Spec) -> Any:
+    return xp.zeros(spec.shape, spec.dtype._numpy)

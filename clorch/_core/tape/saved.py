@@ -1,0 +1,91 @@
+"""What the tape keeps of a saved tensor: its version, a way to see later writes, or what a hook puts in its place."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import bare, value_of
+from clorch._runtime.ir.layout import Layout, Spec
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Absent, Value
+from clorch._runtime.record import batching
+from clorch._runtime.record.threads import this_thread
+
+# The version counter and what it showed, the layout and the offset, the place among a node's values, the storage's
+# witness, and the tensor if its `data` is followed too. A class would take three times as long to make.
+Saved = tuple[list[int], int, Layout, int, int | None, Sequence[Storage], Tensor | None]
+
+# Until something has been packed, no backward pass need look for it.
+in_use = False
+
+
+def save(tensor: Tensor, place: int | None = None, follows_data: bool = False) -> Saved:
+    """`place` is where the node holds the tensor's value, if it does."""
+    counter, storage, layout = tensor._counter, tensor._storage, tensor._layout
+    if counter is None:
+        raise RuntimeError(
+            "The backward pass needs a tensor that was made in inference mode. Use a "
+            "clone() of it, made outside that mode"
+        )
+    if place is None or (batching.in_use and batching.levels_of(storage.value)):
+        return counter, counter[0], layout, 0, None, (), None
+    # A view would keep its base's value, which the node may not need.
+    followed = tensor if follows_data and storage.layout is layout else None
+    return counter, counter[0], layout, tensor._offset, place, storage.watch(), followed
+
+
+def as_they_are(held: list[Any], saved: Sequence[Saved], node: Any) -> list[Any]:
+    """A node's values, with what was written through `data` or NumPy since. Any other write is an error."""
+    for counter, version, layout, offset, place, written, tensor in saved:
+        if counter[0] != version:
+            raise overwritten_error(layout.spec, counter[0], version, node)
+        if written and place is not None:
+            if tensor is None or tensor._layout.spec is not layout.spec:
+                tensor = bare(written[0], layout, offset, None)
+            if type(tensor._storage.value.source) is not Absent or tensor._storage.shared is not None:
+                held = [*held[:place], value_of(tensor), *held[place + 1 :]]
+    return [*map(unpacked, held)] if in_use else held
+
+
+def overwritten_error(spec: Spec, found: int, expected: int, node: Any) -> RuntimeError:
+    return RuntimeError(
+        f"A tensor that the backward pass needs was modified by an inplace operation: {node.name()} saved "
+        f"[{spec.dtype} {list(spec.shape)}] at version {expected}, and it is now at version {found}. Write "
+        "to a clone(), or use the out-of-place op."
+    )
+
+
+def released_error() -> RuntimeError:
+    return RuntimeError(
+        "Cannot go backward through the graph a second time: the first pass freed its saved tensors. "
+        "Give that pass retain_graph=True to keep them."
+    )
+
+
+class Packed:
+    def unpack(self) -> Value:
+        raise NotImplementedError
+
+
+def packed(item: Any) -> Any:
+    global in_use
+    if this_thread().pack is None or type(item) is not Value:
+        return item
+    in_use = True
+    return this_thread().pack(item)
+
+
+def unpacked(item: Any) -> Any:
+    return item.unpack() if isinstance(item, Packed) else item
+
+
+@contextlib.contextmanager
+def packing(pack: Callable[[Value], Packed | Value] | None) -> Iterator[None]:
+    previous, this_thread().pack = this_thread().pack, pack
+    try:
+        yield
+    finally:
+        this_thread().pack = previous

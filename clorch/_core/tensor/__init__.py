@@ -1,0 +1,1 @@
+"""The Tensor: its fields, views, writes and text."""

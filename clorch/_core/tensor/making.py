@@ -1,0 +1,70 @@
+"""Tensors from values and storages, and values from tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clorch._core.tensor.base import FIELDS, Tensor
+from clorch._runtime.ir.layout import Layout, layout_of
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record.threads import this_thread
+
+_allocate = object.__new__
+
+
+def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | None) -> Tensor:
+    """A tensor outside the graph. Every tensor starts here."""
+    tensor = _allocate(Tensor)
+    tensor._storage = storage
+    tensor._layout = layout
+    tensor._offset = offset
+    tensor._counter = counter
+    tensor._node = tensor._grad = tensor._accumulator = tensor._held_rows = tensor._base = None
+    tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = tensor._tangents = None
+    tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
+    tensor._output_index = tensor._node_version = 0
+    return tensor
+
+
+def with_class(tensor: Tensor, cls: type[Tensor]) -> Tensor:
+    """A new tensor as an instance of `cls`, which may have slots of its own."""
+    if type(tensor) is cls:
+        return tensor
+    converted = _allocate(cls)
+    for field in _SLOTS:
+        field.__set__(converted, field.__get__(tensor))
+    return converted
+
+
+_SLOTS = [vars(Tensor)[name] for name in FIELDS]
+
+
+def wrap(value: Value, layout: Layout | None = None) -> Tensor:
+    """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
+    layout = layout or layout_of(value.spec)
+    return bare(Storage(value, layout), layout, 0, None if this_thread().inference else [0])
+
+
+def over(storage: Storage, layout: Layout, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
+    """A new tensor over an existing storage. Autograd does not know that the two are related."""
+    return with_class(bare(storage, layout, offset, None if this_thread().inference else [0]), cls)
+
+
+def detached(tensor: Tensor, cls: type[Tensor] = Tensor) -> Tensor:
+    """The same window and version counter, outside the graph."""
+    return with_class(bare(tensor._storage, tensor._layout, tensor._offset, tensor._counter), cls)
+
+
+def dense_layout(tensor: Tensor) -> Layout | None:
+    """The layout in which `wrap` keeps the tensor's strides, or None if they leave gaps or overlap."""
+    return tensor._layout if tensor._layout.dense else None
+
+
+def value_of(tensor: Tensor) -> Value:
+    return tensor._storage.read(tensor._layout, tensor._offset)
+
+
+def on_host(tensor: Tensor) -> Any:
+    """The elements as a NumPy array, computed now. Use it at once, and do not write to it."""
+    return tensor._storage.peek(tensor._layout, tensor._offset)

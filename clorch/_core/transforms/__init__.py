@@ -1,0 +1,1 @@
+"""How tensors pass through vmap, forward mode and sharding."""

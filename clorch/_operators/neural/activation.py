@@ -1,0 +1,131 @@
+"""Elementwise activations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from clorch._core.tensor.mutation import assign
+from clorch._operators import elementary
+from clorch._operators.toolkit import (
+    BOOLEAN,
+    COMPLEX,
+    FUNCTION,
+    INPLACE,
+    INTEGRAL,
+    METHOD,
+    OUT,
+    Array,
+    Promote,
+    Scalar,
+    Tensor,
+    in_place,
+    pointwise,
+    xp,
+)
+from clorch._runtime.ir.arrays import erf, logistic
+
+__all__ = [
+    "gelu",
+    "hardtanh",
+    "hardtanh_",
+    "leaky_relu",
+    "leaky_relu_",
+    "relu",
+    "relu6",
+    "relu_",
+    "sigmoid",
+    "silu",
+    "tanh",
+]
+
+activation = functools.partial(pointwise, forms=FUNCTION, promote=Promote.COMMON, refuses=(BOOLEAN, INTEGRAL, COMPLEX))
+
+piecewise_linear = functools.partial(activation, flat_gradient=True)
+
+
+def activate(function: Callable[..., Tensor], inplace: bool, input: Tensor, *arguments: Any) -> Tensor:
+    result = function(input, *arguments)
+    return assign(input, result) if inplace else result
+
+
+@piecewise_linear(
+    forms=METHOD | INPLACE, refuses=(BOOLEAN, COMPLEX), gradient=lambda grad, result: xp.where(result <= 0, 0, grad)
+)
+def _relu(input: Array) -> Array:
+    return xp.maximum(input, 0)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return activate(_relu, inplace, input)
+
+
+@piecewise_linear(gradient=lambda grad, input, negative_slope: xp.where(input > 0, grad, grad * negative_slope))
+def _leaky_relu(input: Array, negative_slope: Scalar = 0.01) -> Array:
+    return xp.where(input > 0, input, input * negative_slope)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return activate(_leaky_relu, inplace, input, negative_slope)
+
+
+@piecewise_linear(
+    refuses=(BOOLEAN, COMPLEX),
+    gradient=lambda grad, input, min_val, max_val: xp.where((input <= min_val) | (input >= max_val), 0, grad),
+)
+def _hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
+    lowest, highest = (xp.asarray(bound).astype(input.dtype) for bound in (min_val, max_val))
+    return xp.minimum(xp.maximum(input, lowest), highest)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    if min_val > max_val:
+        raise ValueError(f"min_val={min_val} is above max_val={max_val}")
+    return activate(_hardtanh, inplace, input, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return activate(_hardtanh, inplace, input, 0.0, 6.0)
+
+
+_TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu_tanh(input: Array) -> Array:
+    return xp.tanh(_TANH_SCALE * (input + _TANH_CUBIC * input * input * input))
+
+
+def _gelu_gradient(grad: Array, input: Array, approximate: str) -> Array:
+    if approximate == "none":
+        density = xp.exp(-0.5 * input * input) * (1 / math.sqrt(2 * math.pi))
+        return grad * (0.5 * (1 + erf(input * math.sqrt(0.5))) + input * density)
+    inner = _gelu_tanh(input)
+    slope = (1 - inner * inner) * _TANH_SCALE * (1 + 3 * _TANH_CUBIC * input * input)
+    return grad * 0.5 * (1 + inner + input * slope)
+
+
+@activation(forms=OUT, gradient=_gelu_gradient)
+def gelu(input: Array, approximate: str = "none") -> Array:
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate takes 'none' or 'tanh', not {approximate!r}")
+    return 0.5 * input * (1 + (erf(input * math.sqrt(0.5)) if approximate == "none" else _gelu_tanh(input)))
+
+
+def _silu_gradient(grad: Array, input: Array) -> Array:
+    gate = logistic(input)
+    return grad * gate * (1 + input * (1 - gate))
+
+
+@activation(refuses=(BOOLEAN, INTEGRAL), gradient=_silu_gradient)
+def _silu(input: Array) -> Array:
+    return input * logistic(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return activate(_silu, inplace, input)
+
+
+sigmoid, tanh = elementary.sigmoid, elementary.tanh
+relu_, leaky_relu_, hardtanh_ = map(in_place, (_relu, _leaky_relu, _hardtanh))

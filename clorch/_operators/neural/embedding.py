@@ -1,0 +1,136 @@
+"""Looking rows up in a table, and one-hot rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._core.tensor.making import detached
+from clorch._core.tensor.mutation import assign
+from clorch._core.transforms.tangents import linked, unchanged
+from clorch._operators.indexing import index_limit
+from clorch._operators.toolkit import (
+    Array,
+    Promote,
+    Raw,
+    Tensor,
+    add_at,
+    bounds,
+    checks,
+    composite,
+    dtypes,
+    op,
+    set_at,
+    xp,
+)
+from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.limit import Limit, within
+from clorch._runtime.record.threads import this_thread
+
+__all__ = ["embedding", "one_hot"]
+
+
+def _row_limits(weight_spec: Spec) -> dict[str, Limit]:
+    return {"input": index_limit(weight_spec.shape[0], 0, lowest=0)}
+
+
+def table_rows(input: Array, weight: Array | Spec) -> Array:
+    if input.dtype not in (np.int64, np.int32):
+        raise RuntimeError(
+            f"embedding: the indices must be int64 or int32, not {dtypes.of(input)}. Convert them with .long()"
+        )
+    return xp.clip(input, 0, weight.shape[0] - 1)
+
+
+def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: int | None, by_frequency: bool) -> Array:
+    rows = table_rows(input, weight_spec)
+    if padding_idx is not None:
+        grad = xp.where((rows == padding_idx)[..., None], 0, grad)
+    if by_frequency:
+        grad = grad / add_at(xp.zeros(weight_spec.shape[0], grad.dtype), rows, 1)[rows][..., None]
+    return add_at(xp.zeros(weight_spec.shape, grad.dtype), rows, grad)
+
+
+@op(portable=True, gradient={"weight": _table_gradient}, limits=_row_limits, bounds=lambda weight: weight)
+def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency: bool) -> Array:
+    return weight[table_rows(input, weight)]
+
+
+@op(promote=Promote.MATCH, portable=True, limits=_row_limits, differentiable=False)
+def _embedding_renorm(input: Raw, weight: Array, max_norm: float, norm_type: float) -> Array:
+    rows = table_rows(input, weight).reshape(-1)
+    norms = xp.linalg.norm(weight[rows], norm_type, axis=1, keepdims=True)
+    return set_at(weight, rows, weight[rows] * xp.where(norms > max_norm, max_norm / (norms + 1e-7), 1))
+
+
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    return assign(input, _embedding_renorm(indices, input, max_norm, norm_type))
+
+
+@op(portable=True, differentiable=False)
+def _rows_among(input: Raw, counted: Raw | None, rows: int) -> Array:
+    places = xp.clip(input, 0, rows)
+    return set_at(xp.zeros(rows + 1, bool), places if counted is None else xp.where(counted, places, rows), True)[:-1]
+
+
+def with_sparse_gradient(weight: Tensor, input: Tensor, counted: Tensor | None, by_frequency: bool) -> Tensor:
+    """`weight`, for one lookup. Its gradient stays dense, but carries the rows that PyTorch's sparse one would hold.
+
+    Those are the elements of `input`, or the ones that `counted` marks.
+    """
+    if not (this_thread().grad and weight.requires_grad):
+        return weight
+    rows = _rows_among(input, counted, len(weight))
+
+    def marked(grad: Tensor) -> Tensor:
+        if by_frequency:
+            raise RuntimeError("scale_grad_by_freq is not supported with sparse gradients")
+        grad._held_rows = rows
+        return grad
+
+    return linked(detached(weight), weight, "SparseRowsBackward0", marked, unchanged)
+
+
+@composite()
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Any:
+    if weight.ndim != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but its shape is {list(weight.shape)}")
+    if padding_idx is not None:
+        if not -len(weight) <= padding_idx < len(weight):
+            raise AssertionError(f"Padding_idx must be within num_embeddings, but {padding_idx} is not")
+        padding_idx %= len(weight)
+    if max_norm is not None:
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+    if sparse:
+        counted = None if padding_idx is None else input != padding_idx
+        weight = with_sparse_gradient(weight, input, counted, scale_grad_by_freq)
+    return _embedding(input, weight, padding_idx, scale_grad_by_freq)
+
+
+def _class_limits(num_classes: int) -> dict[str, Limit]:
+    message = f"one_hot: the class {{}} is negative or not below num_classes={num_classes}"
+    return {"input": within(0, num_classes - 1, RuntimeError, message)}
+
+
+@op(portable=True, differentiable=False, limits=_class_limits, bounds=lambda: bounds.below(2))
+def _one_hot(input: Raw, num_classes: int) -> Array:
+    return (input[..., None] == xp.arange(num_classes)).astype(np.int64)
+
+
+@composite()
+def one_hot(input: Tensor, num_classes: int = -1) -> Any:
+    if input.dtype is not dtypes.int64:
+        raise RuntimeError(f"one_hot takes class values of dtype torch.int64, not {input.dtype}")
+    num_classes = checks.integer(num_classes, "num_classes")
+    if input.numel() == 0 and num_classes <= 0:
+        raise RuntimeError("one_hot cannot infer the number of classes from an empty tensor. Pass num_classes")
+    return _one_hot(input, int(input.max()) + 1 if num_classes == -1 else num_classes)

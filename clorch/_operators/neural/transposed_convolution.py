@@ -1,0 +1,99 @@
+"""Transposed convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._operators.neural.convolution import checked_steps, require_fit
+from clorch._operators.neural.convolution_forms import Geometry, convolve_transposed
+from clorch._operators.neural.windows import Sizes
+from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+
+__all__ = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+
+
+@op(
+    promote=Promote.MATMUL, strides=formats.channels_last_if_any, saves=("input", "weight"), node="ConvolutionBackward0"
+)
+def _conv_transpose(
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    groups: int,
+    dilation: Sequence[int],
+) -> Array:
+    require_fit(input, weight, bias, groups, weight.shape[0], weight.shape[1] * groups)
+    sides, sizes = [], []
+    for size, kernel, step, pad, extra, spacing in zip(
+        input.shape[2:], weight.shape[2:], stride, padding, output_padding, dilation, strict=True
+    ):
+        reach = spacing * (kernel - 1)
+        sides.append((pad, pad - extra))
+        sizes.append((size - 1) * step + reach - 2 * pad + extra + 1)
+    if min(sizes) < 0:
+        raise RuntimeError(f"Given input size {list(input.shape)}, the calculated output size {sizes} is too small")
+    geometry = Geometry(stride, tuple(sides), dilation, groups)
+    result = convolve_transposed(xp.moveaxis(input, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry, sizes)
+    return xp.moveaxis(result if bias is None else result + bias, -1, 1)
+
+
+def output_padding_for(
+    sizes: Sequence[int],
+    wanted: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> list[int]:
+    """The `output_padding` with which a transposed convolution takes `sizes` to `wanted`."""
+    smallest = [
+        (size - 1) * step + spacing * (width - 1) - 2 * pad + 1
+        for size, width, step, pad, spacing in zip(sizes, kernel, stride, padding, dilation, strict=True)
+    ]
+    extras = [size - least for size, least in zip(wanted, smallest, strict=True)]
+    if not all(0 <= extra < step for extra, step in zip(extras, stride, strict=True)):
+        largest = [least + step - 1 for least, step in zip(smallest, stride, strict=True)]
+        raise ValueError(
+            f"output_size={list(wanted)} is out of reach: an input of size "
+            f"{list(sizes)} gives from {smallest} to {largest}"
+        )
+    return extras
+
+
+def _define(spatial: int) -> Any:
+    name = f"conv_transpose{spatial}d"
+
+    @composite(name=name)
+    def convolve(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Any:
+        strides, dilations = checked_steps(name, spatial, input, weight, stride, dilation, groups)
+        pads = checks.per_dim(padding, spatial, "padding")
+        extras = checks.per_dim(output_padding, spatial, "output_padding")
+        if min(*pads, *extras) < 0:
+            raise RuntimeError(f"negative padding is not supported, but got {padding} and {output_padding}")
+        if any(extra >= max(steps) for extra, *steps in zip(extras, strides, dilations, strict=True)):
+            raise RuntimeError(
+                f"output_padding={output_padding} has to stay below the larger of "
+                f"stride={stride} and dilation={dilation}"
+            )
+        options = (strides, pads, extras, groups, dilations)
+        if input.ndim == spatial + 1:
+            return _conv_transpose(input.unsqueeze(0), weight, bias, *options).squeeze(0)
+        return _conv_transpose(input, weight, bias, *options)
+
+    return convolve
+
+
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_define, (1, 2, 3))

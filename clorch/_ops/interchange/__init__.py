@@ -1,7 +1,0 @@
-"""Tensors to and from other array libraries, and JAX functions as ops."""
-
-from clorch._ops.interchange.calling import call_jax
-from clorch._ops.interchange.dlpack import from_dlpack, to_dlpack
-from clorch._ops.interchange.jax_arrays import from_jax
-
-__all__ = ["call_jax", "from_dlpack", "from_jax", "to_dlpack"]

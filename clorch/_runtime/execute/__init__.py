@@ -1,0 +1,1 @@
+"""Where programs run: the policy, both executors, the compiler and its caches."""

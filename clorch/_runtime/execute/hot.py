@@ -1,0 +1,239 @@
+"""The hot executor: a whole program as one XLA executable."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from clorch._runtime.execute import cache, compiler, spreading, strict, xla_threads
+from clorch._runtime.ir import devices, dtypes, numerics
+from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.ir.program import Program, evaluate, scalar_specs
+from clorch._runtime.memory import exhaustion
+from clorch._runtime.observe import timeline
+from clorch._runtime.system import interrupts, malloc, thread_count, tuning
+
+# For a program that allocates less, asking whether there is room would take a noticeable part of its run.
+_LARGE_BYTES = 1 << 20
+# A shorter program takes little memory to compile.
+_FEW_STEPS = 64
+_AS_IT_IS = contextlib.nullcontext()
+
+# A lock for each program that some thread is building.
+_building: dict[Any, threading.RLock] = {}
+# For each thread and device, a result of the latest launch.
+_in_flight: dict[tuple[int, devices.device], Any] = {}
+
+
+class Executable:
+    """A compiled program. Its scalars travel in one array for each dtype, so they can change freely."""
+
+    def __init__(self, program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> None:
+        self.program, self.settings, self.key = program, settings, (program, settings, placement)
+        self.device: devices.device = program.steps[0][0].device
+        self.scalar_positions: dict[Any, list[int]] = {}
+        for position, spec in enumerate(scalar_specs(program)):
+            self.scalar_positions.setdefault(spec.dtype, []).append(position)
+        self.scalar_positions.setdefault(dtypes.float32, []).append(-1)  # The zero that `strict` needs.
+        self.argument_order = [*program.donated, *sorted(set(range(len(program.inputs))) - set(program.donated))]
+        self.host_inputs = [
+            at for at, i in enumerate(self.argument_order) if program.inputs[i].device is not self.device
+        ]
+        self.has_run = False
+        self.target = devices.jax_device(self.device)
+        self.is_on_cpu = self.target.platform == "cpu"
+        if self.is_on_cpu:
+            xla_threads.prepare()
+        with timeline.span("trace", program):
+            lowered = self._lower(placement)
+        start = time.perf_counter()
+        members = (self.target,) if placement is None else placement.devices
+        self.device_count = len(members)
+        self.compiled, self.nbytes, was_stored = compiler.compile(lowered, members, settings)
+        timeline.report("load" if was_stored else "compile", program, start)
+        self.allocated_bytes = _allocated_bytes(self.compiled)
+        if placement is not None:
+            self.compiled = placement.launcher(self.compiled, self.argument_order, self.target)
+
+    def _lower(self, placement: spreading.Placement | None) -> Any:
+        sharding = devices.sharding_on(self.target)
+        specs = [self.program.inputs[index] for index in self.argument_order]
+        specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
+        if placement is not None:
+            with tracing(self.settings):
+                return placement.lower(self._traced, self.program, self.argument_order, specs, self.is_on_cpu)
+        # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
+        donated = range(len(self.program.donated))
+        jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
+        with tracing(self.settings):
+            return jitted.lower(*(jax.ShapeDtypeStruct(s.shape, s.dtype._numpy, sharding=sharding) for s in specs))
+
+    def _traced(self, *arguments: Any) -> list[Any]:
+        count = len(self.argument_order)
+        inputs = dict(zip(self.argument_order, arguments[:count], strict=True))
+        scalars = {
+            position: jax.lax.index_in_dim(packed, index, keepdims=False)
+            for packed, positions in zip(arguments[count:], self.scalar_positions.values(), strict=True)
+            for index, position in enumerate(positions)
+        }
+        mark = [xla_threads.beginning()] if self.is_on_cpu else []
+        with strict.compiling(zero=scalars.pop(-1)):
+            return evaluate(self.program, _in_order(inputs), _in_order(scalars), strict.apply) + mark
+
+    def launch(self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any]) -> None:
+        """Start a run, and append the list of its results to `delivered`, where a Ctrl-C cannot lose them."""
+        arguments = [inputs[index] for index in self.argument_order]
+        for position in self.host_inputs:
+            arguments[position] = np.asarray(arguments[position])
+        scalars = [*scalars, 0.0]
+        for dtype, positions in self.scalar_positions.items():
+            arguments.append(np.array([scalars[position] for position in positions], dtype._numpy))
+        lane = (threading.get_ident(), self.device)
+        # Waiting for the previous run lets recording overlap execution, yet keeps one run's memory in use at a time.
+        # A GPU's runs share memory by taking turns on one stream, and it would stand idle during the launch.
+        if self.target.platform != "gpu":
+            _wait_for(lane)
+        has_room = self.allocated_bytes < _LARGE_BYTES or exhaustion.has_room(self.target, self.allocated_bytes)
+        with jax.enable_x64(True):
+            if not (self.has_run and has_room):
+                self._run_on_copies(arguments, delivered)
+            elif timeline.listener is None:
+                self._run_donating(arguments, delivered)
+            else:
+                with timeline.span("run", self.program):
+                    self._run_donating(arguments, delivered)
+                    _in_flight[lane] = delivered[-1][-1]
+                    _wait_for(lane)
+        self.has_run = True
+        _in_flight[lane] = delivered[-1][-1]
+
+    def _run_donating(self, arguments: list[Any], delivered: list[Any]) -> None:
+        """The inputs are gone once the run has begun, and its results return through JAX's Python frames."""
+        interrupts.run_whole(lambda: self._start(arguments, delivered))
+
+    def _run_on_copies(self, arguments: list[Any], delivered: list[Any]) -> None:
+        """For a run that may not fit in memory: it fails now or not at all, and leaves its inputs as they were."""
+        donated = len(self.program.donated)
+        started: list[Any] = []
+        with timeline.span("run", self.program):
+            copies = jax.block_until_ready([_spare_copy(array) for array in arguments[:donated]])
+            self._start([*copies, *arguments[donated:]], started)
+            delivered += jax.block_until_ready(started)
+
+    def _start(self, arguments: list[Any], delivered: list[Any]) -> None:
+        if self.is_on_cpu:
+            with malloc.reusing(self.allocated_bytes) if self.allocated_bytes > malloc.SMALL_BYTES else _AS_IT_IS:
+                xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
+        else:
+            delivered.append(self.compiled(*arguments))
+
+
+def _allocated_bytes(compiled: Any) -> int:
+    """What a run needs besides its inputs, or 0 if the backend does not say."""
+    analysis = compiled.memory_analysis()
+    if analysis is None:
+        return 0
+    return int(analysis.temp_size_in_bytes + analysis.output_size_in_bytes - analysis.alias_size_in_bytes)
+
+
+def _in_order(by_position: dict[int, Any]) -> list[Any]:
+    return [by_position[position] for position in range(len(by_position))]
+
+
+def _spare_copy(array: Any) -> Any:
+    return jax.device_put(array, may_alias=False) if isinstance(array, jax.Array) else array
+
+
+def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
+    tuning.require_usable_backend()
+    on_cpu = numerics.EXACT_ON_ONE_THREAD if thread_count.for_xla() == 1 else numerics.EXACT
+    settings = on_cpu if program.steps[0][0].device is devices.CPU else numerics.on_accelerators
+    key = (program, settings, placement)
+    executable: Executable | None = cache.recall(key)
+    if executable is not None:
+        return executable
+    try:
+        with _building.setdefault(key, threading.RLock()):
+            return cache.recall(key) or _built(*key)
+    finally:
+        _building.pop(key, None)
+
+
+def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
+    start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
+    is_small = len(program.steps) < _FEW_STEPS and sum(step[0].elements for step in program.steps) < _LARGE_BYTES
+    with _AS_IT_IS if is_small else malloc.handing_back():
+        executable = Executable(program, settings, placement)
+    cache.remember(executable)
+    cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
+    return executable
+
+
+def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    delivered: list[list[Any]] = []
+    placement = spreading.placement_of(program, inputs) if spreading.in_use else None
+    prepare(program, placement).launch(inputs, scalars, delivered)
+    return delivered[0]
+
+
+def wait() -> None:
+    """Block until everything that was launched has finished."""
+    for lane in list(_in_flight):
+        _wait_for(lane)
+
+
+def progress(device: devices.device, threads: Iterable[int]) -> Callable[[bool], bool]:
+    """A function that says whether the threads' launches so far have finished. Given True, it waits for them."""
+    lanes = [(thread, device) for thread in threads]
+    latest = {lane: weakref.ref(result) for lane in lanes if (result := _in_flight.get(lane)) is not None}
+
+    def has_finished(waits: bool) -> bool:
+        for lane, launched in list(latest.items()):
+            result = launched()
+            if result is None or result.is_deleted():  # A later launch has taken its place, and ends after it.
+                result = _in_flight.get(lane)
+            if result is None:
+                continue
+            if not (waits or result.is_deleted() or result.is_ready()):
+                return False
+            _wait_for(lane, result)
+        latest.clear()
+        return True
+
+    return has_finished
+
+
+def _wait_for(lane: tuple[int, devices.device], earlier_result: Any = None) -> None:
+    result = _in_flight.get(lane) if earlier_result is None else earlier_result
+    if result is None:
+        return
+    try:
+        result.block_until_ready()
+    except (RuntimeError, ValueError) as error:
+        if not result.is_deleted():  # Otherwise it was donated to another thread's run.
+            _in_flight.pop(lane, None)
+            raise exhaustion.arrived_late(error) from None
+    if _in_flight.get(lane) is result:
+        _in_flight.pop(lane, None)
+
+
+def forget_thread(thread: int) -> None:
+    """It has ended, so nothing will replace its latest results. Those that are still running must be waited for."""
+    for lane, result in list(_in_flight.items()):
+        if lane[0] == thread and (result.is_deleted() or result.is_ready()):
+            _in_flight.pop(lane, None)
+
+
+def forget_failed_launches() -> None:
+    """Their failure is being reported, and must not be again."""
+    for lane, result in list(_in_flight.items()):
+        if exhaustion.is_unusable(result):
+            _in_flight.pop(lane, None)

@@ -1,0 +1,146 @@
+"""Programs that run on several local devices at once. XLA divides the work to suit how their arrays are divided.
+
+A value keeps its one nominal device. Its array may be split over a mesh that includes that device.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from clorch._runtime.ir.bounds import OF_FIRST
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.program import Program
+
+REPLICAS, SHARDS = "replicas", "shards"
+
+# Until a mesh exists, no launch need look for one.
+in_use = False
+
+_traced_for: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
+
+
+def mesh_of(jax_devices: Sequence[Any], shards: int) -> Mesh:
+    global in_use
+    in_use = True
+    return Mesh(np.array(jax_devices).reshape(-1, shards), (REPLICAS, SHARDS))
+
+
+def whole_on(mesh: Any) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def split_on(mesh: Mesh, dim: int, axes: Any = (REPLICAS, SHARDS)) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * dim, axes))
+
+
+def _members(sharding: Any) -> tuple[Any, ...]:
+    return tuple(sharding.mesh.devices.flat)
+
+
+class Constraint(Kernel):
+    """The identity, which says how its result is divided. In a program for other devices it says nothing."""
+
+    def __init__(self, spec: Spec, sharding: NamedSharding) -> None:
+        def constrain(array: Any) -> list[Any]:
+            applies = _traced_for.get() == _members(sharding)
+            return [jax.lax.with_sharding_constraint(array, sharding) if applies else array]
+
+        super().__init__(constrain, [spec], spec.device, portable=True, outputs=[spec], bounds=OF_FIRST)
+        self.sharding = sharding
+
+
+class OneOnEachDevice(NamedTuple):
+    """Takes the place of `jax.vmap`. Left to itself, XLA would gather the batch for some ops, such as convolutions."""
+
+    split: NamedSharding
+
+    def __call__(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+        def on_device(*arrays: Any) -> list[Any]:
+            own = [array if axis is None else array[0] for array, axis in zip(arrays, axes, strict=True)]
+            return [result[None] for result in function(*own)]
+
+        def mapped(*arrays: Any) -> Any:
+            if _traced_for.get() != _members(self.split):
+                return jax.vmap(function, axes)(*arrays)
+            mesh, split = self.split.mesh, self.split.spec
+            given = tuple(PartitionSpec() if axis is None else split for axis in axes)
+            return jax.shard_map(on_device, mesh=mesh, in_specs=given, out_specs=split, check_vma=False)(*arrays)
+
+        return mapped
+
+
+def sharding_of(array: Any) -> NamedSharding | None:
+    """How an array is divided, or None if one device or the host has it."""
+    sharding = getattr(array, "sharding", None)
+    return sharding if isinstance(sharding, NamedSharding) and sharding.mesh.size > 1 else None
+
+
+class Placement(NamedTuple):
+    """How the inputs of a program are divided. Each device gets a copy of those that are not."""
+
+    whole: NamedSharding
+    inputs: tuple[NamedSharding, ...]
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return _members(self.whole)
+
+    def lower(self, function: Any, program: Program, order: Sequence[int], specs: Sequence[Spec], marks: int) -> Any:
+        """`function` takes the program's inputs in `order`, and then its scalars. `marks` follow its outputs."""
+        shardings, outputs = self._arguments(order, len(specs)), self._outputs(program) + [self.whole] * marks
+        donated = [position for position in range(len(program.donated)) if outputs[position] == shardings[position]]
+        jitted = jax.jit(function, donate_argnums=donated, out_shardings=outputs, keep_unused=True)
+        pairs = zip(specs, shardings, strict=True)
+        token = _traced_for.set(self.devices)
+        try:
+            return jitted.lower(*(jax.ShapeDtypeStruct(s.shape, s.dtype._numpy, sharding=each) for s, each in pairs))
+        finally:
+            _traced_for.reset(token)
+
+    def _arguments(self, order: Sequence[int], count: int) -> list[NamedSharding]:
+        return [self.inputs[index] for index in order] + [self.whole] * (count - len(order))
+
+    def _outputs(self, program: Program) -> list[Any]:
+        """A constraint decides, and then the input whose place an output takes. None leaves the choice to XLA."""
+        makers = [step[0] for step in program.steps for _ in step[0].outputs]
+        inherited = dict(enumerate(self.inputs[index] for index in program.donated))
+        found = []
+        for position, slot in enumerate(program.outputs):
+            maker = makers[slot]
+            is_declared = type(maker) is Constraint and _members(maker.sharding) == self.devices
+            found.append(maker.sharding if is_declared else inherited.get(position))
+        return found
+
+    def launcher(self, compiled: Any, order: Sequence[int], home: Any) -> Callable[..., list[Any]]:
+        """Calls `compiled`. A result that every device has is kept only on `home`, where any program can use it."""
+
+        def launch(*arguments: Any) -> list[Any]:
+            results = compiled(*jax.device_put(list(arguments), self._arguments(order, len(arguments))))
+            return [_copy_on(home, result) if result.is_fully_replicated else result for result in results]
+
+        return launch
+
+
+def _copy_on(home: Any, array: Any) -> Any:
+    for shard in array.addressable_shards:
+        if shard.device == home:
+            return shard.data
+    return jax.device_put(array, home)
+
+
+def placement_of(program: Program, arrays: Iterable[Any]) -> Placement | None:
+    """None for a program that one device can run."""
+    shardings = [*map(sharding_of, arrays)]
+    declared = (step[0].sharding for step in program.steps if type(step[0]) is Constraint)
+    first = next(declared, None) or next(filter(None, shardings), None)
+    if first is None:
+        return None
+    whole, members = whole_on(first.mesh), _members(first)
+    return Placement(whole, tuple(each if each and _members(each) == members else whole for each in shardings))

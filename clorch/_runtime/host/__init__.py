@@ -1,0 +1,1 @@
+"""Kernels on NumPy: the interpreter of jaxprs, and its rules."""

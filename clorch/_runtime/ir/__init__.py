@@ -1,0 +1,1 @@
+"""How work is described: dtypes, devices, layouts, kernels and programs."""

@@ -1,0 +1,178 @@
+"""`xp`, the array library that a kernel is running on, and the helpers whose two forms differ."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clorch._runtime.host import blas
+from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.numerics import Numerics
+from clorch._runtime.memory import exhaustion
+
+_LONGEST_PLAIN_SUM = 64
+
+
+_library: contextvars.ContextVar[Any] = contextvars.ContextVar("library", default=jnp)
+# Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
+# JAX keeps traces by function, and this kind of variable is part of their key.
+_numerics = jax.make_user_context(None)
+
+
+class _ActiveLibrary:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_library.get(), name)
+
+
+xp = _ActiveLibrary()
+
+# NumPy keeps its error handling in a context variable too, so one switch of context sets both.
+_ON_NUMPY = contextvars.Context()
+_ON_NUMPY.run(_library.set, np)
+_ON_NUMPY.run(np.seterr, all="ignore")
+
+
+def on_numpy() -> bool:
+    return _library.get() is np
+
+
+def with_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return _ON_NUMPY.copy().run(function, *arguments)
+    except MemoryError as error:
+        if isinstance(error, exhaustion.OutOfMemoryError):
+            raise
+        raise exhaustion.translated(error) from error
+
+
+@contextlib.contextmanager
+def tracing(numerics: Numerics | None = None) -> Iterator[None]:
+    """JAX as kernels expect it, whatever other code in the process has configured."""
+    token = _library.set(jnp)
+    try:
+        with (
+            _numerics(numerics),
+            jax.enable_x64(True),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+            jax.default_matmul_precision(_precision((numerics or Numerics()).tf32_products)),
+        ):
+            yield
+    finally:
+        _library.reset(token)
+
+
+def _compiled_with() -> Numerics | None:
+    return None if on_numpy() else _numerics.value
+
+
+def is_for_accelerator() -> bool:
+    """Whether the program that is being traced will be compiled for another device than the CPU."""
+    return _compiled_with() is not None and not is_for_xla_cpu()
+
+
+def is_for_xla_cpu() -> bool:
+    return (_compiled_with() or Numerics()).on_cpu
+
+
+def convolution_precision() -> str:
+    return _precision((_compiled_with() or Numerics()).tf32_convolutions)
+
+
+def _precision(allows_tf32: bool) -> str:
+    return "high" if allows_tf32 else "highest"
+
+
+def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
+    """Convert as PyTorch does: imaginary parts are dropped, and small types are reached through int64 or float32."""
+    target = dtype._numpy if isinstance(dtype, dtypes.dtype) else dtype
+    source = array.dtype
+    if source == target:
+        return array
+    if target.itemsize >= 4 and source.kind != "c":
+        return array.astype(target)
+    if target.kind == "b":
+        return array != 0
+    if source.kind == "c" and target.kind != "c":
+        array = array.real
+    if target.kind in "iu" and target.itemsize < 4 and source.kind not in "iub":
+        array = array.astype(np.int64)
+    elif target.kind not in "iu" and target.itemsize < 4 and source.itemsize > 4:
+        array = array.astype(np.float32)
+    if target == dtypes.float8_e4m3fn._numpy:  # It has no infinity, and PyTorch stops at the largest number.
+        array = xp.clip(array.astype(np.float32), -448, 448)
+    if target == dtypes.float8_e8m0fnu._numpy:  # It has no sign and no zero. PyTorch keeps the exponent alone.
+        return xp.where(abs(array) <= 2.0**-127, np.zeros((), np.uint8).view(target), abs(array).astype(target))
+    return array.astype(target)
+
+
+def total(array: Any, axes: tuple[int, ...], keepdims: bool = False) -> Any:
+    """A sum. Except along the innermost axis NumPy adds one by one, so there a long one needs a wider accumulator."""
+    if on_numpy() and array.dtype == np.float32 and len(axes) < array.ndim:
+        one_by_one = [array.shape[axis] for axis in axes if array.strides[axis] != array.itemsize]
+        if math.prod(one_by_one) > _LONGEST_PLAIN_SUM:
+            return array.sum(axes, np.float64, keepdims=keepdims).astype(np.float32)
+    return array.sum(axes, keepdims=keepdims)
+
+
+def conjugate(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else array
+
+
+def add_at(array: Any, index: Any, updates: Any) -> Any:
+    """A copy of `array` with `updates` added at `index`. Repeated indices accumulate."""
+    if not on_numpy():
+        return jnp.asarray(array).at[index].add(updates)
+    result = np.array(array)
+    np.add.at(result, index, updates)
+    return result
+
+
+def set_at(array: Any, index: Any, updates: Any) -> Any:
+    """A copy of `array` with `updates` stored at `index`."""
+    if not on_numpy():
+        return jnp.asarray(array).at[index].set(updates)
+    result = np.array(array)
+    result[index] = updates
+    return result
+
+
+def erf(array: Any) -> Any:
+    if not on_numpy():
+        return jax.lax.erf(array)
+    import scipy.special
+
+    return scipy.special.erf(array)
+
+
+def tanh(array: Any) -> Any:
+    """NumPy's float32 form stays a step below 1 from 9 to 10, where the right value is 1."""
+    result = xp.tanh(array)
+    if on_numpy() and result.dtype == np.float32 and (is_near_one := abs(result) > 0.9999).any():
+        return np.where(is_near_one, np.tanh(array, dtype=np.float64).astype(np.float32), result)
+    return result
+
+
+def rsqrt(array: Any) -> Any:
+    return 1 / np.sqrt(array) if on_numpy() else jax.lax.rsqrt(array)
+
+
+def matmul(left: Any, right: Any) -> Any:
+    """`left @ right`, for operands that may be large enough for several threads."""
+    return blas.matmul(left, right) if on_numpy() else left @ right
+
+
+def logistic(array: Any) -> Any:
+    return 1 / (1 + np.exp(-array)) if on_numpy() else jax.lax.logistic(array)
+
+
+def constant(array: Any) -> Any:
+    """`array`, hidden from differentiation."""
+    return array if on_numpy() else jax.lax.stop_gradient(array)

@@ -1,0 +1,1 @@
+"""Where data lies: values, storages and the windows onto them."""

@@ -1,0 +1,123 @@
+"""Running out of memory: how it shows, and whether a program is likely to."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.layout import Spec
+
+_T = TypeVar("_T")
+
+_HUGE_BYTES = 1 << 30
+
+# JAX reports a failed allocation as a ValueError when it calls an executable by its fast path.
+SUSPECTS = (MemoryError, jax.errors.JaxRuntimeError, ValueError)
+
+# Called after values were lost, for the layers that hold tensors.
+after_loss: list[Callable[[], None]] = []
+# For each JAX device, the most memory that a launch is known to have needed since someone last cleared the entry.
+peaks: dict[Any, int] = {}
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """A device, or the host, has too little memory left for the work that was asked of it."""
+
+    __module__ = "clorch"
+    _arrived_late = False
+
+
+def is_shortage(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+
+
+def filled(data: Any) -> Any:
+    """`data`, once its run has succeeded. Giving NumPy a buffer that could not be allocated aborts the process."""
+    return data.block_until_ready() if hasattr(data, "block_until_ready") else data
+
+
+def is_unusable(data: Any) -> bool:
+    """Whether `data` is a buffer that was consumed, or whose run failed. This waits for the run."""
+    if not isinstance(data, jax.Array):
+        return False
+    try:
+        data.block_until_ready()
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
+def translated(error: Exception) -> Exception:
+    """For a failure that changed nothing: `error`, as an `OutOfMemoryError` if that is what it means."""
+    if isinstance(error, OutOfMemoryError) or not is_shortage(error):
+        return error
+    return OutOfMemoryError(f"Ran out of memory: {error}")
+
+
+def allocating(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call a function that makes a NumPy array."""
+    try:
+        return function(*arguments)
+    except MemoryError as error:
+        raise translated(error) from None
+
+
+def arrived_late(error: Exception) -> Exception:
+    """For the failure of a run whose results were already handed out: the error to raise."""
+    if not is_shortage(error):
+        return error
+    from clorch._runtime.record import recovery
+
+    recovery.discard_unusable(str(error))
+    late = OutOfMemoryError(
+        f"A program that was launched earlier ran out of memory: {error}\n"
+        "Its results and the tensors that it was updating are lost, and raise an error when they are used"
+    )
+    late._arrived_late = True
+    return late
+
+
+def after_reading(array: Any, error: Exception) -> Exception:
+    """For a failure to copy `array`, which is either the copy's own or that of the run which was to fill it."""
+    return arrived_late(error) if is_unusable(array) else translated(error)
+
+
+def is_huge(spec: Spec) -> bool:
+    return spec.nbytes >= _HUGE_BYTES and spec.device is CPU
+
+
+def require_room(spec: Spec) -> None:
+    """A result that cannot fit is refused at the call. Fused or broadcast, it might otherwise take hours to fail."""
+    if not _host_has_room(spec.nbytes):
+        raise OutOfMemoryError(f"CPU out of memory: can't allocate {spec.nbytes:,} bytes for shape {list(spec.shape)}")
+
+
+def _host_has_room(nbytes: int) -> bool:
+    allocate, free = _allocator()
+    block = allocate(min(nbytes, sys.maxsize))  # Untouched pages cost nothing.
+    free(block)
+    return block is not None
+
+
+def has_room(device: Any, nbytes: int) -> bool:
+    """Whether a JAX device seems able to provide this much more."""
+    if device.platform == "cpu":
+        return _host_has_room(nbytes)
+    statistics = device.memory_stats() or {}
+    needed = statistics.get("bytes_in_use", 0) + nbytes
+    if needed > statistics.get("bytes_limit", needed):
+        return False
+    peaks[device] = max(peaks.get(device, 0), needed)
+    return True
+
+
+@functools.cache
+def _allocator() -> tuple[Any, Any]:
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+    return allocate, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))

@@ -1,0 +1,123 @@
+"""A value: an immutable array that may not have been computed yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.ir.bounds import Bounds
+from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.memory import exhaustion
+
+_RECURRING_LAUNCHES = 3
+# Integers up to this many stay on the host when they move to a GPU, so that indices can be checked at the call.
+MOST_KEPT_ON_HOST = 1 << 18
+
+# Called before an accelerator's data is handed out. They raise if the program that wrote it has failed.
+before_reading: list[Callable[[], None]] = []
+
+
+class Value:
+    """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
+
+    __slots__ = ("__weakref__", "bounds", "data", "launches", "lent", "replaces", "slot", "source", "spec", "uploaded")
+    # Set when a check first asks for them.
+    bounds: Bounds
+
+    def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
+        # `slot` is its place among its segment's results, and None if it never was pending.
+        self.spec, self.data, self.source, self.slot = spec, data, source, slot
+        # For a pending value written over a computed one: that one's place among the segment's inputs.
+        self.replaces: int | None = None
+        self.launches = 0
+        self.lent = False  # Code outside clorch has seen the buffer, so it is never donated.
+
+    def array(self) -> Any:
+        source = self.source
+        while self.data is None:
+            source.run()
+            source = self.source
+        if before_reading and self.spec.device is not devices.CPU and type(self.data) is not np.ndarray:
+            for wait in tuple(before_reading):
+                wait()
+        return self.data
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The data on the host. It may be shared with other values, so never write to it."""
+        array = self.array()
+        try:
+            return array if type(array) is np.ndarray else np.asarray(exhaustion.filled(array))
+        except exhaustion.SUSPECTS as error:
+            raise exhaustion.after_reading(array, error) from None
+
+    def for_launch(self) -> Any:
+        """A NumPy array, for an executable. XLA copies it each time, so one that recurs is converted."""
+        if self.spec.size > 1:
+            self.launches += 1
+            if self.launches >= _RECURRING_LAUNCHES:
+                return self._uploaded()
+        return self.data
+
+    def _uploaded(self) -> Any:
+        if self.spec.device is devices.CPU:
+            self.data = _copied_to(devices.CPU, self.data, may_alias=self.lent)
+            return self.data
+        if not hasattr(self, "uploaded"):  # The host's copy stays, for checks.
+            self.uploaded = _copied_to(self.spec.device, self.data)
+        return self.uploaded
+
+    def moved_to(self, device: devices.device) -> Value:
+        spec = spec_of(self.spec.shape, self.spec.dtype, device)
+        if device is devices.META:
+            return without_data(spec)
+        if hasattr(self.source, "moved"):  # A capture has no data to move.
+            moved: Value = self.source.moved(self, device)
+            return moved
+        if device is devices.CPU:
+            return Value(spec, self.numpy())
+        array = self.array()
+        is_on_host = self.spec.device is devices.CPU or type(array) is np.ndarray
+        if is_on_host and spec.dtype._category <= dtypes.INTEGRAL and spec.size <= MOST_KEPT_ON_HOST:
+            return Value(spec, np.array(self.numpy()))
+        return Value(spec, _copied_to(device, array))
+
+
+def _copied_to(device: devices.device, array: Any, may_alias: bool = False) -> Any:
+    try:
+        with jax.enable_x64(True):
+            return jax.device_put(array, devices.jax_device(device), may_alias=may_alias)
+    except exhaustion.SUSPECTS as error:
+        raise exhaustion.after_reading(array, error) from None
+
+
+class StandIn:
+    """The source of a value that a kernel cannot take as it is."""
+
+    def replacement(self) -> Value:
+        raise NotImplementedError
+
+
+class Absent:
+    """The source of a value that can never be computed."""
+
+    def __init__(self, error: type[Exception], message: str) -> None:
+        self.error, self.message = error, message
+
+    def run(self) -> None:
+        raise self.error(self.message)
+
+
+_META = Absent(NotImplementedError, "A meta tensor has no data to copy or read")
+
+
+def without_data(spec: Spec) -> Value:
+    return Value(spec, None, _META)
+
+
+def from_host(array: np.ndarray[Any, Any]) -> Value:
+    """A CPU value that takes over `array`, which nobody may write to afterwards."""
+    return Value(spec_of(array.shape, dtypes.of(array), devices.CPU), array)

@@ -1,0 +1,157 @@
+"""Kernels that read and write a strided window of a storage. The offset is a run-time scalar, so it may vary."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from clorch._runtime.ir import bounds, dtypes
+from clorch._runtime.ir.arrays import on_numpy, set_at, xp
+from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.layout import Layout, Shape, Spec, spec_of
+
+_OFFSET = spec_of((), dtypes.int64, CPU)
+_CACHED_KERNELS = 1 << 14
+
+
+class _Box(NamedTuple):
+    """A window as one slice: reshape the storage to `grid`, whose strides are `steps`, and take `sizes`."""
+
+    grid: Shape
+    steps: Shape
+    sizes: Shape
+
+    def starts(self, offset: Any) -> list[Any]:
+        return [
+            np.int64(0) if size == extent else offset // step % extent
+            for extent, step, size in zip(self.grid, self.steps, self.sizes, strict=True)
+        ]
+
+    def holds(self, offset: int) -> bool:
+        return all(offset // step % extent + size <= extent for extent, step, size in zip(*self, strict=True))
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def _box(home: Layout, window: Layout) -> _Box | None:
+    runs: list[tuple[int, int]] = []
+    for dim in window.order:
+        size, step = window.shape[dim], window.strides[dim]
+        if size == 1 or step == 0:
+            continue
+        if runs and runs[-1][1] == size * step:
+            size *= runs.pop()[0]
+        runs.append((size, step))
+    if not runs or runs[-1][1] != 1:
+        runs.append((1, 1))
+    sizes, steps = zip(*runs, strict=True)
+    outer_steps = (home.spec.nbytes // window.dtype.itemsize, *steps[:-1])
+    if any(outer % step for outer, step in zip(outer_steps, steps, strict=True)):
+        return None
+    return _Box(tuple(outer // step for outer, step in zip(outer_steps, steps, strict=True)), steps, sizes)
+
+
+def _fitting_box(home: Layout, window: Layout, offset: int) -> _Box | None:
+    box = _box(home, window)
+    return box if box is not None and (box.grid == box.sizes or box.holds(offset)) else None
+
+
+def reader(home: Layout, window: Layout, offset: int) -> Kernel:
+    """A kernel from a storage's value, laid out as `home`, and the offset to the window's value."""
+    return _reader(home, window, _fitting_box(home, window, offset))
+
+
+def writer(home: Layout, window: Layout, offset: int) -> Kernel:
+    """A kernel from a storage's value, the window's new value and the offset to the storage's new value."""
+    return _writer(home, window, _fitting_box(home, window, offset))
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+    def read(array: Any, offset: Any) -> list[Any]:
+        flat = reinterpret(flatten(array, home), window.dtype)
+        if on_numpy():
+            viewed = host_window(np.ascontiguousarray(flat), window, int(offset))
+            # A view of a small part would keep the next write from reusing the memory.
+            return [viewed.copy() if 8 * viewed.size < flat.size else viewed]
+        if box is None:
+            return [flat[offset + _positions(window)]]
+        taken = jax.lax.dynamic_slice(flat.reshape(box.grid), box.starts(offset), box.sizes)
+        distinct = tuple(size if step else 1 for size, step in zip(window.shape, window.strides, strict=True))
+        return [xp.broadcast_to(_unflatten(taken, distinct, window.order), window.shape)]
+
+    rule = bounds.OF_FIRST if window.dtype is home.dtype else None
+    kernel = Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec], bounds=rule)
+    kernel.fusible_elements = 0  # NumPy takes a view.
+    return kernel
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+    def write(array: Any, update: Any, offset: Any, in_place: bool = False) -> list[Any]:
+        flat = reinterpret(flatten(array, home), window.dtype)
+        if on_numpy():
+            flat = np.ascontiguousarray(flat) if in_place and flat.flags.writeable else flat.copy()
+            host_window(flat, window, int(offset))[...] = update
+        elif box is None or math.prod(box.sizes) != update.size:
+            flat = set_at(flat, offset + _positions(window), update)
+        else:
+            block = flatten(update, window).reshape(box.sizes)
+            flat = jax.lax.dynamic_update_slice(flat.reshape(box.grid), block, box.starts(offset)).reshape(-1)
+        return [unflatten(reinterpret(flat, home.dtype), home)]
+
+    kernel = Kernel(write, [home.spec, window.spec, _OFFSET], home.device, portable=True, outputs=[home.spec])
+    kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
+    kernel.in_place_form = functools.partial(write, in_place=True)
+    return kernel
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def flipper(spec: Spec) -> Kernel:
+    return Kernel(lambda array: [flipped(array)], [spec], spec.device, portable=True, outputs=[spec])
+
+
+def flipped(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else -array
+
+
+def flatten(array: Any, layout: Layout) -> Any:
+    """The elements in the order they have in memory."""
+    return (array if layout.contiguous else array.transpose(layout.order)).reshape(-1)
+
+
+def unflatten(flat: Any, layout: Layout) -> Any:
+    return _unflatten(flat, layout.shape, layout.order)
+
+
+def _unflatten(flat: Any, shape: Shape, order: Shape) -> Any:
+    return flat.reshape([shape[dim] for dim in order]).transpose(sorted(range(len(order)), key=order.__getitem__))
+
+
+def reinterpret(flat: Any, dtype: dtypes.dtype) -> Any:
+    if flat.dtype == dtype._numpy:
+        return flat
+    if dtype.is_complex and not isinstance(flat, np.ndarray):  # JAX's own view would spread a NaN to both parts.
+        parts = reinterpret(flat, dtype.to_real())
+        return jax.lax.complex(parts[0::2], parts[1::2])
+    return (np.ascontiguousarray(flat) if isinstance(flat, np.ndarray) else flat).view(dtype._numpy)
+
+
+def host_window(flat: np.ndarray[Any, Any], window: Layout, offset: int) -> np.ndarray[Any, Any]:
+    """The window as a NumPy view of `flat`."""
+    dtype = window.dtype
+    if window.spec.size == 0:
+        return np.empty(window.shape, dtype._numpy)
+    strides = [step * dtype.itemsize for step in window.strides]
+    return np.ndarray(window.shape, dtype._numpy, flat, offset * dtype.itemsize, strides)
+
+
+def _positions(window: Layout) -> Any:
+    positions = xp.zeros(window.shape, np.int64)
+    for dim, step in enumerate(window.strides):
+        positions += jax.lax.broadcasted_iota(np.int64, window.shape, dim) * step
+    return positions

@@ -1,0 +1,1 @@
+"""What ran, for how long, and at which of the user's lines."""

@@ -1,0 +1,1 @@
+"""Where kernels wait to run: segments, captures and batches."""

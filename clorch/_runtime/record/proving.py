@@ -1,0 +1,61 @@
+"""Works out the bounds of a pending value from the kernels that lead to it. Recording pays nothing for this."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from clorch._runtime.ir import bounds, dtypes
+from clorch._runtime.ir.bounds import Bounds
+from clorch._runtime.ir.devices import CPU
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import batching
+from clorch._runtime.record.segment import Segment
+
+
+def bounds_of(value: Value) -> Bounds:
+    value = batching.whole_of(value)
+    pending = value.source
+    if isinstance(pending, Segment):
+        with pending.lock:
+            if _needs_steps(value, pending):
+                _derive(value, pending)
+    return _known(value)
+
+
+def _needs_steps(operand: Any, pending: Segment) -> bool:
+    is_result = type(operand) is Value and operand.source is pending and (operand.slot or 0) >= 0
+    return is_result and operand.spec.dtype._category <= dtypes.INTEGRAL and not hasattr(operand, "bounds")
+
+
+def _known(operand: Any) -> Bounds:
+    if type(operand) is not Value:
+        return bounds.of_number(operand)
+    spec, data = operand.spec, operand.data
+    # Data comes first: a storage may have changed an array that only it could reach.
+    if (
+        spec.dtype._category == dtypes.INTEGRAL
+        and data is not None
+        and (spec.device is CPU or type(data) is np.ndarray)
+    ):
+        return bounds.of_array(operand.numpy())
+    return operand.bounds if hasattr(operand, "bounds") else bounds.of_dtype(spec.dtype)
+
+
+def _derive(value: Value, pending: Segment) -> None:
+    needed, chain = {value}, []
+    for kernel, operands, results in pending.calls_backwards():
+        if needed.isdisjoint(results):
+            continue
+        needed.difference_update(results)
+        function, reads = kernel.bounds or (None, ())
+        read = [operands[index] for index in reads]
+        needed.update(operand for operand in read if _needs_steps(operand, pending))
+        chain.append((function, read, results))
+        if not needed:
+            break
+    for function, read, results in reversed(chain):
+        found = iter(function(*map(_known, read)) if function else ())
+        for result in results:
+            result.bounds = next(found, bounds.UNKNOWN).as_dtype(result.spec.dtype)

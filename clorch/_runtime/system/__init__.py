@@ -1,0 +1,1 @@
+"""What the runtime needs of the process: signals, exit, the allocator, threads and files."""

@@ -1,0 +1,1 @@
+"""What runs and inspects a user's program: the launcher, `check`, `compare`, `explain` and notebooks."""

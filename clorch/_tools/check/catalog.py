@@ -1,0 +1,129 @@
+"""Asks the installed clorch what it has."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import warnings
+from typing import Any, NamedTuple
+
+from clorch._core.dispatch.signature import with_pytorch_keywords
+from clorch._core.support.refusals import Refused
+from clorch._tools.check.values import TENSOR, Instance, Named, Version, release_of
+from clorch._tools.launcher.aliases import own_name
+
+_PLAIN = (type(None), bool, int, float, str, tuple, list, dict, property)
+
+
+class Lookup(NamedTuple):
+    found: Any = None
+    absent: str | None = None
+    """The path up to its first part that does not exist."""
+
+
+def is_pytorchs(path: str) -> bool:
+    return own_name(path) != path
+
+
+def _may_exist(path: str) -> bool:
+    """The launcher is out of bounds, since its shim would take over `torch` in this process."""
+    return all(part.isidentifier() and part != "_tools" for part in path.split("."))
+
+
+@functools.cache
+def look_up(path: str) -> Lookup:
+    parent, _, name = path.rpartition(".")
+    if not parent:
+        return Lookup(importlib.import_module(own_name(path)))
+    owner = look_up(parent)
+    if owner.absent:
+        return owner
+    if not _may_exist(path):
+        return Lookup(absent=path)
+    if isinstance(owner.found, _PLAIN):  # Such as `version.cuda`, which is None or a string as the machine has it.
+        return Lookup()
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return Lookup(getattr(owner.found, name))
+        except AttributeError:
+            return _submodule(path) if inspect.ismodule(owner.found) else Lookup(absent=path)
+        except (ImportError, RuntimeError):  # It exists, and needs a package or a device that is not here.
+            return Lookup()
+
+
+def _submodule(path: str) -> Lookup:
+    try:
+        return Lookup(importlib.import_module(own_name(path)))
+    except ImportError as error:
+        is_about_it = own_name(error.name or "").startswith("clorch")
+        return Lookup(absent=path if is_about_it else None)
+
+
+def look_up_module(path: str) -> Lookup:
+    """As in `import a.b.c`, where `c` must be a module, and a function named `b` does not hide one."""
+    if not _may_exist(path):
+        return Lookup(absent=path)
+    module = _submodule(path)
+    return Lookup(absent=look_up(path).absent or path) if module.absent else module
+
+
+def value_at(path: str) -> Named | Version:
+    found = look_up(path).found if path.endswith(".__version__") else None
+    return Named(path) if found is None else Version(release_of(str(found)))
+
+
+def _returns(found: Any) -> str:
+    function = found.fget if isinstance(found, property) else found
+    return str(function.__annotations__.get("return")) if inspect.isfunction(function) else ""
+
+
+def result_of(path: str) -> Instance | None:
+    """What calling a function or class gives, or reading a property."""
+    found = look_up(path).found
+    if inspect.isclass(found):
+        return Instance(TENSOR if issubclass(found, look_up(TENSOR).found) else path)
+    if _returns(found) in ("Tensor", "Array"):
+        return Instance(TENSOR)
+    is_op = _returns(found) == "Any" and getattr(found, "__module__", "").startswith("clorch._operators.")
+    return Instance(TENSOR, is_sure=False) if is_op and not path.endswith((".item", ".tolist")) else None
+
+
+@functools.cache
+def signature(path: str) -> inspect.Signature | None:
+    try:
+        return inspect.signature(look_up(path).found)
+    except (TypeError, ValueError):
+        return None
+
+
+@functools.cache
+def refusal(path: str) -> str | None:
+    """The message of a function or class that exists only to raise."""
+    function, declared = look_up(path).found, signature(path)
+    if _returns(function) != "NoReturn" and not (inspect.isclass(function) and issubclass(function, Refused)):
+        return None
+    required = [None for each in (declared.parameters.values() if declared else ()) if each.default is each.empty]
+    try:
+        function(*required)
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def takes_keyword(path: str, keyword: str) -> bool:
+    declared = signature(path)
+    if declared is None or any(each.kind is each.VAR_KEYWORD for each in declared.parameters.values()):
+        return True
+    accepted = frozenset(declared.parameters)
+    if inspect.isfunction(found := look_up(path).found) and hasattr(found, "__wrapped__"):
+        # An op's wrapper adds `out` and NumPy's names to the signature of its body.
+        return keyword == "out" or accepted.issuperset(with_pytorch_keywords({keyword: None}, accepted))
+    return keyword in accepted
+
+
+def position_of(path: str, parameter: str) -> int | None:
+    declared = signature(path)
+    parameters = declared.parameters.values() if declared else ()
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return names.index(parameter) if parameter in names else None

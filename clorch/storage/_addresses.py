@@ -1,0 +1,29 @@
+"""What `data_ptr` returns."""
+
+from __future__ import annotations
+
+import mmap
+import weakref
+
+import numpy as np
+
+from clorch._runtime.ir.devices import CPU, META
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.record import batching, capture
+
+# Untouched pages cost nothing, and keep the addresses of storages apart.
+_reservations: weakref.WeakKeyDictionary[Storage, mmap.mmap] = weakref.WeakKeyDictionary()
+
+
+def address_of(storage: Storage) -> int:
+    """On the CPU, where the contents lie from now on. On an accelerator, or with no data, it only identifies."""
+    nbytes, device = storage.layout.spec.nbytes, storage.layout.device
+    if not nbytes or device is META:
+        return 0
+    has_data = capture.current() is None and not batching.levels_of(storage.value)
+    if device is CPU and (has_data or storage.is_shared()):
+        return storage.pin()
+    with storage.lock():
+        if len(_reservations.get(storage, b"")) != nbytes:
+            _reservations[storage] = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+        return int(np.frombuffer(_reservations[storage], np.uint8).ctypes.data)

@@ -1,0 +1,53 @@
+"""How tensors are pickled and copied. `copy.copy` goes through the pickling, and so shares the storage."""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from typing import Any
+
+from clorch import _utils, storage
+from clorch._core.dispatch.define import method
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import over
+from clorch._tensor import _rebuild_from_type_v2
+from clorch.storage._tensor_methods import untyped_storage
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    if type(self).__reduce__ is not object.__reduce__:
+        return tuple(self.__reduce__())
+    rebuild, arguments = _reduce_data(self)
+    state = _utils._get_obj_state(self)
+    if type(self) is Tensor and not state:
+        return rebuild, arguments
+    return _rebuild_from_type_v2, (rebuild, type(self), arguments, state)
+
+
+def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+    layout = tensor._layout
+    if tensor.is_meta:
+        arguments = (layout.dtype, layout.shape, layout.strides, tensor.requires_grad)
+        return _utils._rebuild_meta_tensor_no_storage, arguments
+    window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())
+    flags = [{"conj" if layout.dtype.is_complex else "neg": True}] if layout.flipped else []
+    if layout.dtype in storage._CLASSES:
+        return _utils._rebuild_tensor_v2, (tensor.storage(), *window, *flags)
+    return _utils._rebuild_tensor_v3, (untyped_storage(tensor), *window, layout.dtype, *flags)
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError(
+            "deepcopy takes only graph leaves, and this tensor was computed by "
+            f"{self.grad_fn.name()}: copy its detach() instead"
+        )
+    cell = copy.deepcopy(untyped_storage(self), memo)._cell
+    twin = memo[id(self)] = over(cell, self._layout, self._offset, type(self))
+    twin._requires_grad = self._requires_grad
+    if self._grad is not None:
+        twin._grad = copy.deepcopy(self._grad, memo)
+    state = _utils._get_obj_state(self)
+    return _utils._set_obj_state(twin, copy.deepcopy(state, memo)) if state else twin
