@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from clorch._core.support.missing import missing_names
-from clorch._core.tensor.base import FIELDS, Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.fields import FIELDS
 from clorch._core.tensor.making import over, wrap
 from clorch._operators.construction import from_numpy
 from clorch._runtime.ir import dtypes
@@ -34,7 +35,7 @@ def _set_obj_state(obj: Tensor, state: Any) -> Tensor:
         return obj
     for attributes in state if isinstance(state, tuple) else (state,):
         for name, value in (attributes or {}).items():
-            if name in FIELDS or name in ("__class__", "__dict__"):
+            if name in FIELDS or name in ("__class__", "__dict__", "_grad"):
                 raise pickle.UnpicklingError(f"A tensor's saved attributes may not include '{name}'")
             setattr(obj, name, value)
     return obj

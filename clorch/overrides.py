@@ -20,15 +20,15 @@ __all__ = [
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    return overriding.is_overridden(tuple(relevant_args), {})
+    return overriding.is_overridden(tuple(relevant_args))
 
 
 def has_torch_function_variadic(*relevant_args: Any) -> bool:
-    return overriding.is_overridden(relevant_args, {})
+    return overriding.is_overridden(relevant_args)
 
 
 def has_torch_function_unary(relevant_arg: Any) -> bool:
-    return overriding.is_overridden((relevant_arg,), {})
+    return overriding.is_overridden((relevant_arg,))
 
 
 def handle_torch_function(
@@ -50,7 +50,6 @@ class TorchFunctionMode:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
 
     def __enter__(self) -> Self:
-        overriding.start_looking()
         this_thread().push(overriding.Mode(self))
         return self
 

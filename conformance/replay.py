@@ -151,4 +151,4 @@ def _start(recording: Recording, batch: Batch, number: int, trial: Trial) -> Any
 def _discard_failed_programs() -> None:
     """The runtime keeps a program that failed, and would try it again at every later read."""
     this_thread().segments.clear()
-    segment._unfinished.clear()
+    segment.unfinished.clear()

@@ -7,6 +7,8 @@ import functools
 import importlib
 import inspect
 from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 
@@ -42,7 +44,7 @@ def imports(module_name: str) -> dict[str, Origin]:
     module = importlib.import_module(module_name)
     lazy = vars(module).get("_LAZY", {})
     found = {name: Origin(f"{module_name}.{home}", name) for name, home in lazy.items() if home != name}
-    for statement in _top_level(ast.parse(inspect.getsource(module)).body):
+    for statement in _top_level(ast.parse(_source(module)).body):
         match statement:
             case ast.Import(names=aliases):
                 found |= {alias.asname or alias.name: Origin.of(alias.name) for alias in aliases}
@@ -61,3 +63,9 @@ def _top_level(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
 def _star_names(module_name: str) -> list[str]:
     members = vars(importlib.import_module(module_name))
     return members.get("__all__") or [name for name in members if not name.startswith("_")]
+
+
+def _source(module: ModuleType) -> str:
+    """A compiled module's source lies beside it."""
+    file = Path(inspect.getfile(module))
+    return file.with_name(file.name.partition(".")[0] + ".py").read_text("utf-8")

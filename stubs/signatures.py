@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 import clorch
 from clorch import return_types
-from clorch._core.dispatch.define import Form, Function
+from clorch._core.dispatch.define import Function, entry_of
+from clorch._core.dispatch.destinations import Form
 from stubs import declarations
 
 _T = TypeVar("_T")
@@ -118,13 +119,13 @@ def _switched(signature: Signature) -> list[Signature]:
 @functools.cache
 def _takes_out(function: Function) -> bool:
     """Whether the op was defined with `Form.OUT`, or hands its arguments to a twin with the same body that was."""
-    body = getattr(function, "__wrapped__", None)
-    if body is None:
+    entry = entry_of(function)
+    if entry is None:
         return False
-    held = [cell.cell_contents for cell in function.__closure__ or ()]
-    twins = [each for each in held if inspect.isfunction(each) and getattr(each, "__wrapped__", None) is body]
-    forms = [each for each in held if isinstance(each, Form)]
-    return any(Form.OUT in each for each in forms) or any(_takes_out(twin) for twin in twins if twin is not function)
+    body = inspect.unwrap(function)
+    held = [cell.cell_contents for cell in entry.body.__closure__ or ()]
+    twins = [each for each in held if inspect.isfunction(each) and inspect.unwrap(each) is body]
+    return Form.OUT in entry.forms or any(_takes_out(twin) for twin in twins if twin is not function)
 
 
 def _with_out(signature: Signature) -> Signature:

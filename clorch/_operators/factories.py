@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 import ml_dtypes
 import numpy as np
 
-from clorch._core.dispatch import overriding
+from clorch._core.dispatch.define import overridable
 from clorch._core.dispatch.signature import as_number
 from clorch._core.tensor.making import over, value_of, wrap
 from clorch._operators.arguments import given_once
@@ -96,10 +96,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     """Give a factory `out=`, which also decides the dtype and the device."""
     into = composite(OUT)(body)
 
-    @functools.wraps(body)
-    def call(*args: Any, **options: Any) -> Any:
-        if overriding.in_use and overriding.applies(args, options):
-            return overriding.dispatch(call, args, options)
+    def make(*args: Any, **options: Any) -> Any:
         out = options.pop("out", None)
         if out is None:
             return body(*args, **options)
@@ -112,7 +109,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
         requires_grad = options.pop("requires_grad", False)
         return into(*args, out=out, **options).requires_grad_(requires_grad)
 
-    return call
+    return overridable(functools.wraps(body)(make))
 
 
 @op(portable=True, differentiable=False, bounds=lambda value: value)

@@ -11,7 +11,7 @@ import numpy as np
 from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.making import on_host, value_of, wrap
 from clorch._core.tensor.mutation import is_best_written_on_host, overwrite_on_host
-from clorch._core.tensor.views import make_view, through_zeros
+from clorch._core.tensor.subscripts import MASKS, plain_view, selected
 from clorch._operators.arguments import require_tensors
 from clorch._operators.construction import tensor
 from clorch._operators.factories import require_representable
@@ -39,12 +39,9 @@ from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Layout, Shape, Spec
 from clorch._runtime.ir.limit import Limit, within
-from clorch._runtime.memory.value import from_host
-from clorch._runtime.record.batching import levels_of
+from clorch._runtime.memory.value import from_host, levels_of
 
 __all__ = ["index_put", "index_put_"]
-
-_MASKS = (dtypes.bool, dtypes.uint8)
 
 
 def _items(key: Any) -> list[Any]:
@@ -67,7 +64,7 @@ def _is_sequence(item: Any) -> bool:
     )
 
 
-def as_index(item: Any, masks: Sequence[dtypes.dtype] = _MASKS) -> Any:
+def as_index(item: Any, masks: Sequence[dtypes.dtype] = MASKS) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, bool | np.bool_) or _is_sequence(item):
@@ -88,64 +85,11 @@ def as_index(item: Any, masks: Sequence[dtypes.dtype] = _MASKS) -> Any:
     return item if item.ndim or item.dtype in masks or levels_of(value_of(item)) else int(item)
 
 
-def dims_taken(item: Any) -> int:
-    if isinstance(item, Tensor):
-        return item.ndim if item.dtype in _MASKS else 1
-    return int(item is not None and item is not ...)
-
-
-def _basic(input: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor | None]]:
-    """The view that the ints, slices and Nones select, and for each of its leading dimensions an index or None."""
-    old_shape, old_strides = input._layout.shape, input._layout.strides
-    unnamed = len(old_shape) - sum(map(dims_taken, items))
-    if unnamed < 0:
-        hint = "" if old_shape else ". Read a 0-dim tensor with `item()`"
-        raise IndexError(f"too many indices for a {len(old_shape)}D tensor{hint}")
-    shape: list[int] = []
-    strides: list[int] = []
-    indices: list[Tensor | None] = []
-    offset, dim, indexed, node = input._offset, 0, 0, "AliasBackward0"
-    for item in items:
-        if type(item) is int:
-            size = old_shape[dim]
-            if not -size <= item < size:
-                raise IndexError(f"index {item} is out of bounds: dimension {dim} has size {size}")
-            offset += item % size * old_strides[dim]
-            dim, node = dim + 1, "SelectBackward0"
-        elif type(item) is slice:
-            if item.step is not None and item.step <= 0:
-                raise ValueError("A slice needs a positive step. To reverse a tensor, use flip()")
-            start, stop, step = item.indices(old_shape[dim])
-            offset += start * old_strides[dim]
-            shape.append(len(range(start, stop, step)))
-            strides.append(step * old_strides[dim])
-            dim, node = dim + 1, "SliceBackward0"
-        else:
-            if isinstance(item, Tensor):
-                indices += [None] * (len(shape) - indexed) + [item if dims_taken(item) else item.unsqueeze(0)]
-                indexed = len(shape) + max(dims_taken(item), 1)
-            count = unnamed if item is ... else dims_taken(item)
-            if item is ...:
-                unnamed = 0
-            elif count == 0:
-                shape.append(1)
-                strides.append(old_shape[dim] * old_strides[dim] if dim < len(old_shape) else 1)
-                node = "UnsqueezeBackward0"
-            shape += old_shape[dim : dim + count]
-            strides += old_strides[dim : dim + count]
-            dim += count
-    layout = input._layout.restrided((*shape, *old_shape[dim:]), (*strides, *old_strides[dim:]))
-    if indices and layout is input._layout:
-        return input, indices
-    backward = through_zeros(input, lambda whole: _basic(whole, items)[0])
-    return make_view(input, layout, offset, node, backward), indices
-
-
 def _by_dimension(input: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
     """The indices on the input's device, with each mask turned into one index for each of its dimensions."""
     expanded: list[Tensor | None] = []
     for index in indices:
-        if index is not None and index.dtype in _MASKS:
+        if index is not None and index.dtype in MASKS:
             _require_mask_fits(index, input, len(expanded))
             expanded += [wrap(from_host(np.array(found, np.int64))) for found in np.nonzero(on_host(index))]
         elif index is not None and index.dtype not in (dtypes.int64, dtypes.int32):
@@ -175,11 +119,11 @@ def _limits(input_spec: Spec) -> dict[str, list[Limit]]:
 def _key(shape: Sequence[int], indices: Sequence[Array | None]) -> tuple[Any, ...]:
     shapes = [index.shape for index in indices if index is not None]
     try:
-        selected = checks.broadcast(*shapes)
+        chosen = checks.broadcast(*shapes)
     except RuntimeError:
         listed = ", ".join(str(list(each)) for each in shapes)
         raise IndexError(f"shape mismatch: the index tensors have shapes {listed}, which do not broadcast") from None
-    if 0 not in selected and any(index is not None and size == 0 for index, size in zip(indices, shape, strict=False)):
+    if 0 not in chosen and any(index is not None and size == 0 for index, size in zip(indices, shape, strict=False)):
         raise IndexError("An indexed dimension is empty, so every index is out of bounds")
     # The remainder wraps negative indices, and keeps bad ones harmless until the check reports them.
     return tuple(slice(None) if index is None else index % size for index, size in zip(indices, shape, strict=False))
@@ -196,12 +140,12 @@ def _index(input: Array, indices: Sequence[Raw | None]) -> Array:
 
 def _key_for(input: Array, indices: Sequence[Array | None], values: Array) -> tuple[Any, ...]:
     key = _key(input.shape, indices)
-    selected = xp.broadcast_to(False, input.shape)[key].shape
-    if values.ndim > len(selected) or any(
-        s not in (1, n) for s, n in zip(values.shape[::-1], selected[::-1], strict=False)
+    chosen = xp.broadcast_to(False, input.shape)[key].shape
+    if values.ndim > len(chosen) or any(
+        s not in (1, n) for s, n in zip(values.shape[::-1], chosen[::-1], strict=False)
     ):
         raise RuntimeError(
-            f"shape mismatch: the index selects shape {list(selected)}, and values of shape "
+            f"shape mismatch: the index selects shape {list(chosen)}, and values of shape "
             f"{list(values.shape)} do not broadcast to it"
         )
     return key
@@ -259,11 +203,11 @@ def _selection_order(input: Layout, indices: Sequence[Layout | None]) -> Shape |
     others = [dim for dim in range(input.spec.ndim) if dim not in indexed]
     split = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
     before, after = others[:split], others[split:]
-    selected = checks.broadcast(*(index.shape for index in present))
+    chosen = checks.broadcast(*(index.shape for index in present))
     # The result follows the input, to which the selected dimensions are new, and then the indices.
     source = input.restrided(
-        [*(input.shape[dim] for dim in before), *selected, *(input.shape[dim] for dim in after)],
-        [*(input.strides[dim] for dim in before), *[0] * len(selected), *(input.strides[dim] for dim in after)],
+        [*(input.shape[dim] for dim in before), *chosen, *(input.shape[dim] for dim in after)],
+        [*(input.strides[dim] for dim in before), *[0] * len(chosen), *(input.strides[dim] for dim in after)],
     )
     aligned = [index.restrided(index.shape + (1,) * len(after), index.strides + (0,) * len(after)) for index in present]
     return formats.elementwise(source.spec, [source, *aligned]).order
@@ -271,7 +215,10 @@ def _selection_order(input: Layout, indices: Sequence[Layout | None]) -> Shape |
 
 @method
 def __getitem__(self: Tensor, key: Any) -> Any:
-    view, indices = _basic(self, _items(key))
+    if (view := plain_view(self, key)) is not None:
+        return view
+    indices: list[Tensor | None] = []
+    view = selected(self, _items(key), indices)
     if not indices:
         return view
     indices = _by_dimension(view, indices)
@@ -285,7 +232,8 @@ def __getitem__(self: Tensor, key: Any) -> Any:
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     if key is False:
         return
-    view, indices = _basic(self, _items(key))
+    indices: list[Tensor | None] = []
+    view = selected(self, _items(key), indices)
     if not isinstance(value, Tensor):
         if not isinstance(value, int | float | complex | np.generic):
             raise TypeError(f"can't assign a {type(value).__name__} to a tensor. Convert it with torch.tensor")

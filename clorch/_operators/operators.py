@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import binary_operator
 from clorch._core.dispatch.promotion import promote_types
 from clorch._operators import arithmetic, bitwise, comparison, elementary, products
 from clorch._operators.construction import tensor
@@ -27,7 +28,7 @@ def _add_operator(name: str, function: Callable[..., Any], with_array: Callable[
         return function(self, tensor(other, device="cpu")) if with_array is None else with_array(self, other)
 
     operator.__name__ = operator.__qualname__ = f"__{name}__"
-    method(operator)
+    binary_operator(function, operator)
 
 
 def _left_to_numpy(function: Callable[..., Any], self: Tensor, array: Any) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tape.graph import Placement, edge_of
+from clorch._core.tape.graph import edge_of
 from clorch._core.tensor.mutation import require_writable
-from clorch._core.tensor.views import make_view, separated
+from clorch._core.tensor.placement import Placement
+from clorch._core.tensor.views import make_view, separate
 from clorch._core.transforms import tangents
 from clorch._operators.arguments import given_once, require_tensors
 from clorch._operators.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
@@ -88,7 +89,7 @@ def _reshape(input: Tensor, shape: Shape) -> Tensor:
         return _as_reshape(input, layout, "ViewBackward0")
     copy = input.clone(memory_format=formats.contiguous_format)
     result = _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
-    separated(result)  # Nothing else can see the copy.
+    separate(result)  # Nothing else can see the copy.
     if not this_thread().grad:
         result._requires_grad = False
     return result
@@ -209,11 +210,14 @@ def laid_out(result: Tensor, order: Sequence[int]) -> Tensor:
     return result
 
 
-def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
-    def backward(grad: Tensor) -> Tensor:
-        return _permute(grad, tuple(sorted(range(len(dims)), key=dims.__getitem__)), node)
+@remembered
+def _undoing(dims: Shape, node: str) -> Callable[[Tensor], Tensor]:
+    inverse = tuple(sorted(range(len(dims)), key=dims.__getitem__))
+    return lambda grad: _permute(grad, inverse, node)
 
-    return make_view(input, _with_dims(input._layout, dims), input._offset, node, backward)
+
+def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
+    return make_view(input, _with_dims(input._layout, dims), input._offset, node, _undoing(dims, node))
 
 
 @composite(METHOD)
@@ -224,13 +228,18 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     return _permute(input, checks.wrap_dims(given, input.ndim), "PermuteBackward0")
 
 
-@composite(METHOD)
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    dims = list(range(input._layout.spec.ndim))
-    first, second = checks.wrap_dim(dim0, len(dims)), checks.wrap_dim(dim1, len(dims))
+@remembered
+def _swapped(ndim: int, dim0: int, dim1: int) -> Shape:
+    dims, first, second = list(range(ndim)), checks.wrap_dim(dim0, ndim), checks.wrap_dim(dim1, ndim)
     if dims:
         dims[first], dims[second] = second, first
-    return _permute(input, tuple(dims), "TransposeBackward0")
+    return tuple(dims)
+
+
+@composite(METHOD)
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    dims = _swapped(input.ndim, checks.integer(dim0, "dim"), checks.integer(dim1, "dim"))
+    return _permute(input, dims, "TransposeBackward0")
 
 
 @composite(METHOD)
@@ -243,7 +252,7 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise RuntimeError(f"t(): the input is {input.ndim}D, and at most 2D is allowed. Use transpose() or mT")
-    return _permute(input, tuple(reversed(range(input.ndim))), "TBackward0")
+    return _permute(input, _swapped(input.ndim, 0, -1), "TBackward0")
 
 
 @composite(METHOD)

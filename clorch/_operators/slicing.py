@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clorch._core.tensor.views import make_view, make_views, through_zeros
+from clorch._core.tensor.views import ThroughZeros, make_view, make_views
 from clorch._operators.joining import cat, stack
 from clorch._operators.reshaping import remembered
 from clorch._operators.toolkit import INTEGRAL, METHOD, Tensor, checks, composite, method
@@ -43,7 +43,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
             f"{list(layout.shape)} has no such position"
         )
     offset = input._offset + index % layout.shape[dim] * layout.strides[dim]
-    backward = through_zeros(input, lambda whole: select(whole, dim, index))
+    backward = ThroughZeros(input, select, (dim, index))
     return make_view(input, _without_dim(layout, dim), offset, "SelectBackward0", backward)
 
 
@@ -75,7 +75,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     if first + length > size:
         raise RuntimeError(f"start ({first}) + length ({length}) exceeds dimension size ({size}).")
     offset = input._offset + first * input._layout.strides[dim]
-    backward = through_zeros(input, lambda whole: narrow(whole, dim, first, length))
+    backward = ThroughZeros(input, narrow, (dim, first, length))
     return make_view(input, _with_length(input._layout, dim, length), offset, "SliceBackward0", backward)
 
 
@@ -154,5 +154,5 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     layout = input._layout.restrided(
         [*(shape[dim] for dim in others), length], [*(strides[dim] for dim in others), strides[rows] + strides[columns]]
     )
-    backward = through_zeros(input, lambda whole: diagonal(whole, offset, dim1, dim2))
+    backward = ThroughZeros(input, diagonal, (offset, dim1, dim2))
     return make_view(input, layout, start, "DiagonalBackward0", backward)

@@ -20,8 +20,7 @@ def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
     if not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"cls={cls!r} does not derive from Tensor")
     view = make_view(self, self._layout, self._offset, "AliasBackward0", lambda grad: grad)
-    view.__class__ = cls
-    return view
+    return with_class(view, cls)
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Any:
@@ -51,17 +50,10 @@ def __torch_function__(
     return result if func.__name__ in ("grad", "__reduce_ex__") else _converted(result, cls)
 
 
-def __init_subclass__(cls: Any, **kwargs: Any) -> None:
-    super(Tensor, cls).__init_subclass__(**kwargs)
-    if cls.__torch_function__ is not overriding.disabled:
-        overriding.start_looking()
-
-
 for _name, _member in {
     "__new__": staticmethod(__new__),
     "as_subclass": as_subclass,
     "_make_subclass": staticmethod(_make_subclass),
     "__torch_function__": classmethod(__torch_function__),
-    "__init_subclass__": classmethod(__init_subclass__),
 }.items():
     setattr(Tensor, _name, _member)

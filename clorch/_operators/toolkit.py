@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from clorch._core.dispatch.define import Form, alias, composite, in_place, method, op, tensor_property
+from clorch._core.dispatch.define import alias, composite, in_place, method, op, tensor_property
+from clorch._core.dispatch.destinations import Form
 from clorch._core.dispatch.promotion import Promote
 from clorch._core.dispatch.results import named_result
 from clorch._core.dispatch.signature import Array, Operand, Raw, Scalar

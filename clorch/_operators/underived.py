@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clorch._core.tape.graph import Grads, Node, attach, edge_of, is_differentiable, named
+from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable
+from clorch._core.tape.node import Node, named
 from clorch._core.tensor.base import Tensor
 from clorch._core.transforms.tangents import is_dual
 from clorch._runtime.record.threads import this_thread

@@ -50,7 +50,7 @@ def _adaptation(device: devices.device, flag_count: int) -> Kernel:
     state = [spec_of((), dtype, device) for dtype in (dtypes.float32, dtypes.int64)]
     options = [spec_of((), dtype, devices.CPU) for dtype in (dtypes.float64, dtypes.float64, dtypes.int64)]
     flags = [spec_of((), dtypes.bool, device)] * flag_count
-    return Kernel(_adapted, [*state, *options, *flags], device, portable=True, outputs=state)
+    return Kernel("adapt_scale", {}, _adapted, [*state, *options, *flags], state, device, portable=True)
 
 
 @dataclasses.dataclass

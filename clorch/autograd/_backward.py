@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from clorch._core.tape import engine
-from clorch._core.tape.graph import AccumulateGrad, Edge, accumulate, edge_of
+from clorch._core.tape.graph import AccumulateGrad, accumulate, edge_of
+from clorch._core.tape.node import Edge
 from clorch._core.tensor.base import Tensor
 from clorch._operators.joining import stack
 

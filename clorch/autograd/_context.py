@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tape.graph import Node, attach, edge_of
+from clorch._core.tape.graph import attach, edge_of
+from clorch._core.tape.node import Node
 from clorch._core.tape.saved import overwritten_error, packed, released_error, save, unpacked
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, detached, value_of, wrap

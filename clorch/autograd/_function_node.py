@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tape.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, value_of
 from clorch._core.tensor.mutation import adopt_history, require_writable

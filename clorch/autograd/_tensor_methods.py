@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.dispatch.define import Form, composite, method, tensor_property
-from clorch._core.tape.graph import Node, is_differentiable, refresh_view
+from clorch._core.dispatch.define import composite, method, tensor_property
+from clorch._core.dispatch.destinations import Form
+from clorch._core.tape.graph import gradient_holders, is_differentiable, refresh_view
 from clorch._core.tape.hooks import RemovableHandle, add_hook
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, over
 from clorch._runtime.observe import callsite
@@ -31,7 +34,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     return self
 
 
-@tensor_property(setter=requires_grad_)
+@tensor_property(setter=inspect.unwrap(requires_grad_))
 def requires_grad(self: Tensor) -> bool:
     if self._base is not None:
         refresh_view(self)
@@ -65,6 +68,8 @@ def _set_grad(self: Tensor, grad: Any) -> None:
                 f"A gradient of {grad.dtype} {list(grad.shape)} on {grad.device} does not fit a tensor of "
                 f"{self.dtype} {list(self.shape)} on {self.device}"
             )
+        if self._accumulator is None:
+            gradient_holders[id(self)] = self
     self._grad = grad
 
 
@@ -126,7 +131,7 @@ def retain_grad(self: Tensor) -> None:
         raise RuntimeError("retain_grad() needs a tensor that requires grad")
     node = self._node
     if node is not None:
-        self._retains_grad = True
+        self._retains_grad, gradient_holders[id(self)] = True, self
         node.retained = {**(node.retained or {}), self._output_index: weakref.ref(self)}
 
 

@@ -8,7 +8,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.tape.graph import Grads, Node, attach, edge_of, is_differentiable
+from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
 from clorch._core.transforms import tangents

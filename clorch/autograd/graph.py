@@ -9,7 +9,8 @@ from typing import Any
 
 from clorch._core.support.missing import missing_names
 from clorch._core.tape import engine
-from clorch._core.tape.graph import Node, edge_of
+from clorch._core.tape.graph import edge_of
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch.autograd._saved_hooks import disable_saved_tensors_hooks, save_on_cpu, saved_tensors_hooks
 from clorch.utils.hooks import RemovableHandle

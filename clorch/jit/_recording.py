@@ -14,8 +14,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, wrap
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.ir.program import Program
-from clorch._runtime.memory import births
-from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.storage import Storage, birth_listeners
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.capture import Capture
 from clorch._runtime.system.ownership import reference_counts
@@ -48,7 +47,9 @@ class Recording:
         self.written_storages: list[tuple[int, Result]] = []
         self.written_gradients: list[tuple[Tensor, int]] = []
         self.assigned_gradients: list[tuple[Tensor, Result | None]] = []
-        with _gradients.following(capture) as slots, _noting_births(capture), capture.recording(), _no_cached_weights():
+        capture.gradients = _gradients.Gradients()
+        slots = capture.gradients.slots
+        with _noting_births(capture), capture.recording(), _no_cached_weights():
             self._record(function, call, tensors)
             for slot in slots.values():
                 self._note_gradient(slot)
@@ -148,11 +149,11 @@ def _same_bits(first: Value, second: Value) -> bool:
 
 @contextlib.contextmanager
 def _noting_births(capture: Capture) -> Iterator[None]:
-    births.listen(capture.note_birth)
+    birth_listeners.append(capture.note_birth)
     try:
         yield
     finally:
-        births.stop_listening(capture.note_birth)
+        birth_listeners.remove(capture.note_birth)
 
 
 @contextlib.contextmanager

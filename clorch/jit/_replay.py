@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from clorch._core.support.trees import trees
-from clorch._core.tape.graph import Grads, Node, attach
+from clorch._core.tape.graph import Grads, attach
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
 from clorch._core.tensor.mutation import assign
@@ -202,7 +203,8 @@ def _fused(program: Program, spelling: str, scalars: tuple[Any, ...]) -> Kernel:
         return evaluate(program, arrays, map(strict.opaque, constants), strict.apply)
 
     outputs = [spec_of(spec.shape, spec.dtype, place) for spec in program.output_specs()]
-    return Kernel(function, program.inputs, place, portable=False, outputs=outputs, composite=True)
+    statics = {"program": program, "scalars": scalars}
+    return Kernel("captured", statics, function, program.inputs, outputs, place, portable=False, composite=True)
 
 
 class _Delivered(StandIn):

@@ -8,12 +8,11 @@ import weakref
 from typing import NamedTuple, Self
 
 from clorch._runtime.ir import devices
-from clorch._runtime.memory import births
-from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.storage import Storage, birth_listeners
 from clorch._runtime.memory.value import Absent, Value
-from clorch._runtime.observe import heap
 from clorch._runtime.observe.callsite import user_frame
 from clorch._runtime.record import segment
+from clorch.memory import _heap
 
 
 class Usage(NamedTuple):
@@ -45,7 +44,7 @@ def live() -> dict[str, Usage]:
     gc.collect()
     counts: collections.Counter[str] = collections.Counter()
     buffers: dict[str, dict[int, int]] = collections.defaultdict(dict, cpu={})
-    for found in heap.objects_where(lambda kind: kind is Storage or kind is Value):
+    for found in _heap.objects_where(lambda kind: kind is Storage or kind is Value):
         if type(found) is Storage:
             spec, data = found.layout.spec, found.shared
             counts[str(spec.device)] += _holds_data(found)
@@ -63,11 +62,11 @@ class track:
         self._lines: weakref.WeakKeyDictionary[Storage, tuple[str, int]] = weakref.WeakKeyDictionary()
 
     def __enter__(self) -> Self:
-        births.listen(self._note)
+        birth_listeners.append(self._note)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        births.stop_listening(self._note)
+        birth_listeners.remove(self._note)
 
     def _note(self, storage: Storage) -> None:
         frame = user_frame()

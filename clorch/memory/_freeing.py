@@ -11,16 +11,16 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
-from clorch._core.tape.graph import Grads, Node, attach
+from clorch._core.tape.graph import Grads, attach
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._operators.arguments import require_tensors
 from clorch._runtime.ir.devices import META
-from clorch._runtime.memory import births
-from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.storage import Storage, birth_listeners
 from clorch._runtime.memory.value import Absent, Value
-from clorch._runtime.observe import heap
 from clorch._runtime.observe.callsite import user_line
 from clorch._runtime.record import capture
+from clorch.memory import _heap
 from clorch.nn.parameter import is_lazy
 
 _T = TypeVar("_T")
@@ -81,7 +81,7 @@ class scope:
         if self._thread is not None:
             raise RuntimeError("This scope is open already. Make a new one with clorch.scope()")
         self._thread, self._line = threading.get_ident(), user_line()
-        births.listen(self._note)
+        birth_listeners.append(self._note)
         return self
 
     def _note(self, storage: Storage) -> None:
@@ -89,7 +89,7 @@ class scope:
             self._born.add(storage)
 
     def __exit__(self, *exception: object) -> None:
-        births.stop_listening(self._note)
+        birth_listeners.remove(self._note)
         try:
             if self._born:
                 remedy = "Pass it to the scope's keep() to use it afterwards"
@@ -100,7 +100,7 @@ class scope:
 
 def _unowned(born: set[Storage]) -> tuple[set[Storage], list[Tensor]]:
     """Those of the storages that nothing of ours holds, open scopes included, and the tensors over them."""
-    found = heap.objects_where(lambda kind: issubclass(kind, Tensor) or _is_owner(kind))
+    found = _heap.objects_where(lambda kind: issubclass(kind, Tensor) or _is_owner(kind))
     tensors = [each for each in found if isinstance(each, Tensor) and not is_lazy(each) and hasattr(each, "_storage")]
     roots = [capture.current(), *(each for each in found if not isinstance(each, Tensor))]
     for tensor in tensors:

@@ -13,6 +13,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.memory.value import Absent, Value
 
 __all__ = [
     "Buffer",
@@ -79,6 +80,7 @@ class Buffer(Tensor, metaclass=_BufferType):
 
 
 _REMEDY = "Run the module on an example input first, or load a state dict into it."
+_UNINITIALIZED = f"This parameter or buffer is uninitialized, so it has no values yet. {_REMEDY}"
 
 
 def _conversion(name: str) -> Callable[..., Any]:
@@ -96,10 +98,12 @@ class UninitializedTensorMixin:
     _layout: Any
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ValueError(f"This parameter or buffer is uninitialized, so it has no values yet. {_REMEDY}")
+        raise ValueError(_UNINITIALIZED)
 
-    # Every op reaches for the storage. Refusing there spares all other tensors the search for `__torch_function__`.
-    _storage: Any = property(_refuse)
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> NoReturn:
+        raise ValueError(_UNINITIALIZED)
+
     dim = ndimension = numel = nelement = requires_grad_ = __len__ = _refuse
 
     to, cpu, cuda = map(_conversion, ("to", "cpu", "cuda"))
@@ -145,6 +149,12 @@ class UninitializedTensorMixin:
         return f"<{type(self).__name__}>"
 
 
+def _without_values(tensor: Tensor, cls: type[Tensor]) -> Tensor:
+    tensor._storage.value = Value(tensor._layout.spec, None, Absent(ValueError, _UNINITIALIZED))
+    tensor.__class__ = cls
+    return tensor
+
+
 def is_lazy(param: Any) -> bool:
     return isinstance(param, UninitializedTensorMixin)
 
@@ -156,12 +166,10 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
         cls, requires_grad: bool = True, device: DeviceLike | None = None, dtype: dtypes.dtype | None = None
     ) -> Any:
         parameter = Parameter(clorch.empty(0, device=device, dtype=dtype), requires_grad)
-        parameter.__class__ = cls
-        return parameter
+        return _without_values(parameter, cls)
 
 
 class UninitializedBuffer(UninitializedTensorMixin, Tensor):
-    __torch_function__ = overriding.disabled
     cls_to_become = Tensor
 
     def __new__(
@@ -173,8 +181,7 @@ class UninitializedBuffer(UninitializedTensorMixin, Tensor):
     ) -> Any:
         data = clorch.empty(0, device=device, dtype=dtype, requires_grad=requires_grad)
         buffer: Tensor = Buffer(data, persistent=persistent)
-        buffer.__class__ = cls
-        return buffer
+        return _without_values(buffer, cls)
 
     def _converted(self, data: Tensor) -> Tensor:
         return type(self)(self.requires_grad, data.device, data.dtype, self.persistent)

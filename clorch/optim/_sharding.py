@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.memory.spread_storage import SpreadStorage, keep_spread
 
 
 def is_dtensor(tensor: Tensor) -> bool:
@@ -21,7 +20,7 @@ def sharded_like(param: Tensor, state: Tensor) -> Tensor:
 
 
 def _is_to_be_spread(param: Tensor, state: Tensor) -> bool:
-    if not isinstance(param._storage, SpreadStorage) or isinstance(state._storage, SpreadStorage):
+    if param._storage.sharding is None or state._storage.sharding is not None:
         return False
     return state.shape == param.shape and state.device is param.device
 
@@ -29,4 +28,4 @@ def _is_to_be_spread(param: Tensor, state: Tensor) -> bool:
 def spread_like(param: Tensor, state: Tensor) -> None:
     """`sharded_like` in place, for a parameter that is divided over local devices."""
     if _is_to_be_spread(param, state) and state._layout is state._storage.layout:
-        keep_spread(state._storage, param._storage.sharding)  # type: ignore[attr-defined]
+        state._storage.keep_spread(param._storage.sharding)

@@ -47,7 +47,7 @@ class Problem(NamedTuple):
 
         device = self.params[0].device
         outputs = [spec_of(aval.shape, dtypes.of(aval), device) for aval in closed.out_avals]
-        return Kernel(evaluate, inputs, device, portable=False, outputs=outputs)
+        return Kernel("optax", {}, evaluate, inputs, outputs, device, portable=False, detail=closed)
 
 
 def _bits(leaf: Any) -> Any:

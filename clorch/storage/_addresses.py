@@ -9,7 +9,8 @@ import numpy as np
 
 from clorch._runtime.ir.devices import CPU, META
 from clorch._runtime.memory.storage import Storage
-from clorch._runtime.record import batching, capture
+from clorch._runtime.memory.value import levels_of
+from clorch._runtime.record import capture
 
 # Untouched pages cost nothing, and keep the addresses of storages apart.
 _reservations: weakref.WeakKeyDictionary[Storage, mmap.mmap] = weakref.WeakKeyDictionary()
@@ -20,7 +21,7 @@ def address_of(storage: Storage) -> int:
     nbytes, device = storage.layout.spec.nbytes, storage.layout.device
     if not nbytes or device is META:
         return 0
-    has_data = capture.current() is None and not batching.levels_of(storage.value)
+    has_data = capture.current() is None and not levels_of(storage.value)
     if device is CPU and (has_data or storage.is_shared()):
         return storage.pin()
     with storage.lock():

@@ -129,7 +129,7 @@ def test_an_indexed_write_leaves_what_others_wrote_meanwhile(write, monkeypatch)
         return result
 
     array = np.zeros((2, 2), np.float32)
-    monkeypatch.setattr("clorch._core.dispatch.define.fitted", fitted_after_another_write)
+    monkeypatch.setattr("clorch._core.dispatch.destinations.fitted", fitted_after_another_write)
     write(clorch.from_numpy(array), clorch.tensor([0]))
     assert array.tolist() == [[1, 1], [7, 7]]
 

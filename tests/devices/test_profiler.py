@@ -10,7 +10,6 @@ import pytest
 
 import clorch as torch
 from clorch import nn
-from clorch._core.dispatch import overriding
 from clorch.profiler import ErrorLog, Timers, profile, record_function
 from tests.oracle import agree, fail_alike
 from tests.training import Trainer, pending, program_runs
@@ -57,11 +56,11 @@ def test_profiling_changes_neither_programs_nor_results():
         trainer = Trainer()
         return [trainer.step().item() for _ in range(7)], torch.kernel_cache.stats().count, program_runs()
 
-    members, was_in_use = dict(vars(torch.Tensor)), overriding.in_use
+    members = dict(vars(torch.Tensor))
     with profile(record_shapes=True, with_stack=True, profile_memory=True, with_flops=True) as profiler:
         assert not torch.overrides.has_torch_function((torch.ones(1),))
         profiled = train()
-    assert (dict(vars(torch.Tensor)), overriding.in_use) == (members, was_in_use)
+    assert dict(vars(torch.Tensor)) == members
     assert profiled == train()
     deeds = [event.name.partition(": ")[2] for event in profiler.events() if event.category == "program"]
     assert (deeds.count("compile"), deeds.count("run")) == profiled[1:] and "run op by op" in deeds

@@ -4,7 +4,6 @@ import pickle
 import pytest
 
 import clorch
-from clorch._core.dispatch import overriding
 from tests.oracle import agree, fail_alike, sample
 
 
@@ -74,10 +73,10 @@ def test_a_copy_materializes_alone(duplicate):
     assert described(model) == described(lazy_model(clorch).double()) != described(twin)
 
 
-def test_lazy_layers_do_not_slow_other_ops(monkeypatch):
-    monkeypatch.setattr(overriding, "in_use", False)
-    lazy_model(clorch)(clorch.ones(4, 2, 5))
-    assert not overriding.in_use
+@pytest.mark.parametrize("use", [lambda p: p + 1, lambda p: p.t(), lambda p: p[0], lambda p: p.detach(), clorch.sum])
+def test_an_uninitialized_parameter_refuses_ops(use):
+    with pytest.raises(ValueError, match="uninitialized"):
+        use(clorch.nn.UninitializedParameter())
 
 
 def loaded(lib):

@@ -2,69 +2,114 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clorch._core.dispatch.immediate import computed_now
-from clorch._core.dispatch.plan import Derivative, Plan
+from clorch._core.dispatch.plan import Plan
 from clorch._core.dispatch.verifying import verify
-from clorch._core.tape import graph
-from clorch._core.tape.graph import Closure, Edge, Grads, Node, attach, edge_of, named, refresh_view
+from clorch._core.tape.graph import Closure, Grads, attach, edge_of, refresh_view
+from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tape.pullback import Recipe
 from clorch._core.tape.saved import Packed, Saved, as_they_are, packed, released_error, save
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host, value_of, wrap
+from clorch._core.tensor.making import bare, if_tensor, on_host, value_of, wrap
 from clorch._core.transforms import batches, tangents
-from clorch._runtime.execute import policy
+from clorch._runtime.execute import cold, policy
+from clorch._runtime.execute.cold import run_kernel
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.memory.value import Value
-from clorch._runtime.record import batching, segment
-from clorch._runtime.record.threads import this_thread
+from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.value import Value, as_value, levels_of
+from clorch._runtime.record import segment
+from clorch._runtime.record.segment import record_in
+from clorch._runtime.record.threads import ThreadState, this_thread
 
-_SAVED_KINDS = itertools.repeat((Value, Packed))
-
-
-def call(plan: Plan, operands: Sequence[Any]) -> Any:
-    results = apply(plan, operands)
-    return results[0] if plan.pack is None else plan.pack(results)
+_ndarray = np.ndarray
 
 
-def apply(plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
+def apply(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
     """`operands` are tensors and numbers, in the order of the kernel's inputs."""
     tracked, computed = False, True
-    is_plain = not this_thread().capture  # Whether each tensor is the whole of its storage's value.
-    values = []
     for operand in operands:
-        if isinstance(operand, Tensor):
-            if operand._base is not None:
-                refresh_view(operand)
-            if operand._requires_grad:
+        tensor = if_tensor(operand)
+        if tensor is not None:
+            if tensor._base is not None:
+                refresh_view(tensor)
+            if tensor._requires_grad:
                 tracked = True
-            storage = operand._storage
-            if storage.layout is not operand._layout or storage.shared is not None:
-                is_plain = False
-            if storage.value.data is None and storage.shared is None:
+            if tensor._storage.value.data is None and tensor._storage.shared is None:
                 computed = False
-            operand = storage.value
-        values.append(operand)
-    derivative = plan.derivative if tracked and this_thread().grad else None
-    is_dual = this_thread().levels and plan.derivative is not None and any(map(tangents.is_dual, operands))
-    if computed and derivative is None and not is_dual and _runs_at_once(plan, operands):
-        return computed_now(plan, [*map(_host_array, values if is_plain else operands)])
-    if not is_plain:
-        values = _values_of(operands)
-    late = verify(plan, operands, values) if plan.checks else ()
-    results = segment.record(plan.kernel, values)
-    for check in late:
+    derivative = plan.derivative if tracked and state.grad else None
+    is_dual = bool(state.levels) and plan.derivative is not None and any(map(tangents.is_dual, operands))
+    if computed and derivative is None and not is_dual and _runs_at_once(state, plan, operands):
+        return _computed_now(state, plan, [_host_array(state, operand) for operand in operands])
+    values = [_operand_of_kernel(state, operand) for operand in operands]
+    late = verify(plan, operands, values) if plan.checks else None
+    results = record_in(state, plan.kernel, values)
+    for check in late or ():
         segment.check_later(results[0], check)
-    outputs = [wrap(results[0], plan.layouts[0])] if len(results) == 1 else [*map(wrap, results, plan.layouts)]
-    node = None if derivative is None else _put_on_tape(plan, derivative, operands, values, results, outputs)
+    outputs = _as_tensors(state, plan, results)
+    node = None if derivative is None else _put_on_tape(state, plan, operands, values, results, outputs)
     if is_dual:
-        _push_forward(plan, operands, outputs, [*map(wrap, results[len(outputs) :])], node)
+        _push_forward(plan, operands, outputs, [wrap(result) for result in results[len(outputs) :]], node)
     return outputs
+
+
+def _is_whole(state: ThreadState, tensor: Tensor) -> bool:
+    """Whether its storage's value is the tensor's, as it is."""
+    return tensor._storage.layout is tensor._layout and tensor._storage.shared is None and state.capture is None
+
+
+def _operand_of_kernel(state: ThreadState, operand: Any) -> Any:
+    tensor = if_tensor(operand)
+    if tensor is None:
+        return operand
+    return tensor._storage.value if _is_whole(state, tensor) else value_of(tensor)
+
+
+def _as_tensors(state: ThreadState, plan: Plan, results: list[Value]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for layout in plan.layouts:
+        tensors.append(bare(Storage(results[len(tensors)], layout), layout, 0, None if state.inference else [0]))
+    return tensors
+
+
+def _runs_at_once(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> bool:
+    if not (plan.runs_at_once or (state.eager and plan.kernel.device is CPU)) or policy.executor == "hot":
+        return False
+    for operand in () if state.capture is None else operands:
+        if isinstance(operand, Tensor) and not operand._storage.is_on_host():
+            return False
+    return True
+
+
+def _host_array(state: ThreadState, operand: Any) -> Any:
+    """Nothing can change an operand meanwhile, so even memory that NumPy shares is read where it lies."""
+    tensor = if_tensor(operand)
+    if tensor is None:
+        return operand
+    array = tensor._storage.value.data
+    return array if type(array) is _ndarray and _is_whole(state, tensor) else on_host(tensor)
+
+
+def _computed_now(state: ThreadState, plan: Plan, arrays: list[Any]) -> list[Tensor]:
+    """Run a small op on the host, with no segment. `arrays` may alias storages, so a result must not alias them."""
+    for check, reads in plan.checks:
+        cold.run_check(check, [arrays[index] for index in reads])
+    results = run_kernel(plan.kernel, arrays)
+    values: list[Value] = []
+    for layout in plan.layouts:
+        result = results[len(values)]
+        if type(result) is not _ndarray:
+            result = np.asarray(result)
+        is_view = result.base is not None
+        for array in arrays:
+            if result is array or (is_view and type(array) is _ndarray and np.may_share_memory(result, array)):
+                result = result.copy()
+                break
+        values.append(Value(layout.spec, result))
+    return _as_tensors(state, plan, values)
 
 
 def _push_forward(
@@ -73,101 +118,83 @@ def _push_forward(
     derivative: Any = plan.derivative
     for level in tangents.each_level():
         given = [None if i in derivative.constants else tangents.tangent_of(x, level) for i, x in enumerate(operands)]
-        recipe = _recipe(plan, derivative, tuple(tangent is not None for tangent in given))
+        recipe = _recipe(plan, tuple([tangent is not None for tangent in given]))
         if recipe is not None:
-            recipe = recipe.for_tangents
+            recipe = recipe.for_tangents()
             seeds = [tangent.to(plan.kernel.device) for tangent in given if tangent is not None]
-            found = apply(recipe.pushforward, [*seeds, *recipe.held(operands, outputs + residuals)])
+            found = apply(this_thread(), recipe.pushforward(), [*seeds, *recipe.held(operands, outputs + residuals)])
             for index, tangent in zip(plan.differentiable, found, strict=True):
                 tangents.set_tangent(outputs[index], level, tangent)
     if node is not None:
         node.keep_tangents(node.recipe.held(operands, outputs + residuals))
 
 
-def _values_of(operands: Sequence[Any]) -> list[Any]:
-    return [value_of(each) if isinstance(each, Tensor) else each for each in operands]
-
-
-def _host_array(operand: Any) -> Any:
-    """Nothing can change an operand meanwhile, so even memory that NumPy shares is read where it lies."""
-    if type(operand) is Value:
-        return np.asarray(operand.data)
-    return on_host(operand) if isinstance(operand, Tensor) else operand
-
-
-def _runs_at_once(plan: Plan, operands: Sequence[Any]) -> bool:
-    if not (plan.runs_at_once or (this_thread().eager and plan.kernel.device is CPU)):
-        return False
-    return policy.executor != "hot" and (not this_thread().capture or _are_on_host(operands))
-
-
-def _are_on_host(operands: Sequence[Any]) -> bool:
-    return all(operand._storage.is_on_host() for operand in operands if isinstance(operand, Tensor))
+def _edges(plan: Plan, operands: Sequence[Any], values: list[Any], results: list[Value]) -> list[Edge | None]:
+    derivative: Any = plan.derivative
+    edges: list[Edge | None] = []
+    for operand in operands:
+        tensor = if_tensor(operand)
+        edges.append(edge_of(tensor) if tensor is not None and tensor._requires_grad else None)
+    for index in derivative.constants or ():
+        edges[index] = None
+    if derivative.sources is not None:
+        used = frozenset().union(*derivative.sources())
+        edges = [edge if index in used else None for index, edge in enumerate(edges)]
+    return batches.shared_edges(edges, values) if levels_of(results[0]) else edges
 
 
 def _put_on_tape(
+    state: ThreadState,
     plan: Plan,
-    derivative: Derivative,
     operands: Sequence[Any],
-    values: Sequence[Any],
-    results: Sequence[Value],
-    outputs: Sequence[Tensor],
+    values: list[Any],
+    results: list[Value],
+    outputs: list[Tensor],
 ) -> KernelNode | None:
-    edges: list[Edge | None] = []
-    for operand in operands:
-        if not isinstance(operand, Tensor) or not operand._requires_grad:
-            edges.append(None)
-        elif operand._node is not None and operand._base is None:
-            edges.append((operand._node, operand._output_index))
-        else:
-            edges.append(edge_of(operand))
-    for index in derivative.constants:
-        edges[index] = None
-    differentiable = plan.differentiable
-    if derivative.sources is not None:
-        sources = derivative.sources()
-        edges = [edge if any(index in each for each in sources) else None for index, edge in enumerate(edges)]
-        differentiable = [index for index in differentiable if any(edges[source] for source in sources[index])]
-    if batching.in_use:
-        edges = batches.shared_edges(edges, values)
-    needs = tuple(map(bool, edges))
-    recipe = plan.recipes.get(needs) or _recipe(plan, derivative, needs)
+    edges = _edges(plan, operands, values, results)
+    recipe = _recipe(plan, tuple([edge is not None for edge in edges]))
     if recipe is None:
         return None
-    held, saved = recipe.held(values, results), []
-    is_held = this_thread().pack is None
+    held, saved, is_held = recipe.held(values, results), [], state.pack is None
     for index, place in recipe.checked_operands.items():
-        if isinstance(operands[index], Tensor):
-            saved.append(save(operands[index], place if is_held else None, index not in recipe.node_class.saves_views))
-    for index, output in enumerate(outputs if recipe.checks_results else ()):
-        saved.append(save(output, recipe.place_of_result(index) if is_held else None))
+        tensor = if_tensor(operands[index])
+        if tensor is not None:
+            saved.append(save(tensor, place if is_held else None, index not in recipe.node_class.saves_views))
+    if recipe.checks_results:
+        for index, output in enumerate(outputs):
+            saved.append(save(output, recipe.place_of_result(index) if is_held else None))
     node: KernelNode = recipe.node_class(edges, recipe, held if is_held else [*map(packed, held)], saved)
-    for index in differentiable:
-        output = outputs[index]
-        output._node, output._output_index, output._requires_grad = node, index, True
+    sources = recipe.derivative.sources
+    for index in plan.differentiable:
+        if sources is None or True in [recipe.needs[source] for source in sources()[index]]:
+            output = outputs[index]
+            output._node, output._output_index, output._requires_grad = node, index, True
     return node
 
 
-def _recipe(plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> Recipe | None:
-    if any(needs) and needs not in plan.recipes:
+def _recipe(plan: Plan, needs: tuple[bool, ...]) -> Recipe | None:
+    recipe: Recipe | None = plan.recipes.get(needs)
+    if recipe is None and True in needs:
+        derivative: Any = plan.derivative
         recipe = Recipe(plan, derivative, needs)
         recipe.node_class = named(derivative.node_kind or KernelNode, derivative.node)
         plan.recipes[needs] = recipe
-    return plan.recipes.get(needs)
+    return recipe
 
 
 class KernelNode(Node):
     """It holds values. Where PyTorch saves the tensor, it checks the version and sees writes that bypass that."""
 
     # The operands of which PyTorch saves a view, and so does not see new `data`.
-    saves_views: tuple[int, ...] = ()
-    # For each held value that had tangents, a tensor with copies of them.
-    duals: Sequence[Tensor | None] = ()
+    saves_views = frozenset[int]()
 
     def __init__(self, edges: Sequence[Edge | None], recipe: Recipe, held: list[Any], saved: list[Saved]) -> None:
-        self.edges, self.sequence_number, self.output_count = edges, graph.next_sequence_number(), recipe.visible
-        self.recipe, self.needs, self.saved = recipe, recipe.needs, saved
+        self._begin(edges)
+        self.recipe, self.saved = recipe, saved
+        self.needs, self.output_count = self.recipe.needs, self.recipe.visible
         self.held: list[Any] | None = held
+        # For each held value that had tangents, a tensor with copies of them.
+        self.duals: Sequence[Tensor | None] = ()
 
     def keep_tangents(self, held: Sequence[Any]) -> None:
         self.duals = [tangents.kept(each) if tangents.is_dual(each) else None for each in held]
@@ -181,41 +208,41 @@ class KernelNode(Node):
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
         if self.held is None:
             raise released_error()
-        held = as_they_are(self.held, self.saved, self)
-        recipe = self.recipe
-        is_an_op = this_thread().grad or (
-            bool(this_thread().levels) and any(map(tangents.is_dual, (*grads, *self.duals)))
-        )
-        if not any(wanted):
-            return [None] * len(wanted)
-        present = [grad for grad in grads if grad is not None]
-        plan = recipe.plan(wanted, tuple([grad is not None for grad in grads]), is_an_op)
+        held, recipe, state = as_they_are(self.held, self.saved, self), self.recipe, this_thread()
+        is_an_op = state.grad or (bool(state.levels) and any(map(tangents.is_dual, (*grads, *self.duals))))
+        is_usual = wanted is recipe.needs and self.output_count == 1 and not is_an_op
+        plan = recipe.usual if is_usual else None
+        if plan is None:
+            if True not in wanted:
+                return [None] * len(wanted)
+            plan = recipe.plan(wanted, tuple([grad is not None for grad in grads]), is_an_op)
+            if is_usual:
+                recipe.usual = plan
         if is_an_op:
-            found = apply(plan, [*present, *self._held_as_tensors(held)])
-            if this_thread().grad and wanted[0] and recipe.hides_flat_input:
+            found = apply(state, plan, [grad for grad in grads if grad is not None] + self._held_as_tensors(held))
+            if state.grad and wanted[0] and recipe.hides_flat_input:
                 found[0] = found[0] - self._zero_that_leads_to_input(found[0])
-            return self._placed(found, wanted)
-        results = segment.record(plan.kernel, [*map(value_of, present), *held])
-        return self._placed([*map(wrap, results, plan.layouts)], wanted)
+        else:
+            values = [value_of(grad) for grad in grads if grad is not None]
+            found = _as_tensors(state, plan, record_in(state, plan.kernel, values + held))
+        return self._placed(found, wanted)
 
     def _zero_that_leads_to_input(self, grad: Tensor) -> Tensor:
         zero, shape = grad.new_zeros(()), grad.shape
         attach(zero, named(Closure, "ZerosBackward")(batches.own_edge(self.edges[0]), lambda it: it.new_zeros(shape)))
         return zero
 
-    def _is_simple(self) -> bool:
-        """Whether it has one output, whose device is that of every gradient it gives."""
-        kernel = self.recipe.kernel
-        places = [spec.device for spec in itertools.compress(kernel.inputs, self.needs)]
-        return self.output_count == 1 and all(place is kernel.device for place in places)
-
     def _placed(self, found: list[Tensor], wanted: tuple[bool, ...]) -> Grads:
         grads: list[Tensor | None] = []
-        for is_wanted, spec in zip(reversed(wanted), reversed(self.recipe.kernel.inputs), strict=True):
-            grad = found.pop() if is_wanted else None
-            # A 0-d CPU tensor may have taken part in an op on another device.
-            grads.append(grad if grad is None or grad._layout.device is spec.device else grad.to(spec.device))
-        return grads[::-1]
+        taken = 0
+        for spec in self.recipe.kernel.inputs:
+            if wanted[len(grads)]:
+                grad, taken = found[taken], taken + 1
+                # A 0-d CPU tensor may have taken part in an op on another device.
+                grads.append(grad if grad._layout.device is spec.device else grad.to(spec.device))
+            else:
+                grads.append(None)
+        return grads
 
     def _held_as_tensors(self, held: Sequence[Any]) -> list[Any]:
         edges: list[Edge | None] = [batches.own_edge(self.edges[index]) for index in self.recipe.held_operands]
@@ -230,7 +257,7 @@ class KernelNode(Node):
         return tensors
 
     def release(self) -> None:
-        if self.saved or (self.held and any(map(isinstance, self.held, _SAVED_KINDS))):
+        if self.saved or (self.held and _has_arrays(self.held)):
             self.held, self.saved, self.duals = None, [], ()
 
     def written_to(self, target: Tensor, result: Tensor) -> None:
@@ -242,3 +269,10 @@ class KernelNode(Node):
             for each in self.saved
             if each[0] is not target._counter
         ]
+
+
+def _has_arrays(held: list[Any]) -> bool:
+    for item in held:  # noqa: SIM110 - a generator would cost more than the loop
+        if as_value(item) is not None or isinstance(item, Packed):
+            return True
+    return False

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.record.threads import Interceptor, hiding, this_thread
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.record.threads import Interceptor, ThreadState, hiding, this_thread
 
 Function = Callable[..., Any]
 
-# Until a subclass or a mode that overrides exists, no call looks for one.
-in_use = False
-_has_overriders = False
 # While a profiler records: `observer.call(func, args, kwargs)` makes each call for which `observer.is_idle` holds.
 _observer: Any = None
 
-_plain_methods: list[str] = []
-# What the plain methods were before they got their check.
-_unchecked: dict[str, Any] = {}
+
+# Asking a class for an attribute that it lacks is slow, and these are most of the other arguments.
+_PLAIN = frozenset(
+    [Tensor, int, float, bool, str, slice, dict, type(None), type(...), dtypes.dtype, devices.device, np.ndarray]
+)
 
 
 class Mode(Interceptor):
@@ -66,19 +67,30 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
     return found
 
 
-def applies(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def applies(state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a call must go through `dispatch`."""
-    observer = _observer
-    return (observer is not None and observer.is_idle) or (_has_overriders and is_overridden(args, kwargs))
+    if state.interceptor is not None or (_observer is not None and _observer.is_idle):
+        return True
+    if _may_override(args, True) or (kwargs and _may_override(kwargs.values(), True)):
+        return bool(overriders((*args, *kwargs.values())))
+    return False
 
 
-def is_overridden(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return bool(this_thread().interceptor or overriders((*args, *kwargs.values())))
+def _may_override(arguments: Iterable[Any], looks_inside: bool) -> bool:
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _PLAIN:
+            continue
+        if isinstance(argument, (tuple, list)):
+            if looks_inside and _may_override(argument, False):
+                return True
+        elif getattr(kind, "__torch_function__", disabled) is not disabled:
+            return True
+    return False
 
 
-def has_foreign_type(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """Whether an argument that is no Tensor overrides. Ops ask this only once they have refused such an argument."""
-    return any(not isinstance(found, Tensor) for found in overriders((*args, *kwargs.values())))
+def is_overridden(arguments: Sequence[Any]) -> bool:
+    return bool(this_thread().interceptor or overriders(arguments))
 
 
 def dispatch(func: Function, args: Sequence[Any], kwargs: dict[str, Any], relevant: Iterable[Any] | None = None) -> Any:
@@ -100,47 +112,7 @@ def dispatch(func: Function, args: Sequence[Any], kwargs: dict[str, Any], releva
     )
 
 
-def note_plain_method(name: str) -> None:
-    """Methods that are no ops get their check when one is first needed, so that they cost nothing until then."""
-    _plain_methods.append(name)
-
-
-def start_looking() -> None:
-    global _has_overriders
-    _has_overriders = True
-    _add_checks()
-
-
 def observe(observer: Any) -> None:
-    """Show every call to `observer`. None ends that, and takes the checks away again if nothing else needs them."""
-    global _observer, in_use
+    """Show every call to `observer`. None ends that."""
+    global _observer
     _observer = observer
-    if observer is not None:
-        _add_checks()
-    elif not _has_overriders:
-        in_use = False
-        while _unchecked:
-            name, member = _unchecked.popitem()
-            setattr(Tensor, name, member)
-            _plain_methods.append(name)
-
-
-def _add_checks() -> None:
-    global in_use
-    in_use = True
-    while _plain_methods:
-        name = _plain_methods.pop()
-        member = vars(Tensor)[name]
-        _unchecked.setdefault(name, member)
-        if isinstance(member, property):
-            setattr(Tensor, name, member.getter(_overridable(member.fget)))
-        else:
-            setattr(Tensor, name, _overridable(member))
-
-
-def _overridable(function: Any) -> Function:
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return dispatch(call, args, kwargs) if applies(args, kwargs) else function(*args, **kwargs)
-
-    return call

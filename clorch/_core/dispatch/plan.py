@@ -22,12 +22,12 @@ Check = tuple[Callable[..., None], Sequence[int]]
 class Rule:
     """A hand-written gradient for the operands at `targets`.
 
-    `function(grads, operands, results)` returns one array for each. Only the operands at `reads` are passed to it, and
-    the results only if `reads_results`.
+    `function(kernel, grads, operands, results)` returns one array for each. Only the operands at `reads` are passed to
+    it, and the results only if `reads_results`.
     """
 
     targets: Sequence[int]
-    function: Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Sequence[Any]]
+    function: Callable[[Kernel, Sequence[Any], Sequence[Any], Sequence[Any]], Sequence[Any]]
     reads: frozenset[int]
     reads_results: bool
 
@@ -58,19 +58,23 @@ class Plan:
     def __init__(
         self, kernel: Kernel, layouts: Sequence[Layout], derivative: Derivative | None, checks: Sequence[Check] = ()
     ) -> None:
-        self.kernel, self.layouts = kernel, layouts
+        self.kernel, self.layouts = kernel, list(layouts)
         self.differentiable = [index for index, layout in enumerate(layouts) if is_differentiable(layout.dtype)]
         self.derivative = derivative if self.differentiable else None
-        # Index arithmetic stays on the host whatever its size, so that a bad index can be reported at the call.
-        integral = not any(is_differentiable(spec.dtype) for spec in (*kernel.inputs, *kernel.outputs) if spec.ndim)
-        small = kernel.elements <= 2 * SMALL_ELEMENTS
-        # Picking a batch by index must not make the whole data set an input of the training step.
-        picks_few = bool(checks) and 4 * kernel.outputs[0].size <= kernel.elements
-        self.runs_at_once = kernel.device is CPU and (small or picks_few or (integral and kernel.outputs[0].ndim > 0))
+        self.runs_at_once = kernel.device is CPU and _is_best_run_at_once(kernel, bool(checks))
         self.checks: list[Check] = [*checks]
         self.checks += [(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}
-        self.calls = 0
-        self.shortcut: Any = None
+
+
+def _is_best_run_at_once(kernel: Kernel, has_checks: bool) -> bool:
+    if kernel.elements <= 2 * SMALL_ELEMENTS:
+        return True
+    # Picking a batch by index must not make the whole data set an input of the training step.
+    if has_checks and 4 * kernel.outputs[0].size <= kernel.elements:
+        return True
+    # Index arithmetic stays on the host whatever its size, so that a bad index can be reported at the call.
+    floats = [spec for spec in (*kernel.inputs, *kernel.outputs) if spec.ndim and is_differentiable(spec.dtype)]
+    return not floats and kernel.outputs[0].ndim > 0

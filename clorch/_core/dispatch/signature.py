@@ -44,17 +44,12 @@ class Signature:
         self.names = [parameter.name for parameter in parameters]
         self.defaults = tuple(parameter.default for parameter in parameters)
         self.roles = [_role(annotation) for annotation in annotations]
+        self.are_static = [role is Role.STATIC for role in self.roles]
         self.takes_sequence = ["Sequence[" in annotation for annotation in annotations]
         self.takes_none = ["None" in annotation for annotation in annotations]
         self.positions = {name: position for position, name in enumerate(self.names)}
         self.most_positional = sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in parameters)
         self.fewest_positional = max((i + 1 for i, found in enumerate(self.defaults) if found is _REQUIRED), default=0)
-        # How many of the first parameters pass a tensor or a float to the kernel, whatever its value.
-        self.leading_operands = 0
-        for role, default in zip(self.roles[: self.most_positional], self.defaults, strict=False):
-            if role is Role.STATIC or type(default) is float:
-                break
-            self.leading_operands += 1
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One argument for each parameter, in order."""
@@ -92,6 +87,8 @@ def with_pytorch_keywords(kwargs: dict[str, Any], accepted: frozenset[str]) -> d
 
 def frozen(argument: Any) -> Any:
     """A static argument as plain, hashable Python."""
+    if argument is None or type(argument) is int or type(argument) is bool:
+        return argument
     if isinstance(argument, (tuple, list)):
         return tuple([item if type(item) is int else frozen(item) for item in argument])
     if isinstance(argument, (Tensor, np.generic, np.ndarray)):

@@ -22,7 +22,7 @@ def verify(plan: Plan, operands: Sequence[Any], values: Sequence[Any]) -> list[L
     late = []
     for check, reads in () if plan.kernel.device is META else plan.checks:
         given = [operands[index] for index in reads]
-        if all(each._storage.is_on_host() for each in given if isinstance(each, Tensor)):
+        if False not in [each._storage.is_on_host() for each in given if isinstance(each, Tensor)]:
             cold.run_check(check, [on_host(each) if isinstance(each, Tensor) else each for each in given])
             continue
         read = [values[index] for index in reads]

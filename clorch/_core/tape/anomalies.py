@@ -7,7 +7,9 @@ import traceback
 import warnings
 from collections.abc import Callable
 
-from clorch._core.tape.graph import Grads, Node, stamp_new_nodes
+from clorch._core.tape import node as nodes
+from clorch._core.tape.graph import Grads
+from clorch._core.tape.node import Node
 from clorch._core.tensor.making import on_host
 from clorch._runtime.observe.callsite import is_ours
 
@@ -15,28 +17,21 @@ enabled = False
 checks_nan = True
 
 
-class _Stamp(int):
-    """A node's sequence number, with the user's calls that made the node, outermost first."""
-
-    stack: traceback.StackSummary
-
-
-def _stamp(number: int) -> int:
+def _users_calls() -> traceback.StackSummary:
+    """The outermost first."""
     frames = [(frame, line) for frame, line in traceback.walk_stack(sys._getframe()) if not is_ours(frame)]
-    stamp = _Stamp(number)
-    stamp.stack = traceback.StackSummary.extract(reversed(frames), lookup_lines=False)
-    return stamp
+    return traceback.StackSummary.extract(reversed(frames), lookup_lines=False)
 
 
 def configure(enable: bool, check_nan: bool) -> None:
     global enabled, checks_nan
     enabled, checks_nan = enable, check_nan
-    stamp_new_nodes(_stamp if enable else None)
+    nodes.find_origin = _users_calls if enable else None
 
 
 def watch(node: Node, run: Callable[[], Grads]) -> Grads:
     """Run a node. If it fails or makes a NaN, say which forward call it belongs to."""
-    calls = node.sequence_number.stack if isinstance(node.sequence_number, _Stamp) else None
+    calls = node._origin
     try:
         results = run()
         for index, grad in enumerate(results if checks_nan else ()):

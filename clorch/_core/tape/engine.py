@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import heapq
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from clorch._core.tape import anomalies
-from clorch._core.tape.graph import Edge, Grads, Node, accumulate, rows_of_sum
+from clorch._core.tape.graph import Grads, accumulate, rows_of_sum
+from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
@@ -64,7 +64,6 @@ def _take_callbacks() -> Iterable[Callable[[], None]]:
 class Pass:
     def __init__(self, roots: Roots, targets: Sequence[Edge] | None) -> None:
         self.arrived: dict[Node, list[Any]] = {}
-        self.queue: list[tuple[float, Node]] = []
         self.targets = None if targets is None else set(targets)
         self.reachable = _order_from([edge[0] for edge, _ in roots])
         self.useful = None if targets is None else _leading_to(set(targets), self.reachable)
@@ -81,7 +80,6 @@ class Pass:
         grads = self.arrived.get(node)
         if grads is None:
             grads = self.arrived[node] = [None] * node.output_count
-            heapq.heappush(self.queue, (self.reachable[node], node))
         if grads[index] is None:
             grads[index] = grad
         elif grad is not None:
@@ -91,15 +89,15 @@ class Pass:
             grads[index] = total
 
     def run(self, retain_graph: bool, deliver: Any) -> None:
-        targets, useful, queue, arrived, order = self.targets, self.useful, self.queue, self.arrived, self.reachable
-        watching = anomalies.enabled
-        while queue:
-            node = heapq.heappop(queue)[1]
-            grads, edges = arrived.pop(node), node.edges
-            if node.tensor_hooks or node.retained:
+        targets, useful, arrived, watching = self.targets, self.useful, self.arrived, anomalies.enabled
+        for node in sorted(self.reachable, key=self.reachable.__getitem__):
+            grads, edges = arrived.pop(node, None), node.edges
+            if grads is None:
+                continue
+            if node.hooks_of_tensors() or node.retained:
                 _show_to_tensors(node, grads)
             if targets is None or useful is None:
-                wanted = node.needs or tuple(map(bool, edges))
+                wanted = node.needs or tuple([edge is not None for edge in edges])
             else:
                 for index, grad in enumerate(grads):
                     if grad is not None and (node, index) in targets:
@@ -119,17 +117,12 @@ class Pass:
                 node.release()
             for index, edge in enumerate(edges):
                 if edge is not None and wanted[index]:
-                    receiver = edge[0]
-                    if receiver.output_count == 1 and receiver not in arrived:  # The commonest case of `send`.
-                        arrived[receiver] = [results[index]]
-                        heapq.heappush(queue, (order[receiver], receiver))
-                    else:
-                        self.send(edge, results[index])
+                    self.send(edge, results[index])
 
 
 def _order_from(starts: list[Node]) -> dict[Node, float]:
     """When each reachable node runs: the newest first, and a leaf right after the oldest node that leads to it."""
-    order: dict[Node, float] = {node: -node.sequence_number for node in starts}
+    order: dict[Node, float] = {start: -float(start.sequence_number) for start in starts}
     stack = list(order)
     while stack:
         node = stack.pop()
@@ -138,10 +131,10 @@ def _order_from(starts: list[Node]) -> dict[Node, float]:
                 continue
             receiver = edge[0]
             if receiver.sequence_number < 0:
-                turn = order[node] + 1 - 1 / (node.turn_of(index) + 2)
+                turn = 1 - node.sequence_number - 1 / (node.turn_of(index) + 2)
                 order[receiver] = max(turn, order.get(receiver, turn))
             elif receiver not in order:
-                order[receiver] = -receiver.sequence_number
+                order[receiver] = -float(receiver.sequence_number)
                 stack.append(receiver)
     return order
 
@@ -151,7 +144,7 @@ def _leads_somewhere(node: Node, targets: set[Edge], useful: set[Node]) -> tuple
 
 
 def _show_to_tensors(node: Node, grads: list[Any]) -> None:
-    for index, hooks in list((node.tensor_hooks or {}).items()):
+    for index, hooks in list((node.hooks_of_tensors() or {}).items()):
         for hook in list(hooks.values()):
             grads[index] = _replacement(hook(grads[index]), grads[index])
     for index, reference in (node.retained or {}).items():

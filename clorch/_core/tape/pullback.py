@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from clorch._core.dispatch.plan import Derivative, Plan, Rule
-from clorch._core.tape.graph import Grads, is_differentiable
+from clorch._core.tape.graph import is_differentiable
 from clorch._runtime.ir import dtypes, jaxprs
 from clorch._runtime.ir.arrays import cast, conjugate, total, xp
 from clorch._runtime.ir.kernel import Kernel
@@ -20,36 +20,40 @@ from clorch._runtime.ir.layout import Spec, layout_of, spec_of
 class Recipe:
     """The backward half of a plan, for the operands that `needs` marks."""
 
-    node_class: Any
-    # Records the usual pullback: of a single output, to every operand that needs it, with no graph.
-    shortcut: Callable[..., Grads] | None = None
-
     def __init__(self, plan: Plan, derivative: Derivative, needs: tuple[bool, ...]) -> None:
         self.forward, self.needs = plan, needs
         self.kernel, self.derivative, self.visible = plan.kernel, derivative, len(plan.layouts)
         self.has_residuals = self.visible < len(self.kernel.outputs)
         rules, uncovered = self._split(needs, derivative.rules)
-        held = set().union(*(rule.reads for rule in rules))
+        held = {index for rule in rules for index in rule.reads}
         if uncovered or self.has_residuals:
             held |= set(range(len(needs))) - derivative.linear_in
         self.held_operands = sorted(held)
-        self.holds_results = any(rule.reads_results for rule in rules)
+        self.holds_results = True in [rule.reads_results for rule in rules]
         self.hides_flat_input = derivative.flat_gradient and 0 not in held and not self.holds_results
         checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
         # Each operand that PyTorch saves, and its place among those that are held.
         self.checked_operands = {i: self.held_operands.index(i) if i in held else None for i in sorted(checked)}
         self._plans: dict[Any, Plan] = {}
+        self.node_class: Any = None
+        # The plan of the usual pullback, once it has been needed: of all outputs, to every operand, with no graph.
+        self.usual: Plan | None = None
+        self._without_rules: Recipe | None = None
+        self._pushforward: Plan | None = None
 
     def place_of_result(self, index: int) -> int | None:
         return len(self.held_operands) + index if self.holds_results else None
 
     def held(self, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        return [*(operands[index] for index in self.held_operands), *(results if self.holds_results else ())]
+        held = [operands[index] for index in self.held_operands]
+        if self.holds_results:
+            held += results
+        return held
 
     @staticmethod
     def _split(wanted: Sequence[bool], rules: Sequence[Rule]) -> tuple[list[Rule], list[int]]:
         """The rules that give a wanted gradient, and the wanted operands that they leave to `jax.vjp`."""
-        used = [rule for rule in rules if any(wanted[target] for target in rule.targets)]
+        used = [rule for rule in rules if True in [wanted[target] for target in rule.targets]]
         covered = {target for rule in used for target in rule.targets}
         return used, [index for index, is_wanted in enumerate(wanted) if is_wanted and index not in covered]
 
@@ -79,14 +83,18 @@ class Recipe:
             results = list(remaining)
             found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
             for rule in rules:
-                found.update(zip(rule.targets, rule.function(grads, operands, results), strict=True))
+                found.update(zip(rule.targets, rule.function(forward, grads, operands, results), strict=True))
             return [conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
 
         inputs = [spec for spec, is_present in zip(forward.outputs, present, strict=False) if is_present]
         inputs += [forward.inputs[index] for index in held]
         inputs += forward.outputs if self.holds_results else ()
         outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
-        kernel = Kernel(pull_back, inputs, forward.device, portable=forward.portable and not uncovered, outputs=outputs)
+        statics = {"of": forward, "wanted": wanted, "present": present}
+        portable, detail = forward.portable and not uncovered, (self.derivative.node, held, uncovered)
+        kernel = Kernel(
+            "pullback", statics, pull_back, inputs, outputs, forward.device, portable=portable, detail=detail
+        )
         name = self.derivative.node.removesuffix("0") + "Backward0"
         # JAX makes constants of empty arrays, which would hide what they came from.
         is_flat = self.derivative.flat_gradient or not all(spec.size for spec in (*forward.inputs, *forward.outputs))
@@ -94,19 +102,22 @@ class Recipe:
         derivative = Derivative(name, saves=(frozenset(), False), sources=sources, flat_gradient=is_flat)
         return Plan(kernel, [layout_of(spec) for spec in outputs], derivative)
 
-    @functools.cached_property
     def for_tangents(self) -> Recipe:
         """A linear op's rule need not be its true transpose, as with `padding_idx`. Its tangents follow its body."""
-        if self.derivative.linear_in and self.derivative.rules:
-            return Recipe(self.forward, dataclasses.replace(self.derivative, rules=()), self.needs)
-        return self
+        if self._without_rules is None and self.derivative.linear_in and self.derivative.rules:
+            self._without_rules = Recipe(self.forward, dataclasses.replace(self.derivative, rules=()), self.needs)
+        return self._without_rules or self
 
-    @functools.cached_property
     def pushforward(self) -> Plan:
         """From a tangent for each operand that is needed, and what is held, to one for each differentiable result.
 
         It is the pullback's transpose, so forward mode follows PyTorch's rules at kinks with no rules of its own.
         """
+        if self._pushforward is None:
+            self._pushforward = self._transposed_pullback()
+        return self._pushforward
+
+    def _transposed_pullback(self) -> Plan:
         present = tuple(is_differentiable(spec.dtype) for spec in self.kernel.outputs[: self.visible])
         pullback = self.plan(self.needs, present, differentiated_again=True)
         grads = tuple(index < sum(present) for index in range(len(pullback.kernel.inputs)))

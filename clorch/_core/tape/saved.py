@@ -10,16 +10,12 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import bare, value_of
 from clorch._runtime.ir.layout import Layout, Spec
 from clorch._runtime.memory.storage import Storage
-from clorch._runtime.memory.value import Absent, Value
-from clorch._runtime.record import batching
+from clorch._runtime.memory.value import Absent, Value, levels_of
 from clorch._runtime.record.threads import this_thread
 
 # The version counter and what it showed, the layout and the offset, the place among a node's values, the storage's
 # witness, and the tensor if its `data` is followed too. A class would take three times as long to make.
 Saved = tuple[list[int], int, Layout, int, int | None, Sequence[Storage], Tensor | None]
-
-# Until something has been packed, no backward pass need look for it.
-in_use = False
 
 
 def save(tensor: Tensor, place: int | None = None, follows_data: bool = False) -> Saved:
@@ -30,7 +26,7 @@ def save(tensor: Tensor, place: int | None = None, follows_data: bool = False) -
             "The backward pass needs a tensor that was made in inference mode. Use a "
             "clone() of it, made outside that mode"
         )
-    if place is None or (batching.in_use and batching.levels_of(storage.value)):
+    if place is None or levels_of(storage.value):
         return counter, counter[0], layout, 0, None, (), None
     # A view would keep its base's value, which the node may not need.
     followed = tensor if follows_data and storage.layout is layout else None
@@ -47,7 +43,10 @@ def as_they_are(held: list[Any], saved: Sequence[Saved], node: Any) -> list[Any]
                 tensor = bare(written[0], layout, offset, None)
             if type(tensor._storage.value.source) is not Absent or tensor._storage.shared is not None:
                 held = [*held[:place], value_of(tensor), *held[place + 1 :]]
-    return [*map(unpacked, held)] if in_use else held
+    for item in held:
+        if isinstance(item, Packed):
+            return [*map(unpacked, held)]
+    return held
 
 
 def overwritten_error(spec: Spec, found: int, expected: int, node: Any) -> RuntimeError:
@@ -71,11 +70,8 @@ class Packed:
 
 
 def packed(item: Any) -> Any:
-    global in_use
-    if this_thread().pack is None or type(item) is not Value:
-        return item
-    in_use = True
-    return this_thread().pack(item)
+    pack = this_thread().pack
+    return item if pack is None or type(item) is not Value else pack(item)
 
 
 def unpacked(item: Any) -> Any:

@@ -1,19 +1,18 @@
 """What running out of memory means for the tape."""
 
-from clorch._core.tensor.base import Tensor
+from clorch._core.tape.graph import gradient_holders
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.memory.exhaustion import OutOfMemoryError
-from clorch._runtime.observe import heap
+from clorch._runtime.record.recovery import Lost
 
 __all__ = ["OutOfMemoryError"]
 
 
 def _drop_lost_gradients() -> None:
     """The next backward pass would add to them, and fail too."""
-    from clorch._runtime.record.recovery import Lost
-
-    for tensor in heap.instances(Tensor):
-        if tensor._grad is not None and type(tensor._grad._storage.value.source) is Lost:
+    for reference in gradient_holders.valuerefs():
+        tensor = reference()
+        if tensor is not None and tensor._grad is not None and type(tensor._grad._storage.value.source) is Lost:
             tensor._grad = None
 
 

@@ -6,31 +6,24 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from clorch._core.tape.node import Node
 from clorch._core.tensor import formats
 from clorch._core.tensor.checks import wrap_dim
+from clorch._core.tensor.fields import FIELDS, IS_COMPILED, TensorBase
 from clorch._core.tensor.size import Size
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.memory.storage import Storage
 
-if TYPE_CHECKING:
-    from clorch._core.tape.graph import Node
 
-FIELDS = (
-    *("_storage", "_layout", "_counter", "_offset", "_requires_grad", "_node", "_output_index", "_grad"),
-    *("_accumulator", "_backward_hooks", "_post_accumulate_grad_hooks", "_retains_grad", "_held_rows"),
-    *("_base", "_node_version", "_unwritable_because", "_history_is_lost", "_tangents"),
-)
-
-
-class Tensor:
+class Tensor(TensorBase):
     """A multi-dimensional array, with PyTorch's interface."""
 
     __module__ = "clorch"
     __array_priority__ = 1000
 
     # In slots, so that `__dict__` holds only what a script puts there.
-    __slots__ = (*FIELDS, "__dict__", "__weakref__")
+    __slots__ = (*(() if IS_COMPILED else FIELDS), "__dict__", "__weakref__")
 
     _storage: Storage
     _layout: Layout
@@ -41,6 +34,8 @@ class Tensor:
     _requires_grad: bool
     _node: Node | None
     _output_index: int
+    _own_grad: Tensor | None
+    # The same, except under a capture, which leaves older tensors as they are.
     _grad: Tensor | None
     _accumulator: weakref.ref[Node] | None
     _backward_hooks: dict[int, Callable[..., Any]] | None
@@ -57,6 +52,11 @@ class Tensor:
     _unwritable_because: str | None
     _history_is_lost: bool
 
+    shape: Size
+    dtype: dtypes.dtype
+    device: devices.device
+    ndim: int
+
     def __hash__(self) -> int:
         return id(self)
 
@@ -64,22 +64,6 @@ class Tensor:
         if not self._layout.shape:
             raise TypeError("len() of a 0-d tensor")
         return self._layout.shape[0]
-
-    @property
-    def shape(self) -> Size:
-        return tuple.__new__(Size, self._layout.shape)
-
-    @property
-    def dtype(self) -> dtypes.dtype:
-        return self._layout.dtype
-
-    @property
-    def device(self) -> devices.device:
-        return self._layout.device
-
-    @property
-    def ndim(self) -> int:
-        return self._layout.spec.ndim
 
     @property
     def layout(self) -> formats.layout:
@@ -114,7 +98,10 @@ class Tensor:
         return self._counter[0]
 
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self._layout.shape[self._existing_dim(dim)]
+        if dim is None:
+            return self.shape
+        shape = self._layout.shape
+        return shape[dim if type(dim) is int and -len(shape) <= dim < len(shape) else self._existing_dim(dim)]
 
     def stride(self, dim: int | None = None) -> Any:
         return self._layout.strides if dim is None else self._layout.strides[self._existing_dim(dim)]

@@ -33,7 +33,7 @@ def wrap_dim(dim: Any, ndim: int) -> int:
 
 def wrap_dims(dims: Any, ndim: int) -> Shape:
     """One dimension or several, each counted from the front."""
-    wrapped = tuple(wrap_dim(dim, ndim) for dim in (dims if isinstance(dims, tuple | list) else (dims,)))
+    wrapped = tuple([wrap_dim(dim, ndim) for dim in (dims if isinstance(dims, (tuple, list)) else (dims,))])
     for dim in wrapped:
         if wrapped.count(dim) > 1:
             raise RuntimeError(f"dim {dim} is listed more than once")
@@ -72,10 +72,16 @@ def per_dim(given: Any, count: int, name: str) -> Shape:
 
 
 def broadcast(*shapes: Sequence[int]) -> Shape:
+    return broadcast_all(shapes)
+
+
+def broadcast_all(shapes: Sequence[Sequence[int]]) -> Shape:
     result: list[int] = []
     for shape in shapes:
-        result[:0] = [1] * (len(shape) - len(result))
-        for dim, size in reversed(list(enumerate(shape, len(result) - len(shape)))):
+        while len(result) < len(shape):
+            result.insert(0, 1)
+        for dim in reversed(range(len(result) - len(shape), len(result))):
+            size = shape[dim - len(result)]
             if result[dim] == 1:
                 result[dim] = size
             elif size not in (1, result[dim]):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._core.tensor.base import FIELDS, Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.fields import FIELDS, TensorBase
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.threads import this_thread
 
-_allocate = object.__new__
+_allocate = TensorBase.__new__
 
 
 def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | None) -> Tensor:
@@ -20,7 +21,7 @@ def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | Non
     tensor._layout = layout
     tensor._offset = offset
     tensor._counter = counter
-    tensor._node = tensor._grad = tensor._accumulator = tensor._held_rows = tensor._base = None
+    tensor._node = tensor._own_grad = tensor._accumulator = tensor._held_rows = tensor._base = None
     tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = tensor._tangents = None
     tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
     tensor._output_index = tensor._node_version = 0
@@ -37,12 +38,19 @@ def with_class(tensor: Tensor, cls: type[Tensor]) -> Tensor:
     return converted
 
 
-_SLOTS = [vars(Tensor)[name] for name in FIELDS]
+_SLOTS = [getattr(Tensor, name) for name in FIELDS]
+
+
+def if_tensor(item: Any) -> Tensor | None:
+    """The item if it is a tensor, and otherwise None. Compiled code then knows its fields."""
+    tensor: Any = item if isinstance(item, TensorBase) else None
+    return tensor
 
 
 def wrap(value: Value, layout: Layout | None = None) -> Tensor:
     """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
-    layout = layout or layout_of(value.spec)
+    if layout is None:
+        layout = layout_of(value.spec)
     return bare(Storage(value, layout), layout, 0, None if this_thread().inference else [0])
 
 

@@ -6,17 +6,19 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from clorch._core.tape.graph import Edge, Grads, Node, Placement, attach, edge_of, is_differentiable, refresh_view
+from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable, refresh_view
+from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of
+from clorch._core.tensor.placement import Placement
 from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import policy
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.memory.storage import SMALL_ELEMENTS
-from clorch._runtime.memory.value import Value
-from clorch._runtime.record import batching, capture, segment
+from clorch._runtime.memory.value import Value, levels_of
+from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 
 
@@ -29,8 +31,8 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
     require_writable(target, edge is not None)
     value = value_of(source)
     with target._storage.lock():
-        mixed = (target._storage.value, value) if edge is not None and batching.in_use else ()
-        if earlier is None or capture.current() or batching.levels_of(value):
+        mixed = (target._storage.value, value) if edge is not None and this_thread().levels else ()
+        if earlier is None or this_thread().capture or levels_of(value):
             target._storage.write(target._layout, target._offset, value)
         else:  # Another process, or a thread with a NumPy view, may have written the other elements meanwhile.
             changed = _bits(value.numpy()) != _bits(value_of(earlier).numpy())
@@ -76,7 +78,7 @@ def forgive_overwriting(target: Tensor, result: Tensor, last: Node, since: int) 
 
 def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """`assign` for each pair. An optimizer has hundreds, of which nearly all just swap one whole value for another."""
-    is_usual = not (this_thread().grad or this_thread().levels or this_thread().capture)
+    is_usual = not (this_thread().grad or this_thread().transforms)
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
         is_whole = storage.layout is layout and origin.layout is source._layout
@@ -101,12 +103,12 @@ def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:
     tensors = (target, *operands)
     if target._layout.spec.size <= SMALL_ELEMENTS or this_thread().capture:
         return False
-    if any(
-        type(each) is not Tensor or each.device is not CPU or (this_thread().grad and edge_of(each)) for each in tensors
-    ):
-        return False
-    if this_thread().levels and any(map(tangents.is_dual, tensors)):
-        return False
+    state = this_thread()
+    for each in tensors:
+        if type(each) is not Tensor or each.device is not CPU or (state.grad and edge_of(each)):
+            return False
+        if state.levels and tangents.is_dual(each):
+            return False
     return policy.executor != "hot" and target._storage.prefers_host([*map(value_of, operands)])
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch._core.tape.graph import Closure, Edge, Grads, Node, attach, edge_of, is_differentiable, named, refresh_view
+from clorch._core.tape.graph import Closure, Grads, attach, edge_of, is_differentiable, refresh_view
+from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import bare
-from clorch._runtime.ir.layout import Layout
+from clorch._core.tensor.making import bare, value_of, wrap
+from clorch._runtime.ir.layout import Layout, layout_of
+from clorch._runtime.memory.windows import placer
+from clorch._runtime.record.segment import record
 from clorch._runtime.record.threads import this_thread
 
 _MADE_WITHOUT_GRAD = "the view was created in no_grad or inference mode. Make the view and the write in the same mode"
@@ -32,12 +35,11 @@ def make_window(parent: Tensor, layout: Layout, offset: int, node: str, backward
     return view
 
 
-def separated(view: Tensor) -> Tensor:
-    """The view, which autograd takes from now on for a tensor of its own."""
+def separate(view: Tensor) -> None:
+    """Have autograd take the view for a tensor of its own from now on."""
     if view._base is not None:
         view._tangents = view._base._tangents
     view._base = view._unwritable_because = None
-    return view
 
 
 def make_views(
@@ -75,16 +77,25 @@ def _bare_view(parent: Tensor, layout: Layout, offset: int) -> Tensor:
     return view
 
 
-def through_zeros(parent: Tensor, select: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """The backward function of a view that `select` takes, and whose elements are all distinct."""
-    shape = parent._layout.shape
+class ThroughZeros:
+    """The backward function of the view that `select(parent, *arguments)` takes, whose elements are all distinct."""
 
-    def backward(grad: Tensor) -> Tensor:
-        whole: Tensor = grad.new_zeros(shape)
-        select(whole).copy_(grad)
-        return whole
+    def __init__(self, parent: Tensor, select: Callable[..., Tensor], arguments: tuple[Any, ...]) -> None:
+        self.spec, self.select, self.arguments = parent._layout.spec, select, arguments
 
-    return backward
+    def __call__(self, grad: Tensor) -> Tensor:
+        state = this_thread()
+        if state.grad or state.transforms or type(grad) is not Tensor or not grad._layout.spec.size:
+            whole: Tensor = grad.new_zeros(self.spec.shape)
+            self.select(whole, *self.arguments).copy_(grad)
+            return whole
+        return _placed(grad, layout_of(self.spec), self.select, self.arguments)
+
+
+def _placed(grad: Tensor, home: Layout, select: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Tensor:
+    """The same as one kernel, where nothing will differentiate it."""
+    window = select(bare(grad._storage, home, 0, None), *arguments)
+    return wrap(record(placer(home, window._layout, window._offset), (value_of(grad), window._offset))[0], home)
 
 
 class _Parts(Node):

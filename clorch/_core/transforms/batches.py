@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from clorch._core.tape.graph import Edge, Grads, Node
+from clorch._core.tape.graph import Grads
+from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
 from clorch._core.transforms.tangents import is_dual, linked
 from clorch._runtime.ir.layout import Layout, layout_of, spec_of
+from clorch._runtime.memory.value import levels_of
 from clorch._runtime.record import batching, segment
 from clorch._runtime.record.batching import Level
 from clorch._runtime.record.threads import this_thread
@@ -29,10 +31,10 @@ def enter(tensor: Tensor, level: Level) -> Tensor:
 def leave(example: Tensor, level: Level) -> Any:
     """Every example's result, along a new first dimension."""
     value = value_of(example)
-    if level not in batching.levels_of(value) and not (this_thread().levels and is_dual(example)):
+    if level not in levels_of(value) and not (this_thread().levels and is_dual(example)):
         return example.expand(level.size, *example.shape)
     tensor = wrap(batching.leave(segment.record, value, level))
-    if level not in batching.levels_of(value):  # Only its tangents may vary.
+    if level not in levels_of(value):  # Only its tangents may vary.
         return linked(tensor, example, "ExpandBackward0", lambda grad: grad.sum(0), partial(_left_copy, level=level))
     return linked(tensor, example, "VmapOutputBackward", partial(enter, level=level), partial(_left_copy, level=level))
 
@@ -43,11 +45,11 @@ def _left_copy(example: Tensor, level: Level) -> Any:
 
 def shared_edges(edges: Sequence[Edge | None], values: Sequence[Any]) -> list[Edge | None]:
     """The edges of an op's operands, allowing for those operands that all examples share."""
-    levels = dict.fromkeys(level for value in values for level in batching.levels_of(value))
+    levels = dict.fromkeys(level for value in values for level in levels_of(value))
     adjusted = []
     for edge, value in zip(edges, values, strict=True):
         for level in levels:
-            if edge is not None and level not in batching.levels_of(value):
+            if edge is not None and level not in levels_of(value):
                 edge = VmapSharedBackward(edge, level), 0
         adjusted.append(edge)
     return adjusted
@@ -72,7 +74,7 @@ def own_edge(edge: Edge | None) -> Edge | None:
 
 
 def varies(tensor: Tensor, level: Level) -> bool:
-    return level in batching.levels_of(value_of(tensor))
+    return level in levels_of(value_of(tensor))
 
 
 def drawn(draw: Callable[[Layout], Tensor], layout: Layout) -> Tensor:

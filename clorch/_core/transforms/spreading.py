@@ -8,7 +8,7 @@ from typing import Any
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, wrap
 from clorch._core.transforms.tangents import linked
-from clorch._runtime.memory.spread_storage import constrained
+from clorch._runtime.memory.spread_values import constrained
 
 
 def divided(tensor: Tensor, sharding: Any, grad_sharding: Any = None) -> Tensor:

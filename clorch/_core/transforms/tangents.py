@@ -11,10 +11,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clorch._core.tape.graph import Closure, Placement, attach, edge_of, is_differentiable, named
+from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable
+from clorch._core.tape.node import named
 from clorch._core.tape.saved import packing
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._core.tensor.placement import Placement
 from clorch._core.tensor.views import make_window
 from clorch._runtime.memory.value import without_data
 from clorch._runtime.record.threads import FunctionTransform, hiding, this_thread

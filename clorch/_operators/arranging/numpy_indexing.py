@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from clorch._operators.indexing import as_index, dims_taken
+from clorch._core.tensor.subscripts import dims_taken
+from clorch._operators.indexing import as_index
 from clorch._operators.toolkit import INTEGRAL, Tensor, composite, dtypes
 
 __all__ = ["ix"]

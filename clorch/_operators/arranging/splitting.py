@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.tensor.views import make_view, separated
+from clorch._core.tensor.views import make_view, separate
 from clorch._operators.toolkit import METHOD, Array, Tensor, add_at, checks, composite, dtypes, method, op, xp
 
 __all__ = ["dsplit", "hsplit", "tensor_split", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes", "vsplit"]
@@ -77,7 +77,7 @@ def dsplit(input: Tensor, sections: Any = None, *, indices: Sequence[int] | None
 def _untracked(pieces: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Views that autograd takes for tensors of their own, so that each may be written to."""
     for piece in pieces:
-        separated(piece)
+        separate(piece)
         piece._counter = piece._counter and [0]
         piece._requires_grad = piece._node is not None
     return pieces

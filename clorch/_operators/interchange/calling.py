@@ -27,6 +27,7 @@ from clorch._runtime.ir.arrays import tracing
 from clorch._runtime.ir.kernel import Kernel, abstract
 from clorch._runtime.ir.layout import Spec, layout_of, spec_of
 from clorch._runtime.memory.value import from_host
+from clorch._runtime.record.threads import this_thread
 from clorch._runtime.system import tuning
 
 _MOST_ENTRIES = 256
@@ -91,7 +92,7 @@ def call_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         arrays = reach.arrays
         trace = _traces.get((reach.key, structure, signature), lambda: _trace(on_arrays, signature, arrays))
     operands += [as_operand(arrays[each], device) if type(each) is int else each for each in trace.constants]
-    return jax.tree.unflatten(trace.results, apply(trace.plan, operands))
+    return jax.tree.unflatten(trace.results, apply(this_thread(), trace.plan, operands))
 
 
 def _node_data(structure: Any) -> list[Any]:
@@ -158,7 +159,8 @@ def _trace(function: Callable[..., Any], signature: _Signature, known_arrays: Se
     def evaluate(*arrays: Any) -> Any:
         return jax.core.eval_jaxpr(jaxpr, list(map(with_key_type, arrays[count:], key_types)), *arrays[:count])
 
-    plan = _shared_plan(Kernel(evaluate, inputs, signature.device, portable=False, outputs=outputs), jaxpr, signature)
+    kernel = Kernel("call_jax", {}, evaluate, inputs, outputs, signature.device, portable=False, detail=jaxpr)
+    plan = _shared_plan(kernel, jaxpr, signature)
     # A cached trace names the JAX arrays that it closed over by their place, so that it does not keep them alive.
     places = {id(array): place for place, array in enumerate(known_arrays)}
     kept = [places.get(id(const), constant) for const, constant in zip(consts, constants, strict=True)]
@@ -207,7 +209,7 @@ def _frozen_gradient(kernel: Kernel, signature: _Signature) -> tuple[Rule, Any]:
         raise Opaque from None
     consts = [const if isinstance(const, jax.Array) else np.array(const) for const in closed.consts]
 
-    def gradient(grads: Sequence[Any], operands: Sequence[Any], results: Sequence[Any]) -> Any:
+    def gradient(forward: Kernel, grads: Sequence[Any], operands: Sequence[Any], results: Sequence[Any]) -> Any:
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *operands, *[grads[index] for index in with_grad])
 
     return Rule(targets, gradient, frozenset(range(len(kernel.inputs))), reads_results=False), closed

@@ -13,7 +13,7 @@ from clorch._runtime.execute import hot, policy
 from clorch._runtime.host import blas
 from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.kernel import Function, Kernel
 from clorch._runtime.ir.program import Program, evaluate, single
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import timeline
@@ -22,6 +22,8 @@ from clorch._runtime.system.ownership import may_be_overwritten, reference_count
 
 # Below this, BLAS starts no threads and glibc maps no block.
 _LARGE_ELEMENTS = 1 << 13
+
+_asarray = np.asarray
 
 
 def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any], on_host: bool = False) -> list[Any]:
@@ -42,7 +44,11 @@ def _once_filled(array: Any) -> Any:
 
 
 def run_kernel(kernel: Kernel, operands: list[Any]) -> Sequence[Any]:
-    results: Sequence[Any] = _run([kernel] if kernel.elements > _LARGE_ELEMENTS else (), _apply, kernel, operands)
+    results: Sequence[Any]
+    if kernel.elements > _LARGE_ELEMENTS:
+        results = _run([kernel], _apply, kernel, operands)
+    else:
+        results = with_numpy(_apply, kernel, operands)
     return results
 
 
@@ -59,13 +65,31 @@ def run_check(check: Callable[..., None], operands: list[Any]) -> None:
 
 def _apply(kernel: Kernel, operands: list[Any], on_host: bool = False) -> Sequence[Any]:
     is_for_numpy = (kernel.device is CPU or on_host) and not (policy.lockstep and policy.is_compiled_alone(kernel))
-    function = kernel.numpy_form if is_for_numpy else None
+    function = numpy_form(kernel) if is_for_numpy else None
     if function and kernel.in_place_form and not reference_counts(operands)[0] and may_be_overwritten(operands[0]):
         function = kernel.in_place_form
     if function is None:
         return hot.run(single(kernel), [_for_xla(*pair) for pair in zip(operands, kernel.inputs, strict=True)], ())
-    results = function(*map(np.asarray, operands, kernel.input_dtypes))
-    return [*map(np.asarray, results, kernel.output_dtypes)]
+    return _as_arrays(function(*_as_arrays(operands, kernel.input_dtypes)), kernel.output_dtypes)
+
+
+def _as_arrays(items: Sequence[Any], dtypes: list[Any]) -> list[Any]:
+    arrays: list[Any] = []
+    for item in items:
+        arrays.append(_asarray(item, dtypes[len(arrays)]))
+    return arrays
+
+
+def numpy_form(kernel: Kernel) -> Function | None:
+    """The kernel as a function of NumPy arrays, or None if only XLA can run it."""
+    if kernel.portable:
+        return kernel.function
+    if "numpy" not in kernel.derived:
+        from clorch._runtime.host import interpreter  # Many programs never need its rules.
+
+        kernel.derived["numpy"] = interpreter.translate(kernel.jaxpr)
+    form: Function | None = kernel.derived["numpy"]
+    return form
 
 
 def _for_xla(operand: Any, spec: Any) -> Any:

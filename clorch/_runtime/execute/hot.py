@@ -179,7 +179,7 @@ def _built(program: Program, settings: numerics.Numerics, placement: spreading.P
 
 def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
     delivered: list[list[Any]] = []
-    placement = spreading.placement_of(program, inputs) if spreading.in_use else None
+    placement = spreading.placement_of(program, inputs)
     prepare(program, placement).launch(inputs, scalars, delivered)
     return delivered[0]
 

@@ -20,15 +20,10 @@ from clorch._runtime.ir.program import Program
 
 REPLICAS, SHARDS = "replicas", "shards"
 
-# Until a mesh exists, no launch need look for one.
-in_use = False
-
 _traced_for: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
 
 
 def mesh_of(jax_devices: Sequence[Any], shards: int) -> Mesh:
-    global in_use
-    in_use = True
     return Mesh(np.array(jax_devices).reshape(-1, shards), (REPLICAS, SHARDS))
 
 
@@ -52,7 +47,8 @@ class Constraint(Kernel):
             applies = _traced_for.get() == _members(sharding)
             return [jax.lax.with_sharding_constraint(array, sharding) if applies else array]
 
-        super().__init__(constrain, [spec], spec.device, portable=True, outputs=[spec], bounds=OF_FIRST)
+        statics = {"sharding": sharding}
+        super().__init__("constrain", statics, constrain, [spec], [spec], spec.device, portable=True, bounds=OF_FIRST)
         self.sharding = sharding
 
 

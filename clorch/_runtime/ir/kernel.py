@@ -1,82 +1,91 @@
-"""A kernel: one pure array function, fixed to the types of its inputs and outputs."""
+"""A kernel: one pure array function, named by an op and its static arguments, and fixed to the types of its arrays."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from clorch._runtime.ir import bounds, dtypes
-from clorch._runtime.ir.arrays import tracing, with_numpy
-from clorch._runtime.ir.devices import CPU, device
-from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.ir import bounds, keys
+from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.ir.devices import device
+from clorch._runtime.ir.layout import Spec
 
 Function = Callable[..., Sequence[Any]]
 
-# Up to this size a run on zeros finds a portable function's result types faster than tracing does.
-_LARGEST_TRIAL_ELEMENTS = 1 << 19
-
 
 class Kernel:
-    """`function` maps arrays to a sequence of arrays. A portable one is written on `xp`, and runs on NumPy as it is."""
+    """`function` maps arrays to a sequence of arrays. A portable one is written on `xp`, and runs on NumPy as it is.
+
+    `op`, `statics`, `detail` and the specs must decide what it computes. `detail` is for what is no argument of the op.
+    """
 
     def __init__(
         self,
+        op: str,
+        statics: Mapping[str, Any],
         function: Function,
         inputs: Sequence[Spec],
+        outputs: Sequence[Spec],
         device: device,
         *,
         portable: bool,
-        outputs: Sequence[Spec] | None = None,
+        detail: Any = None,
         bounds: bounds.Rule | None = None,
         composite: bool = False,
     ) -> None:
-        self.bounds = bounds
-        self.function, self.inputs, self.device, self.portable = function, tuple(inputs), device, portable
+        self.op, self.statics, self.detail, self.function = op, statics, detail, function
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.device, self.device_id, self.portable, self.bounds = device, id(device), portable, bounds
         # Whether the function only applies other kernels, through `strict.apply`.
         self.is_composite = composite
         # A NumPy form that may overwrite its first operand, for when nothing else needs that.
         self.in_place_form: Function | None = None
-        self.outputs = self._infer_outputs() if outputs is None else tuple(outputs)
-        self.input_dtypes = [spec.dtype._numpy for spec in self.inputs]
-        self.output_dtypes = [spec.dtype._numpy for spec in self.outputs]
-        self.elements = sum(spec.size for spec in (*self.inputs, *self.outputs))
+        self.input_dtypes, self.output_dtypes = _numpy_dtypes(self.inputs), _numpy_dtypes(self.outputs)
+        written = _elements(self.outputs, None)
+        self.elements = written + _elements(self.inputs, None)
         # What fusing it might keep out of memory. A large operand, such as a weight, must be read either way.
-        written = sum(spec.size for spec in self.outputs)
-        self.fusible_elements = written + sum(min(spec.size, written) for spec in self.inputs)
+        self.fusible_elements = written + _elements(self.inputs, written)
+        # What was worked out from the function, by name.
+        self.derived: dict[str, Any] = {}
 
-    def _infer_outputs(self) -> tuple[Spec, ...]:
-        results = self._run_on_zeros()
-        if results is None:
-            results = self.jaxpr.out_avals
-        return tuple(spec_of(result.shape, dtypes.of(result), self.device) for result in results)
-
-    def _run_on_zeros(self) -> Sequence[Any] | None:
-        elements = sum(spec.size for spec in self.inputs)
-        if not self.portable or self.device is not CPU or elements > _LARGEST_TRIAL_ELEMENTS:
-            return None
-        try:
-            return with_numpy(self.function, *(np.zeros(spec.shape, spec.dtype._numpy) for spec in self.inputs))
-        except (ValueError, TypeError, IndexError, MemoryError):
-            return None  # Tracing raises again, and shows whether the op or the array library objected.
-
-    @functools.cached_property
+    @property
     def jaxpr(self) -> Any:
-        with tracing():
-            return jax.make_jaxpr(self.function)(*map(abstract, self.inputs))
+        if "jaxpr" not in self.derived:
+            self.derived["jaxpr"] = traced(self.function, self.inputs)
+        return self.derived["jaxpr"]
 
-    @functools.cached_property
-    def numpy_form(self) -> Function | None:
-        """The kernel as a function of NumPy arrays, or None if only XLA can run it."""
-        if self.portable:
-            return self.function
-        from clorch._runtime.host import interpreter
+    @property
+    def key(self) -> str | None:
+        """The same in every process for kernels that compute the same. None if the function is the user's."""
+        if "key" not in self.derived:
+            self.derived["key"] = keys.key_of(
+                self.op, self.statics, self.detail, self.inputs, self.outputs, self.device
+            )
+        key: str | None = self.derived["key"]
+        return key
 
-        return interpreter.translate(self.jaxpr)
+    def __repr__(self) -> str:
+        arguments = [*map(repr, self.inputs), *[f"{name}={value!r}" for name, value in self.statics.items()]]
+        return f"{self.op}({', '.join(arguments)})"
+
+
+def _numpy_dtypes(specs: Sequence[Spec]) -> list[Any]:
+    return [spec.dtype._numpy for spec in specs]
+
+
+def _elements(specs: Sequence[Spec], most_of_each: int | None) -> int:
+    count = 0
+    for spec in specs:
+        count += spec.size if most_of_each is None else min(spec.size, most_of_each)
+    return count
 
 
 def abstract(spec: Spec) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(spec.shape, spec.dtype._numpy)
+
+
+def traced(function: Function, inputs: Sequence[Spec]) -> Any:
+    with tracing():
+        return jax.make_jaxpr(function)(*map(abstract, inputs))

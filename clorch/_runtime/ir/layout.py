@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -25,6 +24,9 @@ class Spec:
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
 
+    def __repr__(self) -> str:
+        return f"{self.dtype._name}{list(self.shape)}"
+
 
 class Layout:
     """A spec with strides. `order` lists the dimensions from the outermost in memory to the innermost.
@@ -41,6 +43,7 @@ class Layout:
         "dtype",
         "flipped",
         "order",
+        "public_shape",
         "shape",
         "spec",
         "strides",
@@ -49,10 +52,13 @@ class Layout:
     def __init__(self, spec: Spec, strides: Shape, flipped: bool) -> None:
         self.spec, self.strides, self.flipped = spec, strides, flipped
         self.shape, self.dtype, self.device = spec.shape, spec.dtype, spec.device
-        self.contiguous = spec.size == 0 or is_packed(self.shape, strides, range(spec.ndim))
-        natural = tuple(range(spec.ndim))
-        self.order = natural if self.contiguous else tuple(sorted(natural, key=lambda dim: -strides[dim]))
+        self.order = tuple(range(spec.ndim))
+        self.contiguous = spec.size == 0 or is_packed(self.shape, strides, self.order)
+        if not self.contiguous:
+            self.order = tuple(sorted(self.order, key=strides.__getitem__, reverse=True))
         self.dense = not flipped and (self.contiguous or is_packed(self.shape, strides, self.order))
+        # What `Tensor.shape` gives, once that has been asked for.
+        self.public_shape: Any = None
 
     @property
     def span(self) -> int:
@@ -74,26 +80,32 @@ class Layout:
         return layout_of(spec_of(tuple(shape), self.dtype, self.device), tuple(strides))
 
 
-_specs: weakref.WeakValueDictionary[Any, Spec] = weakref.WeakValueDictionary()
-_layouts: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
-_keep_recent = functools.lru_cache(8192)
+_alive: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+# This is faster to search, and keeps alive what the next step will need again.
+_recent: dict[Any, Any] = {}
+_MOST_RECENT = 1 << 14
 
 
-@_keep_recent
+def _interned(key: tuple[Any, ...], made: Any) -> Any:
+    if len(_recent) >= _MOST_RECENT:
+        _recent.clear()
+    found = _recent[key] = _alive.setdefault(key, made)
+    return found
+
+
 def spec_of(shape: Shape, dtype: dtype, device: device) -> Spec:
     key = (shape, dtype, id(device))
-    return _specs.get(key) or _specs.setdefault(key, Spec(tuple(shape), dtype, device))
+    found: Spec = _recent.get(key) or _interned(key, Spec(tuple(shape), dtype, device))
+    return found
 
 
-@_keep_recent
 def layout_of(spec: Spec, strides: Shape | None = None, flipped: bool = False) -> Layout:
     """The layout with these strides, or the contiguous one."""
     key = (spec, strides, flipped)
-    found = _layouts.get(key)
-    if found is None:
-        made = layout_of(spec, packed_strides(spec.shape)) if strides is None else Layout(spec, strides, flipped)
-        found = _layouts.setdefault(key, made)
-    return found
+    found: Layout | None = _recent.get(key)
+    if found is None and strides is None:
+        found = _recent[key] = layout_of(spec, packed_strides(spec.shape))
+    return found or _interned(key, Layout(spec, tuple(strides or ()), flipped))
 
 
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

@@ -15,6 +15,9 @@ from clorch._runtime.ir.bounds import Bounds, Span
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
 
+# Up to this many, Python finds the extremes before NumPy has begun.
+_FEW_ELEMENTS = 64
+
 
 @dataclasses.dataclass(frozen=True)
 class Limit:
@@ -29,10 +32,16 @@ class Limit:
     def __call__(self, array: np.ndarray[Any, Any]) -> None:
         if not array.size:
             return
+        if array.size <= _FEW_ELEMENTS and self.dtype is None and array.dtype.kind == "i":
+            listed = array.ravel().tolist()
+            low, high = min(listed), max(listed)
+        else:
+            converted = self._converted(array)
+            low, high = converted.min().item(), converted.max().item()
+        for first, last in self.spans:
+            if first <= low and high <= last:
+                return
         elements = self._converted(array)
-        low, high = elements.min().item(), elements.max().item()
-        if any(first <= low and high <= last for first, last in self.spans):
-            return
         culprits = elements[~self._allows(elements)]
         if culprits.size:
             raise self.error(self.message.replace("{}", str(culprits[0])))
@@ -65,4 +74,5 @@ def witness(limit: Limit, spec: Spec) -> Kernel:
         flat = array.reshape(-1)
         return [flat[limit._allows(limit._converted(flat)).argmin()]]
 
-    return Kernel(pick, [spec], spec.device, portable=True, outputs=[spec_of((), spec.dtype, spec.device)])
+    picked = spec_of((), spec.dtype, spec.device)
+    return Kernel("witness", {"limit": limit}, pick, [spec], [picked], spec.device, portable=True)

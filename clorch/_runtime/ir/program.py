@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from clorch._runtime.ir import keys
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec
 
@@ -19,6 +20,11 @@ class Program(NamedTuple):
     outputs: tuple[int, ...]
     # The inputs that nothing refers to any more. Output `i` takes the place of input `donated[i]`.
     donated: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> str | None:
+        """The same in every process for equal programs. None if a kernel has none."""
+        return keys.key_of(*self)
 
     def output_specs(self) -> list[Spec]:
         specs = [spec for step in self.steps for spec in step[0].outputs]

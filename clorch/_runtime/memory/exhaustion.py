@@ -20,6 +20,8 @@ _HUGE_BYTES = 1 << 30
 # JAX reports a failed allocation as a ValueError when it calls an executable by its fast path.
 SUSPECTS = (MemoryError, jax.errors.JaxRuntimeError, ValueError)
 
+# Called with the cause when a run whose results were handed out turns out to have failed.
+after_late_shortage: list[Callable[[str], object]] = []
 # Called after values were lost, for the layers that hold tensors.
 after_loss: list[Callable[[], None]] = []
 # For each JAX device, the most memory that a launch is known to have needed since someone last cleared the entry.
@@ -72,9 +74,8 @@ def arrived_late(error: Exception) -> Exception:
     """For the failure of a run whose results were already handed out: the error to raise."""
     if not is_shortage(error):
         return error
-    from clorch._runtime.record import recovery
-
-    recovery.discard_unusable(str(error))
+    for listener in after_late_shortage:
+        listener(str(error))
     late = OutOfMemoryError(
         f"A program that was launched earlier ran out of memory: {error}\n"
         "Its results and the tensors that it was updating are lost, and raise an error when they are used"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from clorch._runtime.execute import policy
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import CPU, META
 from clorch._runtime.ir.layout import Layout, layout_of, spec_of
-from clorch._runtime.memory import leases, windows
+from clorch._runtime.memory import leases, spread_values, windows
 from clorch._runtime.memory.exhaustion import allocating
-from clorch._runtime.memory.value import Value, without_data
-from clorch._runtime.record import batching, capture, segment
+from clorch._runtime.memory.value import Value, levels_of, without_data
+from clorch._runtime.memory.windows import host_window, reader, writer
+from clorch._runtime.record import capture, segment
+from clorch._runtime.record.recording import Recording
+from clorch._runtime.record.segment import record
 from clorch._runtime.record.threads import this_thread
 from clorch._runtime.system.ownership import is_sole_holder, may_be_overwritten
 
@@ -24,6 +28,9 @@ from clorch._runtime.system.ownership import is_sole_holder, may_be_overwritten
 SMALL_ELEMENTS = 1 << 15
 # From this size on, copying a storage to change a part of it costs more than cutting the segment.
 _HUGE_BYTES = 16 << 20
+
+# Each is called with every new storage.
+birth_listeners: list[Callable[[Storage], None]] = []
 
 _NUMPY_VIEW = leases.Lease()
 # A lock from before a fork may be held by a thread that the child does not have.
@@ -37,7 +44,7 @@ class Storage:
     as the `lease` vouches for it.
     """
 
-    __slots__ = ("__weakref__", "_lock", "layout", "lease", "shared", "value", "witness")
+    __slots__ = ("__weakref__", "_lock", "layout", "lease", "sharding", "shared", "value", "witness")
     lease: leases.Lease
 
     def __init__(self, value: Value, layout: Layout) -> None:
@@ -45,6 +52,11 @@ class Storage:
         self.shared: Any = None
         self._lock: Any = None
         self.witness: list[Storage] | None = None
+        # If set, whatever is written is divided over local devices as it says.
+        self.sharding: Any = None
+        if birth_listeners:
+            for listener in tuple(birth_listeners):
+                listener(self)
 
     def watch(self) -> list[Storage]:
         """A list that is empty until the contents may have changed. Only from then on does it keep the storage."""
@@ -73,7 +85,7 @@ class Storage:
 
     def _twin(self) -> Storage | None:
         """Under a capture, what takes the place of a storage that is older than it."""
-        present = capture.current()
+        present = this_thread().capture
         if present is None or self in present.born or self.layout.device is META:
             return None
         if self not in present.twins:
@@ -125,10 +137,10 @@ class Storage:
         if value.data is not None and self.is_on_host() and policy.executor != "hot":
             if window.spec.nbytes < layout.spec.nbytes:
                 # A copy, so that a batch does not drag the whole data set into a program or pin its memory.
-                return Value(window.spec, allocating(windows.host_window(_flat(value, layout), window, offset).copy))
+                return Value(window.spec, allocating(host_window(_flat(value, layout), window, offset).copy))
             if window.spec.size <= SMALL_ELEMENTS or not window.dtype.is_floating_point or this_thread().eager:
-                return Value(window.spec, windows.host_window(_flat(value, layout), window, offset))
-        return segment.record(windows.reader(layout, window, offset), (value, offset))[0]
+                return Value(window.spec, host_window(_flat(value, layout), window, offset))
+        return record(reader(layout, window, offset), (value, offset))[0]
 
     def _read_shared(self, window: Layout, offset: int) -> Value | None:
         """A copy of the window, or None if the storage's value will do."""
@@ -140,7 +152,7 @@ class Storage:
                 self.value = self._holding(allocating(self.shared.copy))
             return None
         self.value = without_data(self.layout.spec)
-        return Value(window.spec, allocating(windows.host_window(self.shared, window, offset).copy))
+        return Value(window.spec, allocating(host_window(self.shared, window, offset).copy))
 
     def _holding(self, flat: Any) -> Value:
         return Value(self.layout.spec, windows.unflatten(flat, self.layout))
@@ -153,12 +165,12 @@ class Storage:
             return np.asarray(windows.flipped(self.peek(window.with_flip(False), offset)))
         value, layout, shared = self.value, self.layout, self.shared
         if shared is not None:
-            return windows.host_window(shared, window, offset)
+            return host_window(shared, window, offset)
         if window is layout:
             return value.numpy()
         if window.device is not CPU and not self.is_on_host():
             return self.read(window, offset).numpy()
-        return windows.host_window(_flat(value, layout), window, offset)
+        return host_window(_flat(value, layout), window, offset)
 
     def write(self, window: Layout, offset: int, value: Value) -> None:
         if window.spec.size == 0 or window.device is META:
@@ -168,7 +180,7 @@ class Storage:
         if window.flipped:
             return self.write(window.with_flip(False), offset, _flipped(value))
         with self.lock():
-            if batching.in_use:
+            if levels_of(value):
                 self._note_batches(value)
             if self.shared is not None and self.is_shared(needs_all=window.spec.nbytes >= self.layout.spec.nbytes):
                 self.overwrite(window, offset, value.numpy())
@@ -177,8 +189,8 @@ class Storage:
             elif policy.executor != "hot" and self.prefers_host([value]):
                 self.overwrite(window, offset, value.numpy())
             else:
-                kernel = windows.writer(self.layout, window, offset)
-                self.replace(segment.record(kernel, (self.value, value, offset))[0], self.layout)
+                kernel = writer(self.layout, window, offset)
+                self.replace(record(kernel, (self.value, value, offset))[0], self.layout)
 
     def overwrite(self, window: Layout, offset: int, update: Any, key: Any = ...) -> None:
         """Change the window's elements at `key` where they lie on the host."""
@@ -188,26 +200,36 @@ class Storage:
                 raise RuntimeError("This tensor lies in read-only memory, such as a mapped file. Write to a clone()")
             self.tell_watchers()
             update = windows.flipped(np.asarray(update, window.dtype._numpy)) if window.flipped else update
-            windows.host_window(flat, window, offset)[key] = update
+            host_window(flat, window, offset)[key] = update
             if self.shared is None:  # Another thread's launch may have given the old value a copy meanwhile.
                 self.value = self._holding(flat)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
-        if self.witness is not None:
-            self.tell_watchers()
-        old, source = self.value, value.source
-        if type(source) is segment.Segment:
-            place = old.slot if old.source is source else source.inputs.get(old)
-            source.writes.append((id(self), value.slot, place, self.layout))
-            if value.replaces is None:
-                value.replaces = old.replaces if old.source is source else place
+        if self.sharding is not None and layout.shape == self.layout.shape:
+            value = spread_values.spread(value, self.sharding)
+        self.tell_watchers()
+        if type(value.source) is segment.Segment:
+            self._note_write(value.source, value)
         self.value, self.layout = value, layout
+
+    def _note_write(self, pending: Recording, value: Value) -> None:
+        old = self.value
+        place = old.slot if old.source is pending else pending.inputs.get(old)
+        pending.writes.append((weakref.ref(self), value.slot, place, self.layout))
+        if value.replaces is None:
+            value.replaces = old.replaces if old.source is pending else place
+
+    def keep_spread(self, sharding: Any) -> None:
+        """Divide its value, and all that it holds later. While NumPy shares its memory, it stays on the host."""
+        if not self.is_shared() and (self.sharding != sharding or self.value.data is not None):
+            self.sharding = sharding
+            self.replace(self.value, self.layout)
 
     def restore(self, state: tuple[Value, Layout]) -> None:
         self.value, self.layout = state
         if self.shared is not None:
-            self.shared[...] = windows.reinterpret(_flat(*state), dtypes.of(self.shared))
+            self.shared[...] = windows.reinterpret(_flat(state[0], state[1]), dtypes.of(self.shared))
 
     def share(self) -> np.ndarray[Any, Any]:
         """The memory as a flat, writable array. Writes go both ways for as long as a view of it is alive."""
@@ -250,21 +272,27 @@ class Storage:
     def is_on_host(self) -> bool:
         if twin := self._twin():
             return twin.is_on_host()
+        if self.sharding is not None:
+            return self.shared is not None
         if self.layout.device is not CPU:
             return type(self.value.data) is np.ndarray
         return self.shared is not None or self.value.data is not None
 
     def prefers_host(self, operands: Sequence[Value]) -> bool:
         """Whether a write of a part, which needs these values, is better done now than recorded."""
-        values = (self.value, *operands)
-        if self.layout.device is not CPU or any(map(batching.levels_of, values)):
+        if self.layout.device is not CPU or self.sharding is not None:
             return False
-        is_huge = self.layout.spec.nbytes >= _HUGE_BYTES and capture.current() is None
-        return is_huge or self.shared is not None or all(value.data is not None for value in values)
+        are_computed = True
+        for value in (self.value, *operands):
+            if levels_of(value):
+                return False
+            are_computed = are_computed and value.data is not None
+        is_huge = self.layout.spec.nbytes >= _HUGE_BYTES and this_thread().capture is None
+        return is_huge or self.shared is not None or are_computed
 
     def _note_batches(self, update: Value) -> None:
-        for level in batching.levels_of(update):
-            if level.running and level not in batching.levels_of(self.value) and self.shared is None:
+        for level in levels_of(update):
+            if level.running and level not in levels_of(self.value) and self.shared is None:
                 level.overwritten.setdefault(self, (self.value, self.layout))
 
     def is_shared(self, *, needs_all: bool = False, may_move: bool = False) -> bool:
@@ -291,7 +319,7 @@ class Storage:
 
 
 def _flipped(value: Value) -> Value:
-    return segment.record(windows.flipper(value.spec), [value])[0]
+    return record(windows.flipper(value.spec), [value])[0]
 
 
 def _flat(value: Value, layout: Layout) -> np.ndarray[Any, Any]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.bounds import Bounds
@@ -19,29 +21,45 @@ MOST_KEPT_ON_HOST = 1 << 18
 
 # Called before an accelerator's data is handed out. They raise if the program that wrote it has failed.
 before_reading: list[Callable[[], None]] = []
+# The values whose arrays XLA fills in the background, and so may yet fail to.
+from_xla: set[weakref.ref[Value]] = set()
+_forget, _ndarray = from_xla.discard, np.ndarray
 
 
 class Value:
     """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
 
-    __slots__ = ("__weakref__", "bounds", "data", "launches", "lent", "replaces", "slot", "source", "spec", "uploaded")
-    # Set when a check first asks for them.
-    bounds: Bounds
+    __slots__ = (
+        *("__weakref__", "bounds", "data", "is_spread", "launches", "lent"),
+        *("replaces", "slot", "source", "spec", "uploaded"),
+    )
 
     def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
         # `slot` is its place among its segment's results, and None if it never was pending.
-        self.spec, self.data, self.source, self.slot = spec, data, source, slot
+        self.spec, self.source, self.slot = spec, source, slot
+        self.data: Any = None
         # For a pending value written over a computed one: that one's place among the segment's inputs.
         self.replaces: int | None = None
+        self.bounds: Bounds | None = None  # Set when a check first asks for them.
+        self.uploaded: Any = None
         self.launches = 0
         self.lent = False  # Code outside clorch has seen the buffer, so it is never donated.
+        self.is_spread = False
+        if data is not None:
+            self.hold(data)
+
+    def hold(self, data: Any) -> None:
+        self.data = data
+        if type(data) is not _ndarray:
+            self.is_spread = type(getattr(data, "sharding", None)) is NamedSharding
+            from_xla.add(weakref.ref(self, _forget))
 
     def array(self) -> Any:
         source = self.source
         while self.data is None:
             source.run()
             source = self.source
-        if before_reading and self.spec.device is not devices.CPU and type(self.data) is not np.ndarray:
+        if before_reading and self.spec.device is not devices.CPU and type(self.data) is not _ndarray:
             for wait in tuple(before_reading):
                 wait()
         return self.data
@@ -50,13 +68,13 @@ class Value:
         """The data on the host. It may be shared with other values, so never write to it."""
         array = self.array()
         try:
-            return array if type(array) is np.ndarray else np.asarray(exhaustion.filled(array))
+            return array if type(array) is _ndarray else np.asarray(exhaustion.filled(array))
         except exhaustion.SUSPECTS as error:
             raise exhaustion.after_reading(array, error) from None
 
     def for_launch(self) -> Any:
-        """A NumPy array, for an executable. XLA copies it each time, so one that recurs is converted."""
-        if self.spec.size > 1:
+        """The array for an executable. XLA copies one of NumPy's each time, so one that recurs is converted."""
+        if type(self.data) is _ndarray and self.spec.size > 1:
             self.launches += 1
             if self.launches >= _RECURRING_LAUNCHES:
                 return self._uploaded()
@@ -66,7 +84,7 @@ class Value:
         if self.spec.device is devices.CPU:
             self.data = _copied_to(devices.CPU, self.data, may_alias=self.lent)
             return self.data
-        if not hasattr(self, "uploaded"):  # The host's copy stays, for checks.
+        if self.uploaded is None:  # The host's copy stays, for checks.
             self.uploaded = _copied_to(self.spec.device, self.data)
         return self.uploaded
 
@@ -80,7 +98,7 @@ class Value:
         if device is devices.CPU:
             return Value(spec, self.numpy())
         array = self.array()
-        is_on_host = self.spec.device is devices.CPU or type(array) is np.ndarray
+        is_on_host = self.spec.device is devices.CPU or type(array) is _ndarray
         if is_on_host and spec.dtype._category <= dtypes.INTEGRAL and spec.size <= MOST_KEPT_ON_HOST:
             return Value(spec, np.array(self.numpy()))
         return Value(spec, _copied_to(device, array))
@@ -109,6 +127,29 @@ class Absent:
 
     def run(self) -> None:
         raise self.error(self.message)
+
+
+class Batch:
+    """The source of a value under `vmap`: `whole` has one leading dimension for each level, oldest first."""
+
+    def __init__(self, levels: tuple[Any, ...], whole: Value) -> None:
+        self.levels, self.whole = levels, whole
+
+    def run(self) -> None:
+        raise RuntimeError(
+            "vmap: this tensor holds one value for each example, so it cannot be read. That rules out item(), control "
+            "flow that depends on data, and ops whose shape does, such as nonzero"
+        )
+
+
+def levels_of(operand: Any) -> tuple[Any, ...]:
+    value = as_value(operand)
+    return value.source.levels if value is not None and type(value.source) is Batch else ()
+
+
+def as_value(operand: Any) -> Value | None:
+    """A kernel's operand is a value or a number."""
+    return operand if type(operand) is Value else None
 
 
 _META = Absent(NotImplementedError, "A meta tensor has no data to copy or read")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,12 +20,11 @@ _OFFSET = spec_of((), dtypes.int64, CPU)
 _CACHED_KERNELS = 1 << 14
 
 
-class _Box(NamedTuple):
+class _Box:
     """A window as one slice: reshape the storage to `grid`, whose strides are `steps`, and take `sizes`."""
 
-    grid: Shape
-    steps: Shape
-    sizes: Shape
+    def __init__(self, grid: Shape, steps: Shape, sizes: Shape) -> None:
+        self.grid, self.steps, self.sizes = grid, steps, sizes
 
     def starts(self, offset: Any) -> list[Any]:
         return [
@@ -33,10 +33,33 @@ class _Box(NamedTuple):
         ]
 
     def holds(self, offset: int) -> bool:
-        return all(offset // step % extent + size <= extent for extent, step, size in zip(*self, strict=True))
+        for axis in range(len(self.grid)):
+            if offset // self.steps[axis] % self.grid[axis] + self.sizes[axis] > self.grid[axis]:
+                return self.grid == self.sizes
+        return True
 
 
-@functools.lru_cache(_CACHED_KERNELS)
+class _Access:
+    """The kernels for one window of one kind of storage. Each comes in two forms: as a slice, and as a gather."""
+
+    def __init__(self, home: Layout, window: Layout) -> None:
+        self.home, self.window, self.box = home, window, _box(home, window)
+        self.slicing: dict[Any, Kernel] = {}
+        self.gathering: dict[Any, Kernel] = {}
+
+    def kernel(self, make: Callable[[Layout, Layout, _Box | None], Kernel], offset: int) -> Kernel:
+        box = self.box if self.box is not None and self.box.holds(offset) else None
+        kernels = self.gathering if box is None else self.slicing
+        return kernels.get(make) or kernels.setdefault(make, make(self.home, self.window, box))
+
+
+_cached_access = functools.lru_cache(_CACHED_KERNELS)(_Access)
+
+
+def _access(home: Layout, window: Layout) -> _Access:
+    return _cached_access(home, window)
+
+
 def _box(home: Layout, window: Layout) -> _Box | None:
     runs: list[tuple[int, int]] = []
     for dim in window.order:
@@ -55,22 +78,25 @@ def _box(home: Layout, window: Layout) -> _Box | None:
     return _Box(tuple(outer // step for outer, step in zip(outer_steps, steps, strict=True)), steps, sizes)
 
 
-def _fitting_box(home: Layout, window: Layout, offset: int) -> _Box | None:
-    box = _box(home, window)
-    return box if box is not None and (box.grid == box.sizes or box.holds(offset)) else None
-
-
 def reader(home: Layout, window: Layout, offset: int) -> Kernel:
     """A kernel from a storage's value, laid out as `home`, and the offset to the window's value."""
-    return _reader(home, window, _fitting_box(home, window, offset))
+    return _access(home, window).kernel(_reader, offset)
 
 
 def writer(home: Layout, window: Layout, offset: int) -> Kernel:
     """A kernel from a storage's value, the window's new value and the offset to the storage's new value."""
-    return _writer(home, window, _fitting_box(home, window, offset))
+    return _access(home, window).kernel(_writer, offset)
 
 
-@functools.lru_cache(_CACHED_KERNELS)
+def placer(home: Layout, window: Layout, offset: int) -> Kernel:
+    """A kernel from the window's value and the offset to a storage's value that is zero elsewhere."""
+    return _access(home, window).kernel(_placer, offset)
+
+
+def _statics(home: Layout, window: Layout, box: _Box | None) -> dict[str, Any]:
+    return {"home": home.strides, "window": window.strides, "is_slice": box is not None}
+
+
 def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     def read(array: Any, offset: Any) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
@@ -85,12 +111,12 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
         return [xp.broadcast_to(_unflatten(taken, distinct, window.order), window.shape)]
 
     rule = bounds.OF_FIRST if window.dtype is home.dtype else None
-    kernel = Kernel(read, [home.spec, _OFFSET], home.device, portable=True, outputs=[window.spec], bounds=rule)
+    statics, inputs = _statics(home, window, box), [home.spec, _OFFSET]
+    kernel = Kernel("read_window", statics, read, inputs, [window.spec], home.device, portable=True, bounds=rule)
     kernel.fusible_elements = 0  # NumPy takes a view.
     return kernel
 
 
-@functools.lru_cache(_CACHED_KERNELS)
 def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     def write(array: Any, update: Any, offset: Any, in_place: bool = False) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
@@ -104,15 +130,26 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
             flat = jax.lax.dynamic_update_slice(flat.reshape(box.grid), block, box.starts(offset)).reshape(-1)
         return [unflatten(reinterpret(flat, home.dtype), home)]
 
-    kernel = Kernel(write, [home.spec, window.spec, _OFFSET], home.device, portable=True, outputs=[home.spec])
+    statics, inputs = _statics(home, window, box), [home.spec, window.spec, _OFFSET]
+    kernel = Kernel("write_window", statics, write, inputs, [home.spec], home.device, portable=True)
     kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
     kernel.in_place_form = functools.partial(write, in_place=True)
     return kernel
 
 
+def _placer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+    write = _writer(home, window, box).function
+
+    def place(update: Any, offset: Any) -> Sequence[Any]:
+        return write(xp.zeros(home.shape, home.dtype._numpy), update, offset, in_place=True)
+
+    statics, inputs = _statics(home, window, box), [window.spec, _OFFSET]
+    return Kernel("place_window", statics, place, inputs, [home.spec], home.device, portable=True)
+
+
 @functools.lru_cache(_CACHED_KERNELS)
 def flipper(spec: Spec) -> Kernel:
-    return Kernel(lambda array: [flipped(array)], [spec], spec.device, portable=True, outputs=[spec])
+    return Kernel("flip", {}, lambda array: [flipped(array)], [spec], [spec], spec.device, portable=True)
 
 
 def flipped(array: Any) -> Any:
@@ -125,7 +162,7 @@ def flatten(array: Any, layout: Layout) -> Any:
 
 
 def unflatten(flat: Any, layout: Layout) -> Any:
-    return _unflatten(flat, layout.shape, layout.order)
+    return flat.reshape(layout.shape) if layout.contiguous else _unflatten(flat, layout.shape, layout.order)
 
 
 def _unflatten(flat: Any, shape: Shape, order: Shape) -> Any:

@@ -8,7 +8,8 @@ import warnings
 from pathlib import Path
 from types import FrameType
 
-_PACKAGE = str(Path(__file__).parents[2]) + os.sep
+# In a traceback, compiled code names its file from the package on.
+_PACKAGE = (str(Path(__file__).parents[2]) + os.sep, "clorch/_")
 
 
 def is_ours(frame: FrameType) -> bool:

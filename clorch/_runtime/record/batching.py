@@ -6,7 +6,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,15 +14,12 @@ import numpy as np
 from clorch._runtime.execute import strict
 from clorch._runtime.ir.arrays import xp
 from clorch._runtime.ir.bounds import OF_FIRST
-from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.kernel import Function, Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
-from clorch._runtime.memory.value import Value
+from clorch._runtime.memory.value import Batch, Value, levels_of
 from clorch._runtime.record.threads import FunctionTransform
 
 Record = Callable[[Kernel, Sequence[Any]], list[Value]]
-
-# Until the first `vmap`, nothing need look for batches.
-in_use = False
 
 _next_age = itertools.count().__next__
 
@@ -31,29 +28,11 @@ class Level(FunctionTransform):
     """One call of a vmapped function. Its values outlive it, for the backward pass."""
 
     def __init__(self, size: int, randomness: str, transform: Any = jax.vmap) -> None:
-        global in_use
-        in_use, self.transform = True, transform
+        self.transform = transform
         self.size, self.randomness, self.age = size, randomness, _next_age()
         self.running = True
         # What storages held before a batch was written to them.
         self.overwritten: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-
-
-class Batch(NamedTuple):
-    """The source of a batched value: `whole` has one leading dimension for each level, oldest first."""
-
-    levels: tuple[Level, ...]
-    whole: Value
-
-    def run(self) -> None:
-        raise RuntimeError(
-            "vmap: this tensor holds one value for each example, so it cannot be read. That rules out item(), control "
-            "flow that depends on data, and ops whose shape does, such as nonzero"
-        )
-
-
-def levels_of(operand: Any) -> tuple[Level, ...]:
-    return operand.source.levels if type(operand) is Value and type(operand.source) is Batch else ()
 
 
 def whole_of(operand: Any) -> Any:
@@ -97,8 +76,9 @@ def _vmapped(kernel: Kernel, size: int, members: tuple[bool, ...], transform: An
     function = transform(one_example, tuple(0 if member else None for member in members))
     inputs = [_with_leading(spec, [size] * member) for spec, member in zip(kernel.inputs, members, strict=True)]
     outputs = [_with_leading(spec, [size]) for spec in kernel.outputs]
+    statics = {"of": kernel, "batched": members, "transform": None if transform is jax.vmap else transform}
     return Kernel(
-        function, inputs, kernel.device, portable=False, outputs=outputs, bounds=kernel.bounds, composite=True
+        "vmap", statics, function, inputs, outputs, kernel.device, portable=False, bounds=kernel.bounds, composite=True
     )
 
 
@@ -136,13 +116,18 @@ def _moved(plain_record: Record, value: Value, source: int, destination: int) ->
 
 @functools.lru_cache(1024)
 def _mover(spec: Spec, source: int, destination: int) -> Kernel:
-    return _rearranger(spec, lambda array: xp.moveaxis(array, source, destination))
+    shape = list(spec.shape)
+    shape.insert(destination, shape.pop(source))
+    statics = {"source": source, "destination": destination}
+    return _rearranger("moveaxis", statics, spec, shape, lambda array: [xp.moveaxis(array, source, destination)])
 
 
 @functools.lru_cache(1024)
 def _repeater(spec: Spec, size: int) -> Kernel:
-    return _rearranger(spec, lambda array: xp.broadcast_to(array, (size, *spec.shape)))
+    shape = (size, *spec.shape)
+    return _rearranger("repeat_for_batch", {}, spec, shape, lambda array: [xp.broadcast_to(array, shape)])
 
 
-def _rearranger(spec: Spec, function: Callable[[Any], Any]) -> Kernel:
-    return Kernel(lambda array: [function(array)], [spec], spec.device, portable=True, bounds=OF_FIRST)
+def _rearranger(op: str, statics: dict[str, int], spec: Spec, shape: Sequence[int], function: Function) -> Kernel:
+    output = spec_of(tuple(shape), spec.dtype, spec.device)
+    return Kernel(op, statics, function, [spec], [output], spec.device, portable=True, bounds=OF_FIRST)

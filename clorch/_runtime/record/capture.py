@@ -51,6 +51,8 @@ class Capture(segment.Segment, Recorder):
         self.effects: list[Effect] = []
         self.watches: list[Watch] = []
         self.optimizers: list[Any] = []
+        # What takes the reads and writes of older tensors' `grad`.
+        self.gradients: Any = None
         # Storages made during the capture, and a twin for each older one, which takes its reads and writes.
         self.born: weakref.WeakSet[Any] = weakref.WeakSet()
         self.twins: dict[Any, tuple[Any, Value]] = {}
@@ -94,7 +96,7 @@ class Capture(segment.Segment, Recorder):
 @functools.lru_cache(1024)
 def _mover(spec: Spec, place: device) -> Kernel:
     moved = spec_of(spec.shape, spec.dtype, place)
-    return Kernel(lambda array: [array], [spec], place, portable=place is CPU, outputs=[moved], bounds=OF_FIRST)
+    return Kernel("move", {}, lambda array: [array], [spec], [moved], place, portable=place is CPU, bounds=OF_FIRST)
 
 
 def current() -> Capture | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from clorch._runtime.record.segment import Segment
 def bounds_of(value: Value) -> Bounds:
     value = batching.whole_of(value)
     pending = value.source
-    if isinstance(pending, Segment):
+    # Another thread's segment may grow while it is searched.
+    if isinstance(pending, Segment) and pending.thread == threading.get_ident():
         with pending.lock:
             if _needs_steps(value, pending):
                 _derive(value, pending)
@@ -26,7 +28,7 @@ def bounds_of(value: Value) -> Bounds:
 
 def _needs_steps(operand: Any, pending: Segment) -> bool:
     is_result = type(operand) is Value and operand.source is pending and (operand.slot or 0) >= 0
-    return is_result and operand.spec.dtype._category <= dtypes.INTEGRAL and not hasattr(operand, "bounds")
+    return is_result and operand.spec.dtype._category <= dtypes.INTEGRAL and operand.bounds is None
 
 
 def _known(operand: Any) -> Bounds:
@@ -40,7 +42,7 @@ def _known(operand: Any) -> Bounds:
         and (spec.device is CPU or type(data) is np.ndarray)
     ):
         return bounds.of_array(operand.numpy())
-    return operand.bounds if hasattr(operand, "bounds") else bounds.of_dtype(spec.dtype)
+    return bounds.of_dtype(spec.dtype) if operand.bounds is None else operand.bounds
 
 
 def _derive(value: Value, pending: Segment) -> None:

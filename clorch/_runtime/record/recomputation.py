@@ -62,7 +62,7 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         return [xp.where(always, array, xp.zeros_like(array)) for array in arrays[:count]]
 
     unchanged = (lambda *bounds: bounds, range(1, count + 1))
-    return Kernel(fence, (_FLAG, *specs), place, portable=True, outputs=specs[:count], bounds=unchanged)
+    return Kernel("fence", {}, fence, (_FLAG, *specs), specs[:count], place, portable=True, bounds=unchanged)
 
 
 def drop(value: Value) -> None:
@@ -116,4 +116,5 @@ class _Recomputation(StandIn):
     def run(self) -> None:
         value = self.value()
         assert value is not None
-        value.data, value.source = self.replacement().array(), None
+        value.hold(self.replacement().array())
+        value.source = None

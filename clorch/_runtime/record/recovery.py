@@ -13,10 +13,8 @@ from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.program import Program, evaluate
 from clorch._runtime.memory import exhaustion
-from clorch._runtime.memory.storage import Storage
-from clorch._runtime.memory.value import Absent, Value
-from clorch._runtime.observe import heap
-from clorch._runtime.record.segment import Segment
+from clorch._runtime.memory.value import Absent, from_xla
+from clorch._runtime.record.recording import Recording, unfinished
 from clorch._runtime.system.ownership import reference_counts
 
 
@@ -25,7 +23,7 @@ class Lost(Absent):
         super().__init__(RuntimeError, f"This tensor has no value, because computing it ran out of memory: {cause}")
 
 
-def recover(segment: Segment, error: Exception) -> Exception | None:
+def recover(segment: Recording, error: Exception) -> Exception | None:
     """Give `segment` the results that can be had, and return the error to raise once it is finished."""
     if not exhaustion.is_shortage(error):
         raise error
@@ -58,10 +56,11 @@ def _drop_temporaries(error: BaseException | None) -> None:
 
 def discard_unusable(cause: str) -> bool:
     """Mark the values whose buffers a failed run consumed or never filled. Return whether there were any."""
-    found = heap.objects_where(lambda kind: kind is Value or kind is Segment)
-    lost = {value for value in found if type(value) is Value and exhaustion.is_unusable(value.data)}
-    for segment in found:
-        if type(segment) is Segment and not segment.delivered and not lost.isdisjoint(list(segment.inputs)):
+    pending = [segment for segment in list(unfinished) if not segment.delivered]
+    suspects = [reference() for reference in list(from_xla)] + [x for segment in pending for x in list(segment.inputs)]
+    lost = {value for value in suspects if value is not None and exhaustion.is_unusable(value.data)}
+    for segment in pending:
+        if not lost.isdisjoint(list(segment.inputs)):
             segment.sealed = segment.has_lost_inputs = True
     for value in lost:
         value.source, value.data = Lost(cause), None
@@ -69,6 +68,9 @@ def discard_unusable(cause: str) -> bool:
     if lost:
         _announce_loss()
     return bool(lost)
+
+
+exhaustion.after_late_shortage.append(discard_unusable)
 
 
 def _announce_loss() -> None:
@@ -87,7 +89,7 @@ class _Placed(NamedTuple):
 class _Attempt:
     """Runs a segment op by op, and goes on past the ops that do not fit."""
 
-    def __init__(self, segment: Segment, cause: str) -> None:
+    def __init__(self, segment: Recording, cause: str) -> None:
         self.segment, self.cause = segment, cause
         self.failed: set[int] = set()
         self.computed: dict[int, Any] = {}
@@ -126,16 +128,16 @@ class _Attempt:
             _announce_loss()
 
 
-def _undo_writes(segment: Segment, attempt: _Attempt) -> None:
+def _undo_writes(segment: Recording, attempt: _Attempt) -> None:
     """Give each storage what it held when the first op failed, or else the oldest value of it that is known."""
-    earlier = {(holder, slot): (place, layout) for holder, slot, place, layout in segment.writes if place is not None}
+    earlier = {(holder(), slot): (place, layout) for holder, slot, place, layout in segment.writes if place is not None}
     inputs, boundary, restored = list(segment.inputs), min(attempt.failed), set()
-    for storage in heap.instances(Storage):
-        if storage.value.source is not segment:
+    for storage in {storage for storage, _ in earlier}:
+        if storage is None or storage.value.source is not segment:
             continue
         place, layout = storage.value.slot or 0, storage.layout
-        while place >= boundary and (id(storage), place) in earlier:
-            place, layout = earlier.pop((id(storage), place))
+        while place >= boundary and (storage, place) in earlier:
+            place, layout = earlier.pop((storage, place))
         storage.value, storage.layout = inputs[~place] if place < 0 else segment.results[place], layout
         if place >= 0:
             restored.add(place)

@@ -12,7 +12,7 @@ from clorch._core.tensor.making import detached, value_of, wrap
 from clorch._core.transforms.spreading import divided
 from clorch._runtime.execute import spreading
 from clorch._runtime.ir import dtypes
-from clorch._runtime.memory.spread_storage import SpreadStorage, constrained, keep_spread
+from clorch._runtime.memory.spread_values import constrained
 from clorch._runtime.record.recomputation import fenced
 from clorch.distributed.device_mesh import DeviceMesh, _local_devices
 from clorch.distributed.fsdp._unit import as_floats
@@ -35,8 +35,8 @@ class BetweenDevices:
         if parameter.is_meta or was_moved_away:
             return parameter
         storage = parameter._storage
-        if isinstance(storage, SpreadStorage) and storage.sharding.mesh == self.mesh:
-            keep_spread(storage, storage.sharding)
+        if storage.sharding is not None and storage.sharding.mesh == self.mesh:
+            storage.keep_spread(storage.sharding)
             return parameter
         # JAX divides only evenly, so another dimension may have to stand in for the chosen one.
         candidates = (self.choose_dim(parameter), *range(parameter.ndim))
@@ -44,7 +44,7 @@ class BetweenDevices:
         if parameter.device is not self.device or parameter._layout is not storage.layout:
             parameter.data = parameter.data.to(self.device).clone()
         if dims and parameter.numel() and self.count > 1:
-            keep_spread(parameter._storage, spreading.split_on(self.mesh, dims[0], spreading.SHARDS))
+            parameter._storage.keep_spread(spreading.split_on(self.mesh, dims[0], spreading.SHARDS))
         return parameter
 
     def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]:

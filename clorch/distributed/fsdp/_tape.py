@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from clorch._core.tape.graph import Edge, Grads, Node, edge_of
+from clorch._core.tape.graph import Grads, edge_of
+from clorch._core.tape.node import Edge, Node
 from clorch._core.tape.saved import Packed
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import over, value_of

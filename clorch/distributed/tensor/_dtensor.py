@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.dispatch import overriding
-from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable, named
+from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable
+from clorch._core.tape.node import named
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, over
 from clorch._core.tensor.size import Size
@@ -34,7 +35,7 @@ class DTensor(Tensor):
     """A tensor that is divided over the ranks of a mesh. A gradient has the placements of its tensor."""
 
     __module__ = "clorch.distributed.tensor"
-    # Looking for overrides slows every op, so this class gets its own only when the first instance is made.
+    # The rules import this module, so the class gets its own when the first instance is made.
     __torch_function__: Any = overriding.disabled
 
     _placing: Placing
@@ -241,7 +242,6 @@ def _take_over_ops() -> None:
     from clorch.distributed.tensor import _rules
 
     DTensor.__torch_function__ = staticmethod(_rules.dispatch)
-    overriding.start_looking()
     add_safe_globals([_rebuild])
 
 

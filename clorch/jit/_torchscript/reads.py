@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from clorch._core.dispatch import overriding
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.observe.callsite import is_ours
 from clorch.autograd import Function
@@ -79,8 +78,6 @@ def _traceable(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _traced_caller(frame: FrameType) -> FrameType | None:
     """None inside an op, which a trace calls anew each time. An `autograd.Function` counts as one."""
-    while frame.f_globals is vars(overriding) and frame.f_back is not None:
-        frame = frame.f_back
     if is_ours(frame):
         return None
     outer: FrameType | None = frame

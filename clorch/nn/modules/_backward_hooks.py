@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import clorch
-from clorch._core.tape.graph import Edge, Grads, Node, attach, edge_of
+from clorch._core.tape.graph import Grads, attach, edge_of
+from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.record.threads import this_thread

@@ -113,7 +113,7 @@ class TransformerEncoder(Module):
             clorch.backends.mha.get_fastpath_enabled()
             and not (this_thread().grad and any(tensor.requires_grad for tensor in tensors))
             and not clorch.is_autocast_enabled()
-            and not overriding.is_overridden(tensors, {})
+            and not overriding.is_overridden(tensors)
         )
 
     def _cut_positions(self, padding: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 from clorch._core.dispatch.apply import KernelNode
 from clorch._core.support.trees import trees
 from clorch._core.tape import graph
+from clorch._core.tape.node import next_sequence_number
 from clorch._core.tape.saved import Packed
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.checks import wrap_dim
@@ -90,7 +91,7 @@ class Together:
         return batches.enter(divided(shares, self.split), self.level)
 
     def _call(self, replica: Module, args: Any, kwargs: Any) -> Any:
-        first_node = graph.next_sequence_number()
+        first_node = next_sequence_number()
         try:
             with transformed_by(self.level):
                 result = replica(*args, **kwargs)

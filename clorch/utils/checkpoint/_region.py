@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from clorch._core.support.trees import trees
-from clorch._core.tape.graph import Node, attach
+from clorch._core.tape.graph import attach
+from clorch._core.tape.node import Node
 from clorch._core.tape.saved import Packed, packed, packing, unpacked
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._core.tensor.making import dense_layout, value_of, with_class, wrap
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.recomputation import fenced
@@ -70,8 +71,7 @@ class _Argument:
         self.layout = dense_layout(tensor)
 
     def holding(self, value: Value) -> Tensor:
-        tensor = wrap(value, self.layout)
-        tensor.__class__ = self.kind
+        tensor = with_class(wrap(value, self.layout), self.kind)
         if self.requires_grad:
             attach(tensor, Node(()))
         return tensor

@@ -1,13 +1,11 @@
-"""Finds live objects by asking the garbage collector, so that making them need not register them anywhere."""
+"""Asks the garbage collector what is alive, when a program calls `live` or leaves a `scope`."""
 
 from __future__ import annotations
 
 import gc
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-_T = TypeVar("_T")
+from typing import Any
 
 
 def objects_where(accepts: Callable[[type], bool]) -> list[Any]:
@@ -16,7 +14,3 @@ def objects_where(accepts: Callable[[type], bool]) -> list[Any]:
     classes = list(map(type, objects))
     accepted = set(filter(accepts, set(classes)))
     return list(itertools.compress(objects, map(accepted.__contains__, classes)))
-
-
-def instances(base: type[_T]) -> list[_T]:
-    return objects_where(lambda kind: issubclass(kind, base))

@@ -1,0 +1,50 @@
+cimport cython
+from clorch._core.dispatch.plan cimport Plan
+from clorch._core.dispatch.verifying cimport verify
+from clorch._core.tape.graph cimport edge_of, refresh_view
+from clorch._core.tape.node cimport Node
+from clorch._core.tape.pullback cimport Recipe
+from clorch._core.tape.saved cimport Packed, as_they_are, save
+from clorch._core.tensor.fields cimport TensorBase
+from clorch._core.tensor.making cimport bare, if_tensor, on_host, value_of, wrap
+from clorch._runtime.execute.cold cimport run_kernel
+from clorch._runtime.ir.layout cimport Layout, Spec
+from clorch._runtime.memory.storage cimport Storage
+from clorch._runtime.memory.value cimport Value, as_value, levels_of
+from clorch._runtime.record.segment cimport record_in
+from clorch._runtime.record.threads cimport ThreadState, this_thread
+
+cdef object _ndarray
+
+cdef class KernelNode(Node):
+    cdef readonly Recipe recipe
+    cdef readonly list held, saved
+    cdef object duals
+
+    @cython.locals(plan=Plan, is_an_op=bint, is_usual=bint)
+    cpdef pull_back(self, grads, tuple wanted)
+
+    @cython.locals(spec=Spec, grad=TensorBase, taken=Py_ssize_t)
+    cdef list _placed(self, list found, tuple wanted)
+
+    cpdef release(self)
+
+@cython.locals(tracked=bint, computed=bint, is_dual=bint)
+cpdef list apply(ThreadState state, Plan plan, operands)
+
+cdef bint _is_whole(ThreadState state, TensorBase tensor) except -1
+cdef _operand_of_kernel(ThreadState state, operand)
+cdef list _as_tensors(ThreadState state, Plan plan, list results)
+cdef bint _runs_at_once(ThreadState state, Plan plan, operands) except -1
+cdef _host_array(ThreadState state, operand)
+
+@cython.locals(layout=Layout, is_view=bint)
+cdef list _computed_now(ThreadState state, Plan plan, list arrays)
+
+cdef list _edges(Plan plan, operands, list values, list results)
+
+@cython.locals(node=KernelNode, output=TensorBase, is_held=bint)
+cdef KernelNode _put_on_tape(ThreadState state, Plan plan, operands, list values, list results, list outputs)
+
+cdef Recipe _recipe(Plan plan, tuple needs)
+cdef bint _has_arrays(list held) except -1

@@ -1,0 +1,32 @@
+cimport cython
+from clorch._core.dispatch.signature cimport Signature
+
+cdef object _ndarray
+
+cdef class Binding:
+    cdef readonly object body, traits, device, compute, result
+    cdef readonly Signature signature
+    cdef readonly list slots, conversions
+    cdef readonly dict places
+    cdef readonly tuple detail
+    cdef readonly bint is_widened
+    cdef public bint returns_several
+    cdef public list result_dtypes
+    cdef public object derivative
+
+    cpdef converted(self, arrays)
+    cpdef narrow(self, array)
+    cpdef widen(self, arrays)
+
+cpdef bint is_static(Signature signature, Py_ssize_t position, argument) except -1
+
+cdef class Call:
+    cdef object __weakref__
+    cdef readonly Binding binding
+    cdef readonly dict statics
+    cdef readonly list specs
+
+    @cython.locals(name=str, is_spec=bint)
+    cpdef dict named(self, names, by_slot)
+
+cdef _picked(place, by_slot)

@@ -1,0 +1,54 @@
+cimport cython
+from clorch._core.dispatch.apply cimport apply
+from clorch._core.dispatch.overriding cimport applies
+from clorch._core.dispatch.plan cimport Plan
+from clorch._core.dispatch.signature cimport Signature, as_number, frozen
+from clorch._core.tensor.fields cimport TensorBase
+from clorch._core.tensor.making cimport if_tensor
+from clorch._core.tensor.mutation cimport assign
+from clorch._runtime.record.threads cimport ThreadState, this_thread
+
+cdef object _LEAST_INT, _GREATEST_INT
+
+cdef class Entry:
+    cdef readonly object body, forms
+    cdef public object function
+    cdef bint takes_out
+
+    cpdef call(self, tuple args, dict kwargs)
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+cdef class KernelOp(Entry):
+    cdef readonly object planner, adapt
+    cdef Signature signature
+    cdef readonly dict plans
+
+    @cython.locals(plan=Plan, is_bound=bint)
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+    cdef tuple _describe(self, tuple arguments, list operands)
+
+cdef class Composite(Entry):
+    cdef object name, accepted, leading_tensor
+
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+cdef class InPlace(Entry):
+    cdef object name
+    cdef bint is_selective
+
+    @cython.locals(target=TensorBase)
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+    @cython.locals(stored=TensorBase)
+    cdef _update(self, ThreadState state, TensorBase target, tuple others, dict kwargs)
+
+cdef class Operator(Entry):
+    cdef Entry inner
+
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+cdef _called(function, tuple args, dict kwargs)
+cdef _describe_static(static)
+cdef _describe_operand(argument, list operands)
+cdef bint _may_overlap(TensorBase target, arguments) except -1

@@ -1,0 +1,7 @@
+from clorch._runtime.record.threads cimport ThreadState
+
+cdef object _observer
+cdef frozenset _PLAIN
+
+cpdef bint applies(ThreadState state, tuple args, dict kwargs) except -1
+cdef bint _may_override(arguments, bint looks_inside) except -1

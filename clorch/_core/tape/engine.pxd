@@ -1,0 +1,19 @@
+cimport cython
+from clorch._core.tape.node cimport Node
+from clorch._core.tensor.fields cimport TensorBase
+
+cdef class Pass:
+    cdef object __weakref__
+    cdef readonly dict arrived, reachable
+    cdef readonly set targets, useful
+
+    @cython.locals(node=Node, index=Py_ssize_t, grads=list)
+    cdef send(self, tuple edge, TensorBase grad)
+
+    @cython.locals(node=Node, grads=list, wanted=tuple, index=Py_ssize_t, watching=bint)
+    cpdef run(self, bint retain_graph, deliver)
+
+@cython.locals(order=dict, node=Node, receiver=Node, index=Py_ssize_t, turn=double)
+cdef dict _order_from(list starts)
+
+cdef _show_to_tensors(Node node, list grads)

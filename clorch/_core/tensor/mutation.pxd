@@ -1,0 +1,12 @@
+cimport cython
+from clorch._core.tape.graph cimport edge_of, is_differentiable
+from clorch._core.tensor.fields cimport TensorBase
+from clorch._core.tensor.making cimport value_of
+from clorch._runtime.record.threads cimport this_thread
+
+cpdef TensorBase assign(TensorBase target, TensorBase source, TensorBase earlier=*)
+
+@cython.locals(target=TensorBase, source=TensorBase)
+cpdef assign_all(targets, sources)
+
+cpdef require_writable(TensorBase target, bint tracked)

@@ -1,0 +1,29 @@
+"""Values that are divided over local devices."""
+
+from __future__ import annotations
+
+import functools
+
+import jax
+from jax.sharding import NamedSharding
+
+from clorch._runtime.execute import spreading
+from clorch._runtime.memory.value import Value
+from clorch._runtime.record import segment
+
+_constraint = functools.lru_cache(4096)(spreading.Constraint)
+
+
+def constrained(value: Value, sharding: NamedSharding) -> Value:
+    """The same value, divided as `sharding` says by the program that computes it."""
+    return segment.record(_constraint(value.spec, sharding), [value])[0]
+
+
+def spread(value: Value, sharding: NamedSharding) -> Value:
+    """As `constrained`, but data that exists is moved now, so that no device is given the whole of it."""
+    if value.data is None:
+        return constrained(value, sharding)
+    if spreading.sharding_of(value.data) == sharding:
+        return value
+    with jax.enable_x64(True):
+        return Value(value.spec, jax.device_put(value.data, sharding, may_alias=False))
