@@ -6,12 +6,12 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._operators.neural.resampling import _upsample_bilinear2d_aa
 from clorch._operators.neural.unpooling import max_pool2d_with_indices_backward
 from clorch._operators.quantizing import _scaled_mm
 from clorch._operators.slicing import sliced
+from clorch._operators.softmax import _safe_softmax, _softmax_backward_data
 from clorch.nn._dense_exports import native_dropout_backward
 from clorch.nn._norm_exports import _batch_norm_with_update
 
@@ -52,9 +52,9 @@ def __getattr__(name: str) -> Any:
 aten = _namespace("aten")
 vars(aten).update(
     _batch_norm_with_update=_Operator(_batch_norm_with_update, "default"),
-    _safe_softmax=_Operator(clorch._safe_softmax, "default"),
+    _safe_softmax=_Operator(_safe_softmax, "default"),
     _scaled_mm=_Operator(_scaled_mm, "default"),
-    _softmax_backward_data=_Operator(clorch._softmax_backward_data, "default"),
+    _softmax_backward_data=_Operator(_softmax_backward_data, "default"),
     native_dropout_backward=_Operator(native_dropout_backward, "default"),
     alias=_Operator(lambda self: self[...], "default"),
     _upsample_bilinear2d_aa=_Operator(_upsample_bilinear2d_aa, "default", "vec"),

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-import clorch
+from clorch._core.settings.generator import Generator
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import tensor
+from clorch._operators.sampling import randint
 from clorch._runtime.ir import dtypes
 
 __all__ = ["SobolEngine"]
@@ -38,11 +40,11 @@ class SobolEngine:
         self.dimension, self.scramble, self.seed, self.num_generated = dimension, scramble, seed, 0
         self._directions, self._shift = _direction_numbers(dimension), np.zeros(dimension, np.int64)
         if scramble:
-            self._scramble(None if seed is None else clorch.Generator().manual_seed(seed))
+            self._scramble(None if seed is None else Generator().manual_seed(seed))
 
-    def _scramble(self, generator: clorch.Generator | None) -> None:
+    def _scramble(self, generator: Generator | None) -> None:
         def random_bits(*shape: int) -> Any:
-            return clorch.randint(2, (self.dimension, *shape), generator=generator, device="cpu").numpy()
+            return randint(2, (self.dimension, *shape), generator=generator, device="cpu").numpy()
 
         self._shift = random_bits(_BITS) @ _PLACES
         mixers = np.tril(random_bits(_BITS, _BITS)) | np.eye(_BITS, dtype=np.int64)
@@ -59,7 +61,7 @@ class SobolEngine:
         for bit in range(stop.bit_length()):
             points[gray >> bit & 1 == 1] ^= self._directions[:, min(bit, _BITS - 1)]
         self.num_generated = stop
-        result = clorch.tensor(points / 2**_BITS, dtype=dtype or dtypes.default, device="cpu")
+        result = tensor(points / 2**_BITS, dtype=dtype or dtypes.default, device="cpu")
         return result if out is None else out.resize_as_(result).copy_(result)
 
     def draw_base2(self, m: int, out: Tensor | None = None, dtype: dtypes.dtype | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Each layer in the architecture page's table imports only those above it."""
+"""Each layer in the architecture page's table imports only those above it, and not from the top-level namespace."""
 
 import ast
 import re
@@ -9,6 +9,14 @@ import pytest
 from tests.processes import ROOT
 
 GATHERERS = {"clorch"}
+NAMESPACE_READERS = {
+    "clorch._VF",  # Another name for the namespace.
+    "clorch.vision.transforms._pixels",  # Hands it to code that runs on NumPy's too.
+    "clorch.datasets._catalog",
+    "clorch.datasets._csv",
+    "clorch.datasets._samples",
+    "clorch.serialization._restricted",
+}
 
 
 def module_name(path):
@@ -28,6 +36,7 @@ def read_layers():
 
 
 LAYERS, PLACES = read_layers()
+SOURCES = {module_name(path.relative_to(ROOT).as_posix()): path for path in ROOT.glob("clorch/**/*.py")}
 
 
 def depth(name):
@@ -50,10 +59,25 @@ def wrong_way(module, source):
     return [name for name in names if depth(name) > depth(module)]
 
 
+def from_the_top(source):
+    """The imports that bind `clorch` itself, or take from it anything but a module."""
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            bound = (alias.name if alias.asname else alias.name.partition(".")[0] for alias in node.names)
+            found += [name for name in bound if name == "clorch"]
+        elif isinstance(node, ast.ImportFrom) and node.module == "clorch":
+            found += [alias.name for alias in node.names if f"clorch.{alias.name}" not in SOURCES]
+    return found
+
+
 def test_no_import_points_down():
-    sources = {module_name(path.relative_to(ROOT).as_posix()): path for path in ROOT.glob("clorch/**/*.py")}
-    found = {name: wrong_way(name, path.read_text()) for name, path in sources.items() if name not in GATHERERS}
+    found = {name: wrong_way(name, path.read_text()) for name, path in SOURCES.items() if name not in GATHERERS}
     assert {module: names for module, names in found.items() if names} == {}
+
+
+def test_names_come_from_the_modules_that_define_them():
+    assert {name for name, path in SOURCES.items() if from_the_top(path.read_text())} == NAMESPACE_READERS
 
 
 def test_the_table_names_what_exists():
@@ -73,3 +97,26 @@ def test_the_table_names_what_exists():
 )
 def test_a_planted_import_is_found(module, source):
     assert len(wrong_way(module, source)) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import clorch",
+        "import clorch as torch",
+        "import clorch.nn",
+        "from clorch import *",
+        "from clorch import Tensor, nn",
+        "def late():\n    from clorch import zeros as blank",
+    ],
+)
+def test_a_planted_use_of_the_top_level_is_found(source):
+    assert len(from_the_top(source)) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from clorch import cuda, version", "import clorch.nn.functional as F", "from clorch.nn import Linear"],
+)
+def test_a_module_may_be_imported(source):
+    assert from_the_top(source) == []

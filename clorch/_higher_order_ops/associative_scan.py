@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import clorch
 from clorch._core.support.missing import missing_names
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
+from clorch.func._vmap import vmap
 from clorch.utils._pytree import tree_leaves, tree_map
 
 
@@ -17,7 +19,7 @@ def associative_scan(
     if combine_mode not in ("pointwise", "generic"):
         raise ValueError(f"combine_mode is 'pointwise' or 'generic', not {combine_mode!r}")
     leaves = tree_leaves(xs)
-    if not leaves or not all(isinstance(leaf, clorch.Tensor) for leaf in leaves):
+    if not leaves or not all(isinstance(leaf, Tensor) for leaf in leaves):
         raise ValueError("associative_scan needs a tensor, or a tree that holds only tensors")
     length = leaves[0].size(dim)
     if any(leaf.size(dim) != length for leaf in leaves):
@@ -31,8 +33,8 @@ def associative_scan(
 def _extended(combine_fn: Callable[[Any, Any], Any], results: Any, span: int) -> Any:
     """From results that each cover `span` slices, those that cover twice as many."""
     earlier, later = tree_map(lambda x: x[:-span], results), tree_map(lambda x: x[span:], results)
-    combined = clorch.vmap(combine_fn)(earlier, later)
-    return tree_map(lambda old, new: clorch.cat([old[:span], new]), results, combined)
+    combined = vmap(combine_fn)(earlier, later)
+    return tree_map(lambda old, new: cat([old[:span], new]), results, combined)
 
 
 __getattr__ = missing_names(__name__)

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
-from clorch._runtime.ir import devices
+from clorch._operators.factories import zeros
+from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory.value import Value, from_host
 from clorch._runtime.record import capture
@@ -178,7 +178,7 @@ class Meeting:
         return list(whole.tensor_split(len(self.ranks)))
 
     def zeros(self, nbytes: int) -> Tensor:
-        return clorch.zeros(nbytes, dtype=clorch.uint8, device=self.device)
+        return zeros(nbytes, dtype=dtypes.uint8, device=self.device)
 
 
 def say_farewell() -> bool:
@@ -200,7 +200,7 @@ def flat(tensor: Tensor) -> Tensor:
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
-    return wrap(value_of(flat(tensor))).view(clorch.uint8)
+    return wrap(value_of(flat(tensor))).view(dtypes.uint8)
 
 
 def store(target: Tensor, source: Tensor) -> None:

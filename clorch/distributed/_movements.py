@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
 from clorch._runtime.record import segment
 from clorch.distributed import _job, _programs
 from clorch.distributed._arguments import (
@@ -45,13 +45,13 @@ def _store_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 
 def padded(data: Tensor, nbytes: int) -> Tensor:
-    return data if len(data) == nbytes else clorch.cat([data, data.new_zeros(nbytes - len(data))])
+    return data if len(data) == nbytes else cat([data, data.new_zeros(nbytes - len(data))])
 
 
 def broadcast_together(group: ProcessGroup, purpose: str, tensors: Sequence[Tensor], root: int) -> None:
     """Broadcast tensors that share a device, in one collective."""
     sizes = [tensor.nbytes for tensor in tensors]
-    data = clorch.cat([as_bytes(tensor) for tensor in tensors]) if group.rank() == root else None
+    data = cat([as_bytes(tensor) for tensor in tensors]) if group.rank() == root else None
     received = group._meet(purpose, tensors[0].device).broadcast(data, sum(sizes))
     if data is None:
         _store_each(tensors, received.split(sizes))
@@ -90,7 +90,7 @@ def all_gather_into_tensor(
     if not (group := joined(group, "all_gather_into_tensor")):
         return None
     require_whole(output_tensor, input_tensor, group.size())
-    store(output_tensor, clorch.cat(_gathered(group, "all_gather", input_tensor)))
+    store(output_tensor, cat(_gathered(group, "all_gather", input_tensor)))
     return handle(async_op, output_tensor)
 
 
@@ -135,9 +135,7 @@ def scatter(
         require_parts(scatter_list, tensor, group.size(), "scatter_list")
     meeting = group._meet(f"scatter from {root} of {described(tensor)}", tensor.device)
     if tensor.numel():
-        data = (
-            clorch.cat([*map(as_bytes, scatter_list)]) if scatter_list else meeting.zeros(tensor.nbytes * group.size())
-        )
+        data = cat([*map(as_bytes, scatter_list)]) if scatter_list else meeting.zeros(tensor.nbytes * group.size())
         store(tensor, meeting.run(_programs.reduce_scatter, data, "SUM")[0])
     return handle(async_op, tensor)
 
@@ -151,7 +149,7 @@ def _exchange(group: ProcessGroup, outputs: Sequence[Tensor], inputs: Sequence[T
     sizes, checksums = zip(*meeting.details, strict=True)
     if sum(checksums):
         raise RuntimeError("all_to_all: the sizes that the ranks send are not those that they expect to receive")
-    data = clorch.cat([padded(as_bytes(part), max(sizes)) for part in inputs])
+    data = cat([padded(as_bytes(part), max(sizes)) for part in inputs])
     _store_each(outputs, meeting.rows(_programs.all_to_all, data))
 
 

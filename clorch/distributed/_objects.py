@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host, wrap
+from clorch._operators.construction import tensor
 from clorch._runtime.memory.value import from_host
 from clorch.distributed import _programs
 from clorch.distributed._arguments import require_on_root_only
@@ -122,7 +122,7 @@ def send_object_list(
 ) -> None:
     data = pickle.dumps(list(object_list))
     nbytes = _room_for(len(data))
-    send(clorch.tensor(nbytes, device="cpu"), dst, group, group_dst=group_dst)
+    send(tensor(nbytes, device="cpu"), dst, group, group_dst=group_dst)
     send(_tensor(data, nbytes), dst, group, group_dst=group_dst)
 
 
@@ -134,7 +134,7 @@ def recv_object_list(
     group_src: int | None = None,
     use_batch: bool = False,
 ) -> int:
-    nbytes = clorch.tensor(0, device="cpu")
+    nbytes = tensor(0, device="cpu")
     sender = recv(nbytes, src, group, group_src=group_src)
     if sender >= 0:
         data = _tensor(b"", int(nbytes))

@@ -6,8 +6,8 @@ import dataclasses
 import enum
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
 from clorch.distributed import _programs
 from clorch.distributed._arguments import described, described_parts, require_parts, require_whole
 from clorch.distributed._groups import ProcessGroup, joined
@@ -101,7 +101,7 @@ def reduce_scatter(
     if not (group := joined(group, "reduce_scatter")):
         return None
     require_parts(input_list, output, group.size(), "input_list", only=group.rank())
-    sizes, whole = [part.numel() for part in input_list], clorch.cat([flat(part) for part in input_list])
+    sizes, whole = [part.numel() for part in input_list], cat([flat(part) for part in input_list])
     if len(set(sizes)) == 1:
         return reduce_scatter_tensor(output, whole, op, group, async_op)
     vector, name = _operand(whole, op)

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-import clorch
+from clorch import cuda
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import tensor
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import packed_strides
 from clorch.distributed import _groups
@@ -100,7 +101,7 @@ class DeviceMesh:
 
     def _choose_gpu(self) -> None:
         if self._device_type == "cuda" and not devices.is_accelerator_in_use():
-            clorch.cuda.set_device(_groups.get_node_local_rank(self.get_rank()) % max(len(devices.gpus()), 1))
+            cuda.set_device(_groups.get_node_local_rank(self.get_rank()) % max(len(devices.gpus()), 1))
 
     def _connect(self) -> None:
         known = _known_groups()
@@ -135,7 +136,7 @@ class DeviceMesh:
 
     @property
     def mesh(self) -> Tensor:
-        ranks: Tensor = clorch.tensor(self._members, device=devices.CPU)
+        ranks: Tensor = tensor(self._members, device=devices.CPU)
         return ranks
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import clorch
+from clorch._operators.factories import full_like
 
 
 def forwarded(path: str) -> Any:
@@ -15,7 +15,7 @@ def forwarded(path: str) -> Any:
 
 def filled(value: float, like: str) -> Any:
     """A property that is `value` everywhere, in the shape of the attribute `like`."""
-    return property(lambda self: clorch.full_like(getattr(self, like), value))
+    return property(lambda self: full_like(getattr(self, like), value))
 
 
 def unimplemented(name: str) -> Any:

@@ -10,8 +10,9 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import zeros_like
+from clorch._operators.joining import cat, stack
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded, unimplemented
 from clorch.distributions._mathematics import Shape
@@ -204,7 +205,7 @@ class ComposeTransform(Transform):
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Any:
         if not self.parts:
-            return clorch.zeros_like(x)
+            return zeros_like(x)
         terms, event_dim = [], self.domain.event_dim
         for index, part in enumerate(self.parts, 1):
             image, extra = y if index == len(self.parts) else part(x), event_dim - part.domain.event_dim
@@ -305,7 +306,7 @@ class _Piecewise(Transform):
 class CatTransform(_Piecewise):
     """Applies each transform to its own run of `lengths` along `dim`."""
 
-    _join = staticmethod(clorch.cat)
+    _join = staticmethod(cat)
 
     def __init__(
         self, tseq: Sequence[Transform], dim: int = 0, lengths: Sequence[int] | None = None, cache_size: int = 0
@@ -331,13 +332,13 @@ class CatTransform(_Piecewise):
             for part, *pair in self._pieces(x, y)
         ]
         dim = self.dim % x.ndim - x.ndim + self.event_dim
-        return clorch.cat(terms, dim) if dim < 0 else sum(terms)
+        return cat(terms, dim) if dim < 0 else sum(terms)
 
 
 class StackTransform(_Piecewise):
     """Applies each transform to its own index along `dim`."""
 
-    _join = staticmethod(clorch.stack)
+    _join = staticmethod(stack)
 
     def _join_sets(self, sets: list[Any]) -> Any:
         return constraints.stack(sets, self.dim)
@@ -347,4 +348,4 @@ class StackTransform(_Piecewise):
         return tensor.unbind(self.dim)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Any:
-        return clorch.stack([part.log_abs_det_jacobian(*pair) for part, *pair in self._pieces(x, y)], self.dim)
+        return stack([part.log_abs_det_jacobian(*pair) for part, *pair in self._pieces(x, y)], self.dim)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
 import clorch.nn.functional as F
-from clorch import Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import as_tensor
+from clorch._operators.inspection import broadcast_shapes
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._base_transforms import Parameterless, Transform, widened
@@ -29,7 +31,7 @@ class ExpTransform(Parameterless):
 
 
 def inside_unit_interval(y: Tensor) -> Any:
-    limits = clorch.finfo(y.dtype)
+    limits = finfo(y.dtype)
     return y.clamp(limits.tiny, 1 - limits.eps)
 
 
@@ -101,11 +103,11 @@ class _Broadcasting(Transform):
 
     def _has_parameters_of(self, other: object) -> bool:
         pairs = [(getattr(self, name), getattr(other, name)) for name in self._parameter_names]
-        return all(mine is theirs or clorch.as_tensor(mine == theirs).all() for mine, theirs in pairs)
+        return all(mine is theirs or as_tensor(mine == theirs).all() for mine, theirs in pairs)
 
     def forward_shape(self, shape: Any) -> Any:
         shapes = [getattr(getattr(self, name), "shape", ()) for name in self._parameter_names]
-        return clorch.broadcast_shapes(shape, *shapes)
+        return broadcast_shapes(shape, *shapes)
 
     inverse_shape = forward_shape
 
@@ -163,7 +165,7 @@ class AffineTransform(_Broadcasting):
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Any:
         scale = self.scale
         slopes = scale.abs().log() if isinstance(scale, Tensor) else x.new_full((), math.log(abs(scale)))
-        return _sum_rightmost(slopes.expand(clorch.broadcast_shapes(x.shape, slopes.shape)), self.event_dim)
+        return _sum_rightmost(slopes.expand(broadcast_shapes(x.shape, slopes.shape)), self.event_dim)
 
 
 class CumulativeDistributionTransform(Transform):

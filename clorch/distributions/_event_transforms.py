@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
 import clorch.nn.functional as F
-from clorch import Size, Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch._operators.factories import arange
 from clorch.distributions import constraints
 from clorch.distributions._base_transforms import Parameterless, Transform, require_dims
 from clorch.distributions._elementwise_transforms import inside_unit_interval, log_tanh_slope
@@ -74,7 +76,7 @@ class SoftmaxTransform(Parameterless):
 
 def _centering(x: Tensor) -> Any:
     """The shift of the logits that makes zeros break a stick into equal pieces."""
-    return clorch.arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
+    return arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
 
 
 class StickBreakingTransform(Parameterless):
@@ -89,7 +91,7 @@ class StickBreakingTransform(Parameterless):
 
     def _inverse(self, y: Any) -> Any:
         taken = y[..., :-1]
-        left = (1 - taken.cumsum(-1)).clamp(min=clorch.finfo(y.dtype).tiny)
+        left = (1 - taken.cumsum(-1)).clamp(min=finfo(y.dtype).tiny)
         return taken.log() - left.log() + _centering(taken)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Any:
@@ -111,7 +113,7 @@ class CorrCholeskyTransform(Transform):
     bijective = True
 
     def _call(self, x: Any) -> Any:
-        largest = 1 - clorch.finfo(x.dtype).eps
+        largest = 1 - finfo(x.dtype).eps
         partial = vec_to_tril_matrix(x.tanh().clamp(-largest, largest), -1)
         left = F.pad((1 - partial.square()).sqrt().cumprod(-1)[..., :-1], (1, 0), value=1)
         return (partial + identity_like(partial)) * left

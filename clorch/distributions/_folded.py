@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
 from clorch.distributions import constraints
 from clorch.distributions._attributes import filled, forwarded
 from clorch.distributions._elementwise_transforms import AbsTransform
@@ -29,7 +29,7 @@ class Folded(TransformedDistribution):
 
     def log_prob(self, value: Tensor) -> Any:
         value = self._checked(value)
-        return clorch.where(value >= 0, self.base_dist.log_prob(value) + math.log(2), -math.inf)
+        return where(value >= 0, self.base_dist.log_prob(value) + math.log(2), -math.inf)
 
     def cdf(self, value: Tensor) -> Any:
         return 2 * self.base_dist.cdf(self._checked(value)) - 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import broadcast_shapes
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions.distribution import Distribution
@@ -39,6 +39,6 @@ class Gaussian(Distribution):
 
     def _summed_distances(self, columns: Tensor) -> Any:
         """`trace(columns.mT @ precision @ columns)`."""
-        batch_shape = clorch.broadcast_shapes(columns.shape[:-2], self._batch_shape)
+        batch_shape = broadcast_shapes(columns.shape[:-2], self._batch_shape)
         aligned = columns[(None,) * (len(batch_shape) + 2 - columns.ndim)]
         return self._squared_distance(aligned.movedim(-1, 0)).sum(0)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import clorch
+from clorch._operators.factories import full_like
 from clorch.distributions._mathematics import log_beta
 from clorch.distributions.bernoulli import Bernoulli
 from clorch.distributions.beta import Beta
@@ -128,7 +128,7 @@ def _to_poisson(p: Any, q: Any) -> Any:
 
 
 def _infinite(p: Any, q: Any) -> Any:
-    return clorch.full_like(p.mean, math.inf)
+    return full_like(p.mean, math.inf)
 
 
 # Whatever their parameters, the families in each list have mass outside the support of the key.

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import clorch
 import clorch.nn.functional as F
-from clorch import Size, Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch._operators.arranging.grids import broadcast_tensors
+from clorch._operators.sampling import rand
 from clorch.distributions.utils import _standard_normal
 
 Shape = Sequence[int]
@@ -20,7 +23,7 @@ def broadcastable(first: Shape, second: Shape) -> bool:
 
 
 def uniform_like(parameter: Tensor, shape: Shape) -> Any:
-    return clorch.rand(shape, dtype=parameter.dtype, device=parameter.device)
+    return rand(shape, dtype=parameter.dtype, device=parameter.device)
 
 
 def normal_like(parameter: Tensor, shape: Shape) -> Any:
@@ -29,7 +32,7 @@ def normal_like(parameter: Tensor, shape: Shape) -> Any:
 
 def at_least_tiny(sample: Tensor) -> Any:
     """Lift a positive sample that underflowed, and leave its gradient alone."""
-    return sample + (clorch.finfo(sample.dtype).tiny - sample.detach()).clamp(min=0)
+    return sample + (finfo(sample.dtype).tiny - sample.detach()).clamp(min=0)
 
 
 def log_beta(a: Any, b: Any) -> Any:
@@ -37,4 +40,4 @@ def log_beta(a: Any, b: Any) -> Any:
 
 
 def binary_cross_entropy(logits: Tensor, value: Tensor) -> Any:
-    return F.binary_cross_entropy_with_logits(*clorch.broadcast_tensors(logits, value), reduction="none")
+    return F.binary_cross_entropy_with_logits(*broadcast_tensors(logits, value), reduction="none")

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch import linalg
+from clorch._core.tensor.base import Tensor
+from clorch._operators.algebra.definite import cholesky_inverse
 from clorch._operators.assertions import require
+from clorch._operators.factories import eye
+from clorch._operators.inspection import broadcast_shapes
 from clorch.distributions import constraints
 from clorch.distributions.distribution import Distribution
 from clorch.distributions.utils import lazy_property
@@ -18,7 +21,7 @@ def diagonal_of(matrix: Tensor) -> Any:
 
 
 def identity_like(matrix: Tensor) -> Any:
-    return clorch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+    return eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
 
 
 def half_log_det(factor: Tensor) -> Any:
@@ -26,13 +29,13 @@ def half_log_det(factor: Tensor) -> Any:
 
 
 def solve_lower(factor: Tensor, columns: Tensor) -> Any:
-    return clorch.linalg.solve_triangular(factor, columns, upper=False)
+    return linalg.solve_triangular(factor, columns, upper=False)
 
 
 def cholesky_factor(matrix: Tensor) -> Any:
     """Unlike `linalg.cholesky`, this does not run the pending work to learn whether it failed."""
-    factor, info = clorch.linalg.cholesky_ex(matrix)
-    require(info == 0, clorch.linalg.LinAlgError, "The matrix has no Cholesky factor: it is not positive-definite")
+    factor, info = linalg.cholesky_ex(matrix)
+    require(info == 0, linalg.LinAlgError, "The matrix has no Cholesky factor: it is not positive-definite")
     return factor
 
 
@@ -42,7 +45,7 @@ def _batch_mv(bmat: Tensor, bvec: Tensor) -> Any:
 
 def _batch_mahalanobis(bL: Tensor, bx: Tensor) -> Any:
     """`|inverse(bL) @ bx| ** 2`. The vectors that share a factor become the columns of one system."""
-    batch, size = clorch.broadcast_shapes(bL.shape[:-2], bx.shape[:-1]), bx.shape[-1]
+    batch, size = broadcast_shapes(bL.shape[:-2], bx.shape[:-1]), bx.shape[-1]
     factor_batch = (1,) * (len(batch) + 2 - bL.ndim) + bL.shape[:-2]
     shared = [dim for dim, length in enumerate(factor_batch) if length == 1]
     own_shape, shared_shape = [length for length in factor_batch if length != 1], [batch[dim] for dim in shared]
@@ -95,4 +98,4 @@ class WithScaleMatrix(Distribution):
 
     @lazy_property
     def precision_matrix(self) -> Any:
-        return self._for_batch(clorch.cholesky_inverse(self._unbroadcasted_scale_tril))
+        return self._for_batch(cholesky_inverse(self._unbroadcasted_scale_tril))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import clorch
 from clorch._operators.assertions import require
+from clorch._operators.construction import as_tensor
 from clorch._runtime.record import segment
+from clorch.autograd.grad_mode import no_grad
 from clorch.distributions import constraints
 
 _NAMES = {id(getattr(constraints, name)): name for name in constraints.__all__}
@@ -21,14 +22,14 @@ def _name_of(constraint: Any) -> str:
 
 def validate(owner: Any, role: str, value: Any, constraint: Any) -> None:
     """Raise ValueError unless `value` satisfies `constraint`."""
-    with segment.eagerly(), clorch.no_grad():
-        holds = clorch.as_tensor(constraint.check(value))
+    with segment.eagerly(), no_grad():
+        holds = as_tensor(constraint.check(value))
 
     demand = "to be within the support" if role == "value argument" else "to satisfy the constraint"
 
     def detailed() -> str:
         return (
-            f"Expected {role} ({type(value).__name__} of shape {tuple(clorch.as_tensor(value).shape)}) "
+            f"Expected {role} ({type(value).__name__} of shape {tuple(as_tensor(value).shape)}) "
             f"of distribution {owner!r} {demand} {constraint!r}, but found invalid values:\n{value}"
         )
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange
+from clorch._operators.weighted_sampling import bernoulli
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._families import Trials
@@ -29,7 +30,7 @@ class Bernoulli(Trials, ExponentialFamily):
     _natural_params = property(lambda self: (self.probs.logit(),))
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        return clorch.bernoulli(self.probs.detach().expand(self._extended_shape(sample_shape)))
+        return bernoulli(self.probs.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Any:
         return -binary_cross_entropy(self.logits, self._checked(value))
@@ -38,7 +39,7 @@ class Bernoulli(Trials, ExponentialFamily):
         return binary_cross_entropy(self.logits, self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Any:
-        return self._enumerated(clorch.arange(2, dtype=self._param.dtype, device=self._param.device), expand)
+        return self._enumerated(arange(2, dtype=self._param.dtype, device=self._param.device), expand)
 
     def _log_normalizer(self, x: Any) -> Any:
         return x.exp().log1p()

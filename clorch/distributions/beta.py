@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import stack
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import Shape, log_beta
 from clorch.distributions.dirichlet import Dirichlet
@@ -26,7 +26,7 @@ class Beta(ExponentialFamily):
     def __init__(
         self, concentration1: Tensor | float, concentration0: Tensor | float, validate_args: bool | None = None
     ) -> None:
-        pair = clorch.stack(broadcast_all(concentration1, concentration0), -1)
+        pair = stack(broadcast_all(concentration1, concentration0), -1)
         self._dirichlet = Dirichlet(pair, validate_args=False)
         super().__init__(pair.shape[:-1], validate_args=validate_args)
 
@@ -41,7 +41,7 @@ class Beta(ExponentialFamily):
         return self._dirichlet.rsample(sample_shape)[..., 0]
 
     def log_prob(self, value: Tensor) -> Any:
-        return self._dirichlet.log_prob(clorch.stack([self._checked(value), 1 - value], -1))
+        return self._dirichlet.log_prob(stack([self._checked(value), 1 - value], -1))
 
     def entropy(self) -> Any:
         return self._dirichlet.entropy()

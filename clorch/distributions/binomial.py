@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange
+from clorch._operators.weighted_sampling import binomial
 from clorch._runtime.record import segment
 from clorch.distributions import constraints
 from clorch.distributions._families import CountedTrials, Trials
@@ -39,7 +40,7 @@ class Binomial(CountedTrials):
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
         shape = self._extended_shape(sample_shape)
-        return clorch.binomial(self.total_count.detach().expand(shape), self.probs.detach().expand(shape))
+        return binomial(self.total_count.detach().expand(shape), self.probs.detach().expand(shape))
 
     def log_prob(self, value: Tensor) -> Any:
         failures = self.total_count - self._checked(value)
@@ -55,4 +56,4 @@ class Binomial(CountedTrials):
             fewest, most = self.total_count.detach().aminmax()
         if fewest != most:
             raise NotImplementedError("`enumerate_support` and `entropy` need the same total_count across the batch.")
-        return self._enumerated(clorch.arange(int(most) + 1, dtype=most.dtype, device=most.device), expand)
+        return self._enumerated(arange(int(most) + 1, dtype=most.dtype, device=most.device), expand)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators.arranging.grids import broadcast_tensors
+from clorch._operators.factories import arange
+from clorch._operators.weighted_sampling import multinomial
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._families import OverCategories, probs_or_logits
@@ -55,15 +58,15 @@ class Categorical(Distribution):
     mode = property(lambda self: self.probs.argmax(-1))
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        rows = clorch.multinomial(self.probs.reshape(-1, self._num_events), math.prod(sample_shape), True)
+        rows = multinomial(self.probs.reshape(-1, self._num_events), math.prod(sample_shape), True)
         return rows.T.reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Any:
-        index, logits = clorch.broadcast_tensors(self._checked(value).long().unsqueeze(-1), self.logits)
+        index, logits = broadcast_tensors(self._checked(value).long().unsqueeze(-1), self.logits)
         return logits.gather(-1, index[..., :1]).squeeze(-1)
 
     def entropy(self) -> Any:
-        return -(self.probs * self.logits.clamp(min=clorch.finfo(self.logits.dtype).min)).sum(-1)
+        return -(self.probs * self.logits.clamp(min=finfo(self.logits.dtype).min)).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Any:
-        return self._enumerated(clorch.arange(self._num_events, device=self._param.device), expand)
+        return self._enumerated(arange(self._num_events, device=self._param.device), expand)

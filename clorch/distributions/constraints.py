@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch import linalg
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators import joining
+from clorch._operators.mathematics.classification import isclose
+from clorch._runtime.ir import dtypes
 
 __all__: list[str] = [
     "Constraint",
@@ -267,7 +271,7 @@ class _CorrCholesky(Constraint):
     event_dim = 2
 
     def check(self, value: Tensor) -> Any:
-        tolerance = 10 * value.shape[-1] * clorch.finfo(value.dtype).eps
+        tolerance = 10 * value.shape[-1] * finfo(value.dtype).eps
         return lower_cholesky.check(value) & ((value.detach().norm(dim=-1) - 1).abs() <= tolerance).all(-1)
 
 
@@ -276,26 +280,26 @@ class _Square(Constraint):
 
     def check(self, value: Tensor) -> Any:
         if value.shape[-2] != value.shape[-1]:
-            return value.new_zeros(value.shape[:-2], dtype=clorch.bool)
+            return value.new_zeros(value.shape[:-2], dtype=dtypes.bool)
         return self._check_square(value.detach())
 
     def _check_square(self, value: Tensor) -> Any:
-        return value.new_ones(value.shape[:-2], dtype=clorch.bool)
+        return value.new_ones(value.shape[:-2], dtype=dtypes.bool)
 
 
 class _Symmetric(_Square):
     def _check_square(self, value: Tensor) -> Any:
-        return _all_of_last(clorch.isclose(value, value.mT, atol=1e-6), 2)
+        return _all_of_last(isclose(value, value.mT, atol=1e-6), 2)
 
 
 class _PositiveSemidefinite(_Symmetric):
     def _check_square(self, value: Tensor) -> Any:
-        return super()._check_square(value) & (clorch.linalg.eigvalsh(value.nan_to_num()) >= 0).all(-1)
+        return super()._check_square(value) & (linalg.eigvalsh(value.nan_to_num()) >= 0).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
     def _check_square(self, value: Tensor) -> Any:
-        return super()._check_square(value) & (clorch.linalg.cholesky_ex(value).info == 0)
+        return super()._check_square(value) & (linalg.cholesky_ex(value).info == 0)
 
 
 class _Sliced(Constraint):
@@ -324,7 +328,7 @@ class _Cat(_Sliced):
     def check(self, value: Tensor) -> Any:
         self._require_dim(value)
         pieces = value.narrow(self.dim, 0, sum(self.lengths)).split(self.lengths, self.dim)
-        return clorch.cat([part.check(piece) for part, piece in zip(self.cseq, pieces, strict=True)], self.dim)
+        return joining.cat([part.check(piece) for part, piece in zip(self.cseq, pieces, strict=True)], self.dim)
 
 
 class _Stack(_Sliced):
@@ -336,7 +340,7 @@ class _Stack(_Sliced):
     def check(self, value: Tensor) -> Any:
         self._require_dim(value)
         pairs = zip(self.cseq, value.unbind(self.dim), strict=False)
-        return clorch.stack([part.check(piece) for part, piece in pairs], self.dim)
+        return joining.stack([part.check(piece) for part, piece in pairs], self.dim)
 
 
 cat = _Cat

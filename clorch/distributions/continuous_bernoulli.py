@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._operators.inspection import result_type
 from clorch.distributions import constraints
 from clorch.distributions._families import Trials
 from clorch.distributions._mathematics import EMPTY, Parameter, Shape, binary_cross_entropy, uniform_like
@@ -58,7 +59,7 @@ class ContinuousBernoulli(Trials, ExponentialFamily):
         is_near = (self.probs > self._lims[0]) & (self.probs <= self._lims[1])
         # Just outside `lims` the closed forms still lose most of float32's digits.
         far = closed_form(self.probs.masked_fill(is_near, self._lims[0]).double())
-        return clorch.where(is_near, near_half, far.to(clorch.result_type(self.probs, near_half)))
+        return where(is_near, near_half, far.to(result_type(self.probs, near_half)))
 
     def _cont_bern_log_norm(self) -> Any:
         x = (self.probs - 0.5).square()
@@ -99,4 +100,4 @@ class ContinuousBernoulli(Trials, ExponentialFamily):
     def _log_normalizer(self, x: Any) -> Any:
         is_near = (x > self._lims[0] - 0.5) & (x <= self._lims[1] - 0.5)
         far = x.masked_fill(is_near, 1)
-        return clorch.where(is_near, x / 2 + x**2 / 24 - x**4 / 2880, (far.expm1() / far).log())
+        return where(is_near, x / 2 + x**2 / 24 - x**4 / 2880, (far.expm1() / far).log())

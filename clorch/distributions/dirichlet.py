@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._operators.weighted_sampling import _sample_dirichlet
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import Shape
 from clorch.distributions._matrices import identity_like
@@ -37,7 +38,7 @@ class Dirichlet(ExponentialFamily):
         excess = (self.concentration - 1).clamp(min=0)
         # Then the density is unbounded at every corner.
         all_below_one = (self.concentration < 1).all(-1, keepdim=True)
-        return clorch.where(all_below_one, identity_like(excess)[0], excess / excess.sum(-1, keepdim=True))
+        return where(all_below_one, identity_like(excess)[0], excess / excess.sum(-1, keepdim=True))
 
     @property
     def variance(self) -> Any:
@@ -45,7 +46,7 @@ class Dirichlet(ExponentialFamily):
         return self.concentration * (total - self.concentration) / (total.square() * (total + 1))
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
-        return clorch._sample_dirichlet(self.concentration.expand(self._extended_shape(sample_shape)))
+        return _sample_dirichlet(self.concentration.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Any:
         return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - self._log_normalizer(self.concentration)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import warnings
 from typing import Any, ClassVar, Self
 
-import clorch
-from clorch import Size, Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch.autograd.grad_mode import no_grad
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded, unimplemented
 from clorch.distributions._mathematics import EMPTY, Shape, broadcastable
@@ -114,7 +115,7 @@ class Distribution:
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        with clorch.no_grad():
+        with no_grad():
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Shape = EMPTY) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import clorch
+from clorch import autograd
+from clorch.autograd.grad_mode import enable_grad
 from clorch.distributions._attributes import unimplemented
 from clorch.distributions.distribution import Distribution
 from clorch.distributions.utils import _sum_rightmost
@@ -26,10 +27,10 @@ class ExponentialFamily(Distribution):
 
     def _tangent(self) -> tuple[list[Any], Any, Any]:
         """theta, A, and the gradient of A, which is the mean of t."""
-        with clorch.enable_grad():
+        with enable_grad():
             natural = [parameter.detach().requires_grad_() for parameter in self._natural_params]
             normalizer = self._log_normalizer(*natural)
-            return natural, normalizer, clorch.autograd.grad(normalizer.sum(), natural, create_graph=True)
+            return natural, normalizer, autograd.grad(normalizer.sum(), natural, create_graph=True)
 
     def _inner_product(self, natural: Sequence[Any], means: Sequence[Any]) -> Any:
         batch_dims = len(self._batch_shape)

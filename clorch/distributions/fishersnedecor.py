@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import EMPTY, Shape, at_least_tiny, log_beta
 from clorch.distributions.distribution import Distribution

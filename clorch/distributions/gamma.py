@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import as_tensor
+from clorch._operators.mathematics.gamma import igamma
+from clorch._operators.weighted_sampling import _standard_gamma
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import EMPTY, Shape, at_least_tiny
 from clorch.distributions.exp_family import ExponentialFamily
@@ -33,16 +35,16 @@ class Gamma(ExponentialFamily):
     _natural_params = property(lambda self: (self.concentration - 1, -self.rate))
 
     def rsample(self, sample_shape: Shape = EMPTY) -> Any:
-        standard = clorch._standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
+        standard = _standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
         return at_least_tiny(standard / self.rate)
 
     def log_prob(self, value: Tensor) -> Any:
-        value = self._checked(clorch.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device))
+        value = self._checked(as_tensor(value, dtype=self.rate.dtype, device=self.rate.device))
         shape, rate = self.concentration, self.rate
         return shape.xlogy(rate) + (shape - 1).xlogy(value) - rate * value - shape.lgamma()
 
     def cdf(self, value: Tensor) -> Any:
-        return clorch.igamma(self.concentration, self.rate * self._checked(value))
+        return igamma(self.concentration, self.rate * self._checked(value))
 
     def entropy(self) -> Any:
         shape = self.concentration

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._operators.mathematics.logarithms import expm1, log1p
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._families import LocationScale
@@ -37,7 +38,7 @@ class GeneralizedPareto(Distribution):
 
     @constraints.dependent_property(is_discrete=False, event_dim=0)
     def support(self) -> Any:
-        end = clorch.where(self.concentration < 0, self.loc - self.scale / self.concentration, math.inf)
+        end = where(self.concentration < 0, self.loc - self.scale / self.concentration, math.inf)
         return constraints.interval(self.loc, end)
 
     mode = forwarded("loc")
@@ -57,13 +58,13 @@ class GeneralizedPareto(Distribution):
         """`function(concentration * x) / concentration`, which tends to x as the concentration vanishes."""
         vanishes = self.concentration.abs() <= 1e-8
         shape = self.concentration.masked_fill(vanishes, 1)
-        return clorch.where(vanishes, x, function(shape * x) / shape)
+        return where(vanishes, x, function(shape * x) / shape)
 
     def rsample(self, sample_shape: Shape = EMPTY) -> Any:
         return self.icdf(uniform_like(self.loc, self._extended_shape(sample_shape)))
 
     def log_survival_function(self, value: Tensor) -> Any:
-        return -self._bent(clorch.log1p, (self._checked(value) - self.loc) / self.scale)
+        return -self._bent(log1p, (self._checked(value) - self.loc) / self.scale)
 
     def log_prob(self, value: Tensor) -> Any:
         return (1 + self.concentration) * self.log_survival_function(value) - self.scale.log()
@@ -75,7 +76,7 @@ class GeneralizedPareto(Distribution):
         return (-self.log_survival_function(value).exp()).log1p()
 
     def icdf(self, value: Tensor) -> Any:
-        return self.loc + self.scale * self._bent(clorch.expm1, -(-value).log1p())
+        return self.loc + self.scale * self._bent(expm1, -(-value).log1p())
 
     def entropy(self) -> Any:
         return self.scale.log() + self.concentration + 1

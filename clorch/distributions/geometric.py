@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
 from clorch.distributions import constraints
 from clorch.distributions._attributes import filled
 from clorch.distributions._families import Trials
@@ -31,12 +32,12 @@ class Geometric(Trials):
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
         probs = self.probs.detach()
-        uniform = probs.new_empty(self._extended_shape(sample_shape)).uniform_(clorch.finfo(probs.dtype).tiny, 1)
+        uniform = probs.new_empty(self._extended_shape(sample_shape)).uniform_(finfo(probs.dtype).tiny, 1)
         return (uniform.log() / (-probs).log1p()).floor()
 
     def log_prob(self, value: Tensor) -> Any:
         is_certain = (self._checked(value) == 0) & (self.probs == 1)
-        return value * (-clorch.where(is_certain, 0, self.probs)).log1p() + self.probs.log()
+        return value * (-where(is_certain, 0, self.probs)).log1p() + self.probs.log()
 
     def entropy(self) -> Any:
         return binary_cross_entropy(self.logits, self.probs) / self.probs

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import full_like
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._elementwise_transforms import AffineTransform, ExpTransform
@@ -27,8 +28,8 @@ class Gumbel(TransformedDistribution):
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
-        limits, log = clorch.finfo(self.loc.dtype), ExpTransform().inv
-        base = Uniform(clorch.full_like(self.loc, limits.tiny), 1 - limits.eps, validate_args=False)
+        limits, log = finfo(self.loc.dtype), ExpTransform().inv
+        base = Uniform(full_like(self.loc, limits.tiny), 1 - limits.eps, validate_args=False)
         steps = [log, AffineTransform(0, -1), log, AffineTransform(self.loc, -self.scale)]
         super().__init__(base, steps, validate_args)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._mathematics import EMPTY, Shape

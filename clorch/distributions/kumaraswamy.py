@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import zeros_like
 from clorch.distributions import constraints
 from clorch.distributions._elementwise_transforms import AffineTransform, PowerTransform
 from clorch.distributions._mathematics import log_beta
@@ -30,7 +30,7 @@ class Kumaraswamy(TransformedDistribution):
     ) -> None:
         self.concentration1, self.concentration0 = a, b = broadcast_all(concentration1, concentration0)
         steps = [PowerTransform(1 / b), AffineTransform(1.0, -1.0), PowerTransform(1 / a)]
-        super().__init__(Uniform(clorch.zeros_like(a), 1, validate_args=False), steps, validate_args)
+        super().__init__(Uniform(zeros_like(a), 1, validate_args=False), steps, validate_args)
 
     def _moment(self, order: int) -> Any:
         return self.concentration0 * log_beta(1 + order / self.concentration1, self.concentration0).exp()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
+from clorch._core.support.limits import finfo
 from clorch.distributions._families import LocationScale
 from clorch.distributions._mathematics import Shape
 
@@ -18,7 +18,7 @@ class Laplace(LocationScale):
     _standard_variance, _standard_entropy = 2, 1 + math.log(2)
 
     def _standard_sample(self, shape: Shape) -> Any:
-        signed = self.loc.new_empty(shape).uniform_(clorch.finfo(self.loc.dtype).eps - 1, 1)
+        signed = self.loc.new_empty(shape).uniform_(finfo(self.loc.dtype).eps - 1, 1)
         return -signed.sign() * (-signed.abs()).log1p()
 
     def _standard_log_prob(self, z: Any) -> Any:

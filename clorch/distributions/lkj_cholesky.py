@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
 import clorch.nn.functional as F
-from clorch import Size, Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch._operators.factories import arange
 from clorch.distributions import constraints
 from clorch.distributions._mathematics import EMPTY, Shape, normal_like
 from clorch.distributions._matrices import diagonal_of
@@ -33,7 +35,7 @@ class LKJCholesky(Distribution):
         super().__init__(self.concentration.shape, Size((dim, dim)), validate_args)
 
     def _rows(self) -> Any:
-        return clorch.arange(self.dim).to(self.concentration)
+        return arange(self.dim).to(self.concentration)
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
         """The onion method: left of the diagonal, a row has a uniform direction and a Beta as its squared length."""
@@ -42,7 +44,7 @@ class LKJCholesky(Distribution):
         squared_lengths = Beta(earlier + 0.5, rest, validate_args=False).sample(sample_shape)
         directions = normal_like(squared_lengths, self._extended_shape(sample_shape)).tril(-1)
         below = squared_lengths.sqrt().unsqueeze(-1) * F.normalize(directions, dim=-1)
-        return below + (1 - below.square().sum(-1)).clamp(min=clorch.finfo(below.dtype).tiny).sqrt().diag_embed()
+        return below + (1 - below.square().sum(-1)).clamp(min=finfo(below.dtype).tiny).sqrt().diag_embed()
 
     def log_prob(self, value: Tensor) -> Any:
         count = self.dim - 1

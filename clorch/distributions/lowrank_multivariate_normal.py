@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import broadcast_shapes
 from clorch.distributions import constraints
 from clorch.distributions._gaussian import Gaussian
 from clorch.distributions._mathematics import EMPTY, Shape, normal_like
@@ -36,7 +36,7 @@ class LowRankMultivariateNormal(Gaussian):
         if cov_factor.shape[-2:-1] != event_shape or cov_diag.shape[-1:] != event_shape:
             raise ValueError(f"Expected shapes that end in (n,), (n, rank) and (n,), but got {shapes}")
         try:
-            batch_shape = clorch.broadcast_shapes(loc.shape[:-1], cov_factor.shape[:-2], cov_diag.shape[:-1])
+            batch_shape = broadcast_shapes(loc.shape[:-1], cov_factor.shape[:-2], cov_diag.shape[:-1])
         except RuntimeError as error:
             raise ValueError(f"Incompatible batch shapes: {shapes}") from error
         self.loc, self.cov_diag = loc.expand(*batch_shape, -1), cov_diag.expand(*batch_shape, -1)

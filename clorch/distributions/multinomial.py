@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange, ones_like
 from clorch.distributions import constraints
 from clorch.distributions._families import OverCategories
 from clorch.distributions._mathematics import EMPTY, Shape
@@ -46,7 +46,7 @@ class Multinomial(OverCategories):
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
         draws = self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1)
         counts = draws.new_zeros(self._extended_shape(sample_shape))
-        return counts.scatter_add(-1, draws, clorch.ones_like(draws)).type_as(self.probs)
+        return counts.scatter_add(-1, draws, ones_like(draws)).type_as(self.probs)
 
     def log_prob(self, value: Tensor) -> Any:
         logits, value = broadcast_all(self.logits, self._checked(value))
@@ -55,6 +55,6 @@ class Multinomial(OverCategories):
 
     def entropy(self) -> Any:
         marginals = Binomial(self.total_count, self.probs, validate_args=False)
-        counts = marginals._enumerated(clorch.arange(self.total_count + 1).to(self.probs), expand=False)
+        counts = marginals._enumerated(arange(self.total_count + 1).to(self.probs), expand=False)
         log_factorials = (marginals.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
         return self.total_count * self._categorical.entropy() - math.lgamma(self.total_count + 1) + log_factorials

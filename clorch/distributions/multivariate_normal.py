@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import broadcast_shapes
 from clorch.distributions import constraints
 from clorch.distributions._gaussian import Gaussian
 from clorch.distributions._mathematics import EMPTY, Shape, normal_like
@@ -38,7 +38,7 @@ class MultivariateNormal(Gaussian, WithScaleMatrix):
     ) -> None:
         self._require_vector(loc)
         name, matrix = self._one_form(ValueError, covariance_matrix, precision_matrix, scale_tril)
-        batch_shape = clorch.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
+        batch_shape = broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         self.loc = loc.expand(*batch_shape, -1)
         setattr(self, name, matrix)  # Validation sees each matrix once, however many means share it.
         super().__init__(batch_shape, loc.shape[-1:], validate_args)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.weighted_sampling import poisson
 from clorch.distributions import constraints
 from clorch.distributions._families import CountedTrials
 from clorch.distributions._mathematics import EMPTY, Shape
@@ -29,7 +29,7 @@ class NegativeBinomial(CountedTrials):
     variance = property(lambda self: self.mean / (-self.logits).sigmoid())
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        return clorch.poisson(Gamma(self.total_count, (-self.logits).exp(), validate_args=False).sample(sample_shape))
+        return poisson(Gamma(self.total_count, (-self.logits).exp(), validate_args=False).sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Any:
         trials = self.total_count + self._checked(value)

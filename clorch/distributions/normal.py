@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
+from clorch._operators.weighted_sampling import normal
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._families import LocationScale
 from clorch.distributions._mathematics import EMPTY, Shape, normal_like
@@ -25,7 +25,7 @@ class Normal(LocationScale, ExponentialFamily):
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
         shape = self._extended_shape(sample_shape)
-        return clorch.normal(self.loc.detach().expand(shape), self.scale.detach().expand(shape))
+        return normal(self.loc.detach().expand(shape), self.scale.detach().expand(shape))
 
     def _standard_sample(self, shape: Shape) -> Any:
         return normal_like(self.loc, shape)

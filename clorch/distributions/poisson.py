@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.weighted_sampling import poisson
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._mathematics import EMPTY, Shape
@@ -31,7 +31,7 @@ class Poisson(ExponentialFamily):
     _natural_params = property(lambda self: (self.rate.log(),))
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        return clorch.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
+        return poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Any:
         rate, value = broadcast_all(self.rate, self._checked(value))

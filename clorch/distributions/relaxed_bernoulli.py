@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
 import clorch.nn.functional as F
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import as_tensor
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._elementwise_transforms import SigmoidTransform
@@ -36,7 +36,7 @@ class LogitRelaxedBernoulli(Trials):
 
     def log_prob(self, value: Tensor) -> Any:
         noise = self.logits - self._checked(value) * self.temperature
-        return clorch.as_tensor(self.temperature).log() + F.logsigmoid(noise) + F.logsigmoid(-noise)
+        return as_tensor(self.temperature).log() + F.logsigmoid(noise) + F.logsigmoid(-noise)
 
 
 class RelaxedBernoulli(TransformedDistribution):

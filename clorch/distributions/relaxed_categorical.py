@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import as_tensor
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._elementwise_transforms import ExpTransform
@@ -42,7 +42,7 @@ class ExpRelaxedCategorical(OverCategories):
 
     def log_prob(self, value: Tensor) -> Any:
         count, scores = self.event_shape[0], self.logits - self._checked(value) * self.temperature
-        log_temperature = clorch.as_tensor(self.temperature).log()
+        log_temperature = as_tensor(self.temperature).log()
         return scores.log_softmax(-1).sum(-1) + (math.lgamma(count) + (count - 1) * log_temperature)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.weighted_sampling import _standard_gamma
 from clorch.distributions import constraints
 from clorch.distributions._families import LocationScale
 from clorch.distributions._mathematics import Shape, normal_like
@@ -47,7 +47,7 @@ class StudentT(LocationScale):
 
     def _standard_sample(self, shape: Shape) -> Any:
         normal = normal_like(self.df, shape)
-        return normal * (2 * clorch._standard_gamma((self.df / 2).expand(shape)) / self.df).rsqrt()
+        return normal * (2 * _standard_gamma((self.df / 2).expand(shape)) / self.df).rsqrt()
 
     def _log_area(self) -> Any:
         return (math.pi * self.df).log() / 2 + (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Size, Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.size import Size
+from clorch.autograd.grad_mode import no_grad
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._base_transforms import ComposeTransform, Transform, widened
@@ -63,7 +64,7 @@ class TransformedDistribution(Distribution):
         return x
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
-        with clorch.no_grad():
+        with no_grad():
             return self._forward(self.base_dist.sample(sample_shape))
 
     def rsample(self, sample_shape: Shape = EMPTY) -> Any:

@@ -7,8 +7,15 @@ from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 
-import clorch
-from clorch import Tensor
+from clorch._core.support.limits import finfo
+from clorch._core.tensor.base import Tensor
+from clorch._operators.arranging.diagonals import tril_indices
+from clorch._operators.arranging.grids import broadcast_tensors
+from clorch._operators.construction import tensor
+from clorch._operators.sampling import randn
+from clorch._runtime.ir import dtypes
+from clorch.autograd.grad_mode import enable_grad
+from clorch.overrides import is_tensor_like
 
 __all__ = [
     "broadcast_all",
@@ -28,18 +35,16 @@ euler_constant = 0.5772156649015329
 def broadcast_all(*values: Any) -> tuple[Any, ...]:
     """Tensors of one shape. Numbers take the dtype and device of the first tensor."""
     for value in values:
-        if not isinstance(value, Tensor | Number) and not clorch.overrides.is_tensor_like(value):
+        if not isinstance(value, Tensor | Number) and not is_tensor_like(value):
             raise ValueError(f"Input arguments must all be numbers or tensors, but got {type(value).__name__}")
     first = next((value for value in values if isinstance(value, Tensor)), None)
-    dtype, device = (clorch.get_default_dtype(), None) if first is None else (first.dtype, first.device)
-    tensors = [
-        clorch.tensor(value, dtype=dtype, device=device) if isinstance(value, Number) else value for value in values
-    ]
-    return tuple(clorch.broadcast_tensors(*tensors))
+    dtype, device = (dtypes.get_default_dtype(), None) if first is None else (first.dtype, first.device)
+    tensors = [tensor(value, dtype=dtype, device=device) if isinstance(value, Number) else value for value in values]
+    return tuple(broadcast_tensors(*tensors))
 
 
 def _standard_normal(shape: Sequence[int], dtype: Any, device: Any) -> Any:
-    return clorch.randn(shape, dtype=dtype, device=device)
+    return randn(shape, dtype=dtype, device=device)
 
 
 def _sum_rightmost(value: Any, dim: int) -> Any:
@@ -52,7 +57,7 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Any:
 
 def clamp_probs(probs: Tensor) -> Any:
     """Keep probabilities far enough from 0 and 1 for their logits to be finite."""
-    eps = clorch.finfo(probs.dtype).eps
+    eps = finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
 
 
@@ -70,7 +75,7 @@ class lazy_property:
     def __get__(self, instance: Any, obj_type: Any = None) -> Any:
         if instance is None:
             return self
-        with clorch.enable_grad():
+        with enable_grad():
             value = self.wrapped(instance)
         setattr(instance, self.wrapped.__name__, value)
         return value
@@ -81,7 +86,7 @@ def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Any:
     size = mat.shape[-1]
     if not -size <= diag < size:
         raise ValueError(f"diag ({diag}) provided is outside [{-size}, {size - 1}].")
-    rows, columns = clorch.tril_indices(size, size, diag, device=mat.device)
+    rows, columns = tril_indices(size, size, diag, device=mat.device)
     return mat[..., rows, columns]
 
 
@@ -93,7 +98,7 @@ def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Any:
     if side * (side + 1) != 2 * count:
         raise ValueError(f"{vec.shape[-1]} elements do not fill the lower triangle of any square matrix")
     size = side - diag
-    rows, columns = clorch.tril_indices(size, size, diag, device=vec.device)
+    rows, columns = tril_indices(size, size, diag, device=vec.device)
     matrix = vec.new_zeros((*vec.shape[:-1], size, size))
     matrix[..., rows, columns] = vec
     return matrix

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch import special
+from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._runtime.ir import dtypes
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._mathematics import EMPTY, Shape, uniform_like
@@ -32,10 +34,10 @@ class VonMises(Distribution):
     @property
     def variance(self) -> Any:
         """The circular variance."""
-        return 1 - clorch.special.i1e(self.concentration) / clorch.special.i0e(self.concentration)
+        return 1 - special.i1e(self.concentration) / special.i0e(self.concentration)
 
     def log_prob(self, value: Tensor) -> Any:
-        log_area = (2 * math.pi * clorch.special.i0e(self.concentration)).log()
+        log_area = (2 * math.pi * special.i0e(self.concentration)).log()
         return -2 * self.concentration * ((self._checked(value) - self.loc) / 2).sin().square() - log_area
 
     def sample(self, sample_shape: Shape = EMPTY) -> Any:
@@ -43,13 +45,13 @@ class VonMises(Distribution):
         shape, kappa = self._extended_shape(sample_shape), self.concentration.detach().double()
         tau = 1 + (1 + 4 * kappa.square()).sqrt()
         rho = (tau - (2 * tau).sqrt()) / (2 * kappa)
-        r = clorch.where(kappa < 1e-5, 1 / kappa + kappa, (1 + rho.square()) / (2 * rho))
-        angles, done = kappa.new_zeros(shape), kappa.new_zeros(shape, dtype=clorch.bool)
+        r = where(kappa < 1e-5, 1 / kappa + kappa, (1 + rho.square()) / (2 * rho))
+        angles, done = kappa.new_zeros(shape), kappa.new_zeros(shape, dtype=dtypes.bool)
         while not done.all():
             u1, u2, u3 = uniform_like(kappa, (3, *shape))
             z = (math.pi * u1).cos()
             f = (1 + r * z) / (r + z)
             c = kappa * (r - f)
             accepted = (c * (2 - c) > u2) | ((c / u2).log() + 1 >= c) | c.isnan()
-            angles, done = clorch.where(accepted, (u3 - 0.5).sign() * f.acos(), angles), done | accepted
+            angles, done = where(accepted, (u3 - 0.5).sign() * f.acos(), angles), done | accepted
         return ((angles + math.pi + self.loc.detach()) % (2 * math.pi) - math.pi).to(self.loc.dtype)

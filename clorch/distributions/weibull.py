@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
-from clorch import Tensor
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import ones_like
 from clorch.distributions import constraints
 from clorch.distributions._elementwise_transforms import AffineTransform, PowerTransform
 from clorch.distributions.exponential import Exponential
@@ -26,7 +26,7 @@ class Weibull(TransformedDistribution):
         self.scale, self.concentration = broadcast_all(scale, concentration)
         self.concentration_reciprocal = self.concentration.reciprocal()
         steps = [PowerTransform(self.concentration_reciprocal), AffineTransform(0, self.scale)]
-        super().__init__(Exponential(clorch.ones_like(self.scale), validate_args=False), steps, validate_args)
+        super().__init__(Exponential(ones_like(self.scale), validate_args=False), steps, validate_args)
 
     def _standard_moment(self, order: int) -> Any:
         return (1 + order * self.concentration_reciprocal).lgamma().exp()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-import clorch
 from clorch import nn
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange
 from clorch.llm._cache import KVCache
 from clorch.llm._rotary import RotaryEmbedding
 from clorch.llm._settings import require_multiple, require_probabilities, require_sizes
@@ -109,7 +109,7 @@ class GroupedQueryAttention(nn.Module):
         if self.rotary is not None:
             if positions is None and cache is not None:
                 raise ValueError("Rotary attention over a KV cache needs the positions that cache.advance() returns")
-            positions = clorch.arange(input.shape[1], device=input.device) if positions is None else positions
+            positions = arange(input.shape[1], device=input.device) if positions is None else positions
             query, key = self.rotary(query, positions), self.rotary(key, positions)
         return self.o_proj(attend_causally(query, key, value, mask, cache, self.dropout if self.training else 0.0))
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import jax
 
-import clorch
 from clorch._core.tensor.mutation import assign
+from clorch._operators.factories import arange, ones_like, zeros
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, on_numpy, op, set_at
+from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.layout import Spec
 from clorch.llm._settings import require_sizes
 from clorch.nn.modules.utils import Device
@@ -19,7 +20,7 @@ def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
             f"Expected input_ids of shape (batch, length) and not empty, but got {list(input_ids.shape)}"
         )
     if attention_mask is None:
-        return clorch.ones_like(input_ids, dtype=clorch.bool)
+        return ones_like(input_ids, dtype=dtypes.bool)
     if attention_mask.shape != input_ids.shape:
         raise RuntimeError(
             f"attention_mask must have input_ids' shape, {list(input_ids.shape)}, not {list(attention_mask.shape)}"
@@ -34,14 +35,14 @@ def positions_and_mask(
     if cache is not None:
         return cache.advance(input_ids, attention_mask)
     real = real_tokens(input_ids, attention_mask)
-    slots = clorch.arange(real.shape[1], device=real.device)
+    slots = arange(real.shape[1], device=real.device)
     if attention_mask is None:
         return slots, None
     return (real.cumsum(1) - 1).clamp(min=0), _visible(real, slots)
 
 
 def _visible(real: Tensor, query_slots: Tensor) -> Tensor:
-    earlier = clorch.arange(real.shape[1], device=real.device) <= query_slots[:, None]
+    earlier = arange(real.shape[1], device=real.device) <= query_slots[:, None]
     return real[:, None, None] & earlier
 
 
@@ -105,9 +106,9 @@ class KVCache:
     def __init__(self, batch_size: int, max_length: int, *, device: Device = None) -> None:
         require_sizes(batch_size=batch_size, max_length=max_length)
         self.batch_size, self.max_length = batch_size, max_length
-        self.length = clorch.zeros((), dtype=clorch.int64, device=device)
+        self.length = zeros((), dtype=dtypes.int64, device=device)
         self._layers: list[list[_Buffer]] = []
-        self._real = clorch.zeros(batch_size, max_length, dtype=clorch.bool, device=device)
+        self._real = zeros(batch_size, max_length, dtype=dtypes.bool, device=device)
         # The call in progress: its first slot, its number of tokens, and the layer whose turn it is.
         self._start = self.length.clone()
         self._count = self._layer = 0
@@ -129,7 +130,7 @@ class KVCache:
         self._start.copy_(self.length)
         self.length.add_(count)
         self._count, self._layer = count, 0
-        return positions, _visible(self._real, self._start + clorch.arange(count, device=real.device))
+        return positions, _visible(self._real, self._start + arange(count, device=real.device))
 
     def update(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Store the next layer's (batch, heads, length, width) states, and return all its `max_length` of each."""

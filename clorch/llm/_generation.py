@@ -6,12 +6,15 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import clorch
 from clorch import nn
 from clorch._core.settings.generator import Generator, stream_for
 from clorch._core.tensor import checks
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import tensor
+from clorch._operators.factories import empty
+from clorch._runtime.ir import dtypes
 from clorch._runtime.record import segment
+from clorch.autograd.grad_mode import no_grad
 from clorch.jit._function import CapturedFunction
 from clorch.llm._cache import KVCache
 from clorch.llm._sampling import Sampler
@@ -48,7 +51,7 @@ def generate(
     decoding = _Decoding(model, prompts, max_new_tokens, sampler, stop_tokens, pad_token, generator)
     steps = list(decoding)
     rows = [[tokens[row] for tokens in steps] for row in range(len(decoding.prompts))]
-    return clorch.tensor(rows, dtype=clorch.int64, device=decoding.device)
+    return tensor(rows, dtype=dtypes.int64, device=decoding.device)
 
 
 def stream(
@@ -66,7 +69,7 @@ def stream(
     """The columns of `generate`'s result, each computed when it is asked for."""
     sampler = Sampler(temperature, top_k, top_p)
     decoding = _Decoding(model, prompts, max_new_tokens, sampler, stop_tokens, pad_token, generator)
-    return (clorch.tensor(tokens, device=decoding.device) for tokens in decoding)
+    return (tensor(tokens, device=decoding.device) for tokens in decoding)
 
 
 class _Decoding:
@@ -85,7 +88,7 @@ class _Decoding:
         self.model, self.sampler, self.generator = model, sampler, generator
         self.vocab_size, self.context = _limits(model)
         self.modules = list(model.modules())
-        self.device = next(model.parameters(), clorch.empty(0)).device
+        self.device = next(model.parameters(), empty(0)).device
         stream_for(generator, self.device)  # Refuses a generator for another device.
         self.prompts = _checked_prompts(prompts, self.vocab_size)
         self.max_new_tokens = checks.integer(max_new_tokens, "max_new_tokens")
@@ -137,14 +140,14 @@ class _Decoding:
         real = [[column >= width - len(prompt) for column in range(width - 1)] for prompt in self.prompts]
         needed = width + self.max_new_tokens - 1
         cache = KVCache(len(padded), min(needed + -needed % _CACHE_BLOCK, self.context), device=self.device)
-        input_ids = clorch.tensor([row[:-1] for row in padded], device=self.device)
-        shape = self.model(input_ids, attention_mask=clorch.tensor(real, device=self.device), cache=cache).shape
+        input_ids = tensor([row[:-1] for row in padded], device=self.device)
+        shape = self.model(input_ids, attention_mask=tensor(real, device=self.device), cache=cache).shape
         if shape != (expected := (len(padded), width - 1, self.vocab_size)):
             raise RuntimeError(f"The model must return logits of shape {list(expected)}, not {list(shape)}")
         if not cache._layers:
             raise RuntimeError("The model did not use the cache. It must call cache.advance() and cache.update()")
         segment.flush()
-        return cache, clorch.tensor([row[-1:] for row in padded], device=self.device)
+        return cache, tensor([row[-1:] for row in padded], device=self.device)
 
     @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -153,7 +156,7 @@ class _Decoding:
         try:
             for module in training:
                 module.training = False
-            with clorch.no_grad():
+            with no_grad():
                 yield
         finally:
             for module in training:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 
-import clorch
 from clorch._core.settings.generator import Generator
+from clorch._core.support.limits import finfo
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.ir import dtypes
+from clorch._operators.factories import empty
+from clorch._runtime.ir import devices, dtypes
 from clorch.llm._settings import real_number, require_sizes
 
 
@@ -26,11 +27,11 @@ class Sampler:
         if self.top_p is not None and not 0 < real_number(self.top_p, "top_p") <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
-    def draw(self, shape: tuple[int, int], device: clorch.device, generator: Generator | None) -> Tensor | None:
+    def draw(self, shape: tuple[int, int], device: devices.device, generator: Generator | None) -> Tensor | None:
         """The randomness for one choice: the draws that `multinomial` would make. A greedy choice needs none."""
         if self.temperature == 0:
             return None
-        return clorch.empty(shape, dtype=dtypes.float32, device=device).exponential_(generator=generator)
+        return empty(shape, dtype=dtypes.float32, device=device).exponential_(generator=generator)
 
     def choose(self, logits: Tensor, waits: Tensor | None) -> Tensor:
         """One token for each row of `logits`, as a column."""
@@ -38,7 +39,7 @@ class Sampler:
             return logits.argmax(-1, keepdim=True)
         logits = logits.to(dtypes.widened(logits.dtype))
         # With the best score at zero, no temperature can make one overflow.
-        temperature = max(self.temperature, clorch.finfo(logits.dtype).tiny)
+        temperature = max(self.temperature, finfo(logits.dtype).tiny)
         scores = (logits - logits.amax(-1, keepdim=True)) / temperature
         # The first of exponential clocks to ring, where the rate of each is its token's weight.
         speeds = (scores.exp() / waits).nan_to_num(0.0)

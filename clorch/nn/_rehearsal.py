@@ -7,12 +7,13 @@ import operator
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
 from clorch._runtime.ir.devices import META, selection
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import Parameter, is_lazy
 from clorch.nn.utils.rnn import PackedSequence
+from clorch.random import get_rng_state, set_rng_state
 
 
 class Rehearsal:
@@ -76,7 +77,7 @@ def _restore_items(table: dict[Any, Any], saved: dict[Any, Any]) -> None:
 def _meta_twin(tensor: Tensor) -> Tensor:
     if is_lazy(tensor):
         return type(tensor)(tensor.requires_grad, META, tensor.dtype)
-    twin = clorch.empty(tensor.shape, dtype=tensor.dtype, device=META)
+    twin = empty(tensor.shape, dtype=tensor.dtype, device=META)
     return Parameter(twin, tensor.requires_grad) if isinstance(tensor, Parameter) else twin
 
 
@@ -84,7 +85,7 @@ def _meta_twin(tensor: Tensor) -> Tensor:
 def rehearsal() -> Iterator[Rehearsal]:
     """In the block, every device is the meta device. After it, all that `without_data` was given is as it was."""
     with contextlib.ExitStack() as undo, META:
-        undo.callback(clorch.set_rng_state, clorch.get_rng_state())
+        undo.callback(set_rng_state, get_rng_state())
         undo.callback(setattr, selection, "only", selection.only)
         selection.only = META
         yield Rehearsal(undo)

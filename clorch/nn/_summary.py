@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import clorch
 from clorch._core.support import markup
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
+from clorch.autograd.grad_mode import no_grad
 from clorch.nn._rehearsal import rehearsal
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import is_lazy
@@ -126,7 +127,7 @@ def _examples(model: Module, inputs: Sequence[Any], dtype: Any) -> list[Any]:
     for (position, shape), kind in zip(shapes.items(), kinds, strict=True):
         if any(size is None or size < 0 for size in shape):
             raise ValueError(f"An input's shape needs every size, the batch's too, but got {shape}")
-        examples[position] = clorch.empty(shape, dtype=kind or usual)
+        examples[position] = empty(shape, dtype=kind or usual)
     return examples
 
 
@@ -144,7 +145,7 @@ def _output_shapes(model: Module, inputs: Sequence[Any], kwargs: dict[str, Any])
         module.register_forward_pre_hook(lambda *_, name=name: running.append(name), prepend=True)
         module.register_forward_hook(record)
     try:
-        with clorch.no_grad():
+        with no_grad():
             model(*inputs, **kwargs)
     except Exception as error:
         place = f"layer '{running[-1]}'" if running and running[-1] else "the model's own forward"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor import checks
 from clorch._core.tensor.base import Tensor
 from clorch._operators.neural.transposed_convolution import output_padding_for
 from clorch._operators.neural.windows import Sizes
+from clorch.nn import functional as F
 
 __all__ = ["conv1d_input", "conv1d_weight", "conv2d_input", "conv2d_weight", "conv3d_input", "conv3d_weight"]
 
@@ -46,7 +46,7 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     ) -> Tensor:
         """The gradient with respect to an input of `input_size`."""
         extra = _output_padding(rank, (input_size, weight.shape, grad_output.shape), stride, padding, dilation, groups)
-        convolve = getattr(clorch, f"conv_transpose{rank}d")
+        convolve = getattr(F, f"conv_transpose{rank}d")
         return convolve(grad_output, weight, None, stride, padding, extra, groups, dilation)
 
     def for_weight(
@@ -62,7 +62,7 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
         _output_padding(rank, (input.shape, weight_size, grad_output.shape), stride, padding, dilation, groups)
         # It is a convolution too, in which the batch swaps roles with the channels and the stride with the dilation.
         swapped = input.unflatten(1, (groups, weight_size[1])).transpose(0, 2).flatten(1, 2)
-        convolve = getattr(clorch, f"conv{rank}d")
+        convolve = getattr(F, f"conv{rank}d")
         result = convolve(swapped, grad_output.transpose(0, 1), None, dilation, padding, stride, groups)
         return result.transpose(0, 1)[tuple(map(slice, weight_size))].contiguous()
 

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
+from clorch._operators import construction, factories
+from clorch._operators.comparison import where
+from clorch._operators.sampling import randperm
 from clorch._runtime.ir import dtypes
 from clorch.autograd.grad_mode import no_grad
 
@@ -91,20 +93,20 @@ def trunc_normal_(
     nearest = min(max(mean, a), b)
 
     def from_normal() -> tuple[Tensor, Tensor]:
-        values = clorch.empty_like(tensor).normal_(mean, std, generator=generator)
+        values = factories.empty_like(tensor).normal_(mean, std, generator=generator)
         return values, (values < a) | (values > b)
 
     def from_uniform() -> tuple[Tensor, Tensor]:
-        values = clorch.empty_like(tensor).uniform_(a, b, generator=generator)
+        values = factories.empty_like(tensor).uniform_(a, b, generator=generator)
         log_density = (((nearest - mean) / std) ** 2 - ((values - mean) / std) ** 2) / 2
-        return values, clorch.empty_like(tensor).uniform_(generator=generator).log() > log_density
+        return values, factories.empty_like(tensor).uniform_(generator=generator).log() > log_density
 
     # Normal proposals would mostly miss a narrow interval. The threshold is PyTorch's, so that seeds agree.
     propose = from_normal if mass > 0.3 else from_uniform
     accepted, missing = propose()
     while missing.any():
         values, rejected = propose()
-        accepted, missing = clorch.where(missing, values, accepted), missing & rejected
+        accepted, missing = where(missing, values, accepted), missing & rejected
     with no_grad():
         return tensor.copy_(accepted)
 
@@ -126,7 +128,7 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ValueError(f"eye_ needs a tensor with 2 dimensions, not {tensor.ndim}")
     with no_grad():
-        return tensor.copy_(clorch.eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
+        return tensor.copy_(factories.eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
@@ -198,7 +200,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     basis, triangle = np.linalg.qr(noise.T if is_wide else noise)
     basis *= np.sign(triangle.diagonal())  # Without this, the distribution would not be uniform.
     with no_grad():
-        return tensor.copy_(clorch.tensor(basis.T if is_wide else basis).reshape(tensor.shape)).mul_(gain)
+        return tensor.copy_(construction.tensor(basis.T if is_wide else basis).reshape(tensor.shape)).mul_(gain)
 
 
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
@@ -212,9 +214,9 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
     dropped = np.zeros((columns, rows), bool)
     for column in dropped:
         # As in PyTorch, the positions come from the default generator.
-        column[on_host(clorch.randperm(rows))[: math.ceil(sparsity * rows)]] = True
+        column[on_host(randperm(rows))[: math.ceil(sparsity * rows)]] = True
     with no_grad():
-        return tensor.masked_fill_(clorch.tensor(dropped.T, device=tensor.device), 0)
+        return tensor.masked_fill_(construction.tensor(dropped.T, device=tensor.device), 0)
 
 
 def _reset_affine_map(weight: Tensor, bias: Tensor | None) -> None:

@@ -6,11 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, cast
 
-import clorch
 from clorch._core.dispatch import overriding
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
+from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
 
@@ -26,7 +26,7 @@ __all__ = [
 
 def _initial_data(data: Tensor | None, kind: str) -> Tensor:
     if data is None:
-        data = clorch.empty(0)
+        data = empty(0)
     if not isinstance(data, Tensor):
         raise TypeError(f"{kind}() takes a tensor, not {type(data).__name__}")
     return data
@@ -110,7 +110,7 @@ class UninitializedTensorMixin:
 
     @property
     def data(self) -> Tensor:
-        return clorch.empty(0, device=self._layout.device, dtype=self._layout.dtype)
+        return empty(0, device=self._layout.device, dtype=self._layout.dtype)
 
     @data.setter
     def data(self, data: Tensor) -> None:
@@ -155,7 +155,7 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
     def __new__(
         cls, requires_grad: bool = True, device: DeviceLike | None = None, dtype: dtypes.dtype | None = None
     ) -> Any:
-        parameter = Parameter(clorch.empty(0, device=device, dtype=dtype), requires_grad)
+        parameter = Parameter(empty(0, device=device, dtype=dtype), requires_grad)
         parameter.__class__ = cls
         return parameter
 
@@ -171,7 +171,7 @@ class UninitializedBuffer(UninitializedTensorMixin, Tensor):
         dtype: dtypes.dtype | None = None,
         persistent: bool = True,
     ) -> Any:
-        data = clorch.empty(0, device=device, dtype=dtype, requires_grad=requires_grad)
+        data = empty(0, device=device, dtype=dtype, requires_grad=requires_grad)
         buffer: Tensor = Buffer(data, persistent=persistent)
         buffer.__class__ = cls
         return buffer

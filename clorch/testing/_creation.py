@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import clorch
 from clorch._core.support.limits import finfo, iinfo
 from clorch._core.tensor import checks, formats
 from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._operators.factories import empty, full_like
+from clorch._operators.sampling import randint
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
 
@@ -40,11 +42,11 @@ def make_tensor(
     if spread:
         sizes = (*sizes[:-1], 2 * sizes[-1])
     if integral:
-        result = clorch.randint(math.ceil(bounds[0]), math.ceil(bounds[1]), sizes, dtype=dtype, device=device)
+        result = randint(math.ceil(bounds[0]), math.ceil(bounds[1]), sizes, dtype=dtype, device=device)
     else:
         result = _uniform(sizes, *bounds, dtype, device)
     if exclude_zero:
-        result = clorch.where(result == 0, clorch.full_like(result, 1 if integral else finfo(dtype).tiny), result)
+        result = where(result == 0, full_like(result, 1 if integral else finfo(dtype).tiny), result)
     if spread:
         result = result[..., 1::2].detach()
     elif memory_format is not None:
@@ -74,7 +76,7 @@ def _bounds(low: float | None, high: float | None, dtype: dtypes.dtype) -> tuple
 
 def _uniform(sizes: tuple[int, ...], low: float, high: float, dtype: dtypes.dtype, device: DeviceLike) -> Any:
     drawn = dtypes.float32 if dtype.itemsize == 1 else dtype
-    result = clorch.empty(sizes, dtype=drawn, device=device)
+    result = empty(sizes, dtype=drawn, device=device)
     if high - low > finfo(drawn).max:  # The width itself would overflow.
         return (result.uniform_(low / 2, high / 2) * 2).to(dtype)
     return result.uniform_(low, high).to(dtype)

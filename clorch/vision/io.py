@@ -8,10 +8,11 @@ import os
 import numpy as np
 from PIL import Image
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
+from clorch._operators.construction import from_numpy
+from clorch._runtime.ir import dtypes
 from clorch.vision._decoding import FORMATS, decoded
 from clorch.vision.transforms._pixels import as_tensor
 
@@ -37,7 +38,7 @@ class ImageReadMode(enum.Enum):
 def read_file(path: _Path) -> Tensor:
     """A file's bytes."""
     try:
-        return clorch.from_numpy(np.fromfile(path, np.uint8))
+        return from_numpy(np.fromfile(path, np.uint8))
     except OSError as error:
         raise RuntimeError(str(error)) from error
 
@@ -47,7 +48,7 @@ def decode_image(
 ) -> Tensor:
     """The JPEG, PNG, WebP or GIF image in a file or in a tensor of its bytes, as (C, H, W) or (frames, C, H, W)."""
     chosen = ImageReadMode[mode.upper()] if isinstance(mode, str) else mode
-    if isinstance(input, Tensor) and (input.dtype is not clorch.uint8 or input.ndim != 1):
+    if isinstance(input, Tensor) and (input.dtype is not dtypes.uint8 or input.ndim != 1):
         raise RuntimeError(f"Expected one dimension of uint8, but got {input.ndim} of {input.dtype}")
     content = on_host(input if isinstance(input, Tensor) else read_file(input)).tobytes()
     try:

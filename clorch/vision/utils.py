@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from typing import IO, Any
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat, stack
+from clorch._runtime.ir import dtypes
+from clorch.autograd.grad_mode import no_grad
 from clorch.nn.functional import pad
 from clorch.vision.transforms.functional import to_pil_image
 
 __all__ = ["make_grid", "save_image"]
 
 
-@clorch.no_grad()
+@no_grad()
 def make_grid(
     tensor: Tensor | list[Tensor],
     nrow: int = 8,
@@ -27,7 +29,7 @@ def make_grid(
     """Lay images out in rows of `nrow`. `normalize` maps `value_range`, or else their own range, to [0, 1]."""
     if not all(isinstance(image, Tensor) for image in (tensor if isinstance(tensor, list) else [tensor])):
         raise TypeError(f"Pass one tensor or a list of tensors, not {tensor!r:.80}")
-    images = clorch.stack(tensor) if isinstance(tensor, list) else tensor
+    images = stack(tensor) if isinstance(tensor, list) else tensor
     if not 2 <= images.ndim <= 4:
         raise ValueError(f"Expected one image or a batch of them, but got the shape {list(images.shape)}")
     images = images[(None,) * (4 - images.ndim)]
@@ -35,7 +37,7 @@ def make_grid(
         images = images.repeat(1, 3, 1, 1)
     if normalize:
         parts = images.split(1) if scale_each else [images]
-        images = clorch.cat([_to_unit_range(part, value_range) for part in parts])
+        images = cat([_to_unit_range(part, value_range) for part in parts])
     count, channels, height, width = images.shape
     if count == 1:
         return images[0]
@@ -58,7 +60,7 @@ def save_image(
 ) -> None:
     """Write `make_grid(tensor, **kwargs)`, whose values run from 0 to 1, to an image file."""
     levels = (make_grid(tensor, **kwargs) * 255 + 0.5).clamp(0, 255)
-    to_pil_image(levels.to(clorch.uint8)).save(fp, format)
+    to_pil_image(levels.to(dtypes.uint8)).save(fp, format)
 
 
 __getattr__ = missing_names(__name__)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import NamedTuple
 
-import clorch
 from clorch import nn
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange, zeros_like
 from clorch.llm._blocks import merge_heads, reset_weights, split_heads
 from clorch.llm._cache import real_tokens
 from clorch.llm._settings import (
@@ -73,8 +73,8 @@ class Embeddings(nn.Module):
 
     def forward(self, input_ids: Tensor, token_type_ids: Tensor | None) -> Tensor:
         require_positions(input_ids.shape[1], self.position_embeddings)
-        types = clorch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
-        positions = clorch.arange(input_ids.shape[1], device=input_ids.device)
+        types = zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        positions = arange(input_ids.shape[1], device=input_ids.device)
         total = (
             self.word_embeddings(input_ids) + self.token_type_embeddings(types) + self.position_embeddings(positions)
         )

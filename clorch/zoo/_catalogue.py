@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import clorch
 from clorch import nn
 from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import equal
+from clorch._operators.inspection import get_default_device
+from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.record.segment import synchronize
 from clorch.llm import Llama, LlamaConfig
 from clorch.llm._settings import require_sizes
 from clorch.nn.modules.utils import Dtype
@@ -128,7 +131,7 @@ def create(
     if name not in _ENTRIES:
         raise ValueError(f"Unknown model {name!r}. The zoo has {', '.join(names())}")
     entry = _ENTRIES[name]
-    if dtype is not None and not (isinstance(dtype, clorch.dtype) and dtype.is_floating_point):
+    if dtype is not None and not (isinstance(dtype, dtypes.dtype) and dtype.is_floating_point):
         raise TypeError(f"dtype has to be floating point, not {dtype}")
     if num_classes is not None:
         if entry.head is None:
@@ -142,7 +145,7 @@ def create(
     location = entry.weights if isinstance(pretrained, bool) else pretrained
     if location is None:
         raise ValueError(f"{name} has no default weights. Pass a hub name or a folder as pretrained")
-    return _pretrained(entry, Repository(location), overrides, dtype or clorch.get_default_dtype())
+    return _pretrained(entry, Repository(location), overrides, dtype or dtypes.get_default_dtype())
 
 
 def tokenizer(name: Location) -> Any:
@@ -158,12 +161,12 @@ def tokenizer(name: Location) -> Any:
         raise ValueError(f"{path} is not a valid tokenizer: {error}") from None
 
 
-def _pretrained(entry: _Entry, repository: Repository, overrides: Settings, dtype: clorch.dtype) -> nn.Module:
+def _pretrained(entry: _Entry, repository: Repository, overrides: Settings, dtype: dtypes.dtype) -> nn.Module:
     settings = entry.read_settings(repository.config())
     depths = [settings.get("num_hidden_layers"), *(len(each) for each in settings.values() if isinstance(each, list))]
     if any(isinstance(depth, int) and depth > _MOST_LAYERS for depth in depths):
         raise ValueError(f"The config.json of {repository.name} asks for more than the limit of {_MOST_LAYERS} layers")
-    with clorch.device("meta"):
+    with devices.device("meta"):
         model = entry.build(**settings | overrides)
     tensors = entry.rename(repository.tensors(), model)
     saved_classes = settings.get("num_classes", entry.num_classes)
@@ -171,10 +174,10 @@ def _pretrained(entry: _Entry, repository: Repository, overrides: Settings, dtyp
         head = model.get_submodule(entry.head)
         tensors |= nn.Linear(head.in_features, head.out_features).state_dict(prefix=f"{entry.head}.")
     _adopt(model, tensors, dtype)
-    return model.to(clorch.get_default_device()).eval()
+    return model.to(get_default_device()).eval()
 
 
-def _adopt(model: nn.Module, tensors: Tensors, dtype: clorch.dtype) -> None:
+def _adopt(model: nn.Module, tensors: Tensors, dtype: dtypes.dtype) -> None:
     """Make `tensors` the model's own, so that they are not copied. Parameters that are tied stay so."""
     for key, tensor in tensors.items():
         tensors[key] = tensor.to(dtype) if tensor.is_floating_point() else tensor
@@ -184,8 +187,8 @@ def _adopt(model: nn.Module, tensors: Tensors, dtype: clorch.dtype) -> None:
     for keys in aliases.values():
         saved = [tensors[key] for key in keys if key in tensors]
         if len(keys) > 1 and saved:
-            if not all(clorch.equal(saved[0], other) for other in saved[1:]):
+            if not all(equal(saved[0], other) for other in saved[1:]):
                 raise RuntimeError(f"{' and '.join(keys)} differ in the checkpoint. Pass tie_word_embeddings=False")
             tensors |= dict.fromkeys(keys, nn.Parameter(saved[0]))
     model.load_state_dict(tensors, assign=True)
-    clorch.synchronize()  # Pending conversions would otherwise keep the originals, and join the first step's program.
+    synchronize()  # Pending conversions would otherwise keep the originals, and join the first step's program.

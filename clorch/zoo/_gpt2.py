@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 
-import clorch
 from clorch import nn
 from clorch._core.tensor.base import Tensor
+from clorch._operators.algebra.blas import addmm
+from clorch._operators.factories import zeros
+from clorch._operators.weighted_sampling import normal
 from clorch.llm._blocks import attend_causally, output_head, reset_weights, split_heads
 from clorch.llm._cache import KVCache, positions_and_mask
 from clorch.llm._settings import (
@@ -57,11 +59,11 @@ class Projection(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, std: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(clorch.normal(0.0, std, (inputs, outputs)))
-        self.bias = nn.Parameter(clorch.zeros(outputs))
+        self.weight = nn.Parameter(normal(0.0, std, (inputs, outputs)))
+        self.bias = nn.Parameter(zeros(outputs))
 
     def forward(self, input: Tensor) -> Tensor:
-        return clorch.addmm(self.bias, input.flatten(0, -2), self.weight).unflatten(0, input.shape[:-1])
+        return addmm(self.bias, input.flatten(0, -2), self.weight).unflatten(0, input.shape[:-1])
 
     def extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import clorch
+from clorch import serialization
 from clorch._core.tensor.base import Tensor
+from clorch._operators import construction
 from clorch.hub._fetching import checksum
 
 Location = str | os.PathLike[str]
@@ -112,7 +113,7 @@ def _json_object(path: Path) -> dict[str, Any]:
 
 def _tensors_in(path: Path) -> dict[str, Tensor]:
     if path.suffix != ".safetensors":
-        tensors = clorch.load(path, map_location="cpu", weights_only=True)
+        tensors = serialization.load(path, map_location="cpu", weights_only=True)
         if not (isinstance(tensors, Mapping) and all(isinstance(tensor, Tensor) for tensor in tensors.values())):
             raise ValueError(f"{path} must hold a state dict, and nothing but tensors")
         return dict(tensors)
@@ -121,6 +122,6 @@ def _tensors_in(path: Path) -> dict[str, Tensor]:
         # NumPy knows bfloat16 by name, since clorch has imported ml_dtypes.
         with safetensors.safe_open(path, framework="numpy") as file:
             keys = file.keys()
-            return {key: clorch.tensor(file.get_tensor(key), device="cpu") for key in keys}
+            return {key: construction.tensor(file.get_tensor(key), device="cpu") for key in keys}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is not a valid safetensors file: {error}") from None

@@ -16,7 +16,6 @@ from importlib.machinery import BuiltinImporter, ModuleSpec, SourceFileLoader, S
 from types import CodeType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
-import clorch
 from clorch import version
 from clorch._runtime.record.segment import raise_pending_errors
 from clorch._tools.launcher.aliases import install, own_name
@@ -109,7 +108,9 @@ def _launch(first: str, rest: list[str], *, explain: bool) -> None:
 
 def _print_explanation(process: int) -> None:
     if process == os.getpid():
-        print(clorch.explain(), file=sys.stderr)
+        from clorch._tools.explain import explain
+
+        print(explain(), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
-import clorch
+from clorch._operators.construction import tensor
 from clorch._runtime.ir.devices import device
 from clorch.distributed._groups import resolved
 from clorch.distributed._reductions import all_reduce
@@ -90,7 +90,7 @@ class Join:
             hook.post_hook(is_last)
 
     def _count_running(self, is_running: bool) -> Work:
-        count = clorch.tensor([float(is_running)], device=self._joinables[0].join_device)
+        count = tensor([float(is_running)], device=self._joinables[0].join_device)
         all_reduce(count, group=self._group)
         return Work([count])
 

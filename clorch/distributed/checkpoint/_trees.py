@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import clorch
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
 from clorch._runtime.ir import devices
 from clorch.distributed import _groups
 from clorch.distributed._movements import broadcast
@@ -44,7 +44,7 @@ class Arrivals:
 
         def fit(leaf: Any) -> Any:
             if isinstance(leaf, _Awaited):
-                leaf = clorch.empty(leaf.shape, dtype=leaf.dtype, device=devices.CPU)
+                leaf = empty(leaf.shape, dtype=leaf.dtype, device=devices.CPU)
             if self.travels and isinstance(leaf, Tensor):
                 leaf = leaf.detach().cpu()
                 broadcast(leaf, 0)

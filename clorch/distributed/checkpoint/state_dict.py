@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import zeros_like
 from clorch.distributed._lockstep import parameters_of
 from clorch.distributed.checkpoint._trees import Arrivals, exported
 from clorch.distributed.fsdp import FSDPModule
@@ -130,7 +130,7 @@ def _init_optim_state(optim: Optimizer) -> None:
         for group, rate in rates:
             group["lr"] = rate * 0
         for parameter in trained:
-            parameter.grad = clorch.zeros_like(parameter)
+            parameter.grad = zeros_like(parameter)
         optim.step()
     finally:
         for group, rate in rates:

@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tape import engine
 from clorch._core.tape.graph import Grads
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._operators.factories import zeros
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.record import segment
 from clorch.distributed import _lockstep
@@ -92,7 +92,7 @@ class BetweenRanks:
         """This rank's part of each gradient, and last a row that says which of them any rank had."""
         # Dividing first keeps a sum of half-precision gradients from overflowing.
         shares = [
-            as_floats(clorch.zeros(shard.shape, dtype=shard.dtype, device=self.device), dtype)
+            as_floats(zeros(shard.shape, dtype=shard.dtype, device=self.device), dtype)
             if grad is None
             else grad / self.divisor
             for shard, grad in zip(shards, grads, strict=True)

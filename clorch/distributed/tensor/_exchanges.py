@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
 from clorch._runtime.ir.layout import Shape
 from clorch.distributed import _programs
 from clorch.distributed._groups import ProcessGroup
@@ -26,7 +26,7 @@ def _padded(tensor: Tensor, dim: int, length: int) -> Tensor:
     """`dim` comes first, and is filled up with zeros."""
     moved: Tensor = tensor.movedim(dim, 0) if dim else tensor
     if len(moved) < length:
-        moved = clorch.cat([moved, moved.new_zeros(length - len(moved), *moved.shape[1:])])
+        moved = cat([moved, moved.new_zeros(length - len(moved), *moved.shape[1:])])
     return moved
 
 
@@ -59,7 +59,7 @@ def gathered(
     count, wholes = group.size(), list(parts)
     lengths = [_longest(shape[dim], count) for shape, dim in zip(shapes, dims, strict=True)]
     for chosen in _alike(parts):
-        vector = clorch.cat([_padded(parts[i], dims[i], lengths[i]).flatten() for i in chosen])
+        vector = cat([_padded(parts[i], dims[i], lengths[i]).flatten() for i in chosen])
         rows = _run(group, purpose, _programs.all_gather, vector).view(count, len(vector))
         columns = rows.split([_width(shapes[i], dims[i], count) for i in chosen], 1)
         for i, elements in zip(chosen, columns, strict=True):
@@ -74,7 +74,7 @@ def summed_parts(group: ProcessGroup, purpose: str, wholes: Sequence[Tensor], di
     widths = [_width(shape, dim, count) for shape, dim in zip(shapes, dims, strict=True)]
     for chosen in _alike(wholes):
         rows = [_padded(wholes[i], dims[i], count * lengths[i]).reshape(count, widths[i]) for i in chosen]
-        vector = _run(group, purpose, _programs.reduce_scatter, clorch.cat(rows, 1).flatten(), "SUM")
+        vector = _run(group, purpose, _programs.reduce_scatter, cat(rows, 1).flatten(), "SUM")
         for i, elements in zip(chosen, vector.split([widths[i] for i in chosen]), strict=True):
             length = own_range(shapes[i][dims[i]], count, group.rank())[1]
             parts[i] = _unpadded(elements, shapes[i], dims[i], lengths[i], length)
@@ -85,7 +85,7 @@ def reduced(group: ProcessGroup, purpose: str, tensors: Sequence[Tensor], op: st
     """Each tensor combined over the ranks."""
     results = list(tensors)
     for chosen in _alike(tensors) if group.size() > 1 else ():
-        vector = clorch.cat([tensors[i].flatten() for i in chosen])
+        vector = cat([tensors[i].flatten() for i in chosen])
         vector = group._meet(f"{purpose}, {len(vector)} {vector.dtype}", vector.device).all_reduce(vector, op)
         for i, elements in zip(chosen, vector.split([tensors[i].numel() for i in chosen]), strict=True):
             results[i] = elements.view(tensors[i].shape)

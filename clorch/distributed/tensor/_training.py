@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
+from clorch._operators.joining import stack
 from clorch.distributed.tensor import _exchanges
 from clorch.distributed.tensor._dtensor import DTensor, from_part, from_whole
 from clorch.distributed.tensor._placing import Placing
@@ -67,7 +67,7 @@ def _total_norm(func: Function, tensors: list[Tensor], order: float) -> DTensor:
         by_layout.setdefault(split_by, []).append(_own_norm(func, tensor, order))
     norms: list[Tensor] = []
     for split_by, own in by_layout.items():
-        table = clorch.stack(own)[None]
+        table = stack(own)[None]
         for mesh_dim in split_by[1] if split_by else ():
             group = split_by[0].get_group(mesh_dim)
             shape = (len(table) * group.size(), len(own))

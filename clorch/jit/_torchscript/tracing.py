@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-import clorch
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import promote_types
+from clorch._operators.mathematics.classification import allclose
+from clorch._runtime.ir import dtypes
 from clorch.autograd.grad_mode import no_grad
 from clorch.jit._torchscript import reads
 from clorch.jit._torchscript.functions import ScriptFunction
@@ -159,6 +161,6 @@ class _Check:
     def _is_close(self, found: Tensor, expected: Tensor) -> bool:
         if found.shape != expected.shape or found.is_meta:
             return found.shape == expected.shape
-        wide = clorch.promote_types(found.dtype, clorch.float64)
+        wide = promote_types(found.dtype, dtypes.float64)
         absolute = 1e-7 if found.dtype is wide else 1e-5
-        return clorch.allclose(found.to(wide), expected.to(wide), self.tolerance, absolute, equal_nan=True)
+        return allclose(found.to(wide), expected.to(wide), self.tolerance, absolute, equal_nan=True)

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import ones
+from clorch._runtime.ir import dtypes
 from clorch.nn.functional import scaled_dot_product_attention
 from clorch.nn.modules.utils import Device
 
@@ -38,7 +39,7 @@ class CausalBias:
         return self.seq_len_kv - self.seq_len_q if self.variant is CausalVariant.LOWER_RIGHT else 0
 
     def _materialize(self, device: Device = None) -> Tensor:
-        return clorch.ones(self.seq_len_q, self.seq_len_kv, dtype=clorch.bool, device=device).tril(self._diagonal)
+        return ones(self.seq_len_q, self.seq_len_kv, dtype=dtypes.bool, device=device).tril(self._diagonal)
 
     def __repr__(self) -> str:
         return repr(self._materialize())

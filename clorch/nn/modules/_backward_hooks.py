@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tape.graph import Edge, Grads, Node, attach, edge_of
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import zeros
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.record.threads import this_thread
 
@@ -84,7 +84,7 @@ class HookedCall:
         filled = list(grads)
         for index, layout in enumerate(self.input_layouts):
             if layout is not None and grads[index] is None:
-                filled[index] = clorch.zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+                filled[index] = zeros(layout.shape, dtype=layout.dtype, device=layout.device)
         return tuple(filled)
 
     def _reach_outputs(self, grads: Gradients) -> Gradients:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self
 
-import clorch
 from clorch._C import _parse_to
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty_like
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import DeviceLike
 from clorch.autograd.grad_mode import no_grad
@@ -64,7 +64,7 @@ class Conversion(Members):
 
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
         """Move to `device` without the values."""
-        return self._apply(lambda tensor: clorch.empty_like(tensor, device=device), recurse=recurse)
+        return self._apply(lambda tensor: empty_like(tensor, device=device), recurse=recurse)
 
     def cpu(self) -> Self:
         return self._apply(lambda tensor: tensor.cpu())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.joining import cat
 from clorch._operators.toolkit import Array, Raw, op
 from clorch._runtime.record.threads import this_thread
 from clorch.nn.modules.container import ModuleList, Sequential
@@ -102,7 +102,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         """The log-probabilities of all classes, for an input of shape `(N, in_features)`."""
         shortlist, *priors = self.head(input).log_softmax(1).split([self.shortlist_size] + [1] * self.n_clusters, 1)
         rest = [tail(input).log_softmax(1) + prior for tail, prior in zip(self.tail, priors, strict=True)]
-        return clorch.cat([shortlist, *rest], 1)
+        return cat([shortlist, *rest], 1)
 
     def predict(self, input: Tensor) -> Tensor:
         return self.log_prob(input).argmax(1)

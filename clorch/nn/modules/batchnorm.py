@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import ones, zeros
+from clorch._runtime.ir import dtypes
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.lazy import LazyModuleMixin
@@ -46,9 +47,9 @@ class _NormBase(Module):
         self.register_parameter("weight", _unset_parameter(num_features, device, dtype, affine))
         self.register_parameter("bias", _unset_parameter(num_features, device, dtype, affine and bias))
         statistics = {
-            "running_mean": clorch.zeros(num_features, device=device, dtype=dtype),
-            "running_var": clorch.ones(num_features, device=device, dtype=dtype),
-            "num_batches_tracked": clorch.zeros((), device=device, dtype=clorch.int64),
+            "running_mean": zeros(num_features, device=device, dtype=dtype),
+            "running_var": ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": zeros((), device=device, dtype=dtypes.int64),
         }
         for name, initial in statistics.items():
             self.register_buffer(name, initial if track_running_stats else None)
@@ -78,7 +79,7 @@ class _NormBase(Module):
     ) -> None:
         count = self.num_batches_tracked
         if (local_metadata.get("version") or 1) < 2 and self.track_running_stats:
-            count = clorch.zeros((), dtype=clorch.int64) if count is None or count.is_meta else count
+            count = zeros((), dtype=dtypes.int64) if count is None or count.is_meta else count
             state_dict.setdefault(f"{prefix}num_batches_tracked", count)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
 
@@ -141,7 +142,8 @@ class SyncBatchNorm(_BatchNorm):
             raise ValueError("SyncBatchNorm: the input has no channels")
 
     def _normalize(self, input: Tensor, mean: Any, variance: Any, from_batch: bool, momentum: Any) -> Tensor:
-        distributed = clorch.distributed
+        from clorch import distributed
+
         if not (self.training and distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1):
             return super()._normalize(input, mean, variance, from_batch, momentum)
         from clorch.nn.parallel._statistics import synced_batch_norm

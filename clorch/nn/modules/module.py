@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-import clorch
 from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch.nn.modules._calling import (
     Calling,
@@ -132,7 +131,9 @@ class Module(Calling, State, Conversion):
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """`torch.compile` in place, with its options. The `state_dict` keys stay, and copies are not compiled."""
-        vars(self)["_compiled_call_impl"] = clorch.compile(self._call_impl, *args, **kwargs)
+        from clorch.compiler import _compile
+
+        vars(self)["_compiled_call_impl"] = _compile.compile(self._call_impl, *args, **kwargs)
 
     def _get_name(self) -> str:
         return type(self).__name__

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Self
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules.module import Module
@@ -51,7 +51,7 @@ class _Table(Module):
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        table = clorch.empty(shape, device=device, dtype=dtype) if _weight is None else _weight
+        table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
         self.weight = Parameter(table, requires_grad=not _freeze)
         if _weight is None:
             self.reset_parameters()

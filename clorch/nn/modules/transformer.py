@@ -6,11 +6,14 @@ import copy
 import math
 from typing import Any
 
-import clorch
 from clorch._core.dispatch import overriding
 from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import equal, where
+from clorch._operators.factories import arange, full, ones, zeros_like
 from clorch._operators.neural.multi_head import additive_mask
+from clorch._runtime.ir import dtypes
 from clorch._runtime.record.threads import this_thread
+from clorch.amp.autocast_mode import is_autocast_enabled
 from clorch.nn import functional as F
 from clorch.nn import init
 from clorch.nn.modules._attention import MultiheadAttention
@@ -54,8 +57,8 @@ def _causality(layers: ModuleList, input: Tensor, mask: Tensor | None, is_causal
         return bool(is_causal)
     batch_first = getattr(getattr(layers[0], "self_attn", None), "batch_first", False)
     length = input.size(1 if batch_first and input.ndim > 2 else 0)
-    later = clorch.ones(length, length, dtype=clorch.bool, device=mask.device).triu(1)
-    return clorch.equal(mask, later if mask.dtype is clorch.bool else additive_mask(later, "mask", mask.dtype))
+    later = ones(length, length, dtype=dtypes.bool, device=mask.device).triu(1)
+    return equal(mask, later if mask.dtype is dtypes.bool else additive_mask(later, "mask", mask.dtype))
 
 
 def _is_built_in(layer: Module) -> bool:
@@ -108,23 +111,25 @@ class TransformerEncoder(Module):
     def _cuts_padding(self, src: Tensor) -> bool:
         if not getattr(self, "use_nested_tensor", False) or self.layers[0].training or src.ndim != 3:
             return False
+        from clorch.backends import mha
+
         tensors = [src, *self.layers[0].parameters()]
         return (
-            clorch.backends.mha.get_fastpath_enabled()
+            mha.get_fastpath_enabled()
             and not (this_thread().grad and any(tensor.requires_grad for tensor in tensors))
-            and not clorch.is_autocast_enabled()
+            and not is_autocast_enabled()
             and not overriding.is_overridden(tensors, {})
         )
 
     def _cut_positions(self, padding: Tensor) -> tuple[Tensor, Tensor]:
         """The mask to attend with, and the positions to clear. With `mask_check`, padding in mid-sequence cuts none."""
         is_padding = padding != 0
-        cut = clorch.arange(padding.size(1), device=padding.device) >= (~is_padding).sum(1, keepdim=True)
-        trailing = clorch.zeros_like(padding).masked_fill(cut, -math.inf)
+        cut = arange(padding.size(1), device=padding.device) >= (~is_padding).sum(1, keepdim=True)
+        trailing = zeros_like(padding).masked_fill(cut, -math.inf)
         if not self.mask_check:
             return trailing, cut.unsqueeze(-1)
         only_trails = (cut == is_padding).all()
-        return clorch.where(only_trails, trailing, padding), (cut & only_trails).unsqueeze(-1)
+        return where(only_trails, trailing, padding), (cut & only_trails).unsqueeze(-1)
 
 
 class TransformerDecoder(Module):
@@ -239,4 +244,4 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Device = None, dtype: Dtype = None) -> Tensor:
         """An additive mask that hides later positions from earlier ones."""
-        return clorch.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
+        return full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
 from clorch.nn.parameter import Parameter
@@ -39,7 +39,7 @@ def _require_rank(input: Tensor, ranks: Sequence[int]) -> None:
 
 def _unset_parameter(shape: Sizes, device: Device, dtype: Dtype, wanted: bool = True) -> Parameter | None:
     """A parameter for `reset_parameters` to fill, or None if the layer goes without it."""
-    return Parameter(clorch.empty(shape, device=device, dtype=dtype)) if wanted else None
+    return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
 
 
 def _settings(layer: object, *names: str) -> str:

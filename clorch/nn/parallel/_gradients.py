@@ -7,11 +7,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._operators import construction
+from clorch._operators.factories import zeros_like
 from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
+from clorch._runtime.ir import dtypes
+from clorch.autograd.grad_mode import no_grad
 from clorch.distributed import _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
@@ -76,7 +79,7 @@ class Averager:
         _lockstep.release(id(self))
 
     def _exchange(self, takes_part: bool) -> None:
-        with clorch.no_grad():
+        with no_grad():
             vectors = [self._packed(bucket, takes_part) for bucket in self.buckets]
             _lockstep.hold_until_updated(id(self), self.parameters.values())
             uses = [self._reduce(index, vector, takes_part) for index, vector in enumerate(vectors)]
@@ -84,7 +87,7 @@ class Averager:
         self.last_uses = uses
 
     def _packed(self, bucket: list[Tensor], takes_part: bool) -> Tensor:
-        grads = [each._grad if takes_part and each._grad is not None else clorch.zeros_like(each) for each in bucket]
+        grads = [each._grad if takes_part and each._grad is not None else zeros_like(each) for each in bucket]
         # Dividing first keeps a sum of half-precision gradients from overflowing.
         vector: Tensor = _scaled_vector(grads, 1 if self.hook else 1 / self.divisor)
         return vector
@@ -101,7 +104,8 @@ class Averager:
         purpose = f"the averaging of {len(vector)} {vector.dtype} gradients{' by a hook' * bool(self.hook)}"
         meeting = self.group._meet(purpose, vector.device, detail=set(uses) == {_Use.DENSE})
         if not all(meeting.details):
-            uses = meeting.all_reduce(clorch.tensor(uses, dtype=clorch.uint8, device=vector.device), "MAX").tolist()
+            own_uses = construction.tensor(uses, dtype=dtypes.uint8, device=vector.device)
+            uses = meeting.all_reduce(own_uses, "MAX").tolist()
         if self.hook is None:
             means = meeting.run(_programs.all_reduce, vector, "SUM", tuple(tuple(each.shape) for each in bucket))
         else:
@@ -115,7 +119,7 @@ class Averager:
     def _rows_anywhere(self, parameter: Tensor, takes_part: bool) -> Tensor:
         rows = _rows_of(parameter) if takes_part else None
         if rows is None:  # A dense gradient holds every row.
-            rows = parameter.new_full((len(parameter),), takes_part and id(parameter) in self.used, dtype=clorch.bool)
+            rows = parameter.new_full((len(parameter),), takes_part and id(parameter) in self.used, dtype=dtypes.bool)
         return self.group._meet("the rows of a sparse gradient", rows.device).all_reduce(rows, "MAX")
 
 

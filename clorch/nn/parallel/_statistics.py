@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import promote_types
+from clorch._operators.joining import cat
+from clorch._operators.statistics import var_mean
+from clorch._runtime.ir import dtypes
 from clorch.autograd import Function
+from clorch.autograd.grad_mode import no_grad
 from clorch.distributed._groups import ProcessGroup
 from clorch.distributed._meeting import flat
 
@@ -37,17 +41,17 @@ def synced_batch_norm(
     for name, tensor in (("running_mean", running_mean), ("weight", weight)):
         if tensor is not None and len(tensor) != channels:
             raise RuntimeError(f"The input has {channels} channels, but {name} has {len(tensor)}")
-    x = input.to(clorch.promote_types(input.dtype, clorch.float32))
+    x = input.to(promote_types(input.dtype, dtypes.float32))
     own_count, by_channel = x.numel() // channels, (channels, *[1] * (input.ndim - 2))
-    own_variance, own_mean = clorch.var_mean(x, dims, correction=0) if own_count else [x.sum(dims)] * 2
+    own_variance, own_mean = var_mean(x, dims, correction=0) if own_count else [x.sum(dims)] * 2
     # Raw moments add up over ranks. In float64 they keep the variance of data that lies far from zero.
     own_mean = own_mean.double()
-    moments = clorch.cat([own_mean, own_variance + own_mean.square(), own_mean.new_ones(1)]) * own_count
+    moments = cat([own_mean, own_variance + own_mean.square(), own_mean.new_ones(1)]) * own_count
     total, squares, count = _SumOverRanks.apply(moments, group).split([channels, channels, 1])
     mean = total / count
     variance = (squares / count - mean.square()).clamp(min=0)
     if running_mean is not None and running_var is not None:
-        with clorch.no_grad():
+        with no_grad():
             running_mean.add_(momentum * (mean - running_mean))
             running_var.add_(momentum * (variance * count / (count - 1) - running_var))
     scale = (variance + eps).rsqrt().to(x.dtype)

@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import clorch
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
+from clorch._runtime.ir import devices as _devices
 from clorch._runtime.ir.devices import DeviceLike, resolve
+from clorch.autograd.grad_mode import is_grad_enabled
 from clorch.nn.modules.module import Module
 from clorch.nn.parallel import _together
 from clorch.nn.parallel.scatter_gather import _device, gather, scatter_kwargs
@@ -42,13 +43,15 @@ def parallel_apply(
     devices: Sequence[DeviceLike | None] | None = None,
 ) -> list[Any]:
     """Call each module on its input. A call only records work for its device, so no threads are needed."""
+    from clorch import cuda
+
     kwargs_tup, devices = kwargs_tup or [{}] * len(modules), devices or [None] * len(modules)
     if not len(modules) == len(inputs) == len(kwargs_tup) == len(devices):
         raise AssertionError(f"There are {len(modules)} modules, and each needs one input, one dict and one device")
     outputs = []
     for module, given, kwargs, device in zip(modules, inputs, kwargs_tup, devices, strict=True):
         is_on_gpu = device is not None and resolve(device).type == "cuda"
-        with clorch.cuda.device(device) if is_on_gpu else contextlib.nullcontext():
+        with cuda.device(device) if is_on_gpu else contextlib.nullcontext():
             outputs.append(module(*(given if isinstance(given, tuple | list) else [given]), **kwargs))
     return outputs
 
@@ -74,15 +77,17 @@ class DataParallel(Module):
         output_device: DeviceLike | None = None,
         dim: int = 0,
     ) -> None:
+        from clorch import cuda
+
         super().__init__()
         self.module = module
         self.device_ids: list[Any] = []
-        if not clorch.cuda.is_available():
+        if not cuda.is_available():
             return
-        device_ids = range(clorch.cuda.device_count()) if device_ids is None else device_ids
+        device_ids = range(cuda.device_count()) if device_ids is None else device_ids
         self.device_ids = [resolve(each).index for each in device_ids]
         self.output_device: Any = self.device_ids[0] if output_device is None else _index(output_device)
-        self.src_device_obj, self.dim = clorch.device("cuda", self.device_ids[0]), dim
+        self.src_device_obj, self.dim = _devices.device("cuda", self.device_ids[0]), dim
         if len(self.device_ids) == 1:
             module.to(self.src_device_obj)
 
@@ -113,9 +118,11 @@ class DataParallel(Module):
         return _together.suits(self.module, (inputs, kwargs), [*map(resolve, self.device_ids)], self.dim)
 
     def _call_once(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from clorch import cuda
+
         places = [*map(resolve, self.device_ids)]
         replica = _replica(self.module, places[0], detach=False, shares_buffers=False)
-        with clorch.cuda.device(places[0]):
+        with cuda.device(places[0]):
             result = _together.Together(places, self.dim).run(self.module, replica, inputs, kwargs)
         return trees.mapped_where(Tensor, lambda output: output.to(_device(self.output_device)), result)
 
@@ -127,7 +134,7 @@ class DataParallel(Module):
         return self.gather(self.parallel_apply(replicas, shares, named_shares), self.output_device)
 
     def replicate(self, module: Module, device_ids: Sequence[DeviceLike]) -> list[Module]:
-        return replicate(module, device_ids, not clorch.is_grad_enabled())
+        return replicate(module, device_ids, not is_grad_enabled())
 
     def scatter(self, inputs: tuple[Any, ...], kwargs: dict[str, Any] | None, device_ids: Sequence[DeviceLike]) -> Any:
         return scatter_kwargs(inputs, kwargs, device_ids, self.dim)
@@ -148,7 +155,9 @@ def data_parallel(
     module_kwargs: dict[str, Any] | None = None,
 ) -> Any:
     """One call of a `DataParallel` that is made for the purpose."""
-    if not clorch.cuda.is_available():
+    from clorch import cuda
+
+    if not cuda.is_available():
         raise RuntimeError("data_parallel() needs a GPU, and JAX finds none")
     arguments = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
     return DataParallel(module, device_ids, output_device, dim)(*arguments, **(module_kwargs or {}))

@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import clorch
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir.devices import DeviceLike, device, resolve
 from clorch._runtime.record import capture
+from clorch.autograd.grad_mode import is_grad_enabled
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup, resolved
 from clorch.distributed._movements import broadcast_together
@@ -135,7 +135,7 @@ class DistributedDataParallel(Module, Joinable):
             self._broadcast("buffers", self._kept(self.module.named_buffers()).values())
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        self._begin_step(clorch.is_grad_enabled())
+        self._begin_step(is_grad_enabled())
         if self.device_ids:
             inputs, kwargs = trees.mapped_where(Tensor, lambda each: each.to(self.device), (inputs, kwargs))
         return self.module(*inputs, **kwargs)

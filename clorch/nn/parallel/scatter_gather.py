@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.arranging.stacking import atleast_1d
+from clorch._operators.joining import cat
 from clorch._runtime.ir.devices import DeviceLike
 
 __all__ = ["gather", "scatter", "scatter_kwargs"]
@@ -47,7 +48,7 @@ def gather(outputs: Any, target_device: DeviceLike, dim: int = 0) -> Any:
     if first is None:
         return None
     if isinstance(first, Tensor):
-        return clorch.cat([clorch.atleast_1d(output.to(_device(target_device))) for output in outputs], dim)
+        return cat([atleast_1d(output.to(_device(target_device))) for output in outputs], dim)
     if not isinstance(first, tuple | list | dict):
         raise TypeError(f"gather() joins tensors and containers of them, but an output holds {type(first).__name__}")
     if any(len(output) != len(first) for output in outputs):

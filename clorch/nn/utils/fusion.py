@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, TypeVar
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import zeros_like
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import Parameter
 
@@ -26,7 +26,7 @@ def fuse_conv_bn_weights(
     transpose: bool = False,
 ) -> tuple[Parameter, Parameter]:
     """The weight and bias of one layer that does both. With `transpose`, outputs run along dimension 1."""
-    bias = clorch.zeros_like(bn_rm, dtype=conv_w.dtype) if conv_b is None else conv_b
+    bias = zeros_like(bn_rm, dtype=conv_w.dtype) if conv_b is None else conv_b
     scale = (bn_rv + bn_eps).rsqrt() * (1 if bn_w is None else bn_w)
     fused_weight = conv_w * scale.reshape(-1, *[1] * (conv_w.ndim - 1 - transpose))
     fused_bias = (bias - bn_rm) * scale + (0 if bn_b is None else bn_b)

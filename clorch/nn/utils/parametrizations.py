@@ -6,9 +6,13 @@ import enum
 import functools
 from typing import Any, TypeVar
 
-import clorch
+from clorch import linalg
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.comparison import where
+from clorch._operators.factories import eye, zeros_like
+from clorch._operators.joining import cat
+from clorch._operators.sampling import randn
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn import functional as F
 from clorch.nn.modules.module import Module
@@ -50,14 +54,14 @@ def _diagonal(matrix: Tensor) -> Tensor:
 def _from_reflections(tall: Tensor) -> Tensor:
     """The reflections lie below the diagonal. The diagonal holds the columns' signs, which are not trained."""
     vectors = tall.tril(-1)
-    product = clorch.linalg.householder_product(vectors, 2 / (1 + vectors.square().sum(-2)))
+    product = linalg.householder_product(vectors, 2 / (1 + vectors.square().sum(-2)))
     return product * _diagonal(tall).int().unsqueeze(-2)
 
 
 def _as_reflections(tall: Tensor) -> Tensor:
     packed, scales = tall.geqrf()
     # LAPACK skips a reflection that has nothing below the diagonal, and `_from_reflections` skips none.
-    signs = _diagonal(packed).sign() * clorch.where(scales == 0, -1, 1)
+    signs = _diagonal(packed).sign() * where(scales == 0, -1, 1)
     return packed.diagonal_scatter(signs, 0, -2, -1)
 
 
@@ -67,15 +71,15 @@ def _from_skew_part(tall: Tensor, how: _OrthMaps) -> Tensor:
     skew = lower - lower.mH
     if how is _OrthMaps.matrix_exp:
         return skew.matrix_exp()[..., :columns]
-    identity = clorch.eye(rows, dtype=skew.dtype, device=skew.device)
-    return clorch.linalg.solve(identity - skew / 2, identity + skew / 2)[..., :columns]
+    identity = eye(rows, dtype=skew.dtype, device=skew.device)
+    return linalg.solve(identity - skew / 2, identity + skew / 2)[..., :columns]
 
 
 def _completed_basis(tall: Tensor) -> Tensor:
     """A square orthogonal matrix that starts with the columns of `tall`, made orthonormal."""
     *batch, rows, columns = tall.shape
-    filler = clorch.randn(*batch, rows, rows - columns, dtype=tall.dtype, device=tall.device)
-    basis, triangle = clorch.linalg.qr(clorch.cat([tall, filler], -1))
+    filler = randn(*batch, rows, rows - columns, dtype=tall.dtype, device=tall.device)
+    basis, triangle = linalg.qr(cat([tall, filler], -1))
     return basis * _diagonal(triangle).sgn().unsqueeze(-2)
 
 
@@ -105,7 +109,7 @@ class _Orthogonal(Module):
             raise ValueError(f"The value has shape {Q.shape}, but this weight has shape {self.shape}")
         if "base" in self._buffers:
             self.base = _completed_basis(self._upright(Q))
-            origin = clorch.zeros_like(Q)
+            origin = zeros_like(Q)
             _diagonal(origin).fill_(-1)  # Each of the three maps takes this to the identity.
             return origin
         if self.orthogonal_map is not _OrthMaps.householder:

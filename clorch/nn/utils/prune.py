@@ -10,9 +10,11 @@ import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import ones_like, zeros_like
+from clorch._operators.joining import cat
+from clorch._operators.sampling import rand, rand_like
 from clorch.nn.modules.module import Module
 from clorch.nn.utils._recomputed import hook_keys, make_permanent, remove_hook
 
@@ -72,7 +74,7 @@ def _current_mask(module: Module, name: str) -> Tensor:
     """A copy, which a method may edit."""
     if _pruning_keys(module, name):
         return getattr(module, f"{name}_mask").detach().clone()
-    return clorch.ones_like(getattr(module, name))
+    return ones_like(getattr(module, name))
 
 
 class BasePruningMethod(abc.ABC):
@@ -122,7 +124,7 @@ class BasePruningMethod(abc.ABC):
 
     def prune(self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None) -> Tensor:
         """A pruned copy of `t`."""
-        mask = clorch.ones_like(t) if default_mask is None else default_mask
+        mask = ones_like(t) if default_mask is None else default_mask
         return t * self.compute_mask(_scores(t, importance_scores), default_mask=mask)
 
     def remove(self, module: Module) -> None:
@@ -193,7 +195,7 @@ def _without_elements(mask: Tensor, positions: Tensor) -> Tensor:
 
 
 def _with_only_slices(mask: Tensor, dim: int, kept: Tensor) -> Tensor:
-    return clorch.zeros_like(mask).index_fill_(dim, kept.to(mask.device), 1) * mask
+    return zeros_like(mask).index_fill_(dim, kept.to(mask.device), 1) * mask
 
 
 class Identity(BasePruningMethod):
@@ -219,7 +221,7 @@ class RandomUnstructured(_ByAmount):
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         if not (count := _compute_nparams_toprune(self.amount, t.numel())):
             return default_mask.clone()
-        return _without_elements(default_mask, clorch.rand_like(t).flatten().topk(count).indices)
+        return _without_elements(default_mask, rand_like(t).flatten().topk(count).indices)
 
 
 class L1Unstructured(_ByAmount):
@@ -246,7 +248,7 @@ class RandomStructured(_ByAmount):
         slices = t.size(self.dim)
         if not (count := _compute_nparams_toprune(self.amount, slices)):
             return default_mask
-        return _with_only_slices(default_mask.to(t.dtype), self.dim, clorch.rand(slices).topk(slices - count).indices)
+        return _with_only_slices(default_mask.to(t.dtype), self.dim, rand(slices).topk(slices - count).indices)
 
 
 class LnStructured(_ByAmount):
@@ -324,7 +326,7 @@ def global_unstructured(
         raise TypeError(f"pruning_method must be unstructured, but {pruning_method.__name__} is {method.PRUNING_TYPE}")
     scores = [_scores(getattr(*pair), (importance_scores or {}).get(pair)) for pair in pairs]
     masks = [_current_mask(*pair) for pair in pairs]
-    whole = _pruned_further(method, *(clorch.cat([each.flatten() for each in parts]) for parts in (scores, masks)))
+    whole = _pruned_further(method, *(cat([each.flatten() for each in parts]) for parts in (scores, masks)))
     for pair, mask, part in zip(pairs, masks, whole.split([mask.numel() for mask in masks]), strict=True):
         custom_from_mask(*pair, part.view(mask.shape))
 

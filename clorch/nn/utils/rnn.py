@@ -7,9 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import tensor
+from clorch._operators.factories import arange, empty_like, full
+from clorch._operators.joining import cat, stack
+from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU, META, selection
 from clorch.nn.utils._ordering import longest_first
 
@@ -93,12 +96,12 @@ for _name in ("double", "float", "half", "long", "int", "short", "char", "byte")
 class _Packing:
     """Where the rows of packed data lie in a padded batch of shape (time, batch, ...), sorted longest first."""
 
-    def __init__(self, batch_sizes: Tensor, device: clorch.device, steps: int | None = None) -> None:
+    def __init__(self, batch_sizes: Tensor, device: devices.device, steps: int | None = None) -> None:
         sizes = np.array(batch_sizes.tolist())
         live = np.arange(sizes[0]) < sizes[:, None]
         self.grid = len(sizes) if steps is None else steps, int(sizes[0])
-        self.lengths = clorch.tensor(live.sum(0), device=CPU)
-        self.places = clorch.tensor(np.flatnonzero(live), device=device)
+        self.lengths = tensor(live.sum(0), device=CPU)
+        self.places = tensor(np.flatnonzero(live), device=device)
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1)[self.places]
@@ -113,30 +116,30 @@ class _Packing:
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     if permutation is None:
         return None
-    positions = clorch.arange(permutation.numel(), device=permutation.device)
-    return clorch.empty_like(positions).index_put_((permutation,), positions)
+    positions = arange(permutation.numel(), device=permutation.device)
+    return empty_like(positions).index_put_((permutation,), positions)
 
 
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Drop the padding. With `enforce_sorted` the longest sequence must come first, and without it they get sorted."""
-    lengths = lengths if isinstance(lengths, Tensor) else clorch.tensor(lengths, device=CPU)
+    lengths = lengths if isinstance(lengths, Tensor) else tensor(lengths, device=CPU)
     if lengths.is_meta and selection.only is META:  # `nn.summary` has no values, so it takes the longest case.
-        lengths = clorch.full(lengths.shape, input.size(int(batch_first)), device=CPU)
+        lengths = full(lengths.shape, input.size(int(batch_first)), device=CPU)
     if lengths.ndim != 1 or not lengths.is_cpu:
         raise RuntimeError(f"lengths has to be a vector on the CPU, but it is {lengths.ndim}D and on {lengths.device}")
     padded, counts = input.transpose(0, 1) if batch_first else input, np.array(lengths.tolist(), np.int64)
     _check_lengths(padded, counts)
     order = None
     if not enforce_sorted:
-        order = clorch.tensor(longest_first(counts.tolist()), device=input.device)
+        order = tensor(longest_first(counts.tolist()), device=input.device)
         padded = padded[:, order]
     elif (np.diff(counts) > 0).any():
         raise RuntimeError(
             "lengths does not run from longest to shortest. Sort the batch, or pass enforce_sorted=False"
         )
-    batch_sizes = clorch.tensor((np.arange(counts.max())[:, None] < counts).sum(1), device=CPU)
+    batch_sizes = tensor((np.arange(counts.max())[:, None] < counts).sum(1), device=CPU)
     return PackedSequence(_Packing(batch_sizes, input.device).pack(padded), batch_sizes, order)
 
 
@@ -181,8 +184,8 @@ def pad_sequence(
     rows = []
     for sequence in sequences:
         parts = [sequence.to(first), first.new_full((steps - len(sequence), *first.shape[1:]), padding_value)]
-        rows.append(clorch.cat(parts if padding_side == "right" else parts[::-1]))
-    return clorch.stack(rows, 0 if batch_first else 1)
+        rows.append(cat(parts if padding_side == "right" else parts[::-1]))
+    return stack(rows, 0 if batch_first else 1)
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:

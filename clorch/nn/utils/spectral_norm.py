@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.functional import normalize
+from clorch.nn.modules.conv import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from clorch.nn.parameter import Parameter
 from clorch.nn.utils._recomputed import hook_keys, make_permanent, parameter_to_normalize, remove_norm
 
@@ -27,7 +27,7 @@ _M = TypeVar("_M", bound="Module")
 
 def _output_dim(module: Module) -> int:
     """The dimension of the weight that runs over outputs."""
-    return int(isinstance(module, clorch.nn.ConvTranspose1d | clorch.nn.ConvTranspose2d | clorch.nn.ConvTranspose3d))
+    return int(isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d))
 
 
 def _require_iterations(count: int) -> None:

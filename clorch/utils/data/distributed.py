@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Sized
 from typing import Any, TypeVar
 
-import clorch
 from clorch._core.settings.generator import Generator
+from clorch._operators.sampling import randperm
 from clorch.utils.data.sampler import Sampler, _batch_count
 
 __all__ = ["DistributedSampler"]
@@ -27,8 +27,11 @@ class DistributedSampler(Sampler[_T_co]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        num_replicas = clorch.distributed.get_world_size() if num_replicas is None else num_replicas
-        rank = clorch.distributed.get_rank() if rank is None else rank
+        if num_replicas is None or rank is None:
+            from clorch import distributed
+
+            num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+            rank = distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"rank={rank} is not between 0 and {num_replicas - 1}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
@@ -40,7 +43,7 @@ class DistributedSampler(Sampler[_T_co]):
         order: Any = range(len(self.dataset))
         if self.shuffle:
             generator = Generator().manual_seed(self.seed + self.epoch)
-            order = clorch.randperm(len(order), generator=generator, device="cpu").tolist()
+            order = randperm(len(order), generator=generator, device="cpu").tolist()
         return itertools.islice(itertools.cycle(order), self.rank, self.total_size, self.num_replicas)
 
     def __len__(self) -> int:

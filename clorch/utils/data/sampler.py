@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-import clorch
 from clorch._core.settings.generator import Generator
+from clorch._operators.construction import as_tensor
+from clorch._operators.factories import empty
+from clorch._operators.sampling import randint, randperm
 from clorch._runtime.ir import dtypes
 
 __all__ = [
@@ -70,9 +72,9 @@ class RandomSampler(Sampler[int]):
         # The last run is drawn even when it is empty, which advances a generator that the caller holds.
         for length in itertools.chain(itertools.repeat(run, whole), [rest]):
             if self.replacement:
-                yield from clorch.randint(size, (length,), generator=generator, device="cpu").tolist()
+                yield from randint(size, (length,), generator=generator, device="cpu").tolist()
             else:
-                yield from clorch.randperm(size, generator=generator, device="cpu")[:length].tolist()
+                yield from randperm(size, generator=generator, device="cpu")[:length].tolist()
 
     def __len__(self) -> int:
         return self.num_samples
@@ -85,7 +87,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in clorch.randperm(len(self.indices), generator=self.generator).tolist():
+        for position in randperm(len(self.indices), generator=self.generator).tolist():
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -99,7 +101,7 @@ class WeightedRandomSampler(Sampler[int]):
         self, weights: Sequence[float], num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
         self.num_samples, self.replacement = _positive("num_samples", num_samples), _flag("replacement", replacement)
-        self.weights, self.generator = clorch.as_tensor(weights, dtype=dtypes.float64), generator
+        self.weights, self.generator = as_tensor(weights, dtype=dtypes.float64), generator
         if self.weights.ndim != 1:
             raise ValueError(f"weights has to be 1D, but it has shape {tuple(self.weights.shape)}")
 
@@ -134,7 +136,7 @@ def _batch_count(samples: int, batch_size: int, drop_last: bool) -> int:
 
 def _draw_seed(generator: Generator | None) -> int:
     device = "cpu" if generator is None else generator.device
-    return int(clorch.empty((), dtype=dtypes.int64, device=device).random_(generator=generator))
+    return int(empty((), dtype=dtypes.int64, device=device).random_(generator=generator))
 
 
 def _positive(name: str, value: Any) -> int:

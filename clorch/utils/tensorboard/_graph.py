@@ -9,8 +9,8 @@ from typing import Any
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch.autograd.grad_mode import no_grad
 from clorch.nn import Module
 from clorch.overrides import TorchFunctionMode
 
@@ -21,7 +21,7 @@ def graph_of(model: Module, inputs: Any, is_strict: bool) -> GraphDef:
     recorder = _Recorder(model)
     for tensor in _tensors(arguments):
         recorder.add("input/input", "IO Node", [], [tensor])
-    with contextlib.ExitStack() as restore, clorch.no_grad():
+    with contextlib.ExitStack() as restore, no_grad():
         for name, module in model.named_modules():
             restore.callback(setattr, module, "training", module.training)
             restore.enter_context(recorder.following(module, name.rpartition(".")[2]))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import clorch
+from clorch._core.settings.generator import Generator
+from clorch._operators.sampling import randint, randn
 from clorch.vision.datasets.vision import Transform, VisionDataset
 from clorch.vision.transforms.functional import to_pil_image
 
@@ -30,9 +31,9 @@ class FakeData(VisionDataset):
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         if index >= len(self):
             raise IndexError(f"Index {index} is out of range for {len(self)} samples")
-        generator = clorch.Generator().manual_seed(operator.index(index) + self.random_offset)
-        image = to_pil_image(clorch.randn(*self.image_size, generator=generator, device="cpu"))
-        return self._sample(image, int(clorch.randint(self.num_classes, (), generator=generator, device="cpu")))
+        generator = Generator().manual_seed(operator.index(index) + self.random_offset)
+        image = to_pil_image(randn(*self.image_size, generator=generator, device="cpu"))
+        return self._sample(image, int(randint(self.num_classes, (), generator=generator, device="cpu")))
 
     def __len__(self) -> int:
         return self.size

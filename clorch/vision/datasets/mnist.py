@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 import PIL.Image
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
+from clorch._operators.construction import tensor
 from clorch.vision.datasets._download import PublishedDataset, read_bounded, unpack
 
 __all__ = ["MNIST", "FashionMNIST"]
@@ -30,7 +30,7 @@ def _read_idx(path: Path, ndim: int) -> Tensor:
     shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
     if content[:4] != bytes([0, 0, _UINT8_TYPE_CODE, ndim]) or len(content) != start + math.prod(shape):
         raise RuntimeError(f"{path} is not a whole IDX file of {ndim}D bytes. Delete it and pass download=True")
-    return clorch.tensor(np.frombuffer(content, np.uint8, offset=start).reshape(shape))
+    return tensor(np.frombuffer(content, np.uint8, offset=start).reshape(shape))
 
 
 class MNIST(PublishedDataset):

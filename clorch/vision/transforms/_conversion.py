@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
+from clorch._operators.inspection import broadcast_shapes
 from clorch._runtime.ir import dtypes
 from clorch.vision.transforms._pixels import as_tensor, cast, constant, pixels, white
 
@@ -124,6 +124,6 @@ def normalize(tensor: Tensor, mean: Sequence[float], std: Sequence[float], inpla
 def _for_each_channel(given: Any, values: Any) -> Any:
     figures = given.to(values) if isinstance(given, Tensor) else constant(given, values)
     figures = figures.reshape(-1, 1, 1) if figures.ndim == 1 else figures
-    if clorch.broadcast_shapes(figures.shape, values.shape) != values.shape:
+    if broadcast_shapes(figures.shape, values.shape) != values.shape:
         raise RuntimeError(f"An image of shape {list(values.shape)} has too few channels for the figures {given}")
     return figures

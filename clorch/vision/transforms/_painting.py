@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import tensor
+from clorch._operators.sampling import randn
 from clorch._runtime.ir import dtypes
 from clorch.vision.transforms import _draws
 from clorch.vision.transforms import functional as F
@@ -82,9 +84,7 @@ class Normalize(ImageTransform):
         return F.normalize(img, self.mean, self.std, self.inplace)
 
 
-def _jitter_range(
-    given: Range | None, name: str, neutral: float = 1, low: float = 0, high: float = clorch.inf
-) -> _Ends:
+def _jitter_range(given: Range | None, name: str, neutral: float = 1, low: float = 0, high: float = math.inf) -> _Ends:
     """None if the adjustment would never change anything."""
     first, last = interval(0 if given is None else given, name, neutral)
     if neutral and isinstance(given, numbers.Real):
@@ -113,7 +113,7 @@ class ColorJitter(ImageTransform):
     @staticmethod
     def get_params(brightness: _Ends, contrast: _Ends, saturation: _Ends, hue: _Ends) -> tuple[Any, ...]:
         """The order of the four adjustments, and then the factor for each."""
-        order = clorch.tensor(_draws.order(4))
+        order = tensor(_draws.order(4))
         return order, *(ends and _draws.uniform(*ends) for ends in (brightness, contrast, saturation, hue))
 
     def _choose(self, img: AnyImage) -> list[tuple[Any, float]]:
@@ -194,9 +194,9 @@ class RandomErasing(Sometimes):
             height, width = _draws.sides(rows * columns, scale, ratio)
             if height < rows and width < columns:
                 if value is None:
-                    values = clorch.randn(channels, height, width, dtype=dtypes.float32)
+                    values = randn(channels, height, width, dtype=dtypes.float32)
                 else:
-                    values = clorch.tensor(value).reshape(-1, 1, 1)
+                    values = tensor(value).reshape(-1, 1, 1)
                 return _draws.up_to(rows - height), _draws.up_to(columns - width), height, width, values
         return 0, 0, rows, columns, img
 

@@ -12,8 +12,10 @@ import numpy as np
 from PIL.Image import Image
 
 import clorch
+from clorch._core.support.limits import iinfo
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host, wrap
+from clorch._operators.construction import tensor
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory.value import from_host
 from clorch._runtime.record.threads import this_thread
@@ -73,7 +75,7 @@ def constant(data: Any, like: Pixels) -> Pixels:
 
 def take(values: Pixels, indices: np.ndarray[Any, Any], dim: int) -> Pixels:
     if isinstance(values, Tensor):
-        return values.index_select(dim, clorch.tensor(indices, device=values.device))
+        return values.index_select(dim, tensor(indices, device=values.device))
     return values.take(indices, dim)
 
 
@@ -88,4 +90,4 @@ def rounded_to(values: Pixels, dtype: dtypes.dtype) -> Tensor:
 
 def white(dtype: dtypes.dtype) -> int:
     """The value of full intensity."""
-    return 1 if dtype.is_floating_point or dtype is dtypes.bool else clorch.iinfo(dtype).max
+    return 1 if dtype.is_floating_point or dtype is dtypes.bool else iinfo(dtype).max

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import clorch
+from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import promote_types
 from clorch._operators.neural.attention import _with_heads_repeated
+from clorch._operators.softmax import _safe_softmax
+from clorch._runtime.ir import dtypes
 from clorch.nn.attention.flex_attention._masks import BlockMask, Mod, at_every_position
 
 __all__ = ["AuxOutput", "AuxRequest", "flex_attention"]
@@ -18,8 +21,8 @@ class AuxRequest(NamedTuple):
 
 
 class AuxOutput(NamedTuple):
-    lse: clorch.Tensor | None = None
-    max_scores: clorch.Tensor | None = None
+    lse: Tensor | None = None
+    max_scores: Tensor | None = None
 
 
 def _require_operands(query: Any, key: Any, value: Any, block_mask: BlockMask | None, enable_gqa: bool) -> None:
@@ -54,13 +57,13 @@ def flex_attention(
         raise ValueError("Ask for the log-sum-exp through return_lse or return_aux, not both")
     if enable_gqa:
         key, value = (_with_heads_repeated(each, query.size(1)) for each in (key, value))
-    wide = clorch.promote_types(query.dtype, clorch.float32)
+    wide = promote_types(query.dtype, dtypes.float32)
     scores = query.to(wide) @ key.to(wide).mT * (1 / math.sqrt(query.size(3)) if scale is None else scale)
     if score_mod is not None:
         scores = at_every_position(score_mod, scores.shape, scores.device, scores).to(wide)
     if block_mask is not None:
         scores = scores.where(at_every_position(block_mask.mask_mod, scores.shape, scores.device), -math.inf)
-    result = clorch._safe_softmax(scores, -1).to(query.dtype) @ value.to(query.dtype)
+    result = _safe_softmax(scores, -1).to(query.dtype) @ value.to(query.dtype)
     if return_aux is None:
         return (result, _log_sum_exp(scores)) if return_lse else result
     lse = _log_sum_exp(scores) if return_aux.lse else None

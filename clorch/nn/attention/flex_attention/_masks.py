@@ -10,10 +10,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
+from clorch import _C
 from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import arange, zeros, zeros_like
+from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
 from clorch.func import vmap
+from clorch.nn import functional as F
 
 __all__ = ["BlockMask", "and_masks", "create_block_mask", "create_mask", "noop_mask", "or_masks"]
 
@@ -26,11 +30,11 @@ def at_every_position(mod: Mod, shape: Sequence[int], device: Any, *scores: Any)
     """`mod(*score, batch, head, query, key)` for each element of a 4-D array."""
     for axis in reversed(range(4)):
         mod = vmap(mod, in_dims=(*[0] * len(scores), *(0 if each == axis else None for each in range(4))))
-    return mod(*scores, *(clorch.arange(size, device=device) for size in shape))
+    return mod(*scores, *(arange(size, device=device) for size in shape))
 
 
 def noop_mask(batch: Any, head: Any, token_q: Any, token_kv: Any) -> Any:
-    return batch.new_ones((), dtype=clorch.bool)
+    return batch.new_ones((), dtype=dtypes.bool)
 
 
 def _combined(combine: Mod, start: bool, mask_mods: Sequence[Mod]) -> Mod:
@@ -39,7 +43,7 @@ def _combined(combine: Mod, start: bool, mask_mods: Sequence[Mod]) -> Mod:
 
     def mask_mod(b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
         answers = (each(b, h, q_idx, kv_idx) for each in mask_mods)
-        return functools.reduce(combine, answers, b.new_full((), start, dtype=clorch.bool))
+        return functools.reduce(combine, answers, b.new_full((), start, dtype=dtypes.bool))
 
     return mask_mod
 
@@ -57,10 +61,10 @@ def create_mask(
 ) -> Any:
     """Where a mask function is true, or a score function is not minus infinity."""
     shape = (1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN)
-    device = clorch._C._get_accelerator() if device is None else device
+    device = _C._get_accelerator() if device is None else device
     required = sum(each.default is each.empty for each in inspect.signature(mod_fn).parameters.values())
     if required == 5:
-        return ~at_every_position(mod_fn, shape, device, clorch.zeros(shape, device=device)).isneginf()
+        return ~at_every_position(mod_fn, shape, device, zeros(shape, device=device)).isneginf()
     return at_every_position(mod_fn, shape, device)
 
 
@@ -71,8 +75,8 @@ def _listed(blocks: Any) -> tuple[Any, Any]:
 
 def _marked(counts: Any, columns: Any) -> Any:
     """The inverse of `_listed`."""
-    is_listed = clorch.arange(columns.size(-1), device=columns.device) < counts[..., None]
-    return clorch.zeros_like(columns).scatter_add(-1, columns.long() * is_listed, is_listed.to(columns.dtype)) > 0
+    is_listed = arange(columns.size(-1), device=columns.device) < counts[..., None]
+    return zeros_like(columns).scatter_add(-1, columns.long() * is_listed, is_listed.to(columns.dtype)) > 0
 
 
 @dataclasses.dataclass(eq=False)
@@ -113,7 +117,7 @@ class BlockMask:
         return blocks.int()
 
     def to(self, device: DeviceLike) -> BlockMask:
-        return BlockMask(**trees.mapped_where(clorch.Tensor, lambda tensor: tensor.to(device), vars(self)))
+        return BlockMask(**trees.mapped_where(Tensor, lambda tensor: tensor.to(device), vars(self)))
 
 
 def create_block_mask(
@@ -132,7 +136,7 @@ def create_block_mask(
     """`_compile` and the last two arguments are hints for PyTorch's kernels."""
     rows, columns = (BLOCK_SIZE, BLOCK_SIZE) if isinstance(BLOCK_SIZE, int) else BLOCK_SIZE
     mask = create_mask(mask_mod, B, H, Q_LEN, KV_LEN, device)
-    mask = clorch.nn.functional.pad(mask, (0, -KV_LEN % columns, 0, -Q_LEN % rows))
+    mask = F.pad(mask, (0, -KV_LEN % columns, 0, -Q_LEN % rows))
     counts = mask.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).sum((3, 5))
     full = counts == rows * columns if separate_full_blocks else None
     partial = counts > 0 if full is None else (counts > 0) & ~full

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import clorch
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import wrap
+from clorch._operators.construction import as_tensor, tensor
+from clorch._operators.joining import stack
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory.value import from_host
 
@@ -22,7 +23,7 @@ _Rules = dict[Any, Callable[..., Any]]
 def default_convert(data: Any) -> Any:
     """`data` with each numeric NumPy array and scalar in it turned into a tensor."""
     if isinstance(data, np.ndarray | np.generic):
-        return data if data.dtype.kind in "SUO" else clorch.as_tensor(data)
+        return data if data.dtype.kind in "SUO" else as_tensor(data)
     return _map_items(default_convert, data)
 
 
@@ -98,7 +99,7 @@ def _unsupported(found: Any) -> TypeError:
 
 
 def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:
-    return clorch.stack(list(batch))
+    return stack(list(batch))
 
 
 def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:
@@ -107,15 +108,15 @@ def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | Non
         raise _unsupported(first.dtype)
     if all(type(each) is np.ndarray and each.shape == first.shape and each.dtype == first.dtype for each in batch):
         return wrap(from_host(np.stack(batch)))
-    return collate([clorch.as_tensor(each) for each in batch], collate_fn_map=collate_fn_map)
+    return collate([as_tensor(each) for each in batch], collate_fn_map=collate_fn_map)
 
 
 def collate_float_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:
-    return clorch.tensor(batch, dtype=dtypes.float64)
+    return tensor(batch, dtype=dtypes.float64)
 
 
 def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:
-    return clorch.tensor(batch)
+    return tensor(batch)
 
 
 def collate_str_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:

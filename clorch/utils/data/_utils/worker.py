@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-import clorch
 from clorch._core.settings import thread_settings
 from clorch._runtime.record import segment
+from clorch.random import manual_seed
 from clorch.utils.data._utils import channel, randomness
 from clorch.utils.data._utils.fetch import Exhausted, Fetcher
 
@@ -115,7 +115,7 @@ def _answer(fetcher: Fetcher, request: list[Any], worker: int) -> channel.Messag
 
 
 def _seed(info: WorkerInfo) -> None:
-    clorch.manual_seed(info.seed)
+    manual_seed(info.seed)
     random.seed(info.seed)
     high, low = divmod(info.seed - info.id, 1 << 32)
     np.random.seed(np.random.SeedSequence([info.id, low, high, 0]).generate_state(4))

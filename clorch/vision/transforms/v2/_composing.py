@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import clorch
+from clorch._operators.construction import tensor
+from clorch._operators.weighted_sampling import multinomial
 from clorch.nn import ModuleList
 from clorch.vision import transforms as v1
 from clorch.vision.transforms import _draws
@@ -59,7 +60,7 @@ class RandomChoice(Compose):
         self.p = [weight / sum(weights) for weight in weights]
 
     def _steps(self) -> Transforms:
-        return [self.transforms[int(clorch.multinomial(clorch.tensor(self.p), 1))]]
+        return [self.transforms[int(multinomial(tensor(self.p), 1))]]
 
 
 class RandomOrder(Compose):
