@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-import clorch
+from clorch._operators.construction import from_numpy
 from clorch._runtime.execute import disk
+from clorch._runtime.ir.dtypes import get_default_dtype
 from clorch.datasets._csv import from_csv
 from clorch.datasets._samples import Samples
 
@@ -55,12 +56,14 @@ def load(name: str, *, root: str | os.PathLike[str] | None = None, mirror: str |
 
 
 def _images(class_name: str, root: str | os.PathLike[str], mirror: str | None) -> Samples:
-    source = getattr(clorch.vision.datasets, class_name)
+    from clorch.vision import datasets  # Tables do without it.
+
+    source = getattr(datasets, class_name)
     parts = [source(root, train, download=True, mirror=mirror) for train in (True, False)]
     levels = np.concatenate([np.asarray(part.data) for part in parts])
     planes = levels[:, None] if levels.ndim == 3 else levels.transpose(0, 3, 1, 2)
-    features = np.divide(planes, 255, dtype=clorch.get_default_dtype()._numpy, order="C")
+    features = np.divide(planes, 255, dtype=get_default_dtype()._numpy, order="C")
     targets = np.concatenate([np.asarray(part.targets, np.int64) for part in parts])
-    samples = Samples(clorch.from_numpy(features), clorch.from_numpy(targets), class_names=parts[0].classes)
+    samples = Samples(from_numpy(features), from_numpy(targets), class_names=parts[0].classes)
     samples._standard_test_size = len(parts[1])
     return samples

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-import clorch
 from clorch._core.tensor.base import Tensor
+from clorch._operators.construction import from_numpy
+from clorch._runtime.ir.dtypes import get_default_dtype
 from clorch.datasets import _records
 from clorch.datasets._columns import Array, Columns
 from clorch.datasets._records import CsvError
@@ -129,7 +130,7 @@ def _samples(
 
 
 def _tensor(array: Array) -> Tensor:
-    return clorch.from_numpy(np.ascontiguousarray(array))
+    return from_numpy(np.ascontiguousarray(array))
 
 
 def _feature(columns: Columns, column: int) -> tuple[Array, list[str]]:
@@ -143,14 +144,14 @@ def _indicators(columns: Columns, column: int, earlier: int) -> tuple[Array, lis
     if not 0 < len(labels) <= _MOST_CATEGORIES:
         raise CsvError(f"column {name!r} has {len(labels):,} categories, but needs from 1 to {_MOST_CATEGORIES:,}")
     _records.require_cells(len(indices) * (earlier + len(labels)))
-    block = (indices[:, None] == np.arange(len(labels))).astype(clorch.get_default_dtype()._numpy)
+    block = (indices[:, None] == np.arange(len(labels))).astype(get_default_dtype()._numpy)
     block[np.isnan(indices)] = np.nan
     return block, [f"{name}={label}" for label in labels]
 
 
 def _narrowed(columns: Columns, column: int, values: Array) -> Array:
     """The values as one column in the default dtype."""
-    dtype = clorch.get_default_dtype()
+    dtype = get_default_dtype()
     with np.errstate(over="ignore"):
         narrow = values.astype(dtype._numpy)
     if np.isinf(narrow).any():

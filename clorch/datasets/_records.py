@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import collections
 import contextlib
 import csv
@@ -11,9 +12,12 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from clorch.datasets._numbers import is_number
+
+if TYPE_CHECKING:
+    from bs4 import UnicodeDammit
 
 LARGEST_FILE_BYTES = 1 << 30
 MOST_CELLS = 100_000_000
@@ -23,6 +27,7 @@ SAMPLED_ROWS = 200
 _SAMPLED_COLUMNS = 50
 
 _OTHER_FORMATS = {b"PK\3\4": "a workbook or zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 # A comma comes last, as files with another delimiter may have one in every number.
 _DELIMITERS = "\t;|,"
 _DELIMITER_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
@@ -47,26 +52,31 @@ def read_as_utf8(path: str | os.PathLike[str], encoding: str | None) -> bytes:
     for signature, kind in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise CsvError(f"it is {kind}. Save or unpack it as CSV")
-    text = _decoded(content, _encoding_of(content) if encoding is None else encoding)
+    if content in _EMPTY:
+        return b""
+    text = _text(content) if encoding is None else _decoded(content, encoding)
     # Nobody sees zero-width spaces, of which a byte-order mark is one, or DOS's end mark.
     return text.replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a").encode()
 
 
-def _encoding_of(content: bytes) -> str:
+def _text(content: bytes) -> str:
     from bs4 import UnicodeDammit
 
-    # This tries a byte-order mark, then the list in order. Statistical detectors misread small tables, and Latin-1,
-    # which takes any bytes, keeps it from asking one. The padding is for files that hold a mark at most.
-    found = UnicodeDammit(content.ljust(8), user_encodings=["utf-8", "cp1252", "latin-1"])
-    # A damaged file must fail in the encoding that it declares, though a later one may take it.
-    if declared := found.detector.sniffed_encoding:
-        return declared
-    if b"\0" in content:
+    # Statistical detectors misread small tables. Latin-1 takes any bytes, so none is asked.
+    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    _report_doubts(content, found)
+    return str(found.unicode_markup)
+
+
+def _report_doubts(content: bytes, found: UnicodeDammit) -> None:
+    """The library makes text of anything, even of a damaged file."""
+    if marked := found.detector.sniffed_encoding:
+        _decoded(content, marked)
+    elif b"\0" in content:
         raise CsvError("it has zero bytes, so it is not text. If it is UTF-16, pass encoding='utf-16-le' or '-be'")
-    if found.original_encoding == "utf-8":
-        return "utf-8"
-    warnings.warn("The file is not UTF-8, so it is read as Windows-1252. Pass encoding= to choose", stacklevel=4)
-    return "cp1252"
+    elif found.original_encoding != "utf-8":
+        _decoded(content, "cp1252")
+        warnings.warn("The file is not UTF-8, so it is read as Windows-1252. Pass encoding= to choose", stacklevel=5)
 
 
 def _decoded(content: bytes, encoding: str) -> str:

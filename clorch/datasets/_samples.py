@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-import clorch
+from clorch._core.settings.generator import Generator
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
+from clorch._operators.sampling import randperm
 from clorch.datasets._scaling import Scaler, fitted
 from clorch.utils.data import TensorDataset
 
@@ -80,8 +81,8 @@ class Samples(TensorDataset):
         if stratify and (self.class_names is None or not shuffle):
             raise ValueError("stratify needs shuffling, and a data set with class_names")
         if shuffle:
-            generator = clorch.Generator().manual_seed(seed)
-            order = clorch.randperm(len(self), generator=generator, device="cpu").numpy()
+            generator = Generator().manual_seed(seed)
+            order = randperm(len(self), generator=generator, device="cpu").numpy()
             in_test = _stratified(on_host(self.targets)[order], count) if stratify else np.arange(len(self)) < count
             train, test = self._part(order[~in_test]), self._part(order[in_test])
         else:

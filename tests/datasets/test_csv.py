@@ -101,7 +101,7 @@ WESTERN = ["é", "ÿ", "Größe", "ÀÉÎ", "€", "£5 ±½", "“q”—…™
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("mark", "encoding"), [("", "utf-8"), *(("\ufeff", name) for name in UNICODE)])
 def test_a_tiny_unicode_file_is_read_exactly(mark, encoding, read):
-    for label in [*WESTERN, "a", "№", "℃", "Лоне", "涸残", "🔧"]:
+    for label in [*WESTERN, "a", "Source: us", "№", "℃", "Лоне", "涸残", "🔧"]:
         samples = read(f"{mark}x,y\n1.5,{label}".encode(encoding), task="classification")
         assert (samples.feature_names, samples.features.tolist(), samples.class_names) == (["x"], [[1.5]], [label])
 
@@ -142,6 +142,7 @@ def test_a_given_encoding_is_honoured(label, encoding, read):
         (b"x,y\n1,a", "hex", "'hex' is not the name of a text encoding"),
         (b"x,y\n1,a", "", "'' is not the name of a text encoding"),
         (b"\x89PNG\r\n\x1a\n\0\0\x81", None, "zero bytes"),
+        (b"x,y\n" + b"1,a\n" * 100 + b"2,b\0", None, "zero bytes"),
         (b"\x1f\x8b\x08\0", None, "compressed"),
     ],
 )
