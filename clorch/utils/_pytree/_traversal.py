@@ -1,13 +1,15 @@
-"""Flattening, rebuilding and mapping trees."""
+"""PyTorch's functions for flattening, rebuilding and mapping trees. `Trees` does the walking."""
 
 from __future__ import annotations
 
 import dataclasses
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from clorch._core.support.tree_nodes import SUPPORTED_NODES, NodeDef, node_of
+from clorch._core.support.tree_nodes import SUPPORTED_NODES, node_of
+from clorch._core.support.trees import Trees
 
 __all__ = [
     "TreeSpec",
@@ -63,54 +65,37 @@ class TreeSpec:
         leaves = list(leaves)
         if len(leaves) != self.num_leaves:
             raise ValueError(f"{self} has room for {self.num_leaves} leaves, not {len(leaves)}")
-        return self._filled(iter(leaves))
-
-    def _filled(self, leaves: Iterator[Any]) -> Any:
-        if self.is_leaf():
-            return next(leaves)
-        children = [child._filled(leaves) for child in self.children_specs]
-        return SUPPORTED_NODES[self.type].unflatten_fn(children, self.context)
+        return _specs.refilled(self, leaves)
 
     def flatten_up_to(self, tree: Any) -> list[Any]:
         """The parts of `tree` that lie where this structure has its leaves."""
-        if self.is_leaf():
-            return [tree]
-        pairs = zip(self.children_specs, self._matching_children(tree), strict=True)
-        return [part for spec, child in pairs for part in spec.flatten_up_to(child)]
+        return [part for _, part in _specs.up_to(self, tree, TreeSpec._paired)]
 
-    def _matching_children(self, tree: Any) -> list[Any]:
+    def _paired(self, tree: Any) -> Iterable[tuple[TreeSpec, Any]]:
         node = node_of(tree)
         if node is not None and {self.type.__name__, node.type.__name__} <= {"dict", "OrderedDict", "defaultdict"}:
             keys = self.context[1] if self.type.__name__ == "defaultdict" else self.context
             if set(keys) == set(tree):
-                return [tree[key] for key in keys]
+                return zip(self.children_specs, [tree[key] for key in keys], strict=True)
         elif node is not None and node.type is self.type:
             children, context = node.flatten_fn(tree)
             if len(children) == self.num_children and context == self.context:
-                return children
+                return zip(self.children_specs, children, strict=True)
         raise ValueError(f"The structure {tree_structure(tree)} does not fit {self}")
 
 
-def _container(tree: Any, is_leaf: IsLeaf) -> NodeDef | None:
-    return None if is_leaf is not None and is_leaf(tree) else node_of(tree)
+_LEAF = TreeSpec(None, None, [])
+# A spec is walked as the container that it stands for.
+_PARTS = operator.attrgetter("children_specs", "context")
+_specs = Trees(lambda spec: None if spec.is_leaf() else SUPPORTED_NODES[spec.type]._replace(flatten_fn=_PARTS))
 
 
 def tree_is_leaf(tree: Any, is_leaf: IsLeaf = None) -> bool:
-    return _container(tree, is_leaf) is None
-
-
-def _structure(tree: Any, is_leaf: IsLeaf, leaves: list[Any]) -> TreeSpec:
-    node = _container(tree, is_leaf)
-    if node is None:
-        leaves.append(tree)
-        return TreeSpec(None, None, [])
-    children, context = node.flatten_fn(tree)
-    return TreeSpec(node.type, context, [_structure(child, is_leaf, leaves) for child in children])
+    return Trees(node_of, is_leaf).node_of(tree) is None
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
-    leaves: list[Any] = []
-    return leaves, _structure(tree, is_leaf, leaves)
+    return tree_leaves(tree, is_leaf), tree_structure(tree, is_leaf)
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
@@ -120,7 +105,7 @@ def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
 
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    return tree_flatten(tree, is_leaf)[0]
+    return Trees(node_of, is_leaf).leaves(tree)
 
 
 def tree_iter(tree: Any, is_leaf: IsLeaf = None) -> Iterator[Any]:
@@ -128,11 +113,11 @@ def tree_iter(tree: Any, is_leaf: IsLeaf = None) -> Iterator[Any]:
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> TreeSpec:
-    return tree_flatten(tree, is_leaf)[1]
+    return Trees(node_of, is_leaf).folded(tree, lambda _: _LEAF, lambda node, *rest: TreeSpec(node.type, *rest))
 
 
 def tree_leaves_with_path(tree: Any, is_leaf: IsLeaf = None) -> list[tuple[tuple[Any, ...], Any]]:
-    node = _container(tree, is_leaf)
+    node = Trees(node_of, is_leaf).node_of(tree)
     if node is None:
         return [((), tree)]
     if node.flatten_with_keys_fn is None:
