@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from clorch import autograd, kernel_cache, utils
 from clorch._core.settings.execution import *
+from clorch._core.support import renamed as _renamed
 from clorch._core.support.missing import missing_names as _missing_names
 from clorch._core.tape.shortage import *
 from clorch._core.tensor.printing import *
@@ -192,6 +193,7 @@ _LAZY = {name: name for name in _LAZY_MODULES.split()}
 _LAZY |= {name: module for module, names in _LAZY_MEMBERS.items() for name in names.split()}
 
 __getattr__ = _missing_names(__name__, _LAZY)
+_renamed.install()
 
 
 def __dir__() -> list[str]:

@@ -7,14 +7,16 @@ import collections
 import contextlib
 import functools
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import clorch
 from clorch import _tensor, _utils, storage
+from clorch._core.support.renamed import new_home
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.size import Size
 from clorch._runtime.ir import devices, dtypes
+from clorch.nn.parameter import Parameter
 from clorch.serialization import _names
 from clorch.serialization._bounded import BoundedUnpickler, Instruction
 
@@ -73,7 +75,7 @@ def _encode(text: str, encoding: str) -> bytes:
 @functools.cache
 def _built_in() -> dict[str, Any]:
     plain = [*_CONTAINERS, bytes, bytearray, complex]
-    ours = [*_REBUILDERS, _tensor._rebuild_from_type_v2, _names._get_layout, Tensor, clorch.nn.Parameter]
+    ours = [*_REBUILDERS, _tensor._rebuild_from_type_v2, _names._get_layout, Tensor, Parameter]
     storages = [storage.TypedStorage, storage.UntypedStorage, *storage._CLASSES.values()]
     allowed = dict(map(_entry, [*plain, *ours, *storages, devices.device]))
     return allowed | {repr(dtype): dtype for dtype in dtypes._by_numpy.values()} | {"_codecs.encode": _encode}
@@ -94,6 +96,9 @@ def allowed_global(module: str, name: str) -> Any:
             package, _, last = known.rpartition(".")
             if last == name and package != "torch" and module.startswith(package + "."):
                 return candidate
+    if found is None and (home := sys.modules.get(new_home(module) or "")):  # An earlier release's private name.
+        moved = vars(home).get(name)
+        return moved if _is_added(moved) else None
     return found
 
 
@@ -120,7 +125,7 @@ def _require_callable(function: Any, arguments: Any) -> None:
         if not all(isinstance(argument, list | tuple | dict | bytes | str) for argument in arguments):
             raise _refusal(f"{function.__name__} is called on something other than plain data")
     elif not _is_added(function):
-        harmless = (*_REBUILDERS, _names._get_layout, _encode, complex, devices.device, clorch.nn.Parameter)
+        harmless = (*_REBUILDERS, _names._get_layout, _encode, complex, devices.device, Parameter)
         if not any(function is known for known in harmless):
             raise _refusal(f"it calls {getattr(function, '__name__', type(function).__name__)}")
 

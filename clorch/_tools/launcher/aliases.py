@@ -12,6 +12,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from clorch._core.support.renamed import is_stand_in
+
 _SHIM = str(Path(__file__).parent / "shim")
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
 _OWN_PACKAGES = {"torch": "clorch", "torchvision": "clorch.vision"}
@@ -48,7 +50,7 @@ def _alias_loaded_modules() -> None:
     # Importing a submodule binds it in its parent. Done a second time under the alias, that would displace a
     # function that shares the submodule's name.
     for name, module in list(sys.modules.items()):
-        if name.startswith("clorch"):
+        if name.startswith("clorch") and not is_stand_in(getattr(module, "__spec__", None)):
             sys.modules.update(dict.fromkeys(_other_names(name), module))
 
 
@@ -65,7 +67,7 @@ def _reach_children() -> None:
 class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         own = importlib.util.find_spec(own_name(name)) if own_name(name) != name else None
-        if own is None:
+        if own is None or is_stand_in(own):  # Those names are only for pickles, which never spell them with `torch`.
             return None
         alias = ModuleSpec(name, self, origin=own.origin)
         alias.submodule_search_locations = own.submodule_search_locations
