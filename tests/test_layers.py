@@ -12,10 +12,6 @@ GATHERERS = {"clorch"}
 NAMESPACE_READERS = {
     "clorch._VF",  # Another name for the namespace.
     "clorch.vision.transforms._pixels",  # Hands it to code that runs on NumPy's too.
-    "clorch.datasets._catalog",
-    "clorch.datasets._csv",
-    "clorch.datasets._samples",
-    "clorch.serialization._restricted",
 }
 
 

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from clorch import autograd
+from clorch._core.support.renamed import names_that_left
 from clorch._core.support.trees import pytrees
 from clorch._core.tape.graph import AccumulateGrad
 from clorch._core.tensor.base import Tensor
@@ -166,3 +167,6 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
         return (found, value[1]) if has_aux else found
 
     return gradient
+
+
+__getattr__ = names_that_left(__name__, "clorch.func._forward", "jvp", "linearize")

@@ -113,19 +113,16 @@ def test_the_table_holds_only_what_pickles_name():
     assert [old for old in renamed._MOVED if not any(f"{each}.".startswith(f"clorch.{old}.") for each in modules)] == []
 
 
-def test_stand_ins_stay_out_of_sight():
+def test_stand_ins_come_only_with_old_pickles_and_displace_nothing():
     run("""
         from clorch._core.support.renamed import is_stand_in
         def stand_ins():
             return [module for module in sys.modules.values() if is_stand_in(getattr(module, "__spec__", None))]
         assert not stand_ins()
-        before = dir(clorch)
+        before = [(module, dict(vars(module))) for module in (clorch, clorch.nn.functional)]
         pickle.loads(old)
-        assert stand_ins() and not hasattr(clorch, "_ops") and type(clorch) is type(sys)
-        for module in stand_ins():
-            parent, _, name = module.__name__.rpartition(".")
-            assert vars(sys.modules[parent]).get(name) is not module
-        assert [name for name in dir(clorch) if name not in before and f"clorch.{name}" not in sys.modules] == []
+        assert stand_ins()
+        assert [name for module, members in before for name in members if vars(module)[name] is not members[name]] == []
     """)
 
 
@@ -133,8 +130,6 @@ def test_the_launcher_opens_old_pickles_and_gives_torch_no_old_names():
     run("""
         import pytest
         clorch.install()
-        with pytest.raises(ImportError):
-            from torch import _ops
         for _ in range(2):
             with pytest.raises(ModuleNotFoundError, match="torch._ops"):
                 import torch._ops

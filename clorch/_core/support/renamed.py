@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType, ModuleType
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 _FUNCTIONAL = """
@@ -20,7 +20,7 @@ _FUNCTIONAL = """
 _MOVED = {
     "_asarray": "storage._asarray",
     "_core.generator": "_core.settings.generator",
-    "_core.graph": "_core.tape.graph",
+    "_core.graph": "_core.tape.node",
     "_core.hints": "_core.settings.thread_settings",
     "_core.hooks": "_core.tape.hooks",
     "_core.limits": "_core.support.limits",
@@ -44,18 +44,10 @@ _MOVED = {
     "_symbolic": "compiler._symbolic",
     "utils._pytree._nodes": "_core.support.tree_nodes",
 } | {f"nn.functional._{name}": f"_operators.neural.{name}" for name in _FUNCTIONAL.split()}
-# Modules that still exist, with the names that left each and their new home.
-_SPLIT = {
-    "clorch._core.tensor": (["Tensor"], "clorch._core.tensor.base"),
-    "clorch.func._derivatives": (["jvp", "linearize"], "clorch.func._forward"),
-}
 
 
 def install() -> None:
-    # A stand-in comes last, so that a real module always wins.
-    sys.meta_path[:] = [_SplitModules(), *sys.meta_path, _MovedModules()]
-    for name in _SPLIT.keys() & sys.modules.keys():
-        _completed(sys.modules[name])
+    sys.meta_path.append(_MovedModules())  # Last, so that a real module always wins.
 
 
 def new_home(module: str) -> str | None:
@@ -70,26 +62,15 @@ def is_stand_in(spec: ModuleSpec | None) -> bool:
     return spec is not None and isinstance(spec.loader, _MovedModules)
 
 
-def _completed(module: ModuleType) -> ModuleType:
-    names, home = _SPLIT[module.__name__]
+def names_that_left(module: str, home: str, *names: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that still exists."""
 
     def __getattr__(name: str) -> Any:
         if name not in names:
-            raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
+            raise AttributeError(f"module '{module}' has no attribute '{name}'")
         return getattr(importlib.import_module(home), name)
 
-    vars(module)["__getattr__"] = __getattr__
-    return module
-
-
-class _SplitModules:
-    """Finds what Python would, and adds the names that left."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _SPLIT else None
-        if spec is not None:
-            vars(spec.loader)["create_module"] = lambda spec: _completed(ModuleType(spec.name))
-        return spec
+    return __getattr__
 
 
 class _MovedModules:
@@ -97,7 +78,7 @@ class _MovedModules:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         home = new_home(name)
-        if home is None or _is_from_import() or importlib.util.find_spec(home) is None:
+        if home is None or importlib.util.find_spec(home) is None:
             return None
         return ModuleSpec(name, self, loader_state=home, is_package=True)  # type: ignore[arg-type]
 
@@ -108,28 +89,3 @@ class _MovedModules:
         # A `__getattr__` would not do, as it is never asked for a method such as `__repr__`.
         home = importlib.import_module(module.__spec__.loader_state)
         vars(module).update(vars(home) | vars(module))
-        _keep_out_of_parent(module)
-
-
-def _is_from_import() -> bool:
-    """Whether this is `from torch import _ops`, which asks for clorch's name but means PyTorch's module."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_code.co_filename.startswith("<frozen importlib"):
-        if frame.f_code.co_name == "_handle_fromlist":
-            return True
-        frame = frame.f_back
-    return False
-
-
-def _keep_out_of_parent(stand_in: ModuleType) -> None:
-    """An import ends by binding the module in its parent. Have the parent ignore that one assignment."""
-    parent = sys.modules[stand_in.__name__.rpartition(".")[0]]
-    usual: Any = type(parent)
-
-    def __setattr__(self: ModuleType, name: str, value: Any) -> None:
-        if isinstance(value, ModuleType) and is_stand_in(value.__spec__):
-            ModuleType.__setattr__(self, "__class__", usual)
-        else:
-            usual.__setattr__(self, name, value)
-
-    parent.__class__ = type(usual.__name__, (usual,), {"__setattr__": __setattr__})

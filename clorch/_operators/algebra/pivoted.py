@@ -108,11 +108,9 @@ def _lu(A: Tensor, pivot: bool, get_infos: bool) -> Any:
     return _LegacyFactors(results) if get_infos else results[:2]
 
 
+@method
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False, out: Any = None) -> Any:
     return _lu(A, pivot, get_infos, out=out)
-
-
-method(lu)
 
 
 def _require_pivots(name: str, packed: Tensor, pivots: Tensor) -> None:
