@@ -76,7 +76,7 @@ from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomal
 from clorch.autograd.grad_mode import *
 from clorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from clorch.storage import *
-from clorch.storage import _pickling
+from clorch.storage import _pickling as _tensor_pickling
 from clorch.storage._asarray import asarray
 from clorch.storage._tensor_methods import resize_as_
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import subscript
 from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.making import on_host, value_of, wrap
 from clorch._core.tensor.mutation import is_best_written_on_host, overwrite_on_host
-from clorch._core.tensor.subscripts import MASKS, plain_view, selected
+from clorch._core.tensor.subscripts import MASKS, selected
 from clorch._operators.arguments import require_tensors
 from clorch._operators.construction import tensor
 from clorch._operators.factories import require_representable
@@ -213,10 +214,8 @@ def _selection_order(input: Layout, indices: Sequence[Layout | None]) -> Shape |
     return formats.elementwise(source.spec, [source, *aligned]).order
 
 
-@method
+@subscript
 def __getitem__(self: Tensor, key: Any) -> Any:
-    if (view := plain_view(self, key)) is not None:
-        return view
     indices: list[Tensor | None] = []
     view = selected(self, _items(key), indices)
     if not indices:

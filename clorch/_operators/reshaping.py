@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import view_op
 from clorch._core.tape.graph import edge_of
 from clorch._core.tensor.mutation import require_writable
 from clorch._core.tensor.placement import Placement
-from clorch._core.tensor.views import make_view, separate
+from clorch._core.tensor.views import View, make_view, separate
 from clorch._core.transforms import tangents
 from clorch._operators.arguments import given_once, require_tensors
 from clorch._operators.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
@@ -78,36 +79,41 @@ def _reshaped(layout: Layout, requested: Shape) -> Layout | None:
     return layout.restrided(shape, strides[::-1])
 
 
-def _as_reshape(input: Tensor, layout: Layout, node: str) -> Tensor:
+def _as_reshape(input: Tensor, layout: Layout, node: str) -> View:
     shape = input._layout.shape
-    return make_view(input, layout, input._offset, node, lambda grad: _reshape(grad, shape))
+    return View(layout, node, lambda grad: reshape(grad, shape))
 
 
-def _reshape(input: Tensor, shape: Shape) -> Tensor:
+def _reshape(input: Tensor, shape: Shape) -> View | Tensor:
     layout = _reshaped(input._layout, shape)
     if layout is not None:
         return _as_reshape(input, layout, "ViewBackward0")
     copy = input.clone(memory_format=formats.contiguous_format)
-    result = _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
+    result = _reshaped_copy(copy, shape)
     separate(result)  # Nothing else can see the copy.
     if not this_thread().grad:
         result._requires_grad = False
     return result
 
 
-@composite(METHOD)
-def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+@view_op()
+def _reshaped_copy(copy: Tensor, shape: Shape) -> Any:
+    return _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
+
+
+@view_op(METHOD)
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Any:
     return _reshape(input, checks.sizes(given_once(sizes, shape, "shape"), "shape"))
 
 
 @method
-def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+def reshape_as(self: Tensor, other: Tensor) -> Any:
     require_tensors("reshape_as", other=other)
-    return _reshape(self, other._layout.shape)
+    return reshape(self, other._layout.shape)
 
 
-@method
-def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
+@view_op(METHOD)
+def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Any:
     if dtype is not None or (sizes and isinstance(sizes[0], dtypes.dtype)):
         if size is not None or len(sizes) + (dtype is not None) > 1:
             raise TypeError("view() takes either a shape or one dtype")
@@ -122,7 +128,7 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dt
 
 
 @method
-def view_as(self: Tensor, other: Tensor) -> Tensor:
+def view_as(self: Tensor, other: Tensor) -> Any:
     require_tensors("view_as", other=other)
     return view(self, other._layout.shape)
 
@@ -147,8 +153,8 @@ def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
     return reinterpreted
 
 
-@composite(METHOD)
-def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+@view_op(METHOD)
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
     shape = input._layout.shape
     start, end = checks.wrap_dim(start_dim, len(shape)), checks.wrap_dim(end_dim, len(shape))
     if start > end:
@@ -159,12 +165,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @composite(METHOD)
-def ravel(input: Tensor) -> Tensor:
+def ravel(input: Tensor) -> Any:
     return view(input.contiguous(), -1)
 
 
 @composite(METHOD)
-def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Any:
     shape = input._layout.shape
     if not sizes:
         raise RuntimeError("unflatten: give at least one size")
@@ -173,13 +179,12 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return view(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
 
 
-@remembered
-def _with_dims(layout: Layout, dims: Shape) -> Layout:
+def _with_dims(layout: Layout, dims: Sequence[int]) -> Layout:
     return layout.restrided([layout.shape[dim] for dim in dims], [layout.strides[dim] for dim in dims])
 
 
-@composite(METHOD)
-def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Tensor:
+@view_op(METHOD)
+def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Any:
     layout = input._layout
     is_selective = bool(dims) or dim is not None
     given = checks.sizes(given_once(dims, dim, "dim")) if is_selective else tuple(range(input.ndim))
@@ -195,8 +200,8 @@ def with_new_dim(layout: Layout, dim: int) -> Layout:
     return layout.restrided((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], step, *strides[dim:]))
 
 
-@composite(METHOD)
-def unsqueeze(input: Tensor, dim: int) -> Tensor:
+@view_op(METHOD)
+def unsqueeze(input: Tensor, dim: int) -> Any:
     return _as_reshape(input, with_new_dim(input._layout, checks.wrap_dim(dim, input.ndim + 1)), "UnsqueezeBackward0")
 
 
@@ -210,36 +215,26 @@ def laid_out(result: Tensor, order: Sequence[int]) -> Tensor:
     return result
 
 
-@remembered
-def _undoing(dims: Shape, node: str) -> Callable[[Tensor], Tensor]:
+def _permute(input: Tensor, dims: Shape) -> View:
     inverse = tuple(sorted(range(len(dims)), key=dims.__getitem__))
-    return lambda grad: _permute(grad, inverse, node)
+    return View(_with_dims(input._layout, dims), "PermuteBackward0", lambda grad: permute(grad, inverse))
 
 
-def _permute(input: Tensor, dims: Shape, node: str) -> Tensor:
-    return make_view(input, _with_dims(input._layout, dims), input._offset, node, _undoing(dims, node))
-
-
-@composite(METHOD)
-def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+@view_op(METHOD)
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Any:
     given = checks.sizes(given_once(order, dims, "dims"), "dims")
     if len(given) != input.ndim:
         raise RuntimeError(f"permute: the tensor has {input.ndim} dimensions, but the ordering has {len(given)}")
-    return _permute(input, checks.wrap_dims(given, input.ndim), "PermuteBackward0")
+    return _permute(input, checks.wrap_dims(given, input.ndim))
 
 
-@remembered
-def _swapped(ndim: int, dim0: int, dim1: int) -> Shape:
-    dims, first, second = list(range(ndim)), checks.wrap_dim(dim0, ndim), checks.wrap_dim(dim1, ndim)
+@view_op(METHOD)
+def transpose(input: Tensor, dim0: int, dim1: int) -> Any:
+    dims = list(range(input.ndim))
+    first, second = checks.wrap_dim(dim0, len(dims)), checks.wrap_dim(dim1, len(dims))
     if dims:
         dims[first], dims[second] = second, first
-    return tuple(dims)
-
-
-@composite(METHOD)
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    dims = _swapped(input.ndim, checks.integer(dim0, "dim"), checks.integer(dim1, "dim"))
-    return _permute(input, dims, "TransposeBackward0")
+    return View(_with_dims(input._layout, dims), "TransposeBackward0", lambda grad: transpose(grad, first, second))
 
 
 @composite(METHOD)
@@ -248,27 +243,27 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return swapped
 
 
-@composite(METHOD)
-def t(input: Tensor) -> Tensor:
+@view_op(METHOD)
+def t(input: Tensor) -> Any:
     if input.ndim > 2:
         raise RuntimeError(f"t(): the input is {input.ndim}D, and at most 2D is allowed. Use transpose() or mT")
-    return _permute(input, _swapped(input.ndim, 0, -1), "TBackward0")
+    return View(_with_dims(input._layout, range(input.ndim)[::-1]), "TBackward0", t)
 
 
-@composite(METHOD)
-def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+@view_op(METHOD)
+def movedim(input: Tensor, source: Any, destination: Any) -> Any:
     sources, destinations = checks.wrap_dims(source, input.ndim), checks.wrap_dims(destination, input.ndim)
     if len(sources) != len(destinations):
         raise RuntimeError(f"movedim: source {source} and destination {destination} differ in length")
     placed = dict(zip(destinations, sources, strict=True))
     others = (dim for dim in range(input.ndim) if dim not in sources)
     order = tuple(placed[dim] if dim in placed else next(others) for dim in range(input.ndim))
-    return _permute(input, order, "PermuteBackward0")
+    return _permute(input, order)
 
 
 @tensor_property()
-def T(self: Tensor) -> Tensor:
-    return _permute(self, tuple(reversed(range(self.ndim))), "PermuteBackward0")
+def T(self: Tensor) -> Any:
+    return permute(self, tuple(reversed(range(self.ndim))))
 
 
 @tensor_property()
@@ -278,7 +273,6 @@ def mT(self: Tensor) -> Any:
     return transpose(self, -2 if self.ndim else 0, -1)
 
 
-@remembered
 def _expanded(layout: Layout, sizes: Shape) -> Layout:
     lead = len(sizes) - layout.spec.ndim
     if lead < 0:
@@ -299,20 +293,20 @@ def _expanded(layout: Layout, sizes: Shape) -> Layout:
     return layout.restrided(shape, strides)
 
 
-@method
-def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implicit: bool = False) -> Tensor:
+@view_op(METHOD)
+def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implicit: bool = False) -> Any:
     shape, layout = self._layout.shape, _expanded(self._layout, checks.sizes(given_once(sizes, size, "size")))
-    return make_view(self, layout, self._offset, "ExpandBackward0", lambda grad: grad.sum_to_size(shape))
+    return View(layout, "ExpandBackward0", lambda grad: grad.sum_to_size(shape))
 
 
 @method
-def expand_as(self: Tensor, other: Tensor) -> Tensor:
+def expand_as(self: Tensor, other: Tensor) -> Any:
     require_tensors("expand_as", other=other)
     return expand(self, other._layout.shape)
 
 
 @composite(METHOD)
-def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Any:
     return expand(input, *sizes, size=size)
 
 

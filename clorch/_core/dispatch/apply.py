@@ -14,12 +14,13 @@ from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tape.pullback import Recipe
 from clorch._core.tape.saved import Packed, Saved, as_they_are, packed, released_error, save
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.making import bare, if_tensor, on_host, value_of, wrap
 from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import cold, policy
 from clorch._runtime.execute.cold import run_kernel
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.storage import holding
 from clorch._runtime.memory.value import Value, as_value, levels_of
 from clorch._runtime.record import segment
 from clorch._runtime.record.segment import record_in
@@ -28,31 +29,35 @@ from clorch._runtime.record.threads import ThreadState, this_thread
 _ndarray = np.ndarray
 
 
-def apply(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> list[Tensor]:
+def apply(state: ThreadState, plan: Plan, operands: tuple[Any, ...]) -> list[Tensor]:
     """`operands` are tensors and numbers, in the order of the kernel's inputs."""
     tracked, computed = False, True
     for operand in operands:
-        tensor = if_tensor(operand)
-        if tensor is not None:
+        if isinstance(operand, TensorBase):
+            tensor: Tensor = operand  # type: ignore[assignment]
             if tensor._base is not None:
                 refresh_view(tensor)
             if tensor._requires_grad:
                 tracked = True
             if tensor._storage.value.data is None and tensor._storage.shared is None:
                 computed = False
-    derivative = plan.derivative if tracked and state.grad else None
-    is_dual = bool(state.levels) and plan.derivative is not None and any(map(tangents.is_dual, operands))
-    if computed and derivative is None and not is_dual and _runs_at_once(state, plan, operands):
+    is_taped = tracked and state.grad and plan.derivative is not None
+    is_dual = len(state.levels) > 0 and plan.derivative is not None and any(map(tangents.is_dual, operands))
+    if computed and not is_taped and not is_dual and _runs_at_once(state, plan, operands):
         return _computed_now(state, plan, [_host_array(state, operand) for operand in operands])
-    values = [_operand_of_kernel(state, operand) for operand in operands]
+    values = list(operands)
+    for index in range(len(values)):
+        if isinstance(values[index], TensorBase):
+            values[index] = _value(state, values[index])
     late = verify(plan, operands, values) if plan.checks else None
     results = record_in(state, plan.kernel, values)
-    for check in late or ():
-        segment.check_later(results[0], check)
+    if late:
+        for check in late:
+            segment.check_later(results[0], check)
     outputs = _as_tensors(state, plan, results)
-    node = None if derivative is None else _put_on_tape(state, plan, operands, values, results, outputs)
+    node = _put_on_tape(state, plan, operands, values, results, outputs) if is_taped else None
     if is_dual:
-        _push_forward(plan, operands, outputs, [wrap(result) for result in results[len(outputs) :]], node)
+        _push_forward(plan, list(operands), outputs, [wrap(result) for result in results[len(outputs) :]], node)
     return outputs
 
 
@@ -61,17 +66,15 @@ def _is_whole(state: ThreadState, tensor: Tensor) -> bool:
     return tensor._storage.layout is tensor._layout and tensor._storage.shared is None and state.capture is None
 
 
-def _operand_of_kernel(state: ThreadState, operand: Any) -> Any:
-    tensor = if_tensor(operand)
-    if tensor is None:
-        return operand
+def _value(state: ThreadState, tensor: Tensor) -> Value:
     return tensor._storage.value if _is_whole(state, tensor) else value_of(tensor)
 
 
 def _as_tensors(state: ThreadState, plan: Plan, results: list[Value]) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    for layout in plan.layouts:
-        tensors.append(bare(Storage(results[len(tensors)], layout), layout, 0, None if state.inference else [0]))
+    tensors: list[Any] = [None] * len(plan.layouts)
+    for index in range(len(tensors)):
+        layout = plan.layouts[index]
+        tensors[index] = bare(holding(results[index], layout), layout, 0, None if state.inference else [0])
     return tensors
 
 
@@ -113,7 +116,7 @@ def _computed_now(state: ThreadState, plan: Plan, arrays: list[Any]) -> list[Ten
 
 
 def _push_forward(
-    plan: Plan, operands: Sequence[Any], outputs: list[Tensor], residuals: list[Tensor], node: KernelNode | None
+    plan: Plan, operands: list[Any], outputs: list[Tensor], residuals: list[Tensor], node: KernelNode | None
 ) -> None:
     derivative: Any = plan.derivative
     for level in tangents.each_level():
@@ -122,54 +125,72 @@ def _push_forward(
         if recipe is not None:
             recipe = recipe.for_tangents()
             seeds = [tangent.to(plan.kernel.device) for tangent in given if tangent is not None]
-            found = apply(this_thread(), recipe.pushforward(), [*seeds, *recipe.held(operands, outputs + residuals)])
+            found = apply(this_thread(), recipe.pushforward(), (*seeds, *recipe.held(operands, outputs + residuals)))
             for index, tangent in zip(plan.differentiable, found, strict=True):
                 tangents.set_tangent(outputs[index], level, tangent)
     if node is not None:
         node.keep_tangents(node.recipe.held(operands, outputs + residuals))
 
 
-def _edges(plan: Plan, operands: Sequence[Any], values: list[Any], results: list[Value]) -> list[Edge | None]:
-    derivative: Any = plan.derivative
-    edges: list[Edge | None] = []
-    for operand in operands:
-        tensor = if_tensor(operand)
-        edges.append(edge_of(tensor) if tensor is not None and tensor._requires_grad else None)
-    for index in derivative.constants or ():
-        edges[index] = None
-    if derivative.sources is not None:
-        used = frozenset().union(*derivative.sources())
-        edges = [edge if index in used else None for index, edge in enumerate(edges)]
-    return batches.shared_edges(edges, values) if levels_of(results[0]) else edges
+def _edges(plan: Plan, operands: tuple[Any, ...]) -> list[Edge | None]:
+    edges: list[Edge | None] = [None] * len(operands)
+    for index in range(len(operands)):
+        if isinstance(operands[index], TensorBase):
+            tensor = operands[index]
+            if tensor._requires_grad:
+                edges[index] = edge_of(tensor)
+    return edges if plan.is_fully_connected else _connected(plan.derivative, edges)
+
+
+def _connected(derivative: Any, edges: list[Edge | None]) -> list[Edge | None]:
+    used = range(len(edges)) if derivative.sources is None else frozenset().union(*derivative.sources())
+    return [edge if index in used and index not in derivative.constants else None for index, edge in enumerate(edges)]
 
 
 def _put_on_tape(
     state: ThreadState,
     plan: Plan,
-    operands: Sequence[Any],
+    operands: tuple[Any, ...],
     values: list[Any],
     results: list[Value],
     outputs: list[Tensor],
 ) -> KernelNode | None:
-    edges = _edges(plan, operands, values, results)
-    recipe = _recipe(plan, tuple([edge is not None for edge in edges]))
-    if recipe is None:
-        return None
-    held, saved, is_held = recipe.held(values, results), [], state.pack is None
-    for index, place in recipe.checked_operands.items():
-        tensor = if_tensor(operands[index])
-        if tensor is not None:
-            saved.append(save(tensor, place if is_held else None, index not in recipe.node_class.saves_views))
-    if recipe.checks_results:
-        for index, output in enumerate(outputs):
-            saved.append(save(output, recipe.place_of_result(index) if is_held else None))
-    node: KernelNode = recipe.node_class(edges, recipe, held if is_held else [*map(packed, held)], saved)
-    sources = recipe.derivative.sources
+    edges = _edges(plan, operands)
+    if levels_of(results[0]):
+        edges = batches.shared_edges(edges, values)
+    recipe = plan.latest_recipe
+    if recipe is None or not _fits(recipe, edges):
+        recipe = plan.latest_recipe = _recipe(plan, tuple([edge is not None for edge in edges]))
+        if recipe is None:
+            return None
+    node: KernelNode = _allocate_node(recipe.node_class)
+    node._begin(edges)
+    node.recipe, node.needs, node.output_count, node.duals = recipe, recipe.needs, recipe.visible, ()
+    node.saved = _saved(recipe, operands, outputs, state.pack is None)
+    node.held = recipe.held(values, results) if state.pack is None else [*map(packed, recipe.held(values, results))]
+    sources = None if plan.is_fully_connected else recipe.derivative.sources
     for index in plan.differentiable:
         if sources is None or True in [recipe.needs[source] for source in sources()[index]]:
             output = outputs[index]
             output._node, output._output_index, output._requires_grad = node, index, True
     return node
+
+
+def _fits(recipe: Recipe, edges: list[Edge | None]) -> bool:
+    for index in range(len(edges)):  # noqa: SIM110 - a generator would cost more than the loop
+        if (edges[index] is None) is recipe.needs[index]:
+            return False
+    return True
+
+
+def _saved(recipe: Recipe, operands: tuple[Any, ...], outputs: list[Tensor], is_held: bool) -> list[Saved]:
+    saved = []
+    for index, place, follows_data in recipe.checked_operands:
+        if isinstance(operands[index], TensorBase):
+            saved.append(save(operands[index], place if is_held else None, follows_data))
+    for index in range(len(outputs) if recipe.checks_results else 0):
+        saved.append(save(outputs[index], recipe.place_of_result(index) if is_held else None))
+    return saved
 
 
 def _recipe(plan: Plan, needs: tuple[bool, ...]) -> Recipe | None:
@@ -185,16 +206,12 @@ def _recipe(plan: Plan, needs: tuple[bool, ...]) -> Recipe | None:
 class KernelNode(Node):
     """It holds values. Where PyTorch saves the tensor, it checks the version and sees writes that bypass that."""
 
-    # The operands of which PyTorch saves a view, and so does not see new `data`.
-    saves_views = frozenset[int]()
-
-    def __init__(self, edges: Sequence[Edge | None], recipe: Recipe, held: list[Any], saved: list[Saved]) -> None:
-        self._begin(edges)
-        self.recipe, self.saved = recipe, saved
-        self.needs, self.output_count = self.recipe.needs, self.recipe.visible
-        self.held: list[Any] | None = held
-        # For each held value that had tangents, a tensor with copies of them.
-        self.duals: Sequence[Tensor | None] = ()
+    # `_put_on_tape` fills these.
+    recipe: Recipe
+    held: list[Any] | None
+    saved: list[Saved]
+    # For each held value that had tangents, a tensor with copies of them.
+    duals: Sequence[Tensor | None]
 
     def keep_tangents(self, held: Sequence[Any]) -> None:
         self.duals = [tangents.kept(each) if tangents.is_dual(each) else None for each in held]
@@ -219,12 +236,13 @@ class KernelNode(Node):
             if is_usual:
                 recipe.usual = plan
         if is_an_op:
-            found = apply(state, plan, [grad for grad in grads if grad is not None] + self._held_as_tensors(held))
+            found = apply(state, plan, (*[grad for grad in grads if grad is not None], *self._held_as_tensors(held)))
             if state.grad and wanted[0] and recipe.hides_flat_input:
                 found[0] = found[0] - self._zero_that_leads_to_input(found[0])
         else:
-            values = [value_of(grad) for grad in grads if grad is not None]
-            found = _as_tensors(state, plan, record_in(state, plan.kernel, values + held))
+            values = [_value(state, grad) for grad in grads if grad is not None]
+            values += held
+            found = _as_tensors(state, plan, record_in(state, plan.kernel, values))
         return self._placed(found, wanted)
 
     def _zero_that_leads_to_input(self, grad: Tensor) -> Tensor:
@@ -233,15 +251,13 @@ class KernelNode(Node):
         return zero
 
     def _placed(self, found: list[Tensor], wanted: tuple[bool, ...]) -> Grads:
-        grads: list[Tensor | None] = []
+        grads: list[Tensor | None] = [None] * len(wanted)
         taken = 0
-        for spec in self.recipe.kernel.inputs:
-            if wanted[len(grads)]:
-                grad, taken = found[taken], taken + 1
+        for index in range(len(wanted)):
+            if wanted[index]:
+                grad, spec, taken = found[taken], self.recipe.kernel.inputs[index], taken + 1
                 # A 0-d CPU tensor may have taken part in an op on another device.
-                grads.append(grad if grad._layout.device is spec.device else grad.to(spec.device))
-            else:
-                grads.append(None)
+                grads[index] = grad if grad._layout.device is spec.device else grad.to(spec.device)
         return grads
 
     def _held_as_tensors(self, held: Sequence[Any]) -> list[Any]:
@@ -269,6 +285,9 @@ class KernelNode(Node):
             for each in self.saved
             if each[0] is not target._counter
         ]
+
+
+_allocate_node = KernelNode.__new__
 
 
 def _has_arrays(held: list[Any]) -> bool:

@@ -1,14 +1,18 @@
 cimport cython
 from clorch._core.dispatch.apply cimport apply
+from clorch._core.dispatch.memo cimport Memo
 from clorch._core.dispatch.overriding cimport applies
 from clorch._core.dispatch.plan cimport Plan
 from clorch._core.dispatch.signature cimport Signature, as_number, frozen
 from clorch._core.tensor.fields cimport TensorBase
 from clorch._core.tensor.making cimport if_tensor
 from clorch._core.tensor.mutation cimport assign
+from clorch._core.tensor.subscripts cimport plain_view
+from clorch._core.tensor.views cimport View
 from clorch._runtime.record.threads cimport ThreadState, this_thread
 
 cdef object _LEAST_INT, _GREATEST_INT
+cdef frozenset _PLAIN_NUMBERS
 
 cdef class Entry:
     cdef readonly object body, forms
@@ -21,16 +25,29 @@ cdef class Entry:
 cdef class KernelOp(Entry):
     cdef readonly object planner, adapt
     cdef Signature signature
-    cdef readonly dict plans
+    cdef Memo plans
 
-    @cython.locals(plan=Plan, is_bound=bint)
+    @cython.locals(plan=Plan, tensor=TensorBase, level=dict, is_bound=bint, are_operands=bint, position=Py_ssize_t)
     cdef run(self, ThreadState state, tuple args, dict kwargs)
 
-    cdef tuple _describe(self, tuple arguments, list operands)
+    @cython.locals(operands=list, position=Py_ssize_t)
+    cdef tuple _operands(self, tuple arguments)
 
 cdef class Composite(Entry):
     cdef object name, accepted, leading_tensor
 
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+cdef class ViewOp(Composite):
+    cdef Memo views
+
+    @cython.locals(view=View)
+    cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+    @cython.locals(tensor=TensorBase, position=Py_ssize_t)
+    cdef dict _place_of(self, tuple args, dict kwargs)
+
+cdef class Subscript(Entry):
     cdef run(self, ThreadState state, tuple args, dict kwargs)
 
 cdef class InPlace(Entry):
@@ -50,5 +67,7 @@ cdef class Operator(Entry):
 
 cdef _called(function, tuple args, dict kwargs)
 cdef _describe_static(static)
-cdef _describe_operand(argument, list operands)
+cdef _describe_operand(argument)
+cdef _as_operand(argument)
+cdef _ints(argument)
 cdef bint _may_overlap(TensorBase target, arguments) except -1

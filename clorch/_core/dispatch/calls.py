@@ -9,22 +9,24 @@ from typing import Any
 from clorch._core.dispatch import destinations, overriding
 from clorch._core.dispatch.apply import apply
 from clorch._core.dispatch.destinations import Form, into, require_no_overlap, tensor_operands, without_autocast
+from clorch._core.dispatch.memo import Memo
 from clorch._core.dispatch.overriding import applies
-from clorch._core.dispatch.plan import Plan
 from clorch._core.dispatch.planner import Planner
 from clorch._core.dispatch.signature import as_number, frozen, with_pytorch_keywords
 from clorch._core.tape.graph import forget_view_hooks
 from clorch._core.tape.node import next_sequence_number
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.making import if_tensor
 from clorch._core.tensor.mutation import assign, before_shared_update, forgive_overwriting
+from clorch._core.tensor.subscripts import plain_view
+from clorch._core.tensor.views import View
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.record.threads import ThreadState, this_thread
 
 Function = Callable[..., Any]
 
-_MOST_PLANS_PER_OP = 4096
 # The in-place ops that accept a tensor whose elements repeat, as after `expand`, and what they then do.
 on_expanded: dict[str, Function] = {}
 
@@ -56,7 +58,7 @@ class KernelOp(Entry):
     def __init__(self, planner: Planner, forms: Form) -> None:
         Entry.__init__(self, planner.body, forms)
         self.planner, self.signature, self.adapt = planner, planner.signature, planner.traits.adapt
-        self.plans: dict[Any, Plan] = {}
+        self.plans = Memo()
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, is_bound = args, False
@@ -67,50 +69,61 @@ class KernelOp(Entry):
         if state.autocast is not None:
             arguments, is_bound = arguments if is_bound else self.signature.bind(args, kwargs), True
             arguments = tuple(state.autocast(self.signature.name, arguments) or arguments)
-        operands: list[Any] = []
-        key = self._describe(arguments, operands)
-        plan = self.plans.get(key)
-        if plan is None:
-            plan = self.plans[key] = self.planner.plan(arguments if is_bound else self.signature.bind(args, kwargs))
-            if len(self.plans) > _MOST_PLANS_PER_OP:
-                self.plans.pop(next(iter(self.plans)), None)
-        results = apply(state, plan, operands)
-        return results[0] if plan.pack is None else plan.pack(results)
-
-    def _describe(self, arguments: tuple[Any, ...], operands: list[Any]) -> tuple[Any, ...]:
-        """What decides the plan. `operands` gains the arguments that are inputs of its kernel."""
-        key: list[Any] = [dtypes.default]
+        level, are_operands = self.plans.branch(self.plans.root, dtypes.default), True
         for position in range(len(arguments)):
             argument = arguments[position]
-            if argument is self.signature.defaults[position]:
-                key.append(...)
-            elif self.signature.are_static[position]:
-                key.append(argument if type(argument) is int else _describe_static(frozen(argument)))
-            elif isinstance(argument, (tuple, list)):
-                key.append(tuple([_describe_operand(item, operands) for item in argument]))
+            if self.signature.are_static[position]:
+                part, are_operands = argument if type(argument) is int else _describe_static(frozen(argument)), False
+            elif isinstance(argument, TensorBase):
+                tensor = argument
+                part = tensor._layout
+            elif argument is self.signature.defaults[position]:
+                part, are_operands = ..., False
             else:
-                key.append(_describe_operand(argument, operands))
-        return tuple(key)
+                part, are_operands = _describe_operand(argument), are_operands and type(argument) in _PLAIN_NUMBERS
+            level = self.plans.branch(level, part)
+        plan = self.plans.found(level)
+        if plan is None:
+            whole = arguments if is_bound else self.signature.bind(args, kwargs)
+            plan = self.plans.keep(level, self.planner.plan(whole))
+        results = apply(state, plan, arguments if are_operands else self._operands(arguments))
+        return results[0] if plan.pack is None else plan.pack(results)
+
+    def _operands(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments that are inputs of the kernel."""
+        operands = []
+        for position in range(len(arguments)):
+            argument = arguments[position]
+            if self.signature.are_static[position] or argument is self.signature.defaults[position]:
+                continue
+            if isinstance(argument, (tuple, list)):
+                operands += [_as_operand(item) for item in argument if item is not None]
+            elif argument is not None:
+                operands.append(_as_operand(argument))
+        return tuple(operands)
+
+
+def _as_operand(argument: Any) -> Any:
+    return argument if isinstance(argument, TensorBase) or type(argument) in _PLAIN_NUMBERS else as_number(argument)
 
 
 def _describe_static(static: Any) -> Any:
     return type(static), static  # Otherwise 1, 1.0 and True would share a plan.
 
 
-def _describe_operand(argument: Any, operands: list[Any]) -> Any:
+def _describe_operand(argument: Any) -> Any:
     tensor = if_tensor(argument)
     if tensor is not None:
-        operands.append(tensor)
         return tensor._layout
-    if argument is None:
-        return None
-    number = argument if type(argument) is float or type(argument) is int else as_number(argument)
+    if isinstance(argument, (tuple, list)):
+        return tuple([_describe_operand(item) for item in argument])
+    number = _as_operand(argument)
     if type(number) is int and not _LEAST_INT <= number <= _GREATEST_INT:
         raise OverflowError(f"int too big to convert: {number}")
-    operands.append(number)
     return type(number)
 
 
+_PLAIN_NUMBERS = frozenset([bool, int, float])
 _LEAST_INT, _GREATEST_INT = -(1 << 63), (1 << 63) - 1
 
 
@@ -136,6 +149,51 @@ class Composite(Entry):
             return _called(self.body, args, kwargs)
         except MemoryError as error:
             raise exhaustion.translated(error) from None
+
+
+class ViewOp(Composite):
+    """Its body may return a `View`, which then serves every call with the same layout and the same ints."""
+
+    def __init__(self, body: Function, name: str, forms: Form) -> None:
+        Composite.__init__(self, body, name, forms)
+        self.views = Memo()
+
+    def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        level = self._place_of(args, kwargs)
+        view = None if level is None else self.views.found(level)
+        if view is None:
+            returned = Composite.run(self, state, args, kwargs)
+            if type(returned) is not View:
+                return returned
+            view = returned if level is None else self.views.keep(level, returned)
+        return view.take(state, args[0] if args else with_pytorch_keywords(kwargs, self.accepted)[self.leading_tensor])
+
+    def _place_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Any, Any] | None:
+        if not args or not isinstance(args[0], TensorBase):
+            return None
+        tensor = args[0]
+        level = self.views.branch(self.views.root, tensor._layout)
+        for position in range(1, len(args)):
+            if (part := _ints(args[position])) is None:
+                return None
+            level = self.views.branch(level, part)
+        for keyword, argument in kwargs.items():
+            if (part := _ints(argument)) is None:
+                return None
+            level = self.views.branch(self.views.branch(level, keyword), part)
+        return level
+
+
+def _ints(argument: Any) -> Any:
+    """An int, or a sequence of them as a tuple. None for anything else."""
+    if type(argument) is int:
+        return argument
+    if not isinstance(argument, (tuple, list)):
+        return None
+    for item in argument:
+        if type(item) is not int:
+            return None
+    return argument if isinstance(argument, tuple) else tuple(argument)
 
 
 def _not_a_tensor(name: str, parameter: str, argument: Any) -> TypeError:
@@ -199,3 +257,11 @@ class Operator(Entry):
         if len(args) == 2 and (if_tensor(args[1]) is not None or type(args[1]) is float or type(args[1]) is int):
             return self.inner.run(state, args, kwargs)
         return _called(self.body, args, kwargs)
+
+
+class Subscript(Entry):
+    """`Tensor.__getitem__`. Only a key that holds tensors or sequences needs `body`."""
+
+    def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        view = plain_view(args[0], args[1]) if len(args) == 2 and isinstance(args[0], TensorBase) else None
+        return _called(self.body, args, kwargs) if view is None else view

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from clorch._core.dispatch.calls import Composite, Entry, InPlace, KernelOp, Operator
+from clorch._core.dispatch.calls import Composite, Entry, InPlace, KernelOp, Operator, Subscript, ViewOp
 from clorch._core.dispatch.destinations import Form
 from clorch._core.dispatch.planner import Planner
 from clorch._core.dispatch.traits import Traits
@@ -36,6 +36,23 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
         return _publish(Composite(body, op_name, forms), op_name)
 
     return define
+
+
+def view_op(forms: Form = Form.FUNCTION) -> Callable[[_F], Function]:
+    """Define a view. The body returns a `View` that it worked out from the input's layout alone, or else a tensor."""
+
+    def define(body: Function) -> Function:
+        name = body.__name__.lstrip("_")
+        return _publish(ViewOp(body, name, forms), name)
+
+    return define
+
+
+def subscript(function: _F) -> _F:
+    """Make a function `Tensor.__getitem__`, for the keys that hold more than ints, slices, None and `...`."""
+    call = _function_of(Subscript(function))
+    setattr(Tensor, function.__name__, call)
+    return cast(_F, call)
 
 
 def overridable(function: _F) -> _F:

@@ -61,12 +61,15 @@ class Plan:
         self.kernel, self.layouts = kernel, list(layouts)
         self.differentiable = [index for index, layout in enumerate(layouts) if is_differentiable(layout.dtype)]
         self.derivative = derivative if self.differentiable else None
+        # Whether every operand that requires grad leads to every result.
+        self.is_fully_connected = derivative is not None and not derivative.constants and derivative.sources is None
         self.runs_at_once = kernel.device is CPU and _is_best_run_at_once(kernel, bool(checks))
         self.checks: list[Check] = [*checks]
         self.checks += [(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}
+        self.latest_recipe: Any = None
 
 
 def _is_best_run_at_once(kernel: Kernel, has_checks: bool) -> bool:

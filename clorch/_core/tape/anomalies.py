@@ -7,9 +7,8 @@ import traceback
 import warnings
 from collections.abc import Callable
 
-from clorch._core.tape import node as nodes
 from clorch._core.tape.graph import Grads
-from clorch._core.tape.node import Node
+from clorch._core.tape.node import Node, note_origins
 from clorch._core.tensor.making import on_host
 from clorch._runtime.observe.callsite import is_ours
 
@@ -26,7 +25,7 @@ def _users_calls() -> traceback.StackSummary:
 def configure(enable: bool, check_nan: bool) -> None:
     global enabled, checks_nan
     enabled, checks_nan = enable, check_nan
-    nodes.find_origin = _users_calls if enable else None
+    note_origins(_users_calls if enable else None)
 
 
 def watch(node: Node, run: Callable[[], Grads]) -> Grads:

@@ -5,7 +5,7 @@ from clorch._core.tensor.making cimport dense_layout, value_of, wrap
 from clorch._runtime.record.threads cimport this_thread
 
 cdef class Closure(Node):
-    cdef readonly object backward
+    cdef public object backward
 
     cpdef pull_back(self, grads, tuple wanted)
 

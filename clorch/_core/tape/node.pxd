@@ -12,3 +12,8 @@ cdef class Node:
     cpdef pull_back(self, grads, tuple wanted)
     cpdef release(self)
     cpdef Py_ssize_t turn_of(self, Py_ssize_t index) except -1
+
+cdef long long _made
+cdef object _find_origin
+
+cpdef long long next_sequence_number() noexcept

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -13,9 +12,20 @@ from clorch._core.tape.hooks import RemovableHandle, add_hook
 
 Edge = tuple["Node", int]
 
-next_sequence_number: Callable[[], int] = itertools.count().__next__
-# While anomalies are detected: gives the calls that are making a node.
-find_origin: Callable[[], Any] | None = None
+_made = 0
+_find_origin: Callable[[], Any] | None = None
+
+
+def next_sequence_number() -> int:
+    global _made
+    _made = number = _made + 1  # No call comes between the read and the write, so no other thread does.
+    return number
+
+
+def note_origins(find_origin: Callable[[], Any] | None) -> None:
+    """Have each new node keep what this gives."""
+    global _find_origin
+    _find_origin = find_origin
 
 
 class Node:
@@ -38,7 +48,7 @@ class Node:
         self.pre_hooks: dict[int, Callable[..., Any]] | None = None
         self.post_hooks: dict[int, Callable[..., Any]] | None = None
         self._metadata: dict[Any, Any] | None = None
-        self._origin = None if find_origin is None else find_origin()
+        self._origin = None if _find_origin is None else _find_origin()
 
     def pull_back(self, grads: Sequence[Any], wanted: tuple[bool, ...]) -> Sequence[Any]:
         """The gradient for each edge, from those of the outputs. At least one of them is not None."""
@@ -93,4 +103,4 @@ class Node:
 @functools.cache
 def named(kind: type[Any], name: str) -> Any:
     """A subclass of a kind of node, since scripts and printing identify a node by the name of its class."""
-    return type(name, (kind,), {})
+    return type(name, (kind,), {"__slots__": (), "__module__": __name__})

@@ -7,8 +7,7 @@ cdef class Recipe:
     cdef readonly tuple needs
     cdef readonly object derivative
     cdef readonly Py_ssize_t visible
-    cdef readonly list held_operands
-    cdef readonly dict checked_operands
+    cdef readonly list held_operands, checked_operands
     cdef readonly bint has_residuals, holds_results, hides_flat_input, checks_results
     cdef public object node_class
     cdef public Plan usual
@@ -17,4 +16,4 @@ cdef class Recipe:
     cdef Plan _pushforward
 
     cpdef place_of_result(self, Py_ssize_t index)
-    cpdef list held(self, operands, results)
+    cpdef list held(self, list operands, list results)

@@ -32,8 +32,10 @@ class Recipe:
         self.holds_results = True in [rule.reads_results for rule in rules]
         self.hides_flat_input = derivative.flat_gradient and 0 not in held and not self.holds_results
         checked, self.checks_results = derivative.saves or (held, self.holds_results and not self.has_residuals)
-        # Each operand that PyTorch saves, and its place among those that are held.
-        self.checked_operands = {i: self.held_operands.index(i) if i in held else None for i in sorted(checked)}
+        # Each operand that PyTorch saves, its place among those that are held, and whether new `data` is seen.
+        viewed = getattr(derivative.node_kind, "saves_views", ())
+        places = {index: place for place, index in enumerate(self.held_operands)}
+        self.checked_operands = [(index, places.get(index), index not in viewed) for index in sorted(checked)]
         self._plans: dict[Any, Plan] = {}
         self.node_class: Any = None
         # The plan of the usual pullback, once it has been needed: of all outputs, to every operand, with no graph.
@@ -44,7 +46,7 @@ class Recipe:
     def place_of_result(self, index: int) -> int | None:
         return len(self.held_operands) + index if self.holds_results else None
 
-    def held(self, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    def held(self, operands: list[Any], results: list[Any]) -> list[Any]:
         held = [operands[index] for index in self.held_operands]
         if self.holds_results:
             held += results

@@ -1,11 +1,12 @@
 cimport cython
 from clorch._core.tensor.fields cimport TensorBase
 from clorch._runtime.ir.layout cimport Layout, layout_of
-from clorch._runtime.memory.storage cimport Storage
+from clorch._runtime.memory.storage cimport Storage, holding
 from clorch._runtime.memory.value cimport Value
 from clorch._runtime.record.threads cimport this_thread
 
-cdef object _allocate
+cdef object _allocate, _TENSOR
+cdef bint _STARTS_BLANK
 
 @cython.locals(tensor=TensorBase)
 cpdef TensorBase bare(Storage storage, Layout layout, offset, list counter)

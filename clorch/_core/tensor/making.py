@@ -5,27 +5,34 @@ from __future__ import annotations
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.fields import FIELDS, TensorBase
+from clorch._core.tensor.fields import FIELDS, IS_COMPILED, TensorBase
 from clorch._runtime.ir.layout import Layout, layout_of
-from clorch._runtime.memory.storage import Storage
+from clorch._runtime.memory.storage import Storage, holding
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.threads import this_thread
 
-_allocate = TensorBase.__new__
+_allocate, _TENSOR = TensorBase.__new__, Tensor
+# Compiled fields begin as None or zero. Slots begin unset.
+_STARTS_BLANK = IS_COMPILED
 
 
 def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | None) -> Tensor:
     """A tensor outside the graph. Every tensor starts here."""
-    tensor = _allocate(Tensor)
+    tensor: Tensor = _allocate(_TENSOR)
     tensor._storage = storage
     tensor._layout = layout
     tensor._offset = offset
     tensor._counter = counter
+    if not _STARTS_BLANK:
+        _clear(tensor)
+    return tensor
+
+
+def _clear(tensor: Tensor) -> None:
     tensor._node = tensor._own_grad = tensor._accumulator = tensor._held_rows = tensor._base = None
     tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = tensor._tangents = None
     tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
     tensor._output_index = tensor._node_version = 0
-    return tensor
 
 
 def with_class(tensor: Tensor, cls: type[Tensor]) -> Tensor:
@@ -51,7 +58,7 @@ def wrap(value: Value, layout: Layout | None = None) -> Tensor:
     """A new tensor, with a storage of its own, that holds `value` in a dense layout."""
     if layout is None:
         layout = layout_of(value.spec)
-    return bare(Storage(value, layout), layout, 0, None if this_thread().inference else [0])
+    return bare(holding(value, layout), layout, 0, None if this_thread().inference else [0])
 
 
 def over(storage: Storage, layout: Layout, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:

@@ -12,19 +12,39 @@ from clorch._core.tensor.making import bare, value_of, wrap
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.windows import placer
 from clorch._runtime.record.segment import record
-from clorch._runtime.record.threads import this_thread
+from clorch._runtime.record.threads import ThreadState, this_thread
 
 _MADE_WITHOUT_GRAD = "the view was created in no_grad or inference mode. Make the view and the write in the same mode"
 _ONE_OF_SEVERAL = "the view is one of several that a single call returned. Use an out-of-place op instead"
 
+_allocate_node = Closure.__new__
+_node_classes: dict[str, Any] = {}
+
+
+class View:
+    """How to view any tensor of one layout. `backward` maps the view's gradient to the tensor's. `node` names it."""
+
+    def __init__(self, layout: Layout, node: str, backward: Callable[[Tensor], Tensor]) -> None:
+        self.layout, self.node_class, self.backward = layout, named(Closure, node), backward
+
+    def take(self, state: ThreadState, parent: Tensor) -> Tensor:
+        return _view(state, parent, self.layout, parent._offset, self.node_class, self.backward)
+
 
 def make_view(parent: Tensor, layout: Layout, offset: int, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:
-    """A view of `parent`. `backward` maps the view's gradient to the parent's, and `node` names it."""
-    view = _bare_view(parent, layout, offset)
-    if parent._requires_grad and is_differentiable(layout.dtype):
+    """A view of `parent`, with `node` and `backward` as for `View`."""
+    node_class = _node_classes.get(node) or _node_classes.setdefault(node, named(Closure, node))
+    return _view(this_thread(), parent, layout, offset, node_class, backward)
+
+
+def _view(state: ThreadState, parent: Tensor, layout: Layout, offset: int, node_class: Any, backward: Any) -> Tensor:
+    view = _bare_view(state, parent, layout, offset)
+    if parent._requires_grad and (layout.dtype is parent._layout.dtype or is_differentiable(layout.dtype)):
         view._requires_grad = True
-        if this_thread().grad:
-            view._node = named(Closure, node)(edge_of(parent), backward)
+        if state.grad:
+            node = _allocate_node(node_class)
+            node._begin((edge_of(parent),))
+            node.backward, view._node = backward, node
     return view
 
 
@@ -46,7 +66,7 @@ def make_views(
     parent: Tensor, windows: Sequence[tuple[Layout, int]], node: str, join: Callable[[list[Tensor]], Tensor]
 ) -> tuple[Tensor, ...]:
     """Views that together cover `parent`. `join` puts their gradients together."""
-    views = tuple([_bare_view(parent, layout, offset) for layout, offset in windows])
+    views = tuple([_bare_view(this_thread(), parent, layout, offset) for layout, offset in windows])
     edge = edge_of(parent) if this_thread().grad else None
     parts = edge and named(_Parts, node)(edge, [layout for layout, _ in windows], join)
     for index, view in enumerate(views):
@@ -57,7 +77,7 @@ def make_views(
     return views
 
 
-def _bare_view(parent: Tensor, layout: Layout, offset: int) -> Tensor:
+def _bare_view(state: ThreadState, parent: Tensor, layout: Layout, offset: int) -> Tensor:
     if parent._layout.flipped:
         layout = layout.with_flip(True)
     view = bare(parent._storage, layout, offset, parent._counter)
@@ -72,7 +92,7 @@ def _bare_view(parent: Tensor, layout: Layout, offset: int) -> Tensor:
     is_own_leaf = base is not None and parent._requires_grad and not base._requires_grad and parent._node is None
     view._base = parent if base is None or is_own_leaf else base
     view._node_version = parent._counter[0]
-    if not this_thread().grad:
+    if not state.grad:
         view._unwritable_because = _MADE_WITHOUT_GRAD
     return view
 
@@ -95,7 +115,7 @@ class ThroughZeros:
 def _placed(grad: Tensor, home: Layout, select: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Tensor:
     """The same as one kernel, where nothing will differentiate it."""
     window = select(bare(grad._storage, home, 0, None), *arguments)
-    return wrap(record(placer(home, window._layout, window._offset), (value_of(grad), window._offset))[0], home)
+    return wrap(record(placer(home, window._layout, window._offset), [value_of(grad), window._offset])[0], home)
 
 
 class _Parts(Node):

@@ -92,7 +92,7 @@ def call_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         arrays = reach.arrays
         trace = _traces.get((reach.key, structure, signature), lambda: _trace(on_arrays, signature, arrays))
     operands += [as_operand(arrays[each], device) if type(each) is int else each for each in trace.constants]
-    return jax.tree.unflatten(trace.results, apply(this_thread(), trace.plan, operands))
+    return jax.tree.unflatten(trace.results, apply(this_thread(), trace.plan, tuple(operands)))
 
 
 def _node_data(structure: Any) -> list[Any]:

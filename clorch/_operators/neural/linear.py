@@ -25,7 +25,8 @@ def _weight_gradient(grad: Array, input: Array, weight_spec: Spec) -> Array:
 class _LinearNode(KernelNode):
     """PyTorch has `addmm(bias, input, weight.t())` here, between views that make the input a matrix. Hooks see that."""
 
-    saves_views = frozenset([1])
+    # The operands of which PyTorch saves a view, and so does not see new `data`.
+    saves_views = (1,)
 
     def turn_of(self, index: int) -> int:
         return (index + 1) % 3

@@ -13,6 +13,7 @@ cdef class Storage:
     cdef public object shared, lease, sharding, _lock
     cdef public list witness
 
+    cdef _begin(self, Value value, Layout layout)
     cpdef list watch(self)
     cpdef tell_watchers(self)
     cpdef lock(self)
@@ -32,3 +33,9 @@ cdef class Storage:
     cdef _own_flat(self)
 
 cdef _flat(Value value, Layout layout)
+
+@cython.locals(storage=Storage)
+cpdef Storage holding(Value value, Layout layout)
+
+cdef list _listeners
+cdef object _process

@@ -31,6 +31,7 @@ _HUGE_BYTES = 16 << 20
 
 # Each is called with every new storage.
 birth_listeners: list[Callable[[Storage], None]] = []
+_listeners = birth_listeners
 
 _NUMPY_VIEW = leases.Lease()
 # A lock from before a fork may be held by a thread that the child does not have.
@@ -48,19 +49,22 @@ class Storage:
     lease: leases.Lease
 
     def __init__(self, value: Value, layout: Layout) -> None:
+        self._begin(value, layout)
+
+    def _begin(self, value: Value, layout: Layout) -> None:
         self.value, self.layout = value, layout
         self.shared: Any = None
         self._lock: Any = None
         self.witness: list[Storage] | None = None
         # If set, whatever is written is divided over local devices as it says.
         self.sharding: Any = None
-        if birth_listeners:
-            for listener in tuple(birth_listeners):
+        if _listeners:
+            for listener in tuple(_listeners):
                 listener(self)
 
     def watch(self) -> list[Storage]:
         """A list that is empty until the contents may have changed. Only from then on does it keep the storage."""
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.watch()
         if self.shared is not None:
             return [self]
@@ -116,7 +120,7 @@ class Storage:
 
     def read(self, window: Layout, offset: int) -> Value:
         """The window's present contents, which later writes leave alone."""
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.read(window, offset)
         if window.flipped:
             return _flipped(self.read(window.with_flip(False), offset))
@@ -140,7 +144,7 @@ class Storage:
                 return Value(window.spec, allocating(host_window(_flat(value, layout), window, offset).copy))
             if window.spec.size <= SMALL_ELEMENTS or not window.dtype.is_floating_point or this_thread().eager:
                 return Value(window.spec, host_window(_flat(value, layout), window, offset))
-        return record(reader(layout, window, offset), (value, offset))[0]
+        return record(reader(layout, window, offset), [value, offset])[0]
 
     def _read_shared(self, window: Layout, offset: int) -> Value | None:
         """A copy of the window, or None if the storage's value will do."""
@@ -159,7 +163,7 @@ class Storage:
 
     def peek(self, window: Layout, offset: int) -> np.ndarray[Any, Any]:
         """The window on the host, computed now. It may alias the storage, so use it at once and do not write to it."""
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.peek(window, offset)
         if window.flipped:
             return np.asarray(windows.flipped(self.peek(window.with_flip(False), offset)))
@@ -175,7 +179,7 @@ class Storage:
     def write(self, window: Layout, offset: int, value: Value) -> None:
         if window.spec.size == 0 or window.device is META:
             return
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.write(window, offset, value)
         if window.flipped:
             return self.write(window.with_flip(False), offset, _flipped(value))
@@ -190,7 +194,7 @@ class Storage:
                 self.overwrite(window, offset, value.numpy())
             else:
                 kernel = writer(self.layout, window, offset)
-                self.replace(record(kernel, (self.value, value, offset))[0], self.layout)
+                self.replace(record(kernel, [self.value, value, offset])[0], self.layout)
 
     def overwrite(self, window: Layout, offset: int, update: Any, key: Any = ...) -> None:
         """Change the window's elements at `key` where they lie on the host."""
@@ -233,7 +237,7 @@ class Storage:
 
     def share(self) -> np.ndarray[Any, Any]:
         """The memory as a flat, writable array. Writes go both ways for as long as a view of it is alive."""
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.share()
         with self.lock():
             if self.shared is None:
@@ -270,7 +274,7 @@ class Storage:
             self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
 
     def is_on_host(self) -> bool:
-        if twin := self._twin():
+        if (twin := self._twin()) is not None:
             return twin.is_on_host()
         if self.sharding is not None:
             return self.shared is not None
@@ -316,6 +320,13 @@ class Storage:
         if not (unshared and may_be_overwritten(self.value.data)):
             self.value = self._holding(allocating(_flat(self.value, self.layout).copy))
         return _flat(self.value, self.layout)
+
+
+def holding(value: Value, layout: Layout) -> Storage:
+    """`Storage(value, layout)`, which compiled code reaches with no call through Python."""
+    storage = Storage.__new__(Storage)
+    storage._begin(value, layout)
+    return storage
 
 
 def _flipped(value: Value) -> Value:

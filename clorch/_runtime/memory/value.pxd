@@ -1,3 +1,4 @@
+cimport cython
 from clorch._runtime.ir.layout cimport Spec, spec_of
 
 cdef class Value:
@@ -7,6 +8,7 @@ cdef class Value:
     cdef public Py_ssize_t launches
     cdef public bint lent, is_spread
 
+    cdef _begin(self, Spec spec, source, slot)
     cpdef hold(self, data)
     cpdef array(self)
     cpdef numpy(self)
@@ -20,3 +22,6 @@ cdef object _forget, _ndarray
 
 cpdef tuple levels_of(operand)
 cpdef Value as_value(operand)
+
+@cython.locals(value=Value)
+cpdef Value pending(Spec spec, source, slot)

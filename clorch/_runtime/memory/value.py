@@ -35,6 +35,11 @@ class Value:
     )
 
     def __init__(self, spec: Spec, data: Any, source: Any = None, slot: int | None = None) -> None:
+        self._begin(spec, source, slot)
+        if data is not None:
+            self.hold(data)
+
+    def _begin(self, spec: Spec, source: Any, slot: int | None) -> None:
         # `slot` is its place among its segment's results, and None if it never was pending.
         self.spec, self.source, self.slot = spec, source, slot
         self.data: Any = None
@@ -45,8 +50,6 @@ class Value:
         self.launches = 0
         self.lent = False  # Code outside clorch has seen the buffer, so it is never donated.
         self.is_spread = False
-        if data is not None:
-            self.hold(data)
 
     def hold(self, data: Any) -> None:
         self.data = data
@@ -145,6 +148,13 @@ class Batch:
 def levels_of(operand: Any) -> tuple[Any, ...]:
     value = as_value(operand)
     return value.source.levels if value is not None and type(value.source) is Batch else ()
+
+
+def pending(spec: Spec, source: Any, slot: int | None) -> Value:
+    """A value with no data yet, which compiled code makes with no call through Python."""
+    value = Value.__new__(Value)
+    value._begin(spec, source, slot)
+    return value
 
 
 def as_value(operand: Any) -> Value | None:

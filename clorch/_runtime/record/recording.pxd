@@ -1,6 +1,6 @@
 cimport cython
 from clorch._runtime.ir.kernel cimport Kernel
-from clorch._runtime.memory.value cimport Value, as_value
+from clorch._runtime.memory.value cimport Value, pending
 
 cdef class Recording:
     cdef public list steps, scalars, results, writes, undoers, delivered
@@ -9,7 +9,9 @@ cdef class Recording:
     cdef public Py_ssize_t most_steps, next_audit_step
     cdef public object thread, input_bytes, next_audit_bytes, outputs
 
-    cdef list append(self, Kernel kernel, operands)
+    @cython.locals(value=Value, index=Py_ssize_t, step=list, results=list, scalars=tuple)
+    cdef list append(self, Kernel kernel, list operands)
+
     cdef _admit(self, Value value)
 
     @cython.locals(result=Value, value=Value)

@@ -11,7 +11,7 @@ from typing import Any
 
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.program import Program, Step
-from clorch._runtime.memory.value import Value, as_value
+from clorch._runtime.memory.value import Value, pending
 from clorch._runtime.system import tuning
 from clorch._runtime.system.ownership import reference_counts
 
@@ -43,30 +43,32 @@ class Recording:
         self.outputs: Sequence[int] = ()
         self.delivered: list[list[Any]] = []
 
-    def append(self, kernel: Kernel, operands: Sequence[Any]) -> list[Value] | None:
+    def append(self, kernel: Kernel, operands: list[Any]) -> list[Value] | None:
         """The pending results, or None if it is sealed or an operand is neither computed nor pending here."""
-        step: list[Any] = [kernel]
+        step: list[Any] = [None] * (len(operands) + 1)
+        step[0] = kernel
         scalars: tuple[Any, ...] = ()
-        for operand in operands:
-            value = as_value(operand)
-            if value is None:
-                step.append(None)
-                scalars += (operand,)
-            elif value.source is self:
-                step.append(value.slot)
+        for index in range(len(operands)):
+            if type(operands[index]) is not Value:
+                scalars += (operands[index],)
+                continue
+            value = operands[index]
+            if value.source is self:
+                step[index + 1] = value.slot
             elif value.source is None:
-                step.append(self.inputs.get(value) or self._admit(value))
+                step[index + 1] = self.inputs.get(value) or self._admit(value)
             else:
                 return None
-        results: list[Value] = []
-        for spec in kernel.outputs:
-            results.append(Value(spec, None, self, len(self.results) + len(results)))
+        results: list[Any] = [None] * len(kernel.outputs)
+        for index in range(len(results)):
+            results[index] = pending(kernel.outputs[index], self, len(self.results) + index)
         entry = (tuple(step),)
         # Python switches threads and delivers signals at calls and loops. With none below, nothing splits these lines.
         if self.sealed:
             return None
         self.results += results
-        self.scalars += scalars
+        if scalars:
+            self.scalars += scalars
         self.steps += entry
         return results
 

@@ -6,4 +6,4 @@ from clorch._runtime.record.threads cimport ThreadState, this_thread
 cpdef list record(Kernel kernel, operands)
 
 @cython.locals(segment=Recording)
-cpdef list record_in(ThreadState state, Kernel kernel, operands)
+cpdef list record_in(ThreadState state, Kernel kernel, list operands)

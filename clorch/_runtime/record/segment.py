@@ -171,10 +171,10 @@ def _run_orphans() -> None:
 
 def record(kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
     """Append a call of `kernel` on values and Python numbers, and return its pending results."""
-    return record_in(this_thread(), kernel, operands)
+    return record_in(this_thread(), kernel, operands if type(operands) is list else list(operands))
 
 
-def record_in(state: ThreadState, kernel: Kernel, operands: Sequence[Any]) -> list[Value]:
+def record_in(state: ThreadState, kernel: Kernel, operands: list[Any]) -> list[Value]:
     segment = state.segments.get(kernel.device_id)
     if segment is None or segment.sealed or len(segment.steps) >= segment.next_audit_step:
         if kernel.device is META:

@@ -1,0 +1,9 @@
+cdef object _END
+
+cdef class Memo:
+    cdef dict root
+    cdef Py_ssize_t branches
+
+    cdef dict branch(self, dict level, part)
+    cdef found(self, dict level)
+    cdef keep(self, dict level, entry)
