@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.dispatch.calls import on_expanded
+from clorch._core.dispatch.updating import on_expanded
 from clorch._operators.copies import distinct
 from clorch._operators.factories import arange
 from clorch._operators.toolkit import Tensor, checks, dtypes

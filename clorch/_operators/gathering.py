@@ -26,9 +26,11 @@ from clorch._operators.toolkit import (
     METHOD,
     OUT,
     Array,
+    Delegation,
     Raw,
     Tensor,
     add_at,
+    by_layout,
     cast,
     checks,
     composite,
@@ -62,7 +64,7 @@ def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) ->
     return selected if input.ndim else selected.reshape(())
 
 
-@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
+@by_layout(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     if sparse_grad:
         raise NotImplementedError("gather(): clorch has strided tensors only, so sparse_grad must be False")
@@ -71,10 +73,10 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
         return input.flatten()[:0].reshape(index.shape).clone()
     require_index("gather", index, INDEX_DTYPES)
     require_index_within("gather", index, input, "input", dim)
-    return _gather(input, dim, index, ELEMENTS)
+    return Delegation(_gather, input, dim, index, ELEMENTS)
 
 
-@composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
+@by_layout(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_select", index, INDEX_DTYPES)
@@ -82,7 +84,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Any:
     if not input.ndim and index.numel() != 1:
         raise RuntimeError(f"index_select(): a 0-dim input takes exactly one index, not {index.numel()}")
     plain = dim != 1 and input.numel()
-    return _index_select(input, dim, index, SLICES if plain else SLICES_WITH_RUNTIME_ERROR)
+    return Delegation(_index_select, input, dim, index, SLICES if plain else SLICES_WITH_RUNTIME_ERROR)
 
 
 @composite(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)

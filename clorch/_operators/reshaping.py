@@ -7,8 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._core.dispatch.define import view_op
+from clorch._core.dispatch.define import by_layout
 from clorch._core.tape.graph import edge_of
+from clorch._core.tensor.making import value_of, wrap
 from clorch._core.tensor.mutation import require_writable
 from clorch._core.tensor.placement import Placement
 from clorch._core.tensor.views import View, make_view, separate
@@ -16,6 +17,7 @@ from clorch._core.transforms import tangents
 from clorch._operators.arguments import given_once, require_tensors
 from clorch._operators.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
 from clorch._runtime.ir.layout import Layout, Shape, layout_of, packed_strides, spec_of
+from clorch._runtime.memory.exhaustion import is_huge
 from clorch._runtime.record.threads import this_thread
 
 __all__ = [
@@ -88,7 +90,9 @@ def _reshape(input: Tensor, shape: Shape) -> View | Tensor:
     layout = _reshaped(input._layout, shape)
     if layout is not None:
         return _as_reshape(input, layout, "ViewBackward0")
-    copy = input.clone(memory_format=formats.contiguous_format)
+    state = this_thread()
+    is_followed = state.transforms or (state.grad and input.requires_grad) or is_huge(input._layout.spec)
+    copy = input.clone(memory_format=formats.contiguous_format) if is_followed else wrap(value_of(input))
     result = _reshaped_copy(copy, shape)
     separate(result)  # Nothing else can see the copy.
     if not this_thread().grad:
@@ -96,12 +100,12 @@ def _reshape(input: Tensor, shape: Shape) -> View | Tensor:
     return result
 
 
-@view_op()
+@by_layout()
 def _reshaped_copy(copy: Tensor, shape: Shape) -> Any:
     return _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Any:
     return _reshape(input, checks.sizes(given_once(sizes, shape, "shape"), "shape"))
 
@@ -112,7 +116,7 @@ def reshape_as(self: Tensor, other: Tensor) -> Any:
     return reshape(self, other._layout.shape)
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Any:
     if dtype is not None or (sizes and isinstance(sizes[0], dtypes.dtype)):
         if size is not None or len(sizes) + (dtype is not None) > 1:
@@ -153,7 +157,7 @@ def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
     return reinterpreted
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
     shape = input._layout.shape
     start, end = checks.wrap_dim(start_dim, len(shape)), checks.wrap_dim(end_dim, len(shape))
@@ -183,7 +187,7 @@ def _with_dims(layout: Layout, dims: Sequence[int]) -> Layout:
     return layout.restrided([layout.shape[dim] for dim in dims], [layout.strides[dim] for dim in dims])
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Any:
     layout = input._layout
     is_selective = bool(dims) or dim is not None
@@ -200,7 +204,7 @@ def with_new_dim(layout: Layout, dim: int) -> Layout:
     return layout.restrided((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], step, *strides[dim:]))
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def unsqueeze(input: Tensor, dim: int) -> Any:
     return _as_reshape(input, with_new_dim(input._layout, checks.wrap_dim(dim, input.ndim + 1)), "UnsqueezeBackward0")
 
@@ -220,7 +224,7 @@ def _permute(input: Tensor, dims: Shape) -> View:
     return View(_with_dims(input._layout, dims), "PermuteBackward0", lambda grad: permute(grad, inverse))
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Any:
     given = checks.sizes(given_once(order, dims, "dims"), "dims")
     if len(given) != input.ndim:
@@ -228,7 +232,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> An
     return _permute(input, checks.wrap_dims(given, input.ndim))
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Any:
     dims = list(range(input.ndim))
     first, second = checks.wrap_dim(dim0, len(dims)), checks.wrap_dim(dim1, len(dims))
@@ -243,14 +247,14 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return swapped
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def t(input: Tensor) -> Any:
     if input.ndim > 2:
         raise RuntimeError(f"t(): the input is {input.ndim}D, and at most 2D is allowed. Use transpose() or mT")
     return View(_with_dims(input._layout, range(input.ndim)[::-1]), "TBackward0", t)
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def movedim(input: Tensor, source: Any, destination: Any) -> Any:
     sources, destinations = checks.wrap_dims(source, input.ndim), checks.wrap_dims(destination, input.ndim)
     if len(sources) != len(destinations):
@@ -293,7 +297,7 @@ def _expanded(layout: Layout, sizes: Shape) -> Layout:
     return layout.restrided(shape, strides)
 
 
-@view_op(METHOD)
+@by_layout(METHOD)
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implicit: bool = False) -> Any:
     shape, layout = self._layout.shape, _expanded(self._layout, checks.sizes(given_once(sizes, size, "size")))
     return View(layout, "ExpandBackward0", lambda grad: grad.sum_to_size(shape))

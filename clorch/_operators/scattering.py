@@ -29,10 +29,12 @@ from clorch._operators.toolkit import (
     INPLACE,
     METHOD,
     Array,
+    Delegation,
     Promote,
     Raw,
     Tensor,
     add_at,
+    by_layout,
     cast,
     checks,
     composite,
@@ -113,11 +115,17 @@ def _added(input: Array, dim: int, index: Raw, source: Array, addressing: Addres
     return _combine_at(xp.atleast_1d(input), key, source, "sum").reshape(input.shape)
 
 
+def _add_to_slices(input: Array, dim: int, index: Array, source: Array, addressing: Addressing) -> None:
+    if not (input.ndim and index.ndim):
+        input, index = np.atleast_1d(input, index)
+    np.add.at(input, (slice(None),) * dim + (index,) if dim else index, source)
+
+
 _adding = functools.partial(
     _addressed, promote=Promote.COMMON, gradient={"input": lambda grad: grad, "source": _source_gradient}
 )
 _scatter_add = _adding(name="scatter_add")(_added)
-_index_add = _adding(name="index_add")(_added)
+_index_add = _adding(name="index_add", overwrite=_add_to_slices)(_added)
 
 
 def _identity(reduce: str, dtype: np.dtype[Any]) -> Any:
@@ -250,9 +258,9 @@ def scatter(
     return scatter_reduce(input, dim, index, source, "sum" if reduce == "add" else "prod")
 
 
-@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
+@by_layout(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Any:
-    return _scatter_add(input, *_elements("scatter_add", input, dim, index, src))
+    return Delegation(_scatter_add, input, *_elements("scatter_add", input, dim, index, src))
 
 
 @composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
@@ -281,7 +289,7 @@ def _require_slices(
         raise error(f"{name}(): there are {index.numel()} indices for the {theirs[dim]} slices of source along dim")
 
 
-@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
+@by_layout(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_add", index, INDEX_DTYPES)
@@ -289,7 +297,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if isinstance(alpha, Tensor) or alpha != 1:
         return _index_add(input, dim, index, _times(source, alpha), SLICES)
     like_scatter = input.ndim > 1 and dim in (0, input.ndim - 1) and index.dtype is dtypes.int64
-    return _index_add(input, dim, index, source, SLICES_WITH_RUNTIME_ERROR if like_scatter else SLICES)
+    return Delegation(_index_add, input, dim, index, source, SLICES_WITH_RUNTIME_ERROR if like_scatter else SLICES)
 
 
 @op(portable=True, gradient=lambda grad, factor: grad * cast(factor, grad.dtype), node="MulBackward1")
@@ -297,12 +305,12 @@ def _times(input: Array, factor: Raw) -> Array:
     return input * cast(factor, input.dtype)
 
 
-@composite(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
+@by_layout(ALL | Form.EXACT_OUT | Form.SEPARATE_TARGET)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     dim = checks.wrap_dim(dim, input.ndim)
     require_index("index_copy", index, LONG_ONLY)
     _require_slices("index_copy", input, dim, index, source, IndexError)
-    return _index_copy(input, dim, index, source, SLICES)
+    return Delegation(_index_copy, input, dim, index, source, SLICES)
 
 
 @composite(METHOD | INPLACE | Form.ANY_TARGET)

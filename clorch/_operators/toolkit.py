@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from clorch._core.dispatch.define import alias, composite, in_place, method, op, tensor_property
+from clorch._core.dispatch.define import alias, by_layout, composite, in_place, method, op, tensor_property
 from clorch._core.dispatch.destinations import Form
 from clorch._core.dispatch.promotion import Promote
+from clorch._core.dispatch.remembering import Delegation
 from clorch._core.dispatch.results import named_result
 from clorch._core.dispatch.signature import Array, Operand, Raw, Scalar
 from clorch._core.tensor import checks, formats
@@ -27,6 +28,7 @@ __all__ = [
     "METHOD",
     "OUT",
     "Array",
+    "Delegation",
     "Operand",
     "Promote",
     "Raw",
@@ -36,6 +38,7 @@ __all__ = [
     "add_at",
     "alias",
     "bounds",
+    "by_layout",
     "cast",
     "checks",
     "composite",

@@ -7,7 +7,7 @@ from clorch._core.tape.pullback cimport Recipe
 from clorch._core.tape.saved cimport Packed, as_they_are, save
 from clorch._core.tensor.fields cimport TensorBase
 from clorch._core.tensor.making cimport bare, if_tensor, on_host, value_of, wrap
-from clorch._runtime.execute.cold cimport run_kernel
+from clorch._runtime.execute.cold cimport run_check, run_kernel
 from clorch._runtime.ir.layout cimport Layout, Spec
 from clorch._runtime.memory.storage cimport holding
 from clorch._runtime.memory.value cimport Value, as_value, levels_of
@@ -38,8 +38,8 @@ cdef Value _value(ThreadState state, TensorBase tensor)
 @cython.locals(layout=Layout, index=Py_ssize_t, tensors=list)
 cdef list _as_tensors(ThreadState state, Plan plan, list results)
 
-cdef bint _runs_at_once(ThreadState state, Plan plan, tuple operands) except -1
-cdef _host_array(ThreadState state, operand)
+cpdef bint runs_at_once(ThreadState state, Plan plan, tuple operands) except -1
+cpdef host_array(ThreadState state, operand)
 
 @cython.locals(layout=Layout, is_view=bint)
 cdef list _computed_now(ThreadState state, Plan plan, list arrays)

@@ -17,8 +17,8 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.making import bare, if_tensor, on_host, value_of, wrap
 from clorch._core.transforms import batches, tangents
-from clorch._runtime.execute import cold, policy
-from clorch._runtime.execute.cold import run_kernel
+from clorch._runtime.execute import policy
+from clorch._runtime.execute.cold import run_check, run_kernel
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.memory.storage import holding
 from clorch._runtime.memory.value import Value, as_value, levels_of
@@ -43,8 +43,8 @@ def apply(state: ThreadState, plan: Plan, operands: tuple[Any, ...]) -> list[Ten
                 computed = False
     is_taped = tracked and state.grad and plan.derivative is not None
     is_dual = len(state.levels) > 0 and plan.derivative is not None and any(map(tangents.is_dual, operands))
-    if computed and not is_taped and not is_dual and _runs_at_once(state, plan, operands):
-        return _computed_now(state, plan, [_host_array(state, operand) for operand in operands])
+    if computed and not is_taped and not is_dual and runs_at_once(state, plan, operands):
+        return _computed_now(state, plan, [host_array(state, operand) for operand in operands])
     values = list(operands)
     for index in range(len(values)):
         if isinstance(values[index], TensorBase):
@@ -78,7 +78,7 @@ def _as_tensors(state: ThreadState, plan: Plan, results: list[Value]) -> list[Te
     return tensors
 
 
-def _runs_at_once(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> bool:
+def runs_at_once(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> bool:
     if not (plan.runs_at_once or (state.eager and plan.kernel.device is CPU)) or policy.executor == "hot":
         return False
     for operand in () if state.capture is None else operands:
@@ -87,7 +87,7 @@ def _runs_at_once(state: ThreadState, plan: Plan, operands: Sequence[Any]) -> bo
     return True
 
 
-def _host_array(state: ThreadState, operand: Any) -> Any:
+def host_array(state: ThreadState, operand: Any) -> Any:
     """Nothing can change an operand meanwhile, so even memory that NumPy shares is read where it lies."""
     tensor = if_tensor(operand)
     if tensor is None:
@@ -99,7 +99,7 @@ def _host_array(state: ThreadState, operand: Any) -> Any:
 def _computed_now(state: ThreadState, plan: Plan, arrays: list[Any]) -> list[Tensor]:
     """Run a small op on the host, with no segment. `arrays` may alias storages, so a result must not alias them."""
     for check, reads in plan.checks:
-        cold.run_check(check, [arrays[index] for index in reads])
+        run_check(check, [arrays[index] for index in reads])
     results = run_kernel(plan.kernel, arrays)
     values: list[Value] = []
     for layout in plan.layouts:

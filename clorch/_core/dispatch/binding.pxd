@@ -12,7 +12,7 @@ cdef class Binding:
     cdef readonly bint is_widened
     cdef public bint returns_several
     cdef public list result_dtypes
-    cdef public object derivative
+    cdef public object derivative, family
 
     cpdef converted(self, arrays)
     cpdef narrow(self, array)
@@ -25,6 +25,8 @@ cdef class Call:
     cdef readonly Binding binding
     cdef readonly dict statics
     cdef readonly list specs
+
+    cdef dict _arguments(self, arrays)
 
     @cython.locals(name=str, is_spec=bint)
     cpdef dict named(self, names, by_slot)

@@ -58,6 +58,8 @@ class Binding:
         self.returns_several = False
         self.result_dtypes: list[dtypes.dtype] | None = None
         self.derivative: Any = None
+        # The same for bindings that differ only in how many like tensors their sequences hold.
+        self.family: Any = None
 
     def _place(self, position: int, argument: Any) -> None:
         signature = self.signature
@@ -173,10 +175,7 @@ class Call:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         binding = self.binding
-        converted, arguments = binding.converted(arrays), self.statics.copy()
-        for name, place in binding.places.items():
-            arguments[name] = _picked(place, converted)
-        returned = binding.body(**arguments)
+        returned = binding.body(**self._arguments(binding.converted(arrays)))
         if type(returned) is _ndarray and not binding.is_widened:  # The commonest case on the cold path.
             return [returned]
         if not isinstance(returned, (tuple, list)):
@@ -185,6 +184,16 @@ class Call:
         results = [xp.asarray(result) for result in returned]
         visible = len(results) - binding.traits.residuals
         return [binding.narrow(result) for result in results[:visible]] + results[visible:]
+
+    def overwrite(self, arrays: list[Any]) -> None:
+        function: Any = self.binding.traits.overwrite
+        function(**self._arguments(arrays))
+
+    def _arguments(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        arguments = self.statics.copy()
+        for name, place in self.binding.places.items():
+            arguments[name] = _picked(place, arrays)
+        return arguments
 
     def named(self, names: Sequence[str], by_slot: Sequence[Any]) -> dict[str, Any]:
         """The arguments for a rule that has these parameters, given something for each input of the kernel."""

@@ -6,9 +6,7 @@ from clorch._core.dispatch.plan cimport Plan
 from clorch._core.dispatch.signature cimport Signature, as_number, frozen
 from clorch._core.tensor.fields cimport TensorBase
 from clorch._core.tensor.making cimport if_tensor
-from clorch._core.tensor.mutation cimport assign
 from clorch._core.tensor.subscripts cimport plain_view
-from clorch._core.tensor.views cimport View
 from clorch._runtime.record.threads cimport ThreadState, this_thread
 
 cdef object _LEAST_INT, _GREATEST_INT
@@ -21,14 +19,17 @@ cdef class Entry:
 
     cpdef call(self, tuple args, dict kwargs)
     cdef run(self, ThreadState state, tuple args, dict kwargs)
+    cdef tuple planned(self, ThreadState state, tuple args, dict kwargs)
 
 cdef class KernelOp(Entry):
     cdef readonly object planner, adapt
     cdef Signature signature
     cdef Memo plans
 
-    @cython.locals(plan=Plan, tensor=TensorBase, level=dict, is_bound=bint, are_operands=bint, position=Py_ssize_t)
     cdef run(self, ThreadState state, tuple args, dict kwargs)
+
+    @cython.locals(plan=Plan, part=object, tensor=TensorBase, level=dict, is_bound=bint, are_operands=bint, position=Py_ssize_t)
+    cdef tuple planned(self, ThreadState state, tuple args, dict kwargs)
 
     @cython.locals(operands=list, position=Py_ssize_t)
     cdef tuple _operands(self, tuple arguments)
@@ -38,36 +39,18 @@ cdef class Composite(Entry):
 
     cdef run(self, ThreadState state, tuple args, dict kwargs)
 
-cdef class ViewOp(Composite):
-    cdef Memo views
-
-    @cython.locals(view=View)
-    cdef run(self, ThreadState state, tuple args, dict kwargs)
-
-    @cython.locals(tensor=TensorBase, position=Py_ssize_t)
-    cdef dict _place_of(self, tuple args, dict kwargs)
-
 cdef class Subscript(Entry):
     cdef run(self, ThreadState state, tuple args, dict kwargs)
-
-cdef class InPlace(Entry):
-    cdef object name
-    cdef bint is_selective
-
-    @cython.locals(target=TensorBase)
-    cdef run(self, ThreadState state, tuple args, dict kwargs)
-
-    @cython.locals(stored=TensorBase)
-    cdef _update(self, ThreadState state, TensorBase target, tuple others, dict kwargs)
 
 cdef class Operator(Entry):
     cdef Entry inner
 
     cdef run(self, ThreadState state, tuple args, dict kwargs)
 
-cdef _called(function, tuple args, dict kwargs)
+@cython.locals(plan=Plan)
+cpdef carried_out(ThreadState state, tuple planned)
+
+cpdef called(function, tuple args, dict kwargs)
 cdef _describe_static(static)
 cdef _describe_operand(argument)
 cdef _as_operand(argument)
-cdef _ints(argument)
-cdef bint _may_overlap(TensorBase target, arguments) except -1

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from clorch._core.dispatch import destinations, overriding
+from clorch._core.dispatch import overriding
 from clorch._core.dispatch.apply import apply
-from clorch._core.dispatch.destinations import Form, into, require_no_overlap, tensor_operands, without_autocast
+from clorch._core.dispatch.destinations import Form, into, without_autocast
 from clorch._core.dispatch.memo import Memo
 from clorch._core.dispatch.overriding import applies
+from clorch._core.dispatch.plan import Plan
 from clorch._core.dispatch.planner import Planner
 from clorch._core.dispatch.signature import as_number, frozen, with_pytorch_keywords
-from clorch._core.tape.graph import forget_view_hooks
-from clorch._core.tape.node import next_sequence_number
-from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.making import if_tensor
-from clorch._core.tensor.mutation import assign, before_shared_update, forgive_overwriting
 from clorch._core.tensor.subscripts import plain_view
-from clorch._core.tensor.views import View
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.record.threads import ThreadState, this_thread
 
 Function = Callable[..., Any]
-
-# The in-place ops that accept a tensor whose elements repeat, as after `expand`, and what they then do.
-on_expanded: dict[str, Function] = {}
+Planned = tuple[Plan, tuple[Any, ...]]
 
 
 class Entry:
@@ -47,10 +41,20 @@ class Entry:
         return self.run(state, args, kwargs)
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _called(self.body, args, kwargs)
+        return called(self.body, args, kwargs)
+
+    def planned(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Planned | None:
+        """The plan that the call comes to and its operands, if that is known without running anything."""
+        return None
 
 
-def _called(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def carried_out(state: ThreadState, planned: Planned) -> Any:
+    plan = planned[0]
+    results = apply(state, plan, planned[1])
+    return results[0] if plan.pack is None else plan.pack(results)
+
+
+def called(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs) if kwargs else function(*args)
 
 
@@ -61,6 +65,9 @@ class KernelOp(Entry):
         self.plans = Memo()
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return carried_out(state, self.planned(state, args, kwargs))
+
+    def planned(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Planned:
         arguments, is_bound = args, False
         if kwargs or len(args) > self.signature.most_positional:
             if self.adapt is not None:
@@ -86,8 +93,7 @@ class KernelOp(Entry):
         if plan is None:
             whole = arguments if is_bound else self.signature.bind(args, kwargs)
             plan = self.plans.keep(level, self.planner.plan(whole))
-        results = apply(state, plan, arguments if are_operands else self._operands(arguments))
-        return results[0] if plan.pack is None else plan.pack(results)
+        return plan, arguments if are_operands else self._operands(arguments)
 
     def _operands(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments that are inputs of the kernel."""
@@ -140,110 +146,19 @@ class Composite(Entry):
         if kwargs:
             kwargs = with_pytorch_keywords(kwargs, self.accepted)
         if self.leading_tensor is not None and args and if_tensor(args[0]) is None:
-            raise _not_a_tensor(self.name, self.leading_tensor, args[0])
+            raise not_a_tensor(self.name, self.leading_tensor, args[0])
         try:
             converted = None if state.autocast is None else state.autocast(self.name, (*args, *kwargs.values()))
             if converted:
                 keywords = dict(zip(kwargs, converted[len(args) :], strict=True))
                 return without_autocast(self.body, converted[: len(args)], keywords)
-            return _called(self.body, args, kwargs)
+            return called(self.body, args, kwargs)
         except MemoryError as error:
             raise exhaustion.translated(error) from None
 
 
-class ViewOp(Composite):
-    """Its body may return a `View`, which then serves every call with the same layout and the same ints."""
-
-    def __init__(self, body: Function, name: str, forms: Form) -> None:
-        Composite.__init__(self, body, name, forms)
-        self.views = Memo()
-
-    def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        level = self._place_of(args, kwargs)
-        view = None if level is None else self.views.found(level)
-        if view is None:
-            returned = Composite.run(self, state, args, kwargs)
-            if type(returned) is not View:
-                return returned
-            view = returned if level is None else self.views.keep(level, returned)
-        return view.take(state, args[0] if args else with_pytorch_keywords(kwargs, self.accepted)[self.leading_tensor])
-
-    def _place_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Any, Any] | None:
-        if not args or not isinstance(args[0], TensorBase):
-            return None
-        tensor = args[0]
-        level = self.views.branch(self.views.root, tensor._layout)
-        for position in range(1, len(args)):
-            if (part := _ints(args[position])) is None:
-                return None
-            level = self.views.branch(level, part)
-        for keyword, argument in kwargs.items():
-            if (part := _ints(argument)) is None:
-                return None
-            level = self.views.branch(self.views.branch(level, keyword), part)
-        return level
-
-
-def _ints(argument: Any) -> Any:
-    """An int, or a sequence of them as a tuple. None for anything else."""
-    if type(argument) is int:
-        return argument
-    if not isinstance(argument, (tuple, list)):
-        return None
-    for item in argument:
-        if type(item) is not int:
-            return None
-    return argument if isinstance(argument, tuple) else tuple(argument)
-
-
-def _not_a_tensor(name: str, parameter: str, argument: Any) -> TypeError:
+def not_a_tensor(name: str, parameter: str, argument: Any) -> TypeError:
     return TypeError(f"{name}(): argument '{parameter}' must be Tensor, not {type(argument).__name__}")
-
-
-class InPlace(Entry):
-    """Writes the result of `body` to the first argument."""
-
-    def __init__(self, body: Function, forms: Form) -> None:
-        Entry.__init__(self, body, forms & ~Form.OUT)
-        self.name, self.is_selective = body.__name__ + "_", bool(forms & (Form.SEPARATE_TARGET | Form.ANY_TARGET))
-
-    def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not args and "input" in kwargs:
-            args = (kwargs.pop("input"),)
-        target = if_tensor(args[0]) if args else None
-        if target is None:
-            raise _not_a_tensor(self.name, "input", args[0] if args else None)
-        if not target._layout.dense and target._layout.is_expanded and self.name in on_expanded:
-            return _called(on_expanded[self.name], args, kwargs)
-        if target._storage.shared is not None:
-            before_shared_update(args[1:])
-        if target._base is not None and target._node is not None and target._unwritable_because is None:
-            forget_view_hooks(target)
-        with target._storage.lock():
-            self._update(state, target, args[1:], kwargs)
-        return target
-
-    def _update(self, state: ThreadState, target: Tensor, others: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        since = next_sequence_number()
-        earlier = target.clone() if self.is_selective and target._storage.shared is not None else None
-        args = (target if earlier is None else earlier,) + others  # noqa: RUF005 - compiled, this makes no list
-        result = (
-            _called(self.body, args, kwargs) if state.autocast is None else without_autocast(self.body, args, kwargs)
-        )
-        if _may_overlap(target, others) or (kwargs and _may_overlap(target, list(kwargs.values()))):
-            require_no_overlap(target, tensor_operands(others, kwargs), self.forms)
-        stored = destinations.fitted(result, target)
-        assign(target, stored, earlier)
-        if stored._node is not None:
-            forgive_overwriting(target, result, stored._node, since)
-
-
-def _may_overlap(target: Tensor, arguments: Sequence[Any]) -> bool:
-    for argument in arguments:
-        tensor = if_tensor(argument)
-        if isinstance(argument, (tuple, list)) if tensor is None else tensor._storage is target._storage:
-            return True
-    return False
 
 
 class Operator(Entry):
@@ -256,7 +171,7 @@ class Operator(Entry):
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 2 and (if_tensor(args[1]) is not None or type(args[1]) is float or type(args[1]) is int):
             return self.inner.run(state, args, kwargs)
-        return _called(self.body, args, kwargs)
+        return called(self.body, args, kwargs)
 
 
 class Subscript(Entry):
@@ -264,4 +179,4 @@ class Subscript(Entry):
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         view = plain_view(args[0], args[1]) if len(args) == 2 and isinstance(args[0], TensorBase) else None
-        return _called(self.body, args, kwargs) if view is None else view
+        return called(self.body, args, kwargs) if view is None else view

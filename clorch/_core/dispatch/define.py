@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from clorch._core.dispatch.calls import Composite, Entry, InPlace, KernelOp, Operator, Subscript, ViewOp
+from clorch._core.dispatch.calls import Composite, Entry, KernelOp, Operator, Subscript
 from clorch._core.dispatch.destinations import Form
 from clorch._core.dispatch.planner import Planner
+from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.traits import Traits
+from clorch._core.dispatch.updating import InPlace
 from clorch._core.tensor.base import Tensor
 
 Function = Callable[..., Any]
@@ -38,12 +40,15 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
     return define
 
 
-def view_op(forms: Form = Form.FUNCTION) -> Callable[[_F], Function]:
-    """Define a view. The body returns a `View` that it worked out from the input's layout alone, or else a tensor."""
+def by_layout(forms: Form = Form.FUNCTION) -> Callable[[_F], Function]:
+    """Define a composite whose checks look at its tensors' layouts and its other arguments, and at nothing else.
+
+    If it returns a `View` or a `Delegation`, later calls of the same kind do not run it.
+    """
 
     def define(body: Function) -> Function:
         name = body.__name__.lstrip("_")
-        return _publish(ViewOp(body, name, forms), name)
+        return _publish(Remembering(body, name, forms), name)
 
     return define
 
@@ -93,7 +98,7 @@ def alias(function: Function, name: str) -> Function:
 
 def in_place(function: Function, forms: Form = Form.FUNCTION) -> Function:
     """The form of an op that writes its result to its first argument."""
-    call = _function_of(InPlace(function, forms))
+    call = _function_of(InPlace(entry_of(function) or Entry(function), function, forms))
     call.__name__ = call.__qualname__ = function.__name__ + "_"
     return call
 

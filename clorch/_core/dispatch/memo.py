@@ -29,4 +29,5 @@ class Memo:
         return level.get(_END)
 
     def keep(self, level: dict[Any, Any], entry: Any) -> Any:
-        return level.setdefault(_END, entry)
+        level[_END] = entry
+        return entry

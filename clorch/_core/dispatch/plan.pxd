@@ -8,6 +8,6 @@ cdef class Plan:
     cdef readonly dict recipes
     cdef readonly object derivative
     cdef readonly bint runs_at_once, is_fully_connected
-    cdef public object pack, latest_recipe
+    cdef public object pack, overwrite, latest_recipe
 
 cdef bint _is_best_run_at_once(Kernel kernel, bint has_checks) except -1

@@ -68,6 +68,8 @@ class Plan:
         self.checks += [(partial(require_room, spec), ()) for spec in kernel.outputs if is_huge(spec)]
         # Turns the list of tensors into what the op returns. None stands for the only tensor.
         self.pack: Callable[[list[Any]], Any] | None = None
+        # Given the operands as NumPy arrays, makes the first of them the result.
+        self.overwrite: Callable[[list[Any]], None] | None = None
         self.recipes: dict[tuple[bool, ...], Any] = {}
         self.latest_recipe: Any = None
 

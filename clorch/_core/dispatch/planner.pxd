@@ -10,7 +10,7 @@ from clorch._runtime.ir.layout cimport Layout, layout_of, spec_of
 cdef class Planner:
     cdef readonly object body, traits
     cdef readonly Signature signature
-    cdef dict bindings
+    cdef dict bindings, single_dtypes
 
     cpdef Plan plan(self, tuple arguments)
 

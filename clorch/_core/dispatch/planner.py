@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of, spec_of
 
 _MOST_BINDINGS = 1024
+_TOO_MANY_ELEMENTS = 1 << 60
 _SCALAR = Role.SCALAR
 
 
@@ -25,6 +27,8 @@ class Planner:
     def __init__(self, name: str, body: Callable[..., Any], traits: Traits) -> None:
         self.body, self.signature, self.traits = body, Signature(body, name), traits
         self.bindings: dict[Any, Binding] = {}
+        # The dtype of a single result, by a key that leaves out how many like tensors a sequence holds.
+        self.single_dtypes: dict[Any, list[dtypes.dtype]] = {}
 
     def plan(self, arguments: tuple[Any, ...]) -> Plan:
         """There is one argument for each parameter."""
@@ -54,6 +58,8 @@ class Planner:
         plan = Plan(kernel, results, binding.derivative, self._checks(call))
         if binding.returns_several and not (traits.residuals and len(visible) == 1):
             plan.pack = traits.returns or tuple
+        if traits.overwrite is not None and not binding.conversions:
+            plan.overwrite = call.overwrite
         return plan
 
     def _call(self, arguments: tuple[Any, ...], layouts: list[Layout]) -> Call:
@@ -66,8 +72,7 @@ class Planner:
                 static = statics[self.signature.names[position]] = frozen(argument)
                 key.append(_kind_of_static(static))
             elif isinstance(argument, (tuple, list)):
-                key.append(len(argument))
-                key += [_kind_of_operand(item) for item in argument]
+                key.append(("sequence", *[_kind_of_operand(item) for item in argument]))
                 operands += [item for item in argument if item is not None]
             else:
                 key.append(_kind_of_operand(argument))
@@ -76,7 +81,9 @@ class Planner:
         if binding is None:
             if len(self.bindings) >= _MOST_BINDINGS:
                 self.bindings.clear()
+                self.single_dtypes.clear()
             binding = self.bindings[tuple(key)] = Binding(self.body, self.signature, self.traits, arguments)
+            binding.family = tuple([_without_repeats(part) for part in key])
         specs: list[Spec] = []
         for slot in binding.slots:
             tensor = if_tensor(operands[len(specs)])
@@ -87,11 +94,15 @@ class Planner:
 
     def _result_specs(self, call: Call, layouts: list[Layout]) -> list[Spec]:
         binding, shapes = call.binding, self._shapes(call, layouts)
+        if shapes is not None and binding.result_dtypes is None and len(shapes) == 1:
+            binding.result_dtypes = self.single_dtypes.get(binding.family)
         known = binding.result_dtypes
         if shapes is None or known is None:
             specs = inference.result_specs(call, shapes)
             if shapes is not None:
                 binding.result_dtypes = [spec.dtype for spec in specs]
+                if not binding.returns_several:
+                    self.single_dtypes[binding.family] = binding.result_dtypes
             return specs
         if self.traits.pointwise:
             shapes = shapes * len(known)
@@ -102,7 +113,9 @@ class Planner:
             return [broadcast_all([layout.shape for layout in layouts])]
         rule = self.traits.shape
         found = None if rule is None else rule(**call.named(parameter_names(rule), ()))
-        return found if found is None or type(found) is list else [found]
+        shapes = found if found is None or type(found) is list else [found]
+        # Only the body can say which error a size past int64 gives.
+        return None if shapes and max([math.prod(shape) for shape in shapes]) >= _TOO_MANY_ELEMENTS else shapes
 
     def _checks(self, call: Call) -> Sequence[Check]:
         checks = [] if self.traits.limits is None else list(rules.limits(call, self.traits.limits))
@@ -115,9 +128,14 @@ def _kind_of_static(static: Any) -> Any:
     """Ints are sizes and dims, which decide no dtype."""
     if type(static) is int:
         return ("int",)
-    if type(static) is tuple and False not in [type(item) is int for item in static]:
-        return ("ints",)
+    if type(static) is tuple:
+        kinds = [_kind_of_static(item) for item in static]
+        return ("ints",) if kinds.count(("int",)) == len(kinds) else ("tuple", *kinds)
     return type(static), static
+
+
+def _without_repeats(part: Any) -> Any:
+    return tuple(dict.fromkeys(part)) if type(part) is tuple and part[0] == "sequence" else part
 
 
 def _kind_of_operand(argument: Any) -> Any:

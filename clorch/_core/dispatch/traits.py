@@ -56,6 +56,8 @@ class Traits:
     check: Callable[..., None] | None = None
     # Gives the `Bounds` of each integer result, from those of the operands that it takes.
     bounds: Callable[..., Any] | None = None
+    # Does the op on NumPy arrays by writing to the first. It takes the body's parameters, after the checks have passed.
+    overwrite: Callable[..., None] | None = None
     # A named tuple type for the results.
     returns: Callable[[Sequence[Any]], Any] | None = None
     # The name of `grad_fn`, where PyTorch's does not follow from the op's.

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.dispatch.plan import Plan
-from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host
-from clorch._runtime.execute import cold
+from clorch._core.tensor.making import if_tensor, on_host
+from clorch._runtime.execute.cold import run_check
 from clorch._runtime.ir.devices import CPU, META
 from clorch._runtime.ir.limit import Limit
 from clorch._runtime.memory.value import Value
@@ -21,9 +20,8 @@ def verify(plan: Plan, operands: Sequence[Any], values: Sequence[Any]) -> list[L
     """Raise on bad data, computing it if need be. Returns the checks that are to follow the kernel instead."""
     late = []
     for check, reads in () if plan.kernel.device is META else plan.checks:
-        given = [operands[index] for index in reads]
-        if False not in [each._storage.is_on_host() for each in given if isinstance(each, Tensor)]:
-            cold.run_check(check, [on_host(each) if isinstance(each, Tensor) else each for each in given])
+        if (arrays := _on_host(operands, reads)) is not None:
+            run_check(check, arrays)
             continue
         read = [values[index] for index in reads]
         is_limit = type(check) is Limit
@@ -34,5 +32,13 @@ def verify(plan: Plan, operands: Sequence[Any], values: Sequence[Any]) -> list[L
         if capture.current() is not None or (is_limit and read[0].spec.device is not CPU):
             late.append(LateCheck(check, read, user_line()))
         else:
-            cold.run_check(check, [each.numpy() if type(each) is Value else each for each in read])
+            run_check(check, [each.numpy() if type(each) is Value else each for each in read])
     return late
+
+
+def _on_host(operands: Sequence[Any], reads: Sequence[int]) -> list[Any] | None:
+    for index in reads:
+        tensor = if_tensor(operands[index])
+        if tensor is not None and not tensor._storage.is_on_host():
+            return None
+    return [operands[index] if if_tensor(operands[index]) is None else on_host(operands[index]) for index in reads]

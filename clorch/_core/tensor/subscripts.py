@@ -73,7 +73,8 @@ def selected(input: Tensor, items: Sequence[Any], indices: list[Tensor | None]) 
     layout = input._layout.restrided(tuple(shape) + old_shape[dim:], tuple(strides) + old_strides[dim:])
     if indices and layout is input._layout:
         return input
-    return make_view(input, layout, offset, node, ThroughZeros(input, _again, (items,)))
+    backward: Any = ThroughZeros(input, _again, (items,)) if input._requires_grad or input._base is not None else None
+    return make_view(input, layout, offset, node, backward)
 
 
 def _again(whole: Tensor, items: Sequence[Any]) -> Tensor:

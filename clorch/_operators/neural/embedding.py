@@ -12,11 +12,13 @@ from clorch._core.transforms.tangents import linked, unchanged
 from clorch._operators.indexing import index_limit
 from clorch._operators.toolkit import (
     Array,
+    Delegation,
     Promote,
     Raw,
     Tensor,
     add_at,
     bounds,
+    by_layout,
     checks,
     composite,
     dtypes,
@@ -92,7 +94,7 @@ def with_sparse_gradient(weight: Tensor, input: Tensor, counted: Tensor | None, 
     return linked(detached(weight), weight, "SparseRowsBackward0", marked, unchanged)
 
 
-@composite()
+@by_layout()
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -108,6 +110,8 @@ def embedding(
         if not -len(weight) <= padding_idx < len(weight):
             raise AssertionError(f"Padding_idx must be within num_embeddings, but {padding_idx} is not")
         padding_idx %= len(weight)
+    if max_norm is None and not sparse:
+        return Delegation(_embedding, input, weight, padding_idx, scale_grad_by_freq)
     if max_norm is not None:
         embedding_renorm_(weight.detach(), input, max_norm, norm_type)
     if sparse:

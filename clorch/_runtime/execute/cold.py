@@ -12,8 +12,10 @@ import numpy as np
 from clorch._runtime.execute import hot, policy
 from clorch._runtime.host import blas
 from clorch._runtime.ir.arrays import with_numpy
+from clorch._runtime.ir.bounds import Span
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Function, Kernel
+from clorch._runtime.ir.limit import Limit
 from clorch._runtime.ir.program import Program, evaluate, single
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import timeline
@@ -22,8 +24,9 @@ from clorch._runtime.system.ownership import may_be_overwritten, reference_count
 
 # Below this, BLAS starts no threads and glibc maps no block.
 _LARGE_ELEMENTS = 1 << 13
+_FEW_INDICES = 128
 
-_asarray = np.asarray
+_asarray, _ndarray, _INT64 = np.asarray, np.ndarray, np.dtype(np.int64)
 
 
 def run(program: Program, inputs: Sequence[Any], scalars: Sequence[Any], on_host: bool = False) -> list[Any]:
@@ -60,7 +63,19 @@ def _run(large: Sequence[Kernel], function: Callable[..., Any], *arguments: Any)
 
 
 def run_check(check: Callable[..., None], operands: list[Any]) -> None:
-    with_numpy(check, *map(np.asarray, operands))
+    if not (type(check) is Limit and check.dtype is None and _are_few_within(operands[0], check.spans[0])):
+        with_numpy(check, *map(np.asarray, operands))
+
+
+def _are_few_within(indices: Any, span: Span) -> bool:
+    """For a few indices, a loop has the answer before NumPy has begun."""
+    if type(indices) is not _ndarray or indices.size > _FEW_INDICES or indices.dtype is not _INT64:
+        return False
+    low, high = span
+    for index in indices.ravel().tolist():  # noqa: SIM110 - a generator would cost more than the loop
+        if not low <= index <= high:
+            return False
+    return True
 
 
 def _apply(kernel: Kernel, operands: list[Any], on_host: bool = False) -> Sequence[Any]:

@@ -15,9 +15,6 @@ from clorch._runtime.ir.bounds import Bounds, Span
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
 
-# Up to this many, Python finds the extremes before NumPy has begun.
-_FEW_ELEMENTS = 64
-
 
 @dataclasses.dataclass(frozen=True)
 class Limit:
@@ -32,16 +29,11 @@ class Limit:
     def __call__(self, array: np.ndarray[Any, Any]) -> None:
         if not array.size:
             return
-        if array.size <= _FEW_ELEMENTS and self.dtype is None and array.dtype.kind == "i":
-            listed = array.ravel().tolist()
-            low, high = min(listed), max(listed)
-        else:
-            converted = self._converted(array)
-            low, high = converted.min().item(), converted.max().item()
+        elements = self._converted(array)
+        low, high = elements.min().item(), elements.max().item()
         for first, last in self.spans:
             if first <= low and high <= last:
                 return
-        elements = self._converted(array)
         culprits = elements[~self._allows(elements)]
         if culprits.size:
             raise self.error(self.message.replace("{}", str(culprits[0])))

@@ -5,6 +5,7 @@ from clorch._runtime.memory.windows cimport host_window, reader, writer
 from clorch._runtime.record.recording cimport Recording
 from clorch._runtime.record.segment cimport record
 from clorch._runtime.record.threads cimport this_thread
+from clorch._runtime.system.ownership cimport is_sole_holder, may_be_overwritten
 
 cdef class Storage:
     cdef object __weakref__
@@ -23,6 +24,8 @@ cdef class Storage:
     cpdef peek(self, Layout window, offset)
     cpdef write(self, Layout window, offset, Value value)
     cpdef overwrite(self, Layout window, offset, update, key=*)
+    cpdef open_for_writing(self)
+    cpdef note_written(self, flat)
     cpdef replace(self, Value value, Layout layout)
     cdef _note_write(self, Recording pending, Value value)
     cpdef bint is_on_host(self) except -1

@@ -199,14 +199,23 @@ class Storage:
     def overwrite(self, window: Layout, offset: int, update: Any, key: Any = ...) -> None:
         """Change the window's elements at `key` where they lie on the host."""
         with self.lock():
-            flat = self._own_flat() if self.shared is None else self.share()
-            if not flat.flags.writeable:
-                raise RuntimeError("This tensor lies in read-only memory, such as a mapped file. Write to a clone()")
-            self.tell_watchers()
+            flat = self.open_for_writing()
             update = windows.flipped(np.asarray(update, window.dtype._numpy)) if window.flipped else update
             host_window(flat, window, offset)[key] = update
-            if self.shared is None:  # Another thread's launch may have given the old value a copy meanwhile.
-                self.value = self._holding(flat)
+            self.note_written(flat)
+
+    def open_for_writing(self) -> np.ndarray[Any, Any]:
+        """The memory as a flat array. The caller holds the lock, and calls `note_written` once it has changed that."""
+        flat = self._own_flat() if self.shared is None else self.share()
+        if self.shared is not None and not flat.flags.writeable:
+            raise RuntimeError("This tensor lies in read-only memory, such as a mapped file. Write to a clone()")
+        self.tell_watchers()
+        return flat
+
+    def note_written(self, flat: Any) -> None:
+        # Another thread's launch may have given the old value a copy meanwhile.
+        if self.shared is None and (self.value.launches or self.value.bounds is not None):
+            self.value = self._holding(flat)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
