@@ -78,7 +78,13 @@ def _replace_non_finite(input: Array, nan: Raw | None, posinf: Raw | None, negin
     return xp.where(xp.isnan(input), nan, xp.where(xp.isinf(input), xp.where(input > 0, posinf, neginf), input))
 
 
-@pointwise(gradient=lambda grad, input: grad * xp.isfinite(input))
+def _require_single_replacements(input: Any, **replacements: Any) -> None:
+    for name, given in replacements.items():
+        if isinstance(given, Tensor) and given.ndim:
+            raise TypeError(f"nan_to_num(): argument '{name}' must be float, not a {given.ndim}D Tensor")
+
+
+@pointwise(gradient=lambda grad, input: grad * xp.isfinite(input), validate=_require_single_replacements)
 def nan_to_num(input: Array, nan: Raw | None = None, posinf: Raw | None = None, neginf: Raw | None = None) -> Array:
     if input.dtype.kind in "biu":
         return input
