@@ -12,6 +12,7 @@ from clorch._core.tensor.mutation import assign
 from clorch._core.transforms.tangents import copied, linked, unchanged
 from clorch._operators.arguments import require_tensors
 from clorch._operators.factories import require_representable
+from clorch._operators.shapes import given_shape, same_shape
 from clorch._operators.toolkit import (
     METHOD,
     Raw,
@@ -61,7 +62,14 @@ def contiguous(self: Tensor, memory_format: formats.memory_format = formats.cont
     return copy
 
 
-@op(portable=True, strides=formats.like_input, gradient=lambda grad: grad, bounds=input_bounds, node="ToCopyBackward0")
+@op(
+    portable=True,
+    strides=formats.like_input,
+    gradient=lambda grad: grad,
+    bounds=input_bounds,
+    node="ToCopyBackward0",
+    shape=same_shape,
+)
 def _converted(input: Raw, dtype: dtypes.dtype) -> Any:
     return cast(input, dtype)
 
@@ -170,6 +178,7 @@ def cuda(
     gradient={"old": zero_gradient, "new": lambda grad: grad},
     bounds=lambda new: new,
     node="CopyBackwards",
+    shape=given_shape,
 )
 def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(new, dtype), shape)

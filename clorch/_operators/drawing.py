@@ -102,7 +102,7 @@ def _sample_bounds(parameters: Sequence[bounds.Bounds], distribution: Distributi
     return bounds.below(math.prod(shape)) if distribution is distributions.permutation else bounds.UNKNOWN
 
 
-@op(differentiable=False, bounds=_sample_bounds)
+@op(differentiable=False, bounds=_sample_bounds, shape=lambda shape: None if 0 in shape else shape)
 def _keyed(
     seed: Raw,
     offset: Raw,

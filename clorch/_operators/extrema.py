@@ -10,6 +10,7 @@ import numpy as np
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.comparison import maximum, minimum
 from clorch._operators.reductions import reduced_count, restore_dims
+from clorch._operators.shapes import reduced_shape, with_indices
 from clorch._operators.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -26,11 +27,11 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["amax", "amin", "aminmax", "argmax", "argmin", "max", "min"]
 
-_ordering = functools.partial(op, promote=Promote.COMMON, portable=True, refuses=(COMPLEX,))
+_ordering = functools.partial(op, promote=Promote.COMMON, portable=True, refuses=(COMPLEX,), shape=reduced_shape)
 
 
 def nonempty_axes(input: Array | Spec, dim: Any, name: str) -> tuple[int, ...]:
@@ -114,12 +115,28 @@ def _picked(find: str, input: Array, dim: int, keepdim: bool) -> tuple[Array, Ar
     return (values, index) if keepdim else (values.squeeze(dim), index.squeeze(dim))
 
 
-@_ordering(gradient=picked_gradient, bounds=selection_bounds, saves=(), returns=named_result("max", "values indices"))
+def _picked_shapes(input_spec: Spec, dim: int, keepdim: bool) -> list[Shape] | None:
+    return with_indices(reduced_shape(input_spec, dim, keepdim))
+
+
+@_ordering(
+    gradient=picked_gradient,
+    bounds=selection_bounds,
+    saves=(),
+    returns=named_result("max", "values indices"),
+    shape=_picked_shapes,
+)
 def _max(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked("argmax", input, dim, keepdim)
 
 
-@_ordering(gradient=picked_gradient, bounds=selection_bounds, saves=(), returns=named_result("min", "values indices"))
+@_ordering(
+    gradient=picked_gradient,
+    bounds=selection_bounds,
+    saves=(),
+    returns=named_result("min", "values indices"),
+    shape=_picked_shapes,
+)
 def _min(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked("argmin", input, dim, keepdim)
 

@@ -15,6 +15,7 @@ from clorch._core.dispatch.define import overridable
 from clorch._core.dispatch.signature import as_number
 from clorch._core.tensor.making import over, value_of, wrap
 from clorch._operators.arguments import given_once
+from clorch._operators.shapes import given_shape
 from clorch._operators.toolkit import (
     OUT,
     Raw,
@@ -112,7 +113,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     return overridable(functools.wraps(body)(make))
 
 
-@op(portable=True, differentiable=False, bounds=lambda value: value)
+@op(portable=True, differentiable=False, bounds=lambda value: value, shape=given_shape)
 def _filled(value: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(value, dtype), shape)
 
@@ -255,7 +256,12 @@ def _numbers(*given: Any) -> list[Any]:
     return numbers
 
 
-@op(portable=True, differentiable=False, bounds=lambda start, step, count: start + step * bounds.below(count))
+@op(
+    portable=True,
+    differentiable=False,
+    bounds=lambda start, step, count: start + step * bounds.below(count),
+    shape=lambda count: (count,) if count >= 0 else None,
+)
 def _progression(start: Raw, step: Raw, count: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(start + step * xp.arange(count, dtype=np.int64), dtype)
 
@@ -300,7 +306,7 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
     return request.finish(_progression(start, step, count, request.dtype, request.device))
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, shape=lambda steps: (steps,) if type(steps) is int else None)
 def _spaced(start: Raw, end: Raw, steps: int, base: Any, dtype: dtypes.dtype, device: devices.device) -> Any:
     # PyTorch rounds the bounds to the result's dtype first. Then only a linear floating range stays in that dtype.
     if steps > 1 or base is None:
@@ -341,7 +347,7 @@ def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Un
     return _points(start, end, steps, float(base), options)
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, shape=lambda n, m: (n, m))
 def _identity(n: int, m: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(xp.arange(n)[:, None] == xp.arange(m), dtype)
 

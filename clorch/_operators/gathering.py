@@ -22,6 +22,7 @@ from clorch._operators.addressing import (
     require_mask,
     require_vector,
 )
+from clorch._operators.shapes import has_dim, resized
 from clorch._operators.toolkit import (
     METHOD,
     OUT,
@@ -37,7 +38,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.memory.value import from_host
 
 __all__ = ["argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
@@ -49,14 +50,25 @@ def _returned_gradient(grad: Array, input_spec: Spec, dim: int, index: Array, ad
     return add_at(zeros, addressing.key(input_spec.shape, dim, index), grad)
 
 
-@op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds, saves=("input", "index"))
+@op(
+    portable=True,
+    gradient=_returned_gradient,
+    limits=index_limits,
+    bounds=input_bounds,
+    saves=("input", "index"),
+    shape=lambda input_spec, index_spec: index_spec.shape if input_spec.size else None,
+)
 def _gather(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
     positions = addressing.wrapped(input.shape, dim, index)
     window = tuple(slice(None if axis == dim else size) for axis, size in enumerate(positions.shape))
     return xp.take_along_axis(xp.atleast_1d(input)[window], positions, dim).reshape(index.shape)
 
 
-@op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds)
+def _selected_shape(input_spec: Spec, dim: int, index_spec: Spec) -> Shape | None:
+    return resized(input_spec.shape, dim, *index_spec.shape or (1,)) if has_dim(input_spec, dim) else None
+
+
+@op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds, shape=_selected_shape)
 def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
     selected = xp.take(xp.atleast_1d(input), addressing.wrapped(input.shape, dim, index), dim, mode="clip")
     return selected if input.ndim else selected.reshape(())

@@ -16,6 +16,7 @@ from clorch._operators.arguments import require_tensors
 from clorch._operators.construction import tensor
 from clorch._operators.factories import require_representable
 from clorch._operators.reshaping import laid_out, remembered
+from clorch._operators.shapes import broadcast_shape, fits
 from clorch._operators.toolkit import (
     INPLACE,
     METHOD,
@@ -133,7 +134,21 @@ def _index_gradient(grad: Array, input_spec: Spec, indices: Sequence[Array | Non
     return add_at(xp.zeros(input_spec.shape, grad.dtype), _key(input_spec.shape, indices), grad)
 
 
-@op(portable=True, gradient=_index_gradient, limits=_limits, bounds=input_bounds)
+def _selected_shape(input_spec: Spec, indices_spec: Sequence[Spec | None]) -> Shape | None:
+    shape, dims = input_spec.shape, []
+    chosen: Shape | None = ()
+    for dim, index in enumerate(indices_spec):
+        if index is not None and chosen is not None:
+            chosen = broadcast_shape(index.shape, chosen)
+            dims.append(dim)
+    if chosen is None or not dims or not input_spec.size:
+        return None
+    if dims[-1] - dims[0] < len(dims):
+        return shape[: dims[0]] + chosen + shape[dims[-1] + 1 :]
+    return chosen + tuple([size for dim, size in enumerate(shape) if dim not in dims])
+
+
+@op(portable=True, gradient=_index_gradient, limits=_limits, bounds=input_bounds, shape=_selected_shape)
 def _index(input: Array, indices: Sequence[Raw | None]) -> Array:
     return input[_key(input.shape, indices)]
 
@@ -155,12 +170,18 @@ def _kept_gradient(grad: Array, indices: Sequence[Array | None], accumulate: boo
     return grad if accumulate else set_at(grad, _key(grad.shape, indices), 0)
 
 
+def _put_shape(input_spec: Spec, indices_spec: Sequence[Spec | None], values_spec: Spec) -> Shape | None:
+    chosen = _selected_shape(input_spec, indices_spec)
+    return input_spec.shape if chosen is not None and fits(values_spec, chosen) else None
+
+
 @op(
     portable=True,
     gradient={"input": _kept_gradient, "values": lambda grad, indices: grad[_key(grad.shape, indices)]},
     limits=_limits,
     bounds=lambda input, values, accumulate: bounds.UNKNOWN if accumulate else input | values,
     strides=formats.like_input,
+    shape=_put_shape,
 )
 def _index_put(input: Array, indices: Sequence[Raw | None], values: Array, accumulate: bool) -> Array:
     key = _key_for(input, indices, values)

@@ -8,6 +8,7 @@ from typing import Any
 
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.arguments import given_once
+from clorch._operators.shapes import checked, same_shape
 from clorch._operators.toolkit import (
     METHOD,
     OUT,
@@ -22,7 +23,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Layout, Spec, layout_of
+from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of
 
 __all__ = ["cat", "concat", "concatenate", "flip", "stack"]
 
@@ -52,6 +53,20 @@ def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
     return layout_of(result)
 
 
+def _cat_shape(tensors_spec: Sequence[Spec], dim: int) -> Shape | None:
+    shapes = [spec.shape for spec in tensors_spec if spec.shape != (0,)]
+    ndim = len(shapes[0]) if shapes else 0
+    if type(dim) is not int or not -ndim <= dim < ndim:
+        return None
+    dim %= ndim
+    before, after, total = shapes[0][:dim], shapes[0][dim + 1 :], 0
+    for shape in shapes:
+        if len(shape) != ndim or shape[:dim] != before or shape[dim + 1 :] != after:
+            return None
+        total += shape[dim]
+    return (*before, total, *after)
+
+
 @op(
     OUT | Form.SEPARATE_OUT,
     promote=Promote.EXACT,
@@ -59,6 +74,7 @@ def _channels_last_if_all(result: Spec, operands: Sequence[Layout]) -> Layout:
     gradient=_cat_gradient,
     strides=_channels_last_if_all,
     bounds=_joined_bounds,
+    shape=_cat_shape,
 )
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:
@@ -83,12 +99,21 @@ def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
 concat = concatenate = cat
 
 
+@checked
+def _stack_shape(tensors_spec: Sequence[Spec], dim: int) -> Shape | None:
+    shape = tensors_spec[0].shape
+    dim = checks.wrap_dim(dim, len(shape) + 1)
+    are_alike = all(spec.shape == shape for spec in tensors_spec)
+    return (*shape[:dim], len(tensors_spec), *shape[dim:]) if are_alike else None
+
+
 @op(
     OUT,
     promote=Promote.EXACT,
     portable=True,
     gradient=lambda grad, dim: xp.unstack(grad, axis=dim),
     bounds=_joined_bounds,
+    shape=_stack_shape,
 )
 def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:
@@ -108,6 +133,7 @@ def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
     gradient=lambda grad, dims: xp.flip(grad, dims),
     bounds=input_bounds,
     node="FlipBackward0",
+    shape=same_shape,
 )
 def _flipped(input: Array, dims: tuple[int, ...]) -> Array:
     return xp.flip(input, dims)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from clorch._operators.shapes import product_shape
 from clorch._operators.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.ir.arrays import is_for_xla_cpu
 from clorch._runtime.ir.arrays import matmul as multiplied
@@ -65,7 +66,11 @@ def require_multipliable(left: Array, right: Array) -> None:
 
 
 _product_op = functools.partial(
-    op, promote=Promote.MATMUL, portable=True, gradient={"input": left_gradient, "other": right_gradient}
+    op,
+    promote=Promote.MATMUL,
+    portable=True,
+    gradient={"input": left_gradient, "other": right_gradient},
+    shape=lambda input_spec, other_spec: product_shape(input_spec.shape, other_spec.shape),
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.arguments import given_once
+from clorch._operators.shapes import reduced_shape, same_along_dim
 from clorch._operators.toolkit import (
     ALL,
     BOOLEAN,
@@ -27,7 +28,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import total
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["all", "any", "cumsum", "mean", "sum"]
 
@@ -67,6 +68,7 @@ def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *argu
     portable=True,
     gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim),
     bounds=_total_bounds,
+    shape=reduced_shape,
 )
 def _sum(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim)
@@ -91,7 +93,7 @@ def _mean_gradient(grad: Array, input_spec: Spec, dim: Any) -> Array:
     return restore_dims(grad, input_spec, dim) / reduced_count(input_spec, dim)
 
 
-@op(promote=Promote.COMMON, portable=True, refuses=(BOOLEAN, INTEGRAL), gradient=_mean_gradient)
+@op(promote=Promote.COMMON, portable=True, refuses=(BOOLEAN, INTEGRAL), gradient=_mean_gradient, shape=reduced_shape)
 def _mean(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim) / reduced_count(input, dim)
 
@@ -110,7 +112,7 @@ def _cumsum_gradient(grad: Array, dim: int) -> Array:
     return cast(xp.flip(as_double(xp.flip(grad, dim)).cumsum(dim), dim), grad.dtype) if grad.ndim else grad
 
 
-@op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient, bounds=_total_bounds)
+@op(promote=Promote.LONG, portable=True, gradient=_cumsum_gradient, bounds=_total_bounds, shape=same_along_dim)
 def _cumsum(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
     return cast(as_double(input).cumsum(axis), input.dtype) if input.ndim else input
@@ -129,11 +131,15 @@ def _truth_dtype(input: Array) -> dtypes.dtype:
     return dtypes.uint8 if dtypes.of(input) is dtypes.uint8 else dtypes.bool
 
 
-@op(METHOD | OUT, portable=True)
+def _truth_shape(input_spec: Spec, dim: Any, keepdim: bool) -> Shape | None:
+    return input_spec.shape if dim == () else reduced_shape(input_spec, dim, keepdim)
+
+
+@op(METHOD | OUT, portable=True, shape=_truth_shape)
 def all(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
     return cast((input != 0).all(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
 
 
-@op(METHOD | OUT, portable=True)
+@op(METHOD | OUT, portable=True, shape=_truth_shape)
 def any(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
     return cast((input != 0).any(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))

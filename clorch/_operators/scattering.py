@@ -24,6 +24,7 @@ from clorch._operators.addressing import (
 )
 from clorch._operators.arguments import require_same_dtype, require_tensors
 from clorch._operators.factories import require_representable
+from clorch._operators.shapes import broadcast_shape, same_unless_empty
 from clorch._operators.toolkit import (
     ALL,
     INPLACE,
@@ -66,7 +67,7 @@ _COMBINERS = {
     "amin": (np.minimum, "min"),
 }
 
-_addressed = functools.partial(op, portable=True, limits=index_limits)
+_addressed = functools.partial(op, portable=True, limits=index_limits, shape=same_unless_empty)
 
 
 def _combine_at(array: Array, key: Any, updates: Array, reduce: str) -> Array:
@@ -292,7 +293,12 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _index_add(input, dim, index, source, SLICES_WITH_RUNTIME_ERROR if like_scatter else SLICES)
 
 
-@op(portable=True, gradient=lambda grad, factor: grad * cast(factor, grad.dtype), node="MulBackward1")
+@op(
+    portable=True,
+    gradient=lambda grad, factor: grad * cast(factor, grad.dtype),
+    node="MulBackward1",
+    shape=lambda input_spec, factor_spec: broadcast_shape(input_spec.shape, factor_spec.shape),
+)
 def _times(input: Array, factor: Raw) -> Array:
     return input * cast(factor, input.dtype)
 
@@ -363,6 +369,7 @@ def _consumed_gradient(grad: Array, mask: Array, source_spec: Spec) -> Array:
     portable=True,
     gradient={"input": lambda grad, mask: xp.where(mask, xp.zeros_like(grad), grad), "source": _consumed_gradient},
     check=_check_enough_source,
+    shape=lambda input_spec, mask_spec: broadcast_shape(input_spec.shape, mask_spec.shape),
 )
 def _masked_scatter(input: Array, mask: Raw, source: Array) -> Array:
     shape = checks.broadcast(input.shape, mask.shape)

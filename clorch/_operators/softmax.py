@@ -6,6 +6,7 @@ from typing import Any
 
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.reductions import rounded_to
+from clorch._operators.shapes import same_along_dim
 from clorch._operators.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -40,7 +41,7 @@ def softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
     return result * (grad - _total(grad * result, dim))
 
 
-@op(**_REAL_FLOATS, gradient=softmax_gradient)
+@op(**_REAL_FLOATS, gradient=softmax_gradient, shape=same_along_dim)
 def _softmax(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
     return weights * (1 / _total(weights, dim))
@@ -50,7 +51,7 @@ def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
     return grad - xp.exp(result) * _total(grad, dim)
 
 
-@op(**_REAL_FLOATS, gradient=_log_softmax_gradient)
+@op(**_REAL_FLOATS, gradient=_log_softmax_gradient, shape=same_along_dim)
 def _log_softmax(input: Array, dim: int, total_dtype: dtypes.dtype | None) -> Array:
     shifted = _shifted(input, dim)
     total = rounded_to(_total(xp.exp(shifted), dim), total_dtype)
@@ -70,7 +71,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> A
     return _log_softmax(input, dim, input.dtype if is_coarse else None)
 
 
-@op(**_REAL_FLOATS, gradient=softmax_gradient, node="SafeSoftmaxBackward0")
+@op(**_REAL_FLOATS, gradient=softmax_gradient, node="SafeSoftmaxBackward0", shape=same_along_dim)
 def _softmax_or_zeros(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
     is_masked = (input == -xp.inf).all(checks.reduced_axes(dim, input.ndim), keepdims=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from clorch._operators.mathematics.portable import ratio_or_zero, squared_magnitude
 from clorch._operators.reductions import as_double, reduced_count, restore_dims, rounded_to
+from clorch._operators.shapes import reduced_shape
 from clorch._operators.toolkit import (
     FLOATING,
     METHOD,
@@ -29,7 +30,7 @@ from clorch._runtime.observe import callsite
 
 __all__ = ["std", "std_mean", "var", "var_mean"]
 
-_reduction = functools.partial(op, promote=Promote.COMMON, portable=True)
+_reduction = functools.partial(op, promote=Promote.COMMON, portable=True, shape=reduced_shape)
 
 
 def _deviations(input: Array, dim: Any) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.extrema import nonempty_axes
 from clorch._operators.reductions import accumulated, as_double, restore_dims, rounded_to
+from clorch._operators.shapes import reduced_shape, same_along_dim, same_shape
 from clorch._operators.toolkit import (
     ALL,
     COMPLEX,
@@ -44,7 +45,7 @@ __all__ = [
 ]
 
 
-@op(promote=Promote.LONG, portable=True, saves=("input", "result"), flat_gradient=True)
+@op(promote=Promote.LONG, portable=True, saves=("input", "result"), flat_gradient=True, shape=reduced_shape)
 def _prod(input: Array, dim: int | None, keepdim: bool) -> Array:
     return input.prod(checks.reduced_axes(dim, input.ndim), keepdims=keepdim)
 
@@ -75,7 +76,9 @@ def _half_cumprod_gradient(grad: Array, input: Array, result: Array, dim: int, r
     return coarse + xp.where(xp.isfinite(exact), exact - constant(exact), 0)
 
 
-_cumulative = functools.partial(op, name="cumprod", promote=Promote.LONG, saves=("input", "result"))
+_cumulative = functools.partial(
+    op, name="cumprod", promote=Promote.LONG, saves=("input", "result"), shape=same_along_dim
+)
 _cumprod = _cumulative(portable=True)(_running_product)
 _half_cumprod = _cumulative(gradient=_half_cumprod_gradient)(_running_product)
 
@@ -91,7 +94,13 @@ def _logsumexp_gradient(grad: Array, input: Array, input_spec: Spec, result: Arr
     return restore_dims(grad, input, dim) * rounded_to(xp.exp(exponents), input_spec.dtype)
 
 
-@op(METHOD | OUT | Form.OUT_WIDENS, promote=Promote.FLOAT, portable=True, gradient=_logsumexp_gradient)
+@op(
+    METHOD | OUT | Form.OUT_WIDENS,
+    promote=Promote.FLOAT,
+    portable=True,
+    gradient=_logsumexp_gradient,
+    shape=reduced_shape,
+)
 def logsumexp(input: Array, dim: Any, keepdim: bool = False) -> Array:
     axes = checks.reduced_axes(dim, input.ndim)
     largest = constant(input).real.max(axes, keepdims=True, initial=-xp.inf)
@@ -120,7 +129,7 @@ def _add_complex_exponent(total: Array, term: Array) -> tuple[Array, Array]:
     return total, total
 
 
-@op(METHOD | OUT | Form.EXACT_OUT, promote=Promote.MATCH, gradient=_logcumsumexp_gradient)
+@op(METHOD | OUT | Form.EXACT_OUT, promote=Promote.MATCH, gradient=_logcumsumexp_gradient, shape=same_along_dim)
 def logcumsumexp(input: Array, dim: int) -> Array:
     axis = checks.wrap_dim(dim, input.ndim)
     if input.size <= 1:
@@ -133,7 +142,7 @@ def logcumsumexp(input: Array, dim: int) -> Array:
     return cast(jnp.moveaxis(jnp.concatenate([terms[:1], totals]), 0, axis), input.dtype)
 
 
-@op(promote=Promote.COMMON, portable=True, gradient=lambda grad, input: grad * ~xp.isnan(input))
+@op(promote=Promote.COMMON, portable=True, gradient=lambda grad, input: grad * ~xp.isnan(input), shape=same_shape)
 def _nan_to_zero(input: Array) -> Array:
     return xp.where(xp.isnan(input), 0, input)
 
@@ -153,7 +162,7 @@ def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dty
     return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)
 
 
-@op(METHOD, portable=True, differentiable=False)
+@op(METHOD, portable=True, differentiable=False, shape=lambda input_spec, dim: reduced_shape(input_spec, dim, False))
 def count_nonzero(input: Array, dim: Any = None) -> Array:
     return (input != 0).sum(checks.reduced_axes(dim, input.ndim), dtype=np.int64)
 

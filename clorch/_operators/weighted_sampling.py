@@ -18,6 +18,7 @@ from clorch._operators.assertions import assert_true
 from clorch._operators.drawing import REAL, delivered, draw, made, new, next_key, normal_choice, real, require_kind
 from clorch._operators.factories import Options
 from clorch._operators.implicit_gradients import dirichlet_gradient, gamma_gradient
+from clorch._operators.shapes import resized, same_unless_empty
 from clorch._operators.toolkit import (
     FLOATING,
     METHOD,
@@ -54,13 +55,19 @@ _MOST_CATEGORIES = 2**24
 _STD = not_negative(RuntimeError, "normal: an element of std is negative or NaN")
 
 
-@op(portable=True, gradient={"mean": zero_gradient}, node="NormalBackward0")
+@op(portable=True, gradient={"mean": zero_gradient}, node="NormalBackward0", shape=lambda noise_spec: noise_spec.shape)
 def _shifted(noise: Array, mean: Raw) -> Array:
     wide = dtypes.widened(dtypes.of(noise))
     return cast(cast(noise, wide) + cast(mean, wide), noise.dtype)
 
 
-@op(portable=True, gradient={"noise": None, "std": zero_gradient}, limits=lambda: {"std": _STD}, node="NormalBackward1")
+@op(
+    portable=True,
+    gradient={"noise": None, "std": zero_gradient},
+    limits=lambda: {"std": _STD},
+    node="NormalBackward1",
+    shape=lambda noise_spec: noise_spec.shape,
+)
 def _stretched(noise: Array, std: Array) -> Array:
     wide = dtypes.widened(dtypes.of(noise))
     return cast(cast(noise, wide) * cast(std, wide), noise.dtype)
@@ -105,6 +112,7 @@ _PROBABILITY = within(0, 1, RuntimeError, "bernoulli expects every probability p
     limits=lambda: {"p": _PROBABILITY},
     bounds=lambda: bounds.below(2),
     node="BernoulliBackward0",
+    shape=lambda uniform_spec: uniform_spec.shape,
 )
 def _below(uniform: Array, p: Array, dtype: dtypes.dtype) -> Array:
     return cast(uniform < cast(p, uniform.dtype), dtype)
@@ -135,7 +143,7 @@ def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | 
     return self.copy_(_trials(self._layout, p, generator))
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, shape=lambda: [(), ()])
 def _usable(weights: Array) -> tuple[Array, Array]:
     wide = cast(weights, dtypes.widened(dtypes.of(weights)))
     return (xp.isfinite(wide) & (wide >= 0)).all(), wide.any(-1).all()
@@ -152,7 +160,12 @@ def _category_bounds(weights_spec: Spec) -> bounds.Bounds:
     return bounds.below(weights_spec.shape[-1])
 
 
-@op(portable=True, differentiable=False, bounds=_category_bounds)
+@op(
+    portable=True,
+    differentiable=False,
+    bounds=_category_bounds,
+    shape=lambda weights_spec, count: resized(weights_spec.shape, -1, count),
+)
 def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
     """Sampling without replacement is a race of exponential clocks, whose rates are the weights."""
     wide = dtypes.widened(dtypes.of(weights))
@@ -163,7 +176,12 @@ def _first_arrivals(weights: Array, waits: Array, count: int) -> Array:
     return xp.argsort(-speeds, -1, stable=True)[..., :count].astype(np.int64)
 
 
-@op(portable=True, differentiable=False, bounds=_category_bounds)
+@op(
+    portable=True,
+    differentiable=False,
+    bounds=_category_bounds,
+    shape=lambda uniform_spec: uniform_spec.shape if uniform_spec.size else None,
+)
 def _inverse_cumulative(weights: Array, uniform: Array) -> Array:
     rows = cast(xp.atleast_2d(weights), dtypes.widened(dtypes.of(weights)))
     totals = rows.cumsum(-1)
@@ -202,7 +220,7 @@ def multinomial(
     return _inverse_cumulative(input, draw(distributions.unit_uniform, layout, generator))
 
 
-@op(differentiable=False)
+@op(differentiable=False, shape=lambda parameters_spec: same_unless_empty(parameters_spec[0]))
 def _keyed(parameters: Sequence[Array], seed: Raw, offset: Raw, name: str) -> Array:
     wide = [cast(parameter, dtypes.widened(dtypes.of(parameter))) for parameter in parameters]
     return cast(getattr(KeyedStream(seed, offset), name)(*wide), parameters[0].dtype)
@@ -233,7 +251,13 @@ def _require_single_or_double(name: str, input: Tensor) -> None:
 _RATE = not_negative(RuntimeError, "poisson: a rate is negative or NaN")
 
 
-@op(portable=True, gradient={"rates": zero_gradient}, limits=lambda: {"rates": _RATE}, node="PoissonBackward0")
+@op(
+    portable=True,
+    gradient={"rates": zero_gradient},
+    limits=lambda: {"rates": _RATE},
+    node="PoissonBackward0",
+    shape=lambda counts_spec: counts_spec.shape,
+)
 def _counted(counts: Array, rates: Array) -> Array:
     return counts
 
@@ -258,7 +282,11 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     return without_derivative([samples], [count, prob], "binomial has no derivative")[0]
 
 
-@op(gradient={"concentration": gamma_gradient}, node="StandardGammaBackward0")
+@op(
+    gradient={"concentration": gamma_gradient},
+    node="StandardGammaBackward0",
+    shape=lambda samples_spec: samples_spec.shape,
+)
 def _positive(samples: Array, concentration: Array) -> Array:
     return xp.maximum(samples, xp.finfo(samples.dtype).tiny)
 
@@ -269,7 +297,11 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Any:
     return _positive(_by_rejection(rejection.gamma, generator, input), input)
 
 
-@op(gradient={"concentration": dirichlet_gradient}, node="DirichletBackward")
+@op(
+    gradient={"concentration": dirichlet_gradient},
+    node="DirichletBackward",
+    shape=lambda gammas_spec: gammas_spec.shape,
+)
 def _proportions(gammas: Array, concentration: Array) -> Array:
     limits, gammas = xp.finfo(concentration.dtype), xp.maximum(gammas, np.finfo(np.float64).tiny)
     shares = cast(gammas / gammas.sum(-1, keepdims=True), concentration.dtype)

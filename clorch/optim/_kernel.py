@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._operators.toolkit import Array, Raw, cast, dtypes, op, xp
+from clorch._runtime.ir.layout import Shape, Spec
 
 
 def rounded_to(array: Array, dtype: dtypes.dtype) -> Array:
@@ -26,16 +27,37 @@ def collapsed(shape: Sequence[int], dim: int) -> tuple[int, ...]:
     return tuple(1 if index == dim % len(shape) else size for index, size in enumerate(shape))
 
 
+def _buffer_shape(param: Shape, mean_over: int | None) -> Shape:
+    return param if mean_over is None else collapsed(param, mean_over)
+
+
 def _require_fit(param: Array, name: str, array: Array, mean_over: int | None, dtype: dtypes.dtype) -> None:
-    shape = param.shape if mean_over is None else collapsed(param.shape, mean_over)
-    if (array.shape, array.dtype) != (shape, dtype._numpy):
+    if (array.shape, array.dtype) != (_buffer_shape(param.shape, mean_over), dtype._numpy):
         raise RuntimeError(
             f"A parameter is {dtypes.of(param)} {list(param.shape)}, but its {name} is "
             f"{dtypes.of(array)} {list(array.shape)}"
         )
 
 
-@op(portable=True)
+def _stepped_shapes(
+    tensors_spec: Sequence[Spec],
+    numbers_spec: Sequence[Spec],
+    allowed_spec: Spec | None,
+    buffers: Sequence[str],
+    means: Sequence[tuple[str, int]],
+) -> list[Shape] | None:
+    if any(number.size != 1 for number in numbers_spec) or (allowed_spec is not None and allowed_spec.ndim):
+        return None
+    shapes, width, mean_dims = [], 2 + len(buffers), list(map(dict(means).get, buffers))
+    for start in range(0, len(tensors_spec), width):
+        param, grad, *kept = [spec.shape for spec in tensors_spec[start : start + width]]
+        if 0 in param or grad != param or kept != [_buffer_shape(param, dim) for dim in mean_dims]:
+            return None
+        shapes += [param, *kept]
+    return shapes
+
+
+@op(portable=True, shape=_stepped_shapes)
 def _optimizer_step(
     tensors: Sequence[Array],
     numbers: Sequence[Raw],

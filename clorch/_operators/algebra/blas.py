@@ -10,6 +10,7 @@ from clorch._operators.algebra.matrices import require_inexact
 from clorch._operators.arguments import require_same_dtype, require_tensors
 from clorch._operators.arithmetic import scaled
 from clorch._operators.products import in_out_dtype, left_gradient, require_multipliable, require_ranks, right_gradient
+from clorch._operators.shapes import fits, product_shape
 from clorch._operators.toolkit import (
     ALL,
     BOOLEAN,
@@ -33,7 +34,7 @@ from clorch._operators.toolkit import (
 )
 from clorch._operators.warning import warn_once
 from clorch._runtime.ir.arrays import conjugate
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 
 def _weighted(array: Array, factor: Scalar) -> Array:
@@ -49,6 +50,11 @@ def _right_gradient(grad: Array, left: Array, right_spec: Spec, alpha: Scalar) -
     return scaled(right_gradient(grad, left, right_spec), alpha)
 
 
+def _sum_shape(input_spec: Spec, left_spec: Spec, right_spec: Spec) -> Shape | None:
+    shape = product_shape(left_spec.shape, right_spec.shape)
+    return shape if shape is not None and fits(input_spec, shape) else None
+
+
 def _product_adder(name: str) -> Any:
     gradient = {
         "input": lambda grad, beta, rounded: rounded(scaled(grad, beta)),
@@ -56,7 +62,7 @@ def _product_adder(name: str) -> Any:
         "right": _right_gradient,
     }
 
-    @op(name=name, promote=Promote.MATMUL, portable=True, gradient=gradient)
+    @op(name=name, promote=Promote.MATMUL, portable=True, gradient=gradient, shape=_sum_shape)
     def add_product(input: Array, left: Array, right: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array:
         require_multipliable(left, right)
         product = left @ right

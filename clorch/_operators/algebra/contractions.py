@@ -15,7 +15,7 @@ from clorch._operators.algebra.subscripts import Labels
 from clorch._operators.arguments import require_tensors
 from clorch._operators.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, on_numpy, op
 from clorch._runtime.host.primitives.products import for_blas
-from clorch._runtime.ir.layout import Shape
+from clorch._runtime.ir.layout import Shape, Spec
 
 # Changes the list of operands that remain.
 _Step = Callable[[list[Any]], None]
@@ -57,8 +57,21 @@ def _right_gradient(grad: Array, left: Array, left_labels: Labels, right_labels:
     return _contracted(left, grad, left_labels, labels, right_labels)
 
 
+def _contracted_shape(
+    left_spec: Spec, right_spec: Spec, left_labels: Labels, right_labels: Labels, labels: Labels
+) -> Shape:
+    sizes, known = left_spec.shape + right_spec.shape, left_labels + right_labels
+    return tuple([sizes[known.index(label)] for label in labels])
+
+
 # PyTorch calls `bmm` here, so autocast and the messages know it by that name.
-@op(name="bmm", promote=Promote.MATMUL, portable=True, gradient={"left": _left_gradient, "right": _right_gradient})
+@op(
+    name="bmm",
+    promote=Promote.MATMUL,
+    portable=True,
+    gradient={"left": _left_gradient, "right": _right_gradient},
+    shape=_contracted_shape,
+)
 def _contract(left: Array, right: Array, left_labels: Labels, right_labels: Labels, labels: Labels) -> Array:
     return _contracted(left, right, left_labels, right_labels, labels)
 

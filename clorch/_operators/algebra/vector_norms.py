@@ -9,6 +9,7 @@ from clorch._core.dispatch.promotion import promote_types
 from clorch._core.dispatch.signature import as_number
 from clorch._operators.mathematics.portable import ratio_or_zero, squared_magnitude
 from clorch._operators.reductions import reduced_count, restore_dims, rounded_to
+from clorch._operators.shapes import reduced_shape
 from clorch._operators.toolkit import (
     FLOATING,
     OUT,
@@ -45,7 +46,13 @@ def _norm_gradient(grad: Array, input: Array, input_spec: Spec, result: Array, o
     return direction * grad * xp.where(share == 0, 0, xp.where(share == 0, 1, share) ** (ord - 1))
 
 
-@op(promote=Promote.COMMON, portable=True, gradient=_norm_gradient, node="LinalgVectorNormBackward0")
+@op(
+    promote=Promote.COMMON,
+    portable=True,
+    gradient=_norm_gradient,
+    node="LinalgVectorNormBackward0",
+    shape=reduced_shape,
+)
 def _norm(input: Array, ord: float, dim: Any, keepdim: bool) -> Array:
     axes = checks.reduced_axes(dim, input.ndim)
     if (ord < 0 or ord == math.inf) and not reduced_count(input, dim):

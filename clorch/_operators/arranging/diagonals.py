@@ -11,6 +11,7 @@ from clorch._operators.arguments import require_matrices
 from clorch._operators.arranging.stacking import tensor_list
 from clorch._operators.factories import Options, Request
 from clorch._operators.joining import cat
+from clorch._operators.shapes import same_shape
 from clorch._operators.toolkit import ALL, METHOD, OUT, Array, Raw, Tensor, checks, composite, dtypes, method, op, xp
 from clorch._runtime.memory.value import from_host
 
@@ -23,12 +24,12 @@ def _triangle(matrices: Array, diagonal: Array, lower: bool) -> Array:
     return xp.where(distance <= diagonal if lower else distance >= diagonal, matrices, xp.zeros((), matrices.dtype))
 
 
-@op(portable=True, gradient=lambda grad, diagonal: _triangle(grad, diagonal, True), saves=())
+@op(portable=True, gradient=lambda grad, diagonal: _triangle(grad, diagonal, True), saves=(), shape=same_shape)
 def _tril(input: Array, diagonal: Raw) -> Array:
     return _triangle(input, diagonal, True)
 
 
-@op(portable=True, gradient=lambda grad, diagonal: _triangle(grad, diagonal, False), saves=())
+@op(portable=True, gradient=lambda grad, diagonal: _triangle(grad, diagonal, False), saves=(), shape=same_shape)
 def _triu(input: Array, diagonal: Raw) -> Array:
     return _triangle(input, diagonal, False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from clorch._core.tensor.making import on_host
 from clorch._operators.arguments import given_once, require_tensors
 from clorch._operators.joining import flip
+from clorch._operators.shapes import same_shape
 from clorch._operators.toolkit import (
     METHOD,
     Array,
@@ -39,7 +41,14 @@ def _repeat_gradient(grad: Array, input_spec: Spec, repeats: Shape) -> Array:
     return tiles.sum(tuple(range(0, tiles.ndim, 2))).reshape(input_spec.shape)
 
 
-@op(portable=True, gradient=_repeat_gradient, bounds=input_bounds)
+def _repeated_shape(input_spec: Spec, repeats: Shape) -> Shape | None:
+    added = len(repeats) - input_spec.ndim
+    if added < 0 or min(repeats, default=0) < 0:
+        return None
+    return repeats[:added] + tuple(map(operator.mul, repeats[added:], input_spec.shape))
+
+
+@op(portable=True, gradient=_repeat_gradient, bounds=input_bounds, shape=_repeated_shape)
 def _repeat(input: Array, repeats: Shape) -> Array:
     if len(repeats) < input.ndim:
         raise RuntimeError(
@@ -71,6 +80,7 @@ def _check_repeats(repeats: Array, total: int) -> None:
     differentiable=False,
     check=_check_repeats,
     bounds=lambda repeats_spec: bounds.below(repeats_spec.size),
+    shape=lambda repeats_spec, total: (total,) if repeats_spec.size else None,
 )
 def _sources(repeats: Raw, total: int) -> Array:
     """For each place in the result, which element it repeats."""
@@ -129,7 +139,12 @@ def _rolled(array: Array, shifts: Sequence[Array], dims: Shape, sign: int) -> Ar
     return array
 
 
-@op(portable=True, gradient=lambda grad, shifts, dims: _rolled(grad, shifts, dims, -1), bounds=input_bounds)
+@op(
+    portable=True,
+    gradient=lambda grad, shifts, dims: _rolled(grad, shifts, dims, -1),
+    bounds=input_bounds,
+    shape=same_shape,
+)
 def _roll(input: Array, shifts: Sequence[Raw], dims: Shape) -> Array:
     return _rolled(input, shifts, dims, 1)
 

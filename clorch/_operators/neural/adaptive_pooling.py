@@ -36,7 +36,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -104,6 +104,10 @@ def _half_mean_gradient(grad: Array, input_spec: Spec, counts: Sequence[int], ro
     return functools.reduce(lambda total, share: rounded(total + share), shares)
 
 
+def _pooled_shape(input_spec: Spec, counts: Shape) -> Shape | None:
+    return input_spec.shape[: -len(counts)] + counts if input_spec.size and all(counts) else None
+
+
 _averaging = functools.partial(
     op,
     name="adaptive_avg_pool",
@@ -112,6 +116,7 @@ _averaging = functools.partial(
     strides=formats.channels_last_if_any,
     flat_gradient=True,
     node="AdaptiveAvgPool2DBackward0",
+    shape=_pooled_shape,
 )
 _adaptive_avg_pool = _averaging()(_window_means)
 _half_adaptive_avg_pool = _averaging(gradient=_half_mean_gradient)(_window_means)
@@ -129,7 +134,7 @@ def _place_bounds(input_spec: Spec, counts: Sequence[int]) -> bounds.Bounds:
     return bounds.below(math.prod(input_spec.shape[-len(counts) :]))
 
 
-@_search(strides=formats.channels_last_if_any, bounds=_place_bounds)
+@_search(strides=formats.channels_last_if_any, bounds=_place_bounds, shape=_pooled_shape)
 def _adaptive_max_pool(input: Array, counts: Sequence[int]) -> Array:
     windows = map(_windows, input.shape[-len(counts) :], counts)
     return argmax_in_windows(input, [np.minimum(taps, stops - 1) for taps, stops in windows])

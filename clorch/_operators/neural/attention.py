@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._operators.neural.fused_attention import _attend_fused, suits
+from clorch._operators.shapes import broadcast_shape, fits, product_shape
 from clorch._operators.softmax import softmax_gradient
 from clorch._operators.toolkit import (
     Array,
@@ -24,7 +25,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import matmul
-from clorch._runtime.ir.layout import Layout, Spec, layout_of
+from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -55,6 +56,15 @@ def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
     return formats.like_input(result, operands) if fused else layout_of(result)
 
 
+def _attended_shapes(query_spec: Spec, key_spec: Spec, value_spec: Spec, mask_spec: Spec | None) -> list[Shape] | None:
+    batch = broadcast_shape(query_spec.shape[:-2], key_spec.shape[:-2])
+    if batch is None or not (query_spec.size and key_spec.size):
+        return None
+    scores = (*batch, query_spec.shape[-2], key_spec.shape[-2])
+    result = product_shape(scores, value_spec.shape)
+    return [result, scores] if result is not None and fits(mask_spec, scores) else None
+
+
 @op(
     promote=Promote.MATMUL,
     portable=True,
@@ -63,6 +73,7 @@ def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
     strides=_like_query,
     saves=("query", "key", "value"),
     node="ScaledDotProductFlashAttentionForCpuBackward0",
+    shape=_attended_shapes,
 )
 def _attend(
     query: Array,

@@ -11,6 +11,7 @@ from clorch._operators.neural.chunking import LinearCrossEntropyOptions, accumul
 from clorch._operators.neural.linear import linear
 from clorch._operators.neural.reduction import chosen_reduction, reduced, require_constant
 from clorch._operators.reductions import rounded_to
+from clorch._operators.shapes import has_dim, resized
 from clorch._operators.softmax import log_softmax
 from clorch._operators.toolkit import (
     FUNCTION,
@@ -28,7 +29,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import logistic
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.ir.limit import Limit, within
 
 __all__ = [
@@ -83,12 +84,22 @@ def _nll_gradient(
     return xp.where(counts, -grad * share, 0)
 
 
+def _nll_shape(input_spec: Spec, target_spec: Spec, weight_spec: Spec | None, reduction: str) -> Shape | None:
+    shape, dim = input_spec.shape, _class_dim(input_spec)
+    if not has_dim(input_spec, dim) or target_spec.shape != resized(shape, dim):
+        return None
+    if weight_spec is not None and weight_spec.shape != (shape[dim],):
+        return None
+    return target_spec.shape if reduction == "none" else ()
+
+
 @op(
     promote=Promote.MATCH,
     portable=True,
     gradient={"input": _nll_gradient, "weight": None},
     limits=_label_limits,
     flat_gradient=True,
+    shape=_nll_shape,
 )
 def _nll_loss(
     input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None

@@ -7,12 +7,14 @@ from typing import Any
 
 from clorch._operators.neural.convolution_forms import Geometry, convolve
 from clorch._operators.neural.windows import Sizes
+from clorch._operators.shapes import checked
 from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_tbc"]
 
 
-def require_fit(input: Array, weight: Array, bias: Array | None, groups: int, channels: int, features: int) -> None:
+def require_fit(input: Spec, weight: Spec, bias: Spec | None, groups: int, channels: int, features: int) -> None:
     """`weight` takes `channels` channels to `features`."""
     if weight.shape[0] % groups or weight.shape[0] < groups:
         raise RuntimeError(
@@ -33,46 +35,71 @@ def require_fit(input: Array, weight: Array, bias: Array | None, groups: int, ch
         raise RuntimeError(f"Only the batch and the channels may be empty, but got input of size {list(input.shape)}")
 
 
-@op(promote=Promote.MATMUL, strides=formats.channels_last_if_any, saves=("input", "weight"))
+def _convolved_shape(
+    input_spec: Spec,
+    weight_spec: Spec,
+    bias_spec: Spec | None,
+    stride: Shape,
+    before: Shape,
+    after: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Shape:
+    """Raises if the operands do not fit. The body passes arrays for the specs."""
+    sizes, kernel = input_spec.shape, weight_spec.shape
+    require_fit(input_spec, weight_spec, bias_spec, groups, kernel[1] * groups, kernel[0])
+    shape = [sizes[0], kernel[0] if sizes[1] else 0]
+    for dim, step in enumerate(stride):
+        room = sizes[dim + 2] + before[dim] + after[dim] - dilation[dim] * (kernel[dim + 2] - 1) - 1
+        if room < 0:
+            reach = [spacing * (size - 1) + 1 for size, spacing in zip(kernel[2:], dilation, strict=True)]
+            padded = list(map(sum, zip(sizes[2:], before, after, strict=True)))
+            raise RuntimeError(
+                f"The kernel spans {reach}, more than the padded input, {padded}. Use a larger input or more padding"
+            )
+        shape.append(room // step + 1)
+    return tuple(shape)
+
+
+@op(
+    promote=Promote.MATMUL,
+    strides=formats.channels_last_if_any,
+    saves=("input", "weight"),
+    shape=checked(_convolved_shape),
+)
 def _convolution(
     input: Array,
     weight: Array,
     bias: Array | None,
-    stride: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-    dilation: Sequence[int],
+    stride: Shape,
+    before: Shape,
+    after: Shape,
+    dilation: Shape,
     groups: int,
 ) -> Array:
-    require_fit(input, weight, bias, groups, weight.shape[1] * groups, weight.shape[0])
-    padded = [size + sum(sides) for size, sides in zip(input.shape[2:], padding, strict=True)]
-    reach = [step * (size - 1) + 1 for size, step in zip(weight.shape[2:], dilation, strict=True)]
-    if any(size < needed for size, needed in zip(padded, reach, strict=True)):
-        raise RuntimeError(
-            f"The kernel spans {reach}, more than the padded input, {padded}. Use a larger input or more padding"
-        )
+    _convolved_shape(input, weight, bias, stride, before, after, dilation, groups)
     if not input.shape[1]:  # With no channels to read, PyTorch gives none either.
         weight, bias = weight[:0], None
-    geometry = Geometry(stride, padding, dilation, groups)
+    geometry = Geometry(stride, tuple(zip(before, after, strict=True)), dilation, groups)
     result = convolve(xp.moveaxis(input, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry)
     return xp.moveaxis(result if bias is None else result + bias, -1, 1)
 
 
-def _sides(
-    padding: Sizes | str, weight: Tensor, stride: Sequence[int], dilation: Sequence[int]
-) -> list[tuple[int, int]]:
+def _sides(padding: Sizes | str, weight: Tensor, stride: Sequence[int], dilation: Sequence[int]) -> tuple[Shape, Shape]:
+    """What is added before each spatial dimension, and after."""
     if not isinstance(padding, str):
         sizes = checks.per_dim(padding, len(stride), "padding")
         if min(sizes) < 0:
             raise RuntimeError(f"negative padding is not supported, but got {list(sizes)}")
-        return [(size, size) for size in sizes]
+        return sizes, sizes
     if padding == "valid":
-        return [(0, 0)] * len(stride)
+        return (0,) * len(stride), (0,) * len(stride)
     if padding != "same":
         raise RuntimeError(f"Invalid padding string: '{padding}'. Use 'valid' or 'same'")
     if max(stride) > 1:
         raise RuntimeError("padding='same' needs a stride of 1")
     totals = [step * (size - 1) for size, step in zip(weight.shape[2:], dilation, strict=True)]
-    return [(total // 2, total - total // 2) for total in totals]
+    return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
 
 
 def checked_steps(
@@ -81,7 +108,7 @@ def checked_steps(
     """The strides and dilations, once the arguments that every convolution has are found valid."""
     if not isinstance(weight, Tensor):
         raise TypeError(f"{name}(): argument 'weight' must be Tensor, not {type(weight).__name__}")
-    if input.ndim not in (spatial + 1, spatial + 2) or weight.ndim != spatial + 2:
+    if not 1 <= input._layout.spec.ndim - spatial <= 2 or weight._layout.spec.ndim != spatial + 2:
         raise RuntimeError(
             f"{name} takes a {spatial + 1}D input (or a {spatial + 2}D batch) and a {spatial + 2}D weight, but "
             f"their shapes are {list(input.shape)} and {list(weight.shape)}"
@@ -106,8 +133,8 @@ def _define(spatial: int) -> Any:
         groups: int = 1,
     ) -> Any:
         strides, dilations = checked_steps(name, spatial, input, weight, stride, dilation, groups)
-        options = (strides, _sides(padding, weight, strides, dilations), dilations, groups)
-        if input.ndim == spatial + 1:
+        options = (strides, *_sides(padding, weight, strides, dilations), dilations, groups)
+        if input._layout.spec.ndim == spatial + 1:
             return _convolution(input.unsqueeze(0), weight, bias, *options).squeeze(0)
         return _convolution(input, weight, bias, *options)
 

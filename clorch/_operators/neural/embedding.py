@@ -52,7 +52,13 @@ def _table_gradient(grad: Array, input: Array, weight_spec: Spec, padding_idx: i
     return add_at(xp.zeros(weight_spec.shape, grad.dtype), rows, grad)
 
 
-@op(portable=True, gradient={"weight": _table_gradient}, limits=_row_limits, bounds=lambda weight: weight)
+@op(
+    portable=True,
+    gradient={"weight": _table_gradient},
+    limits=_row_limits,
+    bounds=lambda weight: weight,
+    shape=lambda input_spec, weight_spec: input_spec.shape + weight_spec.shape[1:] if weight_spec.size else None,
+)
 def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency: bool) -> Array:
     return weight[table_rows(input, weight)]
 
@@ -121,7 +127,13 @@ def _class_limits(num_classes: int) -> dict[str, Limit]:
     return {"input": within(0, num_classes - 1, RuntimeError, message)}
 
 
-@op(portable=True, differentiable=False, limits=_class_limits, bounds=lambda: bounds.below(2))
+@op(
+    portable=True,
+    differentiable=False,
+    limits=_class_limits,
+    bounds=lambda: bounds.below(2),
+    shape=lambda input_spec, num_classes: (*input_spec.shape, num_classes) if num_classes > 0 else None,
+)
 def _one_hot(input: Raw, num_classes: int) -> Array:
     return (input[..., None] == xp.arange(num_classes)).astype(np.int64)
 

@@ -44,7 +44,12 @@ def _cudnn_compiles(dtype: Any, width: int) -> bool:
     return True
 
 
-@op(promote=Promote.MATMUL, strides=formats.like_input, node="ScaledDotProductCudnnAttentionBackward0")
+@op(
+    promote=Promote.MATMUL,
+    strides=formats.like_input,
+    node="ScaledDotProductCudnnAttentionBackward0",
+    shape=lambda query_spec: query_spec.shape,
+)
 def _attend_fused(query: Array, key: Array, value: Array, causal: bool, scale: float) -> Array:
     uses_cudnn = is_for_accelerator() and _cudnn_compiles(query.dtype, query.shape[-1])
     states = (

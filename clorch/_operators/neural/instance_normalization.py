@@ -17,8 +17,10 @@ from clorch._operators.neural.normalization import (
     normalized_batch,
     require_per_channel,
     require_statistics,
+    statistic_shape,
     trailing_axes,
 )
+from clorch._operators.shapes import checked
 from clorch._operators.toolkit import (
     BOOLEAN,
     INTEGRAL,
@@ -33,6 +35,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import rsqrt
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["instance_norm", "local_response_norm", "rms_norm"]
 
@@ -92,6 +95,11 @@ def _rms_norm_gradients(
     return scale * (inner - standard * mean_over(inner * standard, axes)), grad * standard
 
 
+@checked
+def _rms_norm_shapes(input_spec: Spec, shape: Shape, weight_spec: Spec | None) -> list[Shape]:
+    return [input_spec.shape, statistic_shape(input_spec, shape, weight_spec)]
+
+
 @op(
     promote=Promote.COMMON,
     portable=True,
@@ -100,6 +108,7 @@ def _rms_norm_gradients(
     residuals=1,
     strides=formats.channels_last_if_any,
     saves=("input", "weight"),
+    shape=_rms_norm_shapes,
 )
 def _rms_norm(input: Array, shape: Sequence[int], weight: Array | None, eps: float) -> tuple[Array, Array]:
     scale = rsqrt(mean_over(input * input, trailing_axes(input, shape, weight)) + eps)

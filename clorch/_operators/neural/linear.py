@@ -8,8 +8,9 @@ from typing import Any
 from clorch._core.dispatch.apply import KernelNode
 from clorch._core.tape.hooks import RemovableHandle
 from clorch._operators.products import as_rows, product, summed_outer_products
+from clorch._operators.shapes import fits, product_shape
 from clorch._operators.toolkit import OUT, Array, Promote, checks, op
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["bilinear", "linear"]
 
@@ -48,6 +49,11 @@ def _transposed(grad: Any) -> Any:
     return None if grad is None else grad.t()
 
 
+def _linear_shape(input_spec: Spec, weight_spec: Spec, bias_spec: Spec | None) -> Shape | None:
+    shape = product_shape(input_spec.shape, weight_spec.shape[::-1]) if weight_spec.ndim <= 2 else None
+    return shape if shape is not None and fits(bias_spec, shape) else None
+
+
 @op(
     OUT,
     promote=Promote.MATMUL,
@@ -55,6 +61,7 @@ def _transposed(grad: Any) -> Any:
     gradient={"input": _input_gradient, "weight": _weight_gradient, "bias": lambda grad: grad},
     node="AddmmBackward0",
     node_kind=_LinearNode,
+    shape=_linear_shape,
 )
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     if input.ndim < 1 or weight.ndim not in (1, 2):

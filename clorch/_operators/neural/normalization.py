@@ -10,6 +10,7 @@ from clorch._core.tape.saved import packed
 from clorch._core.tensor.making import value_of
 from clorch._core.tensor.mutation import assign
 from clorch._operators.reductions import rounded_to
+from clorch._operators.shapes import checked
 from clorch._operators.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -28,6 +29,7 @@ from clorch._operators.toolkit import (
 )
 from clorch._runtime.ir.arrays import rsqrt, total
 from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["batch_norm", "group_norm", "layer_norm"]
 
@@ -87,6 +89,11 @@ def trailing_axes(input: Array, shape: Sequence[int], *parameters: Array | None)
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
+def statistic_shape(input_spec: Spec, shape: Shape, *parameters: Spec | None) -> Shape:
+    count = len(trailing_axes(input_spec, shape, *parameters))
+    return input_spec.shape[:-count] + (1,) * count
+
+
 def _through_moments(grad: Array, standard: Array, axes: tuple[int, ...]) -> Array:
     """What is left of `grad` once the mean and the variance have followed the input."""
     return grad - mean_over(grad, axes) - standard * mean_over(grad * standard, axes)
@@ -100,7 +107,13 @@ def _layer_norm_gradients(
     return scale * _through_moments(inner, standard, axes), grad * standard, grad
 
 
-@op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2)
+@checked
+def _layer_norm_shapes(input_spec: Spec, shape: Shape, weight_spec: Spec | None, bias_spec: Spec | None) -> list[Shape]:
+    statistic = statistic_shape(input_spec, shape, weight_spec, bias_spec)
+    return [input_spec.shape, statistic, statistic]
+
+
+@op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2, shape=_layer_norm_shapes)
 def _native_layer_norm(
     input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float, saved_as: dtypes.dtype
 ) -> tuple[Array, Array, Array]:
@@ -130,6 +143,11 @@ def require_per_channel(input: Array, **vectors: Array | None) -> None:
             )
 
 
+def _are_per_channel(input_spec: Spec, *vectors: Spec | None) -> bool:
+    channels = input_spec.shape[1:2]
+    return input_spec.size > 0 and False not in [vector is None or vector.shape == channels for vector in vectors]
+
+
 def _batch_norm_gradients(
     grad: Any, residuals: Sequence[Array], input: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:
@@ -141,12 +159,27 @@ def _batch_norm_gradients(
     return xp.moveaxis(for_input, -1, 1), for_weight, for_bias
 
 
+def _training_shapes(
+    input_spec: Spec,
+    running_mean_spec: Spec | None,
+    running_var_spec: Spec | None,
+    weight_spec: Spec | None,
+    bias_spec: Spec | None,
+) -> list[Shape] | None:
+    if not _are_per_channel(input_spec, running_mean_spec, running_var_spec, weight_spec, bias_spec):
+        return None
+    channels = input_spec.shape[1:2]
+    statistic, running = (1,) * (input_spec.ndim - 1) + channels, [] if running_mean_spec is None else [channels] * 2
+    return [input_spec.shape, *running, statistic, statistic]
+
+
 @op(
     **_TRAITS,
     gradient={("input", "weight", "bias"): _batch_norm_gradients, ("running_mean", "running_var", "momentum"): None},
     residuals=2,
     strides=formats.channels_last_if_any,
     node="NativeBatchNormBackward0",
+    shape=_training_shapes,
 )
 def _batch_norm_training(
     input: Array,
@@ -179,11 +212,19 @@ def _batch_norm_training(
 _WITH_STATISTICS: dict[str, Any] = _TRAITS | {"saves": ("input", "weight", "running_mean", "running_var")}
 
 
+def _evaluating_shape(
+    input_spec: Spec, running_mean_spec: Spec, running_var_spec: Spec, weight_spec: Spec | None, bias_spec: Spec | None
+) -> Shape | None:
+    is_valid = _are_per_channel(input_spec, running_mean_spec, running_var_spec, weight_spec, bias_spec)
+    return input_spec.shape if is_valid else None
+
+
 @op(
     **_WITH_STATISTICS,
     gradient={("running_mean", "running_var"): None},
     strides=formats.channels_last_if_any,
     node="NativeBatchNormBackward0",
+    shape=_evaluating_shape,
 )
 def _batch_norm_evaluating(
     input: Array, running_mean: Array, running_var: Array, weight: Array | None, bias: Array | None, eps: float
@@ -267,11 +308,22 @@ def _group_norm_gradients(
     return for_input.reshape(input.shape), total(grad * standard.reshape(input.shape), others), total(grad, others)
 
 
+def _group_norm_shapes(
+    input_spec: Spec, groups: int, weight_spec: Spec | None, bias_spec: Spec | None
+) -> list[Shape] | None:
+    shape = input_spec.shape
+    is_split = len(shape) > 1 and type(groups) is int and groups > 0 and shape[1] % groups == 0
+    if not (is_split and _are_per_channel(input_spec, weight_spec, bias_spec)):
+        return None
+    return [shape, (shape[0], groups, 1), (shape[0], groups, 1)]
+
+
 @op(
     **_TRAITS,
     gradient={("input", "weight", "bias"): _group_norm_gradients},
     residuals=2,
     strides=formats.channels_last_if_any,
+    shape=_group_norm_shapes,
 )
 def _native_group_norm(
     input: Array, groups: int, weight: Array | None, bias: Array | None, eps: float, saved_as: dtypes.dtype

@@ -12,6 +12,7 @@ import numpy as np
 
 from clorch._operators.factories import require_representable
 from clorch._operators.neural.windows import cpu_half_type, require_planes
+from clorch._operators.shapes import checked
 from clorch._operators.toolkit import (
     BOOLEAN,
     Array,
@@ -27,7 +28,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["pad"]
 
@@ -36,13 +37,13 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge"}
 Sides = Sequence[tuple[int, int]]
 
 
-def _require_room(input: Array, sides: Sides, least: int) -> None:
+def _require_room(input: Array | Spec, sides: Sides, least: int) -> None:
     for size, (before, after) in zip(input.shape, sides, strict=True):
         if (before or after) and size + before + after < least:
             raise RuntimeError(f"A dimension of size {size} cannot be padded by {before} and {after}: nothing is left")
 
 
-def _require_source(input: Array, sides: Sides, mode: str, spare: int) -> None:
+def _require_source(input: Array | Spec, sides: Sides, mode: str, spare: int) -> None:
     """Each side repeats the input at most once, less `spare` elements."""
     for dim, (size, pair) in enumerate(zip(input.shape, sides, strict=True)):
         if max(pair) > max(size - spare, 0):
@@ -59,9 +60,18 @@ def _additions(sides: Sides) -> Sides:
     return [(max(before, 0), max(after, 0)) for before, after in sides]
 
 
-@op(linear=True, strides=formats.channels_last_if_any, bounds=lambda input, value: input | value)
-def _constant_pad_nd(input: Array, sides: Sides, value: Raw) -> Array:
-    return jax.lax.pad(input, cast(value, input.dtype), [(before, after, 0) for before, after in sides])
+def _padded_shape(input_spec: Spec, sides: Sides) -> Shape:
+    return tuple([size + before + after for size, (before, after) in zip(input_spec.shape, sides, strict=True)])
+
+
+@op(
+    linear=True,
+    strides=formats.channels_last_if_any,
+    bounds=lambda input, value: input | value,
+    shape=lambda input_spec, pad: _padded_shape(input_spec, _sides(input_spec, pad)),
+)
+def _constant_pad_nd(input: Array, pad: Shape, value: Raw) -> Array:
+    return jax.lax.pad(input, cast(value, input.dtype), [(before, after, 0) for before, after in _sides(input, pad)])
 
 
 def _half_edge_gradient(grad: Array, input_spec: Spec, sides: Sides, mode: str) -> Array:
@@ -82,10 +92,20 @@ def _half_edge_gradient(grad: Array, input_spec: Spec, sides: Sides, mode: str) 
     return add_at(total, (..., sources[late]), flat[..., late]).reshape(input_spec.shape)
 
 
+def _require_edges(input: Array | Spec, sides: Sides, mode: str) -> None:
+    _require_room(input, sides, 0 if mode == "circular" else 1)
+    if mode != "replicate":
+        _require_source(input, sides, mode, 1 if mode == "reflect" else 0)
+
+
+@checked
+def _extended_shape(input_spec: Spec, sides: Sides, mode: str) -> Shape | None:
+    _require_edges(input_spec, sides, mode)
+    return _padded_shape(input_spec, sides) if input_spec.size and min(map(min, sides)) >= 0 else None
+
+
 def _from_edges(input: Array, sides: Sides, mode: str) -> Array:
-    _require_room(input, sides, 1)
-    if mode == "reflect":
-        _require_source(input, sides, mode, 1)
+    _require_edges(input, sides, mode)
     return _cut(xp.pad(input, _additions(sides), _NUMPY_MODES[mode]), sides)
 
 
@@ -97,15 +117,15 @@ _edge_op = functools.partial(
     strides=formats.channels_last_if_any,
     node="ReflectionPad2DBackward0",
     flat_gradient=True,
+    shape=_extended_shape,
 )
 _pad_from_edges = _edge_op(promote=Promote.COMMON)(_from_edges)
 _pad_half_from_edges = _edge_op(gradient=_half_edge_gradient)(_from_edges)
 
 
-@op(linear=True, node="CopySlices")
+@op(linear=True, node="CopySlices", shape=lambda input_spec, sides: _extended_shape(input_spec, sides, "circular"))
 def _pad_circular(input: Array, sides: Sides) -> Array:
-    _require_room(input, sides, 0)
-    _require_source(input, sides, "circular", 0)
+    _require_edges(input, sides, "circular")
     result = _cut(input, sides)
     # Half gradients are rounded after each dimension, and this is PyTorch's order.
     for dim, (before, after) in reversed(list(enumerate(_additions(sides)))):
@@ -116,7 +136,7 @@ def _pad_circular(input: Array, sides: Sides) -> Array:
     return result
 
 
-def _sides(input: Tensor, pad: Sequence[int]) -> Sides:
+def _sides(input: Tensor | Spec, pad: Sequence[int]) -> Sides:
     """What goes before and after each dimension, from a list that starts with the last."""
     amounts = checks.sizes((pad,), "pad")
     if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
@@ -135,7 +155,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Any = 0) -> Any:
         grows = grows or before > 0 or after > 0
     if grows:
         number = value.item() if isinstance(value, Tensor) else value
-        return _constant_pad_nd(input, sides, require_representable(number, input.dtype))
+        return _constant_pad_nd(input, checks.sizes((pad,), "pad"), require_representable(number, input.dtype))
     for dim, (before, after) in enumerate(sides):
         if before or after:
             input = input.narrow(dim, -before, input.shape[dim] + before + after)

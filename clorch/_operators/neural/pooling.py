@@ -20,6 +20,7 @@ from clorch._operators.neural.windows import (
     maxima_at,
     require_planes,
 )
+from clorch._operators.shapes import resized
 from clorch._operators.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -37,7 +38,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = [
     "avg_pool1d",
@@ -56,6 +57,7 @@ __all__ = [
 
 # A window of up to this many elements is read as one slice for each, which XLA fuses into a single loop.
 _MOST_SLICES = 32
+_FIELDS = len(Axis._fields)
 
 _pool = functools.partial(
     op, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), strides=formats.channels_last_if_any, flat_gradient=True
@@ -80,6 +82,20 @@ def pool_axes(
         if axes[-1].windows < 1:
             raise RuntimeError(f"Given input size {list(input.shape)}, a kernel of size {kernel} leaves no output")
     return axes
+
+
+def _packed(axes: Sequence[Axis]) -> Shape:
+    """As plain ints, so that the calls of a kernel share their result's dtypes whatever the sizes."""
+    return sum(axes, ())
+
+
+def _unpacked(geometry: Shape) -> list[Axis]:
+    return [Axis._make(geometry[start : start + _FIELDS]) for start in range(0, len(geometry), _FIELDS)]
+
+
+def _pooled_shape(input_spec: Spec, geometry: Shape) -> Shape:
+    windows = geometry[_FIELDS - 1 :: _FIELDS]
+    return input_spec.shape[: -len(windows)] + windows
 
 
 def _is_large(axes: Sequence[Axis]) -> bool:
@@ -116,9 +132,9 @@ def _taps(input: Array, axes: Sequence[Axis], fill: Any, half: dtypes.dtype | No
 
 
 def _max_pool_gradient(
-    grad: Any, residuals: Sequence[Array], input_spec: Spec, axes: Any, half: dtypes.dtype | None
+    grad: Any, residuals: Sequence[Array], input_spec: Spec, geometry: Shape, half: dtypes.dtype | None
 ) -> Array:
-    axes, winner = [Axis(*axis) for axis in axes], residuals[0]
+    axes, winner = _unpacked(geometry), residuals[0]
     grad = grad[0] if isinstance(grad, tuple) else grad
     first, places = input_spec.ndim - len(axes) - 1, math.prod(axis.kernel for axis in axes)
     grad = channels_last(grad, len(axes))
@@ -134,8 +150,8 @@ def _max_pool_gradient(
     return channels_first(jax.lax.pad(tiled, xp.zeros((), grad.dtype), sides), len(axes))
 
 
-def _place_bounds(axes: Any) -> bounds.Bounds:
-    axes = [Axis(*axis) for axis in axes]
+def _place_bounds(geometry: Shape) -> bounds.Bounds:
+    axes = _unpacked(geometry)
     return bounds.below(math.prod(axis.size for axis in axes)) if _all_meet_input(axes) else bounds.UNKNOWN
 
 
@@ -144,15 +160,24 @@ def _all_meet_input(axes: Sequence[Axis]) -> bool:
     return all(axis.dilation <= axis.size or axis.inside().any(1).all() for axis in axes)
 
 
+def _max_pool_shapes(input_spec: Spec, geometry: Shape, return_indices: bool) -> list[Shape] | None:
+    if math.prod(geometry[1::_FIELDS]) > _MOST_SLICES:  # The residual's dtype depends on the window's size.
+        return None
+    shape, dim = _pooled_shape(input_spec, geometry), -len(geometry) // _FIELDS - 1
+    winner = (*resized(shape, dim), shape[dim])
+    return [shape, shape, winner] if return_indices else [shape, winner]
+
+
 @_pool(
     gradient=_max_pool_gradient,
-    bounds=lambda axes: (bounds.UNKNOWN, _place_bounds(axes)),
+    bounds=lambda geometry: (bounds.UNKNOWN, _place_bounds(geometry)),
     residuals=1,
     saves=("input",),
     node="MaxPool2DWithIndicesBackward0",
+    shape=_max_pool_shapes,
 )
-def _max_pool(input: Array, axes: Any, return_indices: bool, half: dtypes.dtype | None) -> tuple[Array, ...]:
-    axes = [Axis(*axis) for axis in axes]
+def _max_pool(input: Array, geometry: Shape, return_indices: bool, half: dtypes.dtype | None) -> tuple[Array, ...]:
+    axes = _unpacked(geometry)
     best, *others = _taps(input, axes, np.iinfo(input.dtype).min if input.dtype.kind in "iu" else -np.inf)
     # Padding never wins, not even a tie with -inf, so each window starts from its first real element.
     first_real = 0
@@ -176,10 +201,10 @@ def _unit_shapes(axes: Sequence[Axis]) -> list[tuple[int, ...]]:
     return [(-1,) + (1,) * (len(axes) - position) for position in range(len(axes))]
 
 
-@_pool(promote=Promote.NONE, differentiable=False, bounds=_place_bounds)
-def _max_pool_indices(input: Array, axes: Any) -> Array:
+@_pool(promote=Promote.NONE, differentiable=False, bounds=_place_bounds, shape=_pooled_shape)
+def _max_pool_indices(input: Array, geometry: Shape) -> Array:
     all_taps = []
-    for axis in (Axis(*axis) for axis in axes):
+    for axis in _unpacked(geometry):
         taps, inside = axis.taps(), axis.inside()
         first, last = np.where(inside, taps, axis.size).min(1), np.where(inside, taps, 0).max(1)
         all_taps.append(np.clip(taps, first[:, None], last[:, None]))
@@ -188,8 +213,8 @@ def _max_pool_indices(input: Array, axes: Any) -> Array:
 
 def _maxima(input: Tensor, axes: Sequence[Axis], return_indices: bool) -> Any:
     if not _is_large(axes) or not _all_meet_input(axes):
-        return _max_pool(input, axes, return_indices, cpu_half_type(input))
-    indices = _max_pool_indices(input, axes)
+        return _max_pool(input, _packed(axes), bool(return_indices), cpu_half_type(input))
+    indices = _max_pool_indices(input, _packed(axes))
     values = maxima_at(input, indices, len(axes))
     return (values, indices) if return_indices else values
 
@@ -207,11 +232,11 @@ def _window_sums(input: Array, axes: Sequence[Axis], half: dtypes.dtype | None) 
     return total
 
 
-@_pool(linear=True, node="AvgPool2DBackward0")
+@_pool(linear=True, node="AvgPool2DBackward0", shape=_pooled_shape)
 def _avg_pool(
-    input: Array, axes: Any, count_include_pad: bool, divisor_override: int | None, half: dtypes.dtype | None
+    input: Array, geometry: Shape, count_include_pad: bool, divisor_override: int | None, half: dtypes.dtype | None
 ) -> Array:
-    axes = [Axis(*axis) for axis in axes]
+    axes = _unpacked(geometry)
     total = _window_sums(input, axes, half)
     divisor: Any = 1
     for axis, shape in zip(axes, _unit_shapes(axes), strict=True):
@@ -223,7 +248,7 @@ def _avg_pool(
 def _averages(input: Tensor, axes: Sequence[Axis], count_include_pad: bool, divisor_override: int | None) -> Any:
     if divisor_override is not None and checks.integer(divisor_override, "divisor_override") == 0:
         raise RuntimeError("divisor must be not zero")
-    return _avg_pool(input, axes, count_include_pad, divisor_override, cpu_half_type(input))
+    return _avg_pool(input, _packed(axes), count_include_pad, divisor_override, cpu_half_type(input))
 
 
 @composite()

@@ -14,9 +14,11 @@ from clorch._operators.neural.linear import linear
 from clorch._operators.products import as_rows
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, composite, op, xp
 from clorch._runtime.ir.arrays import is_for_accelerator, matmul
+from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.record.threads import this_thread
 
 _UNROLLED_STEPS = 16
+_GATES = {"lstm": 4, "gru": 3}
 
 # A cell maps the input's projection, the hidden state's projection and the states to the new states.
 
@@ -116,11 +118,35 @@ def _recur(
     return outputs, *last, from_hidden, *earlier_states
 
 
+def _recurred_shapes(
+    projected_spec: Spec,
+    states_spec: Sequence[Spec],
+    w_hh_spec: Spec,
+    b_hh_spec: Spec | None,
+    w_hr_spec: Spec | None,
+    lengths_spec: Spec | None,
+    cell: str,
+) -> list[Shape] | None:
+    if projected_spec.ndim != 3 or not projected_spec.size or w_hh_spec.ndim != 2:
+        return None
+    (steps, batch, rows), width = projected_spec.shape, w_hh_spec.shape[1]
+    hidden, rest = divmod(rows, _GATES.get(cell, 1))
+    states = [(batch, width), (batch, hidden)][: len(states_spec)]
+    given = (w_hh_spec, b_hh_spec, w_hr_spec, lengths_spec, *states_spec)
+    for spec, shape in zip(given, ((rows, width), (rows,), (width, hidden), (batch,), *states), strict=True):
+        if spec is not None and spec.shape != shape:
+            return None
+    if rest or (w_hr_spec is None and width != hidden):
+        return None
+    return [(steps, batch, width), *states, projected_spec.shape, *[(steps, *state) for state in states]]
+
+
 _TRAITS: dict[str, Any] = {
     "promote": Promote.MATMUL,
     "gradient": {("projected", "states", "w_hh", "b_hh", "w_hr"): _gradients},
     "saves": ("w_hh", "w_hr"),
     "name": "rnn",
+    "shape": _recurred_shapes,
 }
 _with_one_state, _with_two_states = op(**_TRAITS, residuals=2)(_recur), op(**_TRAITS, residuals=3)(_recur)
 
@@ -173,7 +199,7 @@ def rnn_layer(
     return _with_one_state(linear(input, w_ih, b_ih), [h0], w_hh, b_hh, None, lengths, nonlinearity, reverse)
 
 
-@op(promote=Promote.FLOAT)
+@op(promote=Promote.FLOAT, shape=lambda states_spec: [state.shape for state in states_spec])
 def _gated_step(from_input: Array, from_hidden: Array, states: Sequence[Array], cell: str) -> list[Array]:
     return _CELLS[cell](from_input, from_hidden, *states)
 

@@ -21,7 +21,7 @@ from clorch._operators.neural.filters import (
 )
 from clorch._operators.neural.windows import Sizes, Table, channels_first, channels_last, cpu_half_type, take_or_zero
 from clorch._operators.toolkit import OUT, Array, Promote, Tensor, checks, composite, dtypes, formats, op, xp
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.observe import callsite
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
@@ -39,7 +39,17 @@ def _precision(array: Array) -> Any:
     return np.float64 if array.dtype == np.float64 else np.float32
 
 
-@op(promote=Promote.COMMON, linear=True, strides=formats.channels_last_if_any, node="UpsampleNearest2DBackward0")
+def _resampled_shape(input_spec: Spec, resizes: Any) -> Shape:
+    return (*input_spec.shape[:2], *[length for _, length, _, _ in resizes])
+
+
+@op(
+    promote=Promote.COMMON,
+    linear=True,
+    strides=formats.channels_last_if_any,
+    node="UpsampleNearest2DBackward0",
+    shape=_resampled_shape,
+)
 def _upsample_nearest(input: Array, resizes: Any, exact: bool, by_pixel: bool) -> Array:
     result = channels_last(input, len(resizes))
     for dim, resize in enumerate(map(Resize._make, resizes), 1):
@@ -93,6 +103,7 @@ _filtering = functools.partial(
     linear=True,
     strides=formats.channels_last_if_any,
     node="UpsampleBilinear2DBackward0",
+    shape=_resampled_shape,
 )
 _upsample_filtered = _filtering()(_filtered)
 _upsample_half = _filtering(gradient=_unrounded_gradient)(_filtered)

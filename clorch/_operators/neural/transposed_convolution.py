@@ -8,13 +8,42 @@ from typing import Any
 from clorch._operators.neural.convolution import checked_steps, require_fit
 from clorch._operators.neural.convolution_forms import Geometry, convolve_transposed
 from clorch._operators.neural.windows import Sizes
+from clorch._operators.shapes import checked
 from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 
+def _spread_size(size: int, kernel: int, stride: int, padding: int, dilation: int, extra: int = 0) -> int:
+    return (size - 1) * stride + dilation * (kernel - 1) - 2 * padding + extra + 1
+
+
+def _transposed_shape(
+    input_spec: Spec,
+    weight_spec: Spec,
+    bias_spec: Spec | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    groups: int,
+    dilation: Sequence[int],
+) -> Shape:
+    """Raises if the operands do not fit. The body passes arrays for the specs."""
+    given, kernel = input_spec.shape, weight_spec.shape
+    require_fit(input_spec, weight_spec, bias_spec, groups, kernel[0], kernel[1] * groups)
+    sizes = list(map(_spread_size, given[2:], kernel[2:], stride, padding, dilation, output_padding))
+    if min(sizes) < 0:
+        raise RuntimeError(f"Given input size {list(given)}, the calculated output size {sizes} is too small")
+    return (given[0], kernel[1] * groups, *sizes)
+
+
 @op(
-    promote=Promote.MATMUL, strides=formats.channels_last_if_any, saves=("input", "weight"), node="ConvolutionBackward0"
+    promote=Promote.MATMUL,
+    strides=formats.channels_last_if_any,
+    saves=("input", "weight"),
+    node="ConvolutionBackward0",
+    shape=checked(_transposed_shape),
 )
 def _conv_transpose(
     input: Array,
@@ -26,17 +55,9 @@ def _conv_transpose(
     groups: int,
     dilation: Sequence[int],
 ) -> Array:
-    require_fit(input, weight, bias, groups, weight.shape[0], weight.shape[1] * groups)
-    sides, sizes = [], []
-    for size, kernel, step, pad, extra, spacing in zip(
-        input.shape[2:], weight.shape[2:], stride, padding, output_padding, dilation, strict=True
-    ):
-        reach = spacing * (kernel - 1)
-        sides.append((pad, pad - extra))
-        sizes.append((size - 1) * step + reach - 2 * pad + extra + 1)
-    if min(sizes) < 0:
-        raise RuntimeError(f"Given input size {list(input.shape)}, the calculated output size {sizes} is too small")
-    geometry = Geometry(stride, tuple(sides), dilation, groups)
+    sizes = _transposed_shape(input, weight, bias, stride, padding, output_padding, groups, dilation)[2:]
+    sides = tuple((pad, pad - extra) for pad, extra in zip(padding, output_padding, strict=True))
+    geometry = Geometry(stride, sides, dilation, groups)
     result = convolve_transposed(xp.moveaxis(input, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry, sizes)
     return xp.moveaxis(result if bias is None else result + bias, -1, 1)
 
@@ -50,10 +71,7 @@ def output_padding_for(
     dilation: Sequence[int],
 ) -> list[int]:
     """The `output_padding` with which a transposed convolution takes `sizes` to `wanted`."""
-    smallest = [
-        (size - 1) * step + spacing * (width - 1) - 2 * pad + 1
-        for size, width, step, pad, spacing in zip(sizes, kernel, stride, padding, dilation, strict=True)
-    ]
+    smallest = [_spread_size(*each) for each in zip(sizes, kernel, stride, padding, dilation, strict=True)]
     extras = [size - least for size, least in zip(wanted, smallest, strict=True)]
     if not all(0 <= extra < step for extra, step in zip(extras, stride, strict=True)):
         largest = [least + step - 1 for least, step in zip(smallest, stride, strict=True)]

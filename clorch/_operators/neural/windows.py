@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from clorch._operators.shapes import same_unless_empty
 from clorch._operators.toolkit import Array, Raw, Tensor, dtypes, formats, op, xp
 
 Sizes = int | Sequence[int]
@@ -121,6 +122,7 @@ def read_planes(input: Array, indices: Array, spatial: int) -> Array:
     saves=("input",),
     flat_gradient=True,
     node="MaxPool2DWithIndicesBackward0",
+    shape=lambda indices_spec: same_unless_empty(indices_spec),
 )
 def maxima_at(input: Array, indices: Raw, spatial: int) -> Array:
     return read_planes(input, indices, spatial)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
-from clorch._operators.ordering.sorting import placed_gradient, selection
+from clorch._operators.ordering.sorting import ordered_shapes, placed_gradient, selection
 from clorch._operators.toolkit import METHOD, OUT, Array, checks, named_result
 
 __all__ = ["cummax", "cummin"]
@@ -26,7 +26,12 @@ def _records(running: Callable[[Array, int], Array], input: Array, dim: int) -> 
     return values, jax.lax.cummax(jnp.where((input == values) | jnp.isnan(input), positions, 0), axis)
 
 
-_RUNNING: dict[str, Any] = {"portable": False, "gradient": placed_gradient, "saves": ("input",)}
+_RUNNING: dict[str, Any] = {
+    "portable": False,
+    "gradient": placed_gradient,
+    "saves": ("input",),
+    "shape": ordered_shapes,
+}
 
 
 @selection(METHOD | OUT | Form.EXACT_OUT, **_RUNNING, returns=named_result("cummax", "values indices"))

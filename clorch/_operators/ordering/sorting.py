@@ -11,6 +11,7 @@ import numpy as np
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.addressing import ELEMENTS
 from clorch._operators.extrema import selection_bounds
+from clorch._operators.shapes import has_dim, resized, same_along_dim, with_indices
 from clorch._operators.toolkit import (
     BOOLEAN,
     COMPLEX,
@@ -29,7 +30,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["argsort", "msort", "sort", "topk"]
 
@@ -60,11 +61,16 @@ def placed_gradient(grad: Array, result: Array, input_spec: Spec, dim: int) -> A
     return add_at(xp.zeros(input_spec.shape, grad[0].dtype), key, grad[0])
 
 
+def ordered_shapes(input_spec: Spec, dim: int) -> list[Shape] | None:
+    return with_indices(same_along_dim(input_spec, dim))
+
+
 @selection(
     gradient=placed_gradient,
     bounds=selection_bounds,
     strides=formats.like_input,
     returns=named_result("sort", "values indices"),
+    shape=ordered_shapes,
 )
 def _sort(input: Array, dim: int, descending: bool) -> tuple[Array, Array]:
     axis = checks.wrap_dim(dim, input.ndim)
@@ -103,11 +109,17 @@ def _leading_order(input: Array, k: int, axis: int, largest: bool) -> Array:
     return xp.moveaxis(jax.lax.top_k(xp.moveaxis(keys, axis, -1), k)[1], -1, axis).astype(np.int64)
 
 
+def _leading_shapes(input_spec: Spec, k: int, dim: int) -> list[Shape] | None:
+    is_valid = has_dim(input_spec, dim) and 0 <= k <= input_spec.shape[dim]
+    return with_indices(resized(input_spec.shape, dim, k)) if is_valid else None
+
+
 @selection(
     refuses=(BOOLEAN, COMPLEX),
     gradient=placed_gradient,
     bounds=selection_bounds,
     returns=named_result("topk", "values indices"),
+    shape=_leading_shapes,
 )
 def _topk(input: Array, k: int, dim: int, largest: bool) -> tuple[Array, Array]:
     axis = checks.wrap_dim(dim, input.ndim)

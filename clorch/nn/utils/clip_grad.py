@@ -11,6 +11,7 @@ from clorch._core.tensor.mutation import assign_all
 from clorch._operators.factories import zeros
 from clorch._operators.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
 from clorch._runtime.ir import devices
+from clorch._runtime.ir.layout import Shape, Spec
 from clorch.autograd._backward import _listed
 from clorch.autograd.grad_mode import no_grad
 
@@ -45,14 +46,26 @@ def _vector_norm(array: Array, order: float) -> Array:
     return cast(norm, dtype)
 
 
-@op(portable=True, differentiable=False)
+@op(
+    portable=True,
+    differentiable=False,
+    shape=lambda tensors_spec: () if all(spec.size for spec in tensors_spec) else None,
+)
 def _total_norm(tensors: Sequence[Array], order: float) -> Array:
     norms = [_vector_norm(tensor, order) for tensor in tensors]
     mixed = len({norm.dtype for norm in norms}) > 1
     return _vector_norm(xp.stack([_widened(norm) for norm in norms] if mixed else norms), order)
 
 
-@op(portable=True, differentiable=False)
+def _own_shapes(grads_spec: Sequence[Spec]) -> list[Shape]:
+    return [spec.shape for spec in grads_spec]
+
+
+@op(
+    portable=True,
+    differentiable=False,
+    shape=lambda grads_spec, total_norm_spec: _own_shapes(grads_spec) if total_norm_spec.size == 1 else None,
+)
 def _scaled_to_norm(grads: Sequence[Array], max_norm: Raw, total_norm: Array) -> list[Array]:
     dtype = dtypes.of(total_norm)
     inverse = cast(1 / _widened(cast(_widened(total_norm) + _NORM_EPSILON, dtype)), dtype)
@@ -61,7 +74,7 @@ def _scaled_to_norm(grads: Sequence[Array], max_norm: Raw, total_norm: Array) ->
     return [cast(_widened(grad) * cast(factor, dtypes.widened(dtypes.of(grad))), grad.dtype) for grad in grads]
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, shape=_own_shapes)
 def _clamped_to_value(grads: Sequence[Array], limit: Raw) -> list[Array]:
     if any(dtypes.of(grad).is_complex for grad in grads):
         raise NotImplementedError("Complex gradients cannot be clipped by value")
