@@ -13,7 +13,12 @@ from clorch._runtime.record import capture, segment
 __all__ = ["_assert_async"]
 
 
-@op(portable=True, differentiable=False, limits=lambda error, message: {"holds": within(1, 1, error, message)})
+@op(
+    portable=True,
+    differentiable=False,
+    limits=lambda error, message: {"holds": within(1, 1, error, message)},
+    shape=lambda holds_spec: holds_spec.shape,
+)
 def _asserted(holds: Array, error: type[Exception], message: str) -> Array:
     return holds
 
