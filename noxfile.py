@@ -1,33 +1,67 @@
 """Each session makes its own environment. `nox` alone runs what CI runs."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "docs", "tests"]
+nox.options.sessions = ["lint", "docs", "tests", "latest"]
 nox.options.default_venv_backend = "venv"
 nox.options.error_on_missing_interpreters = True
 nox.options.reuse_venv = "yes"
 
 OLDEST_JAX = "jax==0.10.2"
+NEWEST_PYTHON = "3.12"
+# The part of the tests that is run again with the recorder uncompiled.
+UNCOMPILED_SLICE = [
+    *(f"tests/core/test_{name}.py" for name in ("recorder", "tensor", "autograd", "writes", "transform_stack")),
+    *("tests/runtime/test_threads.py", "tests/test_subclasses.py", "tests/serialization/test_copying.py"),
+]
+# These need no PyTorch, whose build for a newer Python may be several gigabytes.
+LATEST_SLICE = [
+    *(f"tests/runtime/test_{name}.py" for name in ("compilation", "keys", "primitives", "data_errors", "threads")),
+    *("tests/jit/test_capture.py", "tests/ops/test_shape_rules.py", "tests/serialization/test_released.py"),
+]
+_WITHOUT_COMPILING = {"HATCH_BUILD_NO_HOOKS": "true"}
 
 
-def _install(session: nox.Session, *arguments: str) -> None:
+def _install(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
     # Compiling every module takes most of the time, and few of them are ever imported.
-    session.install("--no-compile", *arguments)
+    session.install("--no-compile", *arguments, env=env)
 
 
 def _install_group(session: nox.Session, group: str) -> None:
     _install(session, *nox.project.dependency_groups(nox.project.load_toml(), group))
 
 
-def _run_tests(session: nox.Session) -> None:
+def _pytest(session: nox.Session, *arguments: str) -> None:
     # Many tests start Python, which is much slower if it may not keep bytecode.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
-    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", "--dist", "worksteal", *session.posargs)
+    session.run("pytest", "--numprocesses", "auto", "--maxprocesses", "8", "--dist", "worksteal", *arguments)
+
+
+def _require_recorder(session: nox.Session, compiled: bool) -> None:
+    check = f"from clorch._core.tensor.fields import IS_COMPILED; assert IS_COMPILED is {compiled}"
+    session.run("python", "-c", check)
+
+
+def _run_tests(session: nox.Session) -> None:
+    _require_recorder(session, compiled=shutil.which("cc") is not None)
+    _pytest(session, *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "conformance", "--quick")
+        _run_uncompiled(session)
+
+
+def _run_uncompiled(session: nox.Session) -> None:
+    with tempfile.TemporaryDirectory() as copy:
+        for folder in ("clorch", "tests", "conformance"):
+            shutil.copytree(folder, Path(copy, folder), ignore=shutil.ignore_patterns("*.so", "*.pyd"))
+        shutil.copy("pyproject.toml", copy)
+        with session.chdir(copy):
+            _require_recorder(session, compiled=False)
+            _pytest(session, *UNCOMPILED_SLICE)
 
 
 @nox.session
@@ -39,7 +73,7 @@ def example(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    _install(session, "-e", ".[lint]")
+    _install(session, "-e", ".[lint]", env=_WITHOUT_COMPILING)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -62,9 +96,18 @@ def tests(session: nox.Session) -> None:
     _run_tests(session)
 
 
-@nox.session(python="3.12")
+@nox.session(python=NEWEST_PYTHON)
+def latest(session: nox.Session) -> None:
+    """A slice of the tests on the newest JAX that clorch admits, which is what most users install."""
+    # Unoptimized, the recorder compiles in a third of the time.
+    _install(session, "--upgrade", "-e", ".", "jax", "numpy", "pytest", "pytest-xdist", env={"CFLAGS": "-O0"})
+    _require_recorder(session, compiled=shutil.which("cc") is not None)
+    _pytest(session, *(session.posargs or LATEST_SLICE))
+
+
+@nox.session(python=NEWEST_PYTHON)
 def newest(session: nox.Session) -> None:
-    """The tests on the newest JAX that clorch admits."""
+    """All the tests on the newest JAX."""
     session.install("--upgrade", "-e", ".[test]", "jax", "numpy")
     _run_tests(session)
 

@@ -91,7 +91,8 @@ def class_lines(scope: Scope, cls: type) -> list[str]:
     body = [variable_line(scope, name, annotation) for name, annotation in annotations.items()]
     for name in sorted(vars(cls).keys() - annotations.keys() - {"__firstlineno__"}):
         body += _member_lines(scope, name, vars(cls)[name])
-    return [f"class {cls.__name__}:", *_docstring(cls), *_indented(body)]
+    base = scope.name_for(origin(cls.__mro__[1].__module__, cls.__mro__[1].__name__))
+    return [f"class {cls.__name__}({base}):", *_docstring(cls), *_indented(body)]
 
 
 def callable_module_lines(scope: Scope, name: str, module: ModuleType, members: dict[str, Any]) -> list[str]:

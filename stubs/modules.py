@@ -78,7 +78,8 @@ def _export_line(scope: Scope, name: str, member: Any) -> str:
 
 
 def _tensor_stub() -> str:
-    scope = Scope(base.__name__, ["Tensor", *vars(base.Tensor), *inspect.get_annotations(base.Tensor)])
+    members = ["Tensor", *dir(base.TensorBase), *vars(base.Tensor), *inspect.get_annotations(base.Tensor)]
+    scope = Scope(base.__name__, members)
     methods = definitions.class_lines(scope, base.Tensor)
     # `==` gives a Tensor, where `object` promises a bool.
     return _text(base, ['# mypy: disable-error-code="override"'], scope.imports([]), methods)

@@ -1,11 +1,22 @@
 import functools
 import gc
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import jax
 import pytest
 
 import clorch
 from clorch._runtime.ir import devices
+from tests.processes import ROOT
+
+
+def pytest_configure():
+    """An extension hides the source beside it, so after an edit the tests would run the old code."""
+    for declarations in ROOT.glob("clorch/**/*.pxd"):
+        built = declarations.with_suffix(EXTENSION_SUFFIXES[0])
+        edited = max(path.stat().st_mtime for path in (declarations, declarations.with_suffix(".py")))
+        if built.exists() and built.stat().st_mtime < edited:
+            raise pytest.UsageError(f"{built} is older than its source. Run `python hatch_build.py`")
 
 
 def pytest_collection_finish():

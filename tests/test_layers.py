@@ -1,6 +1,7 @@
 """Each layer in the architecture page's table imports only those above it, and not from the top-level namespace."""
 
 import ast
+import graphlib
 import re
 from pathlib import PurePosixPath
 
@@ -74,6 +75,38 @@ def test_no_import_points_down():
 
 def test_names_come_from_the_modules_that_define_them():
     assert {name for name, path in SOURCES.items() if from_the_top(path.read_text())} == NAMESPACE_READERS
+
+
+def circle_in(sources):
+    """Modules that import each other in a ring, from inside functions too, or None."""
+    needs = {
+        module: {name if name in SOURCES else name.rpartition(".")[0] for name in imported_names(source)}
+        for module, source in sources.items()
+    }
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def sources_in(*layers):
+    return {name: path.read_text() for name, path in SOURCES.items() if LAYERS[depth(name)] in layers}
+
+
+def test_no_imports_form_a_circle_below_the_library():
+    assert circle_in(sources_in("Runtime", "Core", "Operators")) is None
+
+
+def test_a_planted_circle_is_found():
+    sources = sources_in("Runtime")
+    sources["clorch._runtime.ir.layout"] += "def late():\n    from clorch._runtime.record.segment import record"
+    assert "clorch._runtime.ir.layout" in circle_in(sources)
+
+
+def test_the_core_walks_no_heap_and_swaps_no_class():
+    trick = re.compile(r"gc\.get_(objects|referrers)|\.__(class|init)__ = ")
+    assert [name for name, source in sources_in("Runtime", "Core", "Operators").items() if trick.search(source)] == []
 
 
 def test_the_table_names_what_exists():

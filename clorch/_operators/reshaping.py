@@ -111,7 +111,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> A
 
 
 @method
-def reshape_as(self: Tensor, other: Tensor) -> Any:
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     require_tensors("reshape_as", other=other)
     return reshape(self, other._layout.shape)
 
@@ -132,7 +132,7 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dt
 
 
 @method
-def view_as(self: Tensor, other: Tensor) -> Any:
+def view_as(self: Tensor, other: Tensor) -> Tensor:
     require_tensors("view_as", other=other)
     return view(self, other._layout.shape)
 
@@ -169,12 +169,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
 
 
 @composite(METHOD)
-def ravel(input: Tensor) -> Any:
+def ravel(input: Tensor) -> Tensor:
     return view(input.contiguous(), -1)
 
 
 @composite(METHOD)
-def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Any:
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     shape = input._layout.shape
     if not sizes:
         raise RuntimeError("unflatten: give at least one size")
@@ -266,7 +266,7 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Any:
 
 
 @tensor_property()
-def T(self: Tensor) -> Any:
+def T(self: Tensor) -> Tensor:
     return permute(self, tuple(reversed(range(self.ndim))))
 
 
@@ -304,13 +304,13 @@ def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, implici
 
 
 @method
-def expand_as(self: Tensor, other: Tensor) -> Any:
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
     require_tensors("expand_as", other=other)
     return expand(self, other._layout.shape)
 
 
 @composite(METHOD)
-def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Any:
+def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     return expand(input, *sizes, size=size)
 
 

@@ -119,7 +119,8 @@ def _added(input: Array, dim: int, index: Raw, source: Array, addressing: Addres
 def _add_to_slices(input: Array, dim: int, index: Array, source: Array, addressing: Addressing) -> None:
     if not (input.ndim and index.ndim):
         input, index = np.atleast_1d(input, index)
-    np.add.at(input, (slice(None),) * dim + (index,) if dim else index, source)
+    key: Any = (slice(None),) * dim + (index,) if dim else index
+    np.add.at(input, key, source)
 
 
 _adding = functools.partial(

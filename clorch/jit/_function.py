@@ -54,7 +54,7 @@ class CapturedFunction:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if capture.current() is not None or this_thread().levels or this_thread().pack is not None:
+        if this_thread().transforms or this_thread().pack is not None:
             return self._function(*args, **kwargs)
         if _stances.present == "force_eager":
             return self._run_python(args, kwargs)

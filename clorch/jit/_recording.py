@@ -94,7 +94,7 @@ class Recording:
         if value.source is self.capture and value.slot is not None:
             return value.slot
         value.array()
-        return self.capture.admit(value)
+        return self.capture.place_of_input(value)
 
     def _operand(self, operand: Any) -> Any:
         """A value's source, or a number in a tuple."""

@@ -120,7 +120,7 @@ SEVERAL = """
 import jax, pytest
 jax.config.update("jax_num_cpu_devices", 3)
 import clorch as torch
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 devices.gpus = lambda: jax.local_devices()[1:]
 
 weight = torch.tensor([1.0, 2.0], device="cuda:0", requires_grad=True)

@@ -27,7 +27,7 @@ def serve(model, inbox, outbox):
     inbox.get()
 
 def holders(tensor):
-    return os.stat(torch._shared_memory._files[tensor._storage]).st_nlink
+    return os.stat(torch.storage._shared_memory._files[tensor._storage]).st_nlink
 
 if __name__ == "__main__":
     for method, strategy in (("fork", "file_descriptor"), ("forkserver", "file_system")):
@@ -114,7 +114,7 @@ def test_named_memory_goes_after_its_holder_ends_or_is_killed(tmp_path):
 import os, pathlib, signal, torch, torch.multiprocessing as mp
 
 folder = pathlib.Path({str(tmp_path)!r})
-torch._shared_memory._memory_folder = lambda: folder
+torch.storage._shared_memory._memory_folder = lambda: folder
 mp.set_sharing_strategy("file_system")
 
 def hold(is_killed):

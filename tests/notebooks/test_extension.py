@@ -165,7 +165,7 @@ def test_explain_names_cells(kernel):
 @pytest.fixture
 def with_gpu(kernel):
     """Only an accelerator's errors come late."""
-    kernel.run("import jax\nfrom clorch._runtime import devices\ngpus = devices.gpus")
+    kernel.run("import jax\nfrom clorch._runtime.ir import devices\ngpus = devices.gpus")
     kernel.run("devices.gpus = lambda: jax.local_devices(backend='cpu')\ntable = torch.ones(3, device='cuda')")
     yield kernel
     kernel.run("devices.gpus = gpus")

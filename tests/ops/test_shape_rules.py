@@ -8,9 +8,11 @@ import tracemalloc
 import pytest
 
 import clorch as torch
+import clorch._operators.quantizing
 import clorch.nn.functional as F
 from clorch._core.dispatch import inference
 from clorch._core.dispatch.calls import KernelOp
+from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import Role
 from clorch._operators.neural import recurrence
 from clorch.nn.utils import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_
@@ -19,7 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError)
 # Collected before `gc.freeze` hides them.
-OPS = [each for each in gc.get_objects() if type(each) is KernelOp and each.body.__module__.startswith("clorch.")]
+REMEMBERING = [each for each in gc.get_objects() if type(each) in (KernelOp, Remembering)]
+OPS = [each for each in REMEMBERING if type(each) is KernelOp and each.body.__module__.startswith("clorch.")]
 
 
 class Draws(random.Random):
@@ -284,8 +287,13 @@ def asked(monkeypatch):
 
 
 def forget_plans():
-    for op in OPS:
-        op.plans.clear()
+    for op in REMEMBERING:
+        op.memo.clear()
+
+
+def plans_under(level):
+    for below in level.values():
+        yield from plans_under(below) if type(below) is dict else [below]
 
 
 def outcomes(family, rounds):
@@ -326,7 +334,7 @@ def test_every_rule_agrees_with_its_body(asked, gpu):
         assert outcomes(family, rounds) == while_learning, family.__name__
         by_body = set(asked)
         for op in OPS:
-            by_rule = [plan for plan in op.plans.values() if plan.kernel.function not in by_body]
+            by_rule = [plan for plan in plans_under(op.memo.root) if plan.kernel.function not in by_body]
             wrong += filter(None, map(disagreement, by_rule))
             unexercised -= {op} if by_rule else set()
     assert not wrong, "\n".join(wrong)
@@ -334,6 +342,7 @@ def test_every_rule_agrees_with_its_body(asked, gpu):
 
 
 STATICS = {"power": [0, 1, 2, 3], "n": [0, 1, 4], "p": [1, 3], "min_val": [-1, 0], "max_val": [1, 6]}
+STATICS |= {"lowest": [0], "highest": [255], "shifts_first": [False, True]}
 OTHER_STATICS = {"equal_nan": True, "after_point": True, "approximate": "tanh", "dtype": torch.float32}
 SINGLE = {"value", "nan", "posinf", "neginf", "rtol", "atol"}
 

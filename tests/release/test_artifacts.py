@@ -9,6 +9,7 @@ import sys
 import tarfile
 import tomllib
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
@@ -16,7 +17,7 @@ from tests.processes import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"clorch-{PROJECT['version']}"
-WHEEL, SDIST = ROOT / f"dist/{STEM}-py3-none-any.whl", ROOT / f"dist/{STEM}.tar.gz"
+(WHEEL,), SDIST = ROOT.glob(f"dist/{STEM}-*.whl"), ROOT / f"dist/{STEM}.tar.gz"
 FOR_EXAMPLES = PROJECT["optional-dependencies"]["examples"]
 
 INSPECTION = """
@@ -28,8 +29,8 @@ print(clorch.version.clorch)
 """
 
 
-def output_of(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def output_of(*command, cwd, **settings):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | settings
     environment["CLORCH_CACHE_DIR"] = str(cwd / "programs")
     finished = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
@@ -43,7 +44,9 @@ def tracked(folder):
 def test_the_wheel_holds_the_package_and_nothing_else():
     with zipfile.ZipFile(WHEEL) as wheel:
         names = set(wheel.namelist())
-    assert {name for name in names if not name.startswith(f"{STEM}.dist-info/")} == tracked("clorch")
+    sources = tracked("clorch")
+    extensions = {name.removesuffix(".pxd") + EXTENSION_SUFFIXES[0] for name in sources if name.endswith(".pxd")}
+    assert {name for name in names if not name.startswith(f"{STEM}.dist-info/")} == sources | extensions
     assert names >= {
         "clorch/py.typed",
         "clorch/__init__.pyi",
@@ -70,16 +73,26 @@ def test_metadata():
     assert "jax" in required and "torch" not in required
 
 
-@pytest.mark.parametrize("source", [WHEEL, SDIST, f"git+{ROOT.as_uri()}"], ids=["wheel", "sdist", "git"])
-def test_the_example_runs_in_a_new_environment(source, tmp_path):
+@pytest.mark.parametrize(
+    ("source", "settings", "recorder"),
+    [
+        (WHEEL, {}, "compiled"),
+        (SDIST, {}, "compiled"),
+        (f"git+{ROOT.as_uri()}", {}, "compiled"),
+        (SDIST, {"CC": "no-such-compiler"}, "uncompiled"),
+    ],
+    ids=["wheel", "sdist", "git", "no compiler"],
+)
+def test_the_example_runs_in_a_new_environment(source, settings, recorder, tmp_path):
     environment = tmp_path / "environment"
     python = environment / "bin/python"
     output_of(sys.executable, "-m", "venv", environment, cwd=tmp_path)
-    output_of(python, "-m", "pip", "install", "--no-compile", source, *FOR_EXAMPLES, cwd=tmp_path)
+    output_of(python, "-m", "pip", "install", "--no-compile", source, *FOR_EXAMPLES, cwd=tmp_path, **settings)
     shutil.copy(ROOT / "examples/digits.py", tmp_path)
 
     assert output_of(python, "-c", INSPECTION, cwd=tmp_path).strip() == PROJECT["version"]
-    assert PROJECT["version"] in output_of(environment / "bin/clorch", "info", cwd=tmp_path)
+    info = output_of(environment / "bin/clorch", "info", cwd=tmp_path)
+    assert PROJECT["version"] in info and f"recorder  {recorder}" in info
     printed = output_of(python, "-m", "clorch", "digits.py", cwd=tmp_path)
     assert float(re.search(r"held-out digits: ([\d.]+)%", printed)[1]) > 95
     shutil.rmtree(environment)  # It is hundreds of megabytes, and pytest would keep it.

@@ -100,7 +100,7 @@ def test_a_bad_step_on_an_accelerator_is_never_saved(gpu):
 
 UNREAD = """
 import multiprocessing, jax, clorch as torch
-from clorch._runtime import devices
+from clorch._runtime.ir import devices
 devices.gpus = lambda: jax.local_devices(backend="cpu")
 def fail():
     torch.ones(3, device="cuda")[(torch.ones(1, device="cuda") * 9).long()]

@@ -24,7 +24,7 @@ cdef class Entry:
 cdef class KernelOp(Entry):
     cdef readonly object planner, adapt
     cdef Signature signature
-    cdef Memo plans
+    cdef readonly Memo memo
 
     cdef run(self, ThreadState state, tuple args, dict kwargs)
 

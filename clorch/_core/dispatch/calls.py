@@ -62,7 +62,7 @@ class KernelOp(Entry):
     def __init__(self, planner: Planner, forms: Form) -> None:
         Entry.__init__(self, planner.body, forms)
         self.planner, self.signature, self.adapt = planner, planner.signature, planner.traits.adapt
-        self.plans = Memo()
+        self.memo = Memo()
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return carried_out(state, self.planned(state, args, kwargs))
@@ -76,7 +76,7 @@ class KernelOp(Entry):
         if state.autocast is not None:
             arguments, is_bound = arguments if is_bound else self.signature.bind(args, kwargs), True
             arguments = tuple(state.autocast(self.signature.name, arguments) or arguments)
-        level, are_operands = self.plans.branch(self.plans.root, dtypes.default), True
+        level, are_operands = self.memo.branch(self.memo.root, dtypes.default), True
         for position in range(len(arguments)):
             argument = arguments[position]
             if self.signature.are_static[position]:
@@ -88,11 +88,11 @@ class KernelOp(Entry):
                 part, are_operands = ..., False
             else:
                 part, are_operands = _describe_operand(argument), are_operands and type(argument) in _PLAIN_NUMBERS
-            level = self.plans.branch(level, part)
-        plan = self.plans.found(level)
+            level = self.memo.branch(level, part)
+        plan = self.memo.found(level)
         if plan is None:
             whole = arguments if is_bound else self.signature.bind(args, kwargs)
-            plan = self.plans.keep(level, self.planner.plan(whole))
+            plan = self.memo.keep(level, self.planner.plan(whole))
         return plan, arguments if are_operands else self._operands(arguments)
 
     def _operands(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -140,7 +140,7 @@ class Composite(Entry):
         first = next(iter(parameters.values()))
         self.name, self.accepted = name, frozenset(parameters)
         needs_tensor = first.annotation == "Tensor" and first.kind is not first.VAR_POSITIONAL
-        self.leading_tensor = first.name if needs_tensor else None
+        self.leading_tensor: Any = first.name if needs_tensor else None
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:
@@ -178,5 +178,5 @@ class Subscript(Entry):
     """`Tensor.__getitem__`. Only a key that holds tensors or sequences needs `body`."""
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        view = plain_view(args[0], args[1]) if len(args) == 2 and isinstance(args[0], TensorBase) else None
+        view = plain_view(args[0], args[1]) if len(args) == 2 and if_tensor(args[0]) is not None else None
         return called(self.body, args, kwargs) if view is None else view

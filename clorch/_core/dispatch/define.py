@@ -106,7 +106,7 @@ def in_place(function: Function, forms: Form = Form.FUNCTION) -> Function:
 def entry_of(function: Function) -> Entry | None:
     # `functools.wraps` copies the attribute to functions that do more.
     entry: Entry | None = getattr(function, "_entry", None)
-    return entry if entry is not None and entry.function is function else None
+    return entry if isinstance(entry, Entry) and entry.function is function else None
 
 
 def _function_of(entry: Entry) -> Function:

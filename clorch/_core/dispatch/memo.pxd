@@ -1,7 +1,7 @@
 cdef object _END
 
 cdef class Memo:
-    cdef dict root
+    cdef readonly dict root
     cdef Py_ssize_t branches
 
     cdef dict branch(self, dict level, part)

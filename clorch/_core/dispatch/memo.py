@@ -13,6 +13,9 @@ class Memo:
     """A search starts at `root`, takes a `branch` for each part, and ends with `found` or `keep`."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.root: dict[Any, Any] = {}
         self.branches = 0
 
@@ -22,7 +25,7 @@ class Memo:
             below = level[part] = {}
             self.branches += 1
             if self.branches > _MOST_BRANCHES:
-                self.root, self.branches = {}, 0
+                self.clear()
         return below
 
     def found(self, level: dict[Any, Any]) -> Any:

@@ -18,7 +18,7 @@ cdef class _Route:
     cdef object default_dtype
 
 cdef class Remembering(Composite):
-    cdef Memo memo
+    cdef readonly Memo memo
 
     @cython.locals(view=View, delegation=Delegation)
     cdef run(self, ThreadState state, tuple args, dict kwargs)

@@ -10,8 +10,6 @@ from clorch._core.tape.node import Node
 from clorch._core.tensor import formats
 from clorch._core.tensor.checks import wrap_dim
 from clorch._core.tensor.fields import FIELDS, IS_COMPILED, TensorBase
-from clorch._core.tensor.size import Size
-from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.memory.storage import Storage
 
@@ -51,11 +49,6 @@ class Tensor(TensorBase):
     _node_version: int
     _unwritable_because: str | None
     _history_is_lost: bool
-
-    shape: Size
-    dtype: dtypes.dtype
-    device: devices.device
-    ndim: int
 
     def __hash__(self) -> int:
         return id(self)

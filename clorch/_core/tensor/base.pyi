@@ -7,11 +7,12 @@ from builtins import bool as _bool, float as _float, int as _int, type as _type
 from clorch._core.settings.generator import Generator
 from clorch._core.tape.hooks import RemovableHandle
 from clorch._core.tape.node import Node
+from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.formats import layout as _layout_, memory_format
 from clorch._core.tensor.size import Size
 from clorch._operators.factories import Options
 from clorch._operators.interchange.dlpack import DLDeviceType
-from clorch._runtime.ir.devices import DeviceLike, device as _device
+from clorch._runtime.ir.devices import DeviceLike
 from clorch._runtime.ir.dtypes import dtype as _dtype
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.memory.storage import Storage
@@ -23,7 +24,7 @@ from numpy import ndarray, number
 from typing import Any, Literal, NoReturn, Self, Unpack, overload
 from weakref import WeakKeyDictionary, ref
 
-class Tensor:
+class Tensor(TensorBase):
     """A multi-dimensional array, with PyTorch's interface."""
     _storage: Storage
     _layout: Layout
@@ -44,10 +45,6 @@ class Tensor:
     _node_version: _int
     _unwritable_because: str | None
     _history_is_lost: _bool
-    shape: Size
-    dtype: _dtype
-    device: _device
-    ndim: _int
     @property
     def H(self) -> Tensor: ...
     @property

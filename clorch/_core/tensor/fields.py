@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from clorch._core.tensor.size import Size
+from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.record.threads import this_thread
 
 FIELDS = (
@@ -23,22 +24,22 @@ class TensorBase:
     _own_grad: Any
 
     @property
-    def shape(self) -> Any:
+    def shape(self) -> Size:
         layout = self._layout
         if layout.public_shape is None:
             layout.public_shape = _new_tuple(Size, layout.shape)
         return layout.public_shape
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> dtypes.dtype:
         return self._layout.dtype
 
     @property
-    def device(self) -> Any:
+    def device(self) -> devices.device:
         return self._layout.device
 
     @property
-    def ndim(self) -> Any:
+    def ndim(self) -> int:
         return self._layout.spec.ndim
 
     @property

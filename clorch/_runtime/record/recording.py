@@ -72,6 +72,9 @@ class Recording:
         self.steps += entry
         return results
 
+    def place_of_input(self, value: Value) -> int:
+        return self.inputs.get(value) or self._admit(value)
+
     def _admit(self, value: Value) -> int:
         if value.slot is None:
             self.input_bytes += value.spec.nbytes
@@ -112,7 +115,8 @@ class Recording:
     def program(self) -> Program:
         """What it computes of the results that are still referred to."""
         held_results, held_inputs = reference_counts(self.results), reference_counts(self.inputs)
-        inputs, heirs, others = list(self.inputs), {}, []
+        inputs, others = list(self.inputs), []
+        heirs: dict[int, int] = {}
         for slot, is_held in enumerate(held_results):
             if not is_held:
                 continue

@@ -8,6 +8,9 @@ import inspect
 import warnings
 from typing import Any, NamedTuple
 
+from clorch._core.dispatch.calls import Entry
+from clorch._core.dispatch.define import entry_of
+from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import with_pytorch_keywords
 from clorch._core.support.refusals import Refused
 from clorch._tools.check.values import TENSOR, Instance, Named, Version, release_of
@@ -83,7 +86,7 @@ def result_of(path: str) -> Instance | None:
     found = look_up(path).found
     if inspect.isclass(found):
         return Instance(TENSOR if issubclass(found, look_up(TENSOR).found) else path)
-    if _returns(found) in ("Tensor", "Array"):
+    if _returns(found) in ("Tensor", "Array") or type(entry_of(found)) is Remembering:
         return Instance(TENSOR)
     is_op = _returns(found) == "Any" and getattr(found, "__module__", "").startswith("clorch._operators.")
     return Instance(TENSOR, is_sure=False) if is_op and not path.endswith((".item", ".tolist")) else None
@@ -116,7 +119,8 @@ def takes_keyword(path: str, keyword: str) -> bool:
     if declared is None or any(each.kind is each.VAR_KEYWORD for each in declared.parameters.values()):
         return True
     accepted = frozenset(declared.parameters)
-    if inspect.isfunction(found := look_up(path).found) and hasattr(found, "__wrapped__"):
+    entry = entry_of(look_up(path).found)
+    if entry is not None and (type(entry) is not Entry or hasattr(entry.body, "__wrapped__")):
         # An op's wrapper adds `out` and NumPy's names to the signature of its body.
         return keyword == "out" or accepted.issuperset(with_pytorch_keywords({keyword: None}, accepted))
     return keyword in accepted

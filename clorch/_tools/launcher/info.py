@@ -7,6 +7,7 @@ import importlib.metadata
 import platform
 
 from clorch import cuda, version
+from clorch._core.tensor.fields import IS_COMPILED
 from clorch._runtime.execute import disk, policy
 from clorch._runtime.ir import devices
 from clorch._runtime.system.thread_count import cores
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> int:
         "cpu": f"{platform.machine()}, {cores()} cores",
         **{f"cuda:{index}": _described(index) for index in range(cuda.device_count())},
         "auto": str(devices.resolve("auto")),
+        "recorder": "compiled" if IS_COMPILED else "uncompiled, which is slower: install clorch with a C compiler",
         "executor": policy.executor,
         "cache": str(disk.folder()),
     }

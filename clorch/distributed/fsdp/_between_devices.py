@@ -54,7 +54,7 @@ class BetweenDevices:
         return [wrap(constrained(part, self.whole)) for part in parts]
 
     def _sharding(self, shard: Tensor) -> Any:
-        return getattr(shard._storage, "sharding", self.whole)
+        return shard._storage.sharding or self.whole
 
     def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
         pairs = zip(shards, grads, strict=True)
