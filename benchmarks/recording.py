@@ -67,14 +67,14 @@ def at_once(torch: Any) -> Rounds:
 def new_shapes(torch: Any) -> Rounds:
     """Each call has a size that no earlier one had."""
     functional = torch.nn.functional
-    weight, filters = torch.ones(4, 4, requires_grad=True), torch.ones(1, 1, 1, 1, requires_grad=True)
+    row, weight, filters = (torch.ones(shape, requires_grad=True) for shape in [(4,), (5, 4), (2, 1, 1, 1)])
     calls: dict[str, Callable[[Any], Any]] = {
-        "`mul`": lambda x: x * weight[0],
+        "`mul`": lambda x: x * row,
         "`linear`": lambda x: functional.linear(x, weight),
-        "`conv2d`": lambda x: functional.conv2d(x[None, None], filters),
+        "`conv2d`": lambda x: functional.conv2d(x, filters),
     }
     for size in range(1, sys.maxsize, 10):
-        operands = [torch.ones(rows, 4) for rows in range(size, size + 10)]
+        operands = [torch.ones(1, 1, rows, 4) for rows in range(size, size + 10)]
         yield {name: _microseconds(call, operands) for name, call in calls.items()}
 
 

@@ -9,15 +9,13 @@ from typing import Any
 
 from clorch._core.dispatch.define import by_layout
 from clorch._core.tape.graph import edge_of
-from clorch._core.tensor.making import value_of, wrap
 from clorch._core.tensor.mutation import require_writable
 from clorch._core.tensor.placement import Placement
-from clorch._core.tensor.views import View, make_view, separate
+from clorch._core.tensor.views import View, ViewOfCopy, make_view
 from clorch._core.transforms import tangents
 from clorch._operators.arguments import given_once, require_tensors
-from clorch._operators.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, formats, method, tensor_property
+from clorch._operators.toolkit import METHOD, Tensor, alias, checks, composite, dtypes, method, tensor_property
 from clorch._runtime.ir.layout import Layout, Shape, layout_of, packed_strides, spec_of
-from clorch._runtime.memory.exhaustion import is_huge
 from clorch._runtime.record.threads import this_thread
 
 __all__ = [
@@ -56,7 +54,6 @@ def _inferred(shape: Shape, count: int) -> Shape:
     return tuple(count // known if size == -1 else size for size in shape)
 
 
-@remembered
 def _reshaped(layout: Layout, requested: Shape) -> Layout | None:
     """The layout of a view with a new shape, or None if the strides allow none."""
     shape = _inferred(requested, layout.spec.size)
@@ -81,28 +78,17 @@ def _reshaped(layout: Layout, requested: Shape) -> Layout | None:
     return layout.restrided(shape, strides[::-1])
 
 
-def _as_reshape(input: Tensor, layout: Layout, node: str) -> View:
+def _as_reshape(input: Tensor, layout: Layout, node: str, kind: type[View] = View) -> View:
     shape = input._layout.shape
-    return View(layout, node, lambda grad: reshape(grad, shape))
+    return kind(layout, node, lambda grad: reshape(grad, shape))
 
 
-def _reshape(input: Tensor, shape: Shape) -> View | Tensor:
+def _reshape(input: Tensor, shape: Shape) -> View:
     layout = _reshaped(input._layout, shape)
     if layout is not None:
         return _as_reshape(input, layout, "ViewBackward0")
-    state = this_thread()
-    is_followed = state.transforms or (state.grad and input.requires_grad) or is_huge(input._layout.spec)
-    copy = input.clone(memory_format=formats.contiguous_format) if is_followed else wrap(value_of(input))
-    result = _reshaped_copy(copy, shape)
-    separate(result)  # Nothing else can see the copy.
-    if not this_thread().grad:
-        result._requires_grad = False
-    return result
-
-
-@by_layout()
-def _reshaped_copy(copy: Tensor, shape: Shape) -> Any:
-    return _as_reshape(copy, _reshaped(copy._layout, shape) or copy._layout, "UnsafeViewBackward0")
+    packed = layout_of(input._layout.spec)
+    return _as_reshape(input, _reshaped(packed, shape) or packed, "UnsafeViewBackward0", ViewOfCopy)
 
 
 @by_layout(METHOD)

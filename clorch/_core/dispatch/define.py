@@ -40,15 +40,15 @@ def composite(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callab
     return define
 
 
-def by_layout(forms: Form = Form.FUNCTION) -> Callable[[_F], Function]:
+def by_layout(forms: Form = Form.FUNCTION, *, name: str | None = None) -> Callable[[_F], Function]:
     """Define a composite whose checks look at its tensors' layouts and its other arguments, and at nothing else.
 
     If it returns a `View` or a `Delegation`, later calls of the same kind do not run it.
     """
 
     def define(body: Function) -> Function:
-        name = body.__name__.lstrip("_")
-        return _publish(Remembering(body, name, forms), name)
+        op_name = name or body.__name__.lstrip("_")
+        return _publish(Remembering(body, op_name, forms), op_name)
 
     return define
 

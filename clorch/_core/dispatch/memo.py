@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-# Past this it starts afresh, so that ever new sizes do not use ever more memory.
-_MOST_BRANCHES = 1 << 14
+# Past these it starts afresh, so that ever new sizes do not use ever more memory.
+_MOST_ENTRIES, _MOST_BRANCHES = 1 << 12, 1 << 15
 _END = object()
 
 
@@ -17,7 +17,7 @@ class Memo:
 
     def clear(self) -> None:
         self.root: dict[Any, Any] = {}
-        self.branches = 0
+        self.branches = self.entries = 0
 
     def branch(self, level: dict[Any, Any], part: Any) -> dict[Any, Any]:
         below: dict[Any, Any] | None = level.get(part)
@@ -33,4 +33,7 @@ class Memo:
 
     def keep(self, level: dict[Any, Any], entry: Any) -> Any:
         level[_END] = entry
+        self.entries += 1
+        if self.entries > _MOST_ENTRIES:
+            self.clear()
         return entry

@@ -42,13 +42,13 @@ class Remembering(Composite):
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         level = self._place_of(args, kwargs)
         known = None if level is None else self.memo.found(level)
-        if type(known) is View:
+        if isinstance(known, View):
             view = known
             return view.take(state, args[0])
         if (planned := _follow(state, known, args)) is not None:
             return carried_out(state, planned)
         returned = Composite.run(self, state, args, kwargs)
-        if type(returned) is View:
+        if isinstance(returned, View):
             view = returned if level is None else self.memo.keep(level, returned)
             parent = args[0] if args else with_pytorch_keywords(kwargs, self.accepted)[self.leading_tensor]
             return view.take(state, parent)

@@ -120,23 +120,24 @@ def _order(shape: Shape, operands: Sequence[Layout]) -> list[int]:
         own = zip(operand.shape, operand.strides, shape[lead:], strict=True)
         all_strides.append([0] * lead + [step if size == full else 0 for size, step, full in own])
 
-    def lies_outside(first: int, second: int) -> bool | None:
-        for strides in all_strides:
-            if strides[first] and strides[second]:
-                if strides[first] != strides[second]:
-                    return strides[first] > strides[second]
-                if shape[first] > shape[second]:
-                    return True
-        return None
-
     inner_first = list(reversed(range(ndim)))
     for start in range(1, ndim):
         moving = start
         for place in reversed(range(start)):
-            outside = lies_outside(inner_first[place], inner_first[moving])
+            outside = _lies_outside(shape, all_strides, inner_first[place], inner_first[moving])
             if outside:
                 inner_first[place], inner_first[moving] = inner_first[moving], inner_first[place]
                 moving = place
             elif outside is not None:
                 break
     return inner_first[::-1]
+
+
+def _lies_outside(shape: Shape, all_strides: list[list[int]], first: int, second: int) -> bool | None:
+    for strides in all_strides:
+        if strides[first] and strides[second]:
+            if strides[first] != strides[second]:
+                return strides[first] > strides[second]
+            if shape[first] > shape[second]:
+                return True
+    return None

@@ -31,7 +31,8 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
     require_writable(target, edge is not None)
     value = value_of(source)
     with target._storage.lock():
-        mixed = (target._storage.value, value) if edge is not None and this_thread().levels else ()
+        is_batched = edge is not None and (levels_of(value) or levels_of(target._storage.value))
+        mixed = (target._storage.value, value) if is_batched else ()
         if earlier is None or this_thread().capture or levels_of(value):
             target._storage.write(target._layout, target._offset, value)
         else:  # Another process, or a thread with a NumPy view, may have written the other elements meanwhile.

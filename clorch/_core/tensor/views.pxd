@@ -16,6 +16,11 @@ cdef class View:
 
     cpdef TensorBase take(self, ThreadState state, TensorBase parent)
 
+cdef class ViewOfCopy(View):
+    @cython.locals(view=TensorBase)
+    cpdef TensorBase take(self, ThreadState state, TensorBase parent)
+
+cpdef separate(TensorBase view)
 cpdef TensorBase make_view(TensorBase parent, Layout layout, offset, node, backward)
 cdef TensorBase _bare_view(ThreadState state, TensorBase parent, Layout layout, offset)
 

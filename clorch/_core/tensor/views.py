@@ -7,9 +7,11 @@ from typing import Any
 
 from clorch._core.tape.graph import Closure, Grads, attach, edge_of, is_differentiable, refresh_view
 from clorch._core.tape.node import Edge, Node, named
+from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import bare, value_of, wrap
 from clorch._runtime.ir.layout import Layout, layout_of
+from clorch._runtime.memory.exhaustion import is_huge
 from clorch._runtime.memory.windows import placer
 from clorch._runtime.record.segment import record
 from clorch._runtime.record.threads import ThreadState, this_thread
@@ -29,6 +31,20 @@ class View:
 
     def take(self, state: ThreadState, parent: Tensor) -> Tensor:
         return _view(state, parent, self.layout, parent._offset, self.node_class, self.backward)
+
+
+class ViewOfCopy(View):
+    """The same for a contiguous copy of the tensor, which nothing else can see."""
+
+    def take(self, state: ThreadState, parent: Tensor) -> Tensor:
+        if state.transforms or (state.grad and edge_of(parent)) or is_huge(parent._layout.spec):
+            copy = parent.clone(memory_format=formats.contiguous_format)
+        else:
+            copy = wrap(value_of(parent))
+        view = View.take(self, state, copy)
+        separate(view)
+        view._requires_grad = view._requires_grad and state.grad
+        return view
 
 
 def make_view(parent: Tensor, layout: Layout, offset: int, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:

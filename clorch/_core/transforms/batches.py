@@ -31,10 +31,11 @@ def enter(tensor: Tensor, level: Level) -> Tensor:
 def leave(example: Tensor, level: Level) -> Any:
     """Every example's result, along a new first dimension."""
     value = value_of(example)
-    if level not in levels_of(value) and not (this_thread().levels and is_dual(example)):
+    is_batched = level in levels_of(value)
+    if not is_batched and not is_dual(example):
         return example.expand(level.size, *example.shape)
     tensor = wrap(batching.leave(segment.record, value, level))
-    if level not in levels_of(value):  # Only its tangents may vary.
+    if not is_batched:  # Only its tangents may vary.
         return linked(tensor, example, "ExpandBackward0", lambda grad: grad.sum(0), partial(_left_copy, level=level))
     return linked(tensor, example, "VmapOutputBackward", partial(enter, level=level), partial(_left_copy, level=level))
 

@@ -8,7 +8,7 @@ from typing import Any
 from clorch._operators.neural.convolution_forms import Geometry, convolve
 from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
-from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._operators.toolkit import Array, Delegation, Promote, Tensor, by_layout, checks, composite, formats, op, xp
 from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_tbc"]
@@ -122,7 +122,7 @@ def checked_steps(
 def _define(spatial: int) -> Any:
     name = f"conv{spatial}d"
 
-    @composite(name=name)
+    @by_layout(name=name)
     def call(
         input: Tensor,
         weight: Tensor,
@@ -136,7 +136,7 @@ def _define(spatial: int) -> Any:
         options = (strides, *_sides(padding, weight, strides, dilations), dilations, groups)
         if input._layout.spec.ndim == spatial + 1:
             return _convolution(input.unsqueeze(0), weight, bias, *options).squeeze(0)
-        return _convolution(input, weight, bias, *options)
+        return Delegation(_convolution, input, weight, bias, *options)
 
     return call
 

@@ -89,7 +89,8 @@ _MOST_RECENT = 1 << 14
 def _interned(key: tuple[Any, ...], made: Any) -> Any:
     if len(_recent) >= _MOST_RECENT:
         _recent.clear()
-    found = _recent[key] = _alive.setdefault(key, made)
+    # Threads that race agree here, since a plain dict's `setdefault` is one step.
+    found = _alive[key] = _recent.setdefault(key, _alive.get(key) or made)
     return found
 
 

@@ -16,7 +16,8 @@ from clorch._runtime.system import tuning
 from clorch._runtime.system.ownership import reference_counts
 
 # Recording a step, with its place on the tape, makes about this many objects that the cycle collector counts.
-_OBJECTS_OF_A_STEP, _STEPS_BETWEEN_AUDITS = 24, 32
+_OBJECTS_OF_A_STEP = 24
+_STEPS_TO_FIRST_AUDIT, _STEPS_BETWEEN_AUDITS = 32, 256
 # These bounds keep memory flat in a loop that never reads a value.
 _MOST_STEPS = 8192
 _MOST_STRANDED_BYTES = 256 << 20
@@ -38,7 +39,7 @@ class Recording:
         self.sealed = self.has_lost_inputs = False
         self.input_bytes, self.most_steps = 0, _MOST_STEPS
         # `is_full` is asked again when the inputs or the steps reach these.
-        self.next_audit_bytes, self.next_audit_step = _MOST_STRANDED_BYTES, _STEPS_BETWEEN_AUDITS
+        self.next_audit_bytes, self.next_audit_step = _MOST_STRANDED_BYTES, _STEPS_TO_FIRST_AUDIT
         # Once it has run: the slots that are still wanted, and a list that holds the list of their arrays.
         self.outputs: Sequence[int] = ()
         self.delivered: list[list[Any]] = []
@@ -62,14 +63,14 @@ class Recording:
         results: list[Any] = [None] * len(kernel.outputs)
         for index in range(len(results)):
             results[index] = pending(kernel.outputs[index], self, len(self.results) + index)
-        entry = (tuple(step),)
-        # Python switches threads and delivers signals at calls and loops. With none below, nothing splits these lines.
+        entry = tuple(step)
+        # Python switches threads and delivers signals in loops and after calls, so nothing splits these lines.
         if self.sealed:
             return None
         self.results += results
         if scalars:
             self.scalars += scalars
-        self.steps += entry
+        self.steps.append(entry)
         return results
 
     def place_of_input(self, value: Value) -> int:
