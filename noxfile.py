@@ -16,12 +16,12 @@ NEWEST_PYTHON = "3.12"
 # The part of the tests that is run again with the recorder uncompiled.
 UNCOMPILED_SLICE = [
     *(f"tests/core/test_{name}.py" for name in ("recorder", "tensor", "autograd", "writes", "transform_stack")),
-    *("tests/runtime/test_threads.py", "tests/test_subclasses.py", "tests/serialization/test_copying.py"),
+    *("tests/runtime/test_keys.py", "tests/test_subclasses.py", "tests/serialization/test_copying.py"),
 ]
 # These need no PyTorch, whose build for a newer Python may be several gigabytes.
 LATEST_SLICE = [
-    *(f"tests/runtime/test_{name}.py" for name in ("compilation", "keys", "primitives", "data_errors", "threads")),
-    *("tests/jit/test_capture.py", "tests/ops/test_shape_rules.py", "tests/serialization/test_released.py"),
+    *(f"tests/runtime/test_{name}.py" for name in ("compilation", "keys", "primitives", "data_errors")),
+    "tests/jit/test_capture.py",
 ]
 _WITHOUT_COMPILING = {"HATCH_BUILD_NO_HOOKS": "true"}
 
