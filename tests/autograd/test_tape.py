@@ -31,7 +31,7 @@ WRITES = {
 def test_backward_reads_an_operand_as_it_is_then(name, write):
     def body(lib):
         found = []
-        for _ in range(3):  # Later calls take a plan's shortcut.
+        for _ in range(3):  # Later calls find their plans.
             x, weight = sample(lib, 3, 3, grad=True), sample(lib, 3, 3, seed=1)
             loss = OPS[name](lib.nn.functional, x, weight).square().sum()
             WRITES[write](weight)

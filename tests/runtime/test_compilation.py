@@ -7,7 +7,8 @@ import pytest
 
 import clorch as torch
 from clorch import kernel_cache
-from clorch._runtime.execute import compiler
+from clorch._runtime.execute import cache, compiler
+from clorch._runtime.system import mappings
 from tests.processes import run_python
 from tests.training import Trainer, program_runs
 
@@ -187,3 +188,20 @@ def test_reading_large_weights_is_no_reason_to_compile_every_length():
                 row = row @ weight.T
             assert row.sum().item() == 0
     assert program_runs() == 0
+
+
+@pytest.mark.skipif(mappings.allowed() is None, reason="only Linux has this limit")
+def test_old_programs_make_way_before_the_process_runs_out_of_mappings(monkeypatch):
+    def run(rows):
+        assert torch.ones(rows, 4).softmax(1).cumsum(0)[-1].tolist() == [rows / 4] * 4
+
+    torch.kernel_cache.clear()
+    with torch.executor("hot"):
+        for rows in range(2, 6):
+            run(rows)
+        kept, most = len(cache.executables), 2 * mappings.in_use()
+        monkeypatch.setattr(mappings, "allowed", lambda: most - 2)
+        monkeypatch.setattr(cache, "_BYTES_BETWEEN_COUNTS", 1)
+        for rows in range(6, 18):
+            run(rows)
+    assert kept == 4 and len(cache.executables) <= 6

@@ -7,8 +7,12 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+from clorch._runtime.system import mappings
+
 _MOST_PROGRAMS = 2048
 _MOST_BYTES = 1 << 30
+# Counting mappings takes milliseconds, and this much code takes about a thousand.
+_BYTES_BETWEEN_COUNTS = 1 << 20
 
 
 @dataclasses.dataclass
@@ -28,6 +32,7 @@ prepared = _Prepared()
 _lock = threading.RLock()
 counters = _Counters()
 executables: OrderedDict[Any, Any] = OrderedDict()
+_bytes_since_count = 0
 
 
 def recall(key: Any) -> Any:
@@ -40,11 +45,22 @@ def recall(key: Any) -> Any:
 
 
 def remember(executable: Any) -> None:
+    global _bytes_since_count
     with _lock:
         if executables.setdefault(executable.key, executable) is executable:
             counters.bytes += executable.nbytes
+            _bytes_since_count += executable.nbytes
         while len(executables) > 1 and (len(executables) > _MOST_PROGRAMS or counters.bytes > _MOST_BYTES):
-            counters.bytes -= executables.popitem(last=False)[1].nbytes
+            _drop_oldest(1)
+        if _bytes_since_count >= _BYTES_BETWEEN_COUNTS:
+            _bytes_since_count = 0
+            if mappings.are_scarce():
+                _drop_oldest(len(executables) // 4)
+
+
+def _drop_oldest(count: int) -> None:
+    for _ in range(count):
+        counters.bytes -= executables.popitem(last=False)[1].nbytes
 
 
 def drop_executables() -> None:

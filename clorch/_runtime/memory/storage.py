@@ -213,9 +213,11 @@ class Storage:
         return flat
 
     def note_written(self, flat: Any) -> None:
-        # Another thread's launch may have given the old value a copy meanwhile.
-        if self.shared is None and (self.value.launches or self.value.bounds is not None):
-            self.value = self._holding(flat)
+        """It holds a new value from now on, since a weak reference may know the old one."""
+        if self.shared is None:
+            # Another thread's launch may have given the old value a copy meanwhile.
+            data = self.value.data
+            self.value = self._holding(flat) if self.value.launches else Value(self.layout.spec, data)
 
     def replace(self, value: Value, layout: Layout) -> None:
         """The last step of a write."""
