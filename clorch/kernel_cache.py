@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from clorch._runtime.execute import cache, disk, policy
+from clorch._runtime.execute import background, cache, disk, policy
 
 __all__ = ["Stats", "clear", "stats"]
 
@@ -44,6 +44,7 @@ def stats() -> Stats:
 
 def clear() -> None:
     """Forget every compiled program, in memory and on disk, and reset the figures."""
+    background.wait()
     cache.clear()
     disk.clear()
     policy.forget()

@@ -24,6 +24,8 @@ from clorch._operators.toolkit import (
     cast,
     composite,
     dtypes,
+    formula_loops,
+    loops,
     method,
     on_numpy,
     pointwise,
@@ -59,10 +61,26 @@ def scaled(array: Array, factor: Scalar) -> Array:
     return array if type(factor) is int and factor == 1 else array * factor
 
 
+def _scaled_in_loop(array: Array, factor: Scalar) -> Array:
+    return array if type(factor) is int and factor == 1 else loops.multiplied(array, factor)
+
+
+def _add_in_loop(input: Operand, other: Operand, alpha: Scalar) -> Array:
+    return loops.added(input, other) if type(alpha) is int and alpha == 1 else loops.added_scaled(input, other, alpha)
+
+
+def _sub_in_loop(input: Operand, other: Operand, alpha: Scalar) -> Array:
+    is_plain = type(alpha) is int and alpha == 1
+    return loops.subtracted(input, other) if is_plain else loops.added_scaled(input, other, -float(alpha))
+
+
 @pointwise(
     promote=Promote.COMMON,
     rounds_operands=True,
     adapt=with_factor("alpha", 2),
+    loops=formula_loops(
+        _add_in_loop, {"input": lambda grad: grad, "other": lambda grad, alpha: _scaled_in_loop(grad, alpha)}
+    ),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
     bounds=lambda input, other, alpha: input + other * alpha,
 )
@@ -82,6 +100,9 @@ def _refuse_booleans(input: Any, other: Any, alpha: Any) -> None:
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
     bounds=lambda input, other, alpha: input - other * alpha,
+    loops=formula_loops(
+        _sub_in_loop, {"input": lambda grad: grad, "other": lambda grad, alpha: loops.multiplied(grad, -float(alpha))}
+    ),
 )
 def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Array:
     return input - scaled(other, alpha)
@@ -96,6 +117,13 @@ def rsub(input: Tensor, other: Any, alpha: Any = 1) -> Any:
     promote=Promote.COMMON,
     gradient={"input": lambda grad, other: grad * other, "other": lambda grad, input: grad * input},
     bounds=lambda input, other: input * other,
+    loops=formula_loops(
+        lambda input, other: loops.multiplied(input, other),
+        {
+            "input": lambda grad, other: loops.multiplied(grad, other),
+            "other": lambda grad, input: loops.multiplied(grad, input),
+        },
+    ),
 )
 def mul(input: Operand, other: Operand) -> Array:
     return input * other
@@ -114,6 +142,9 @@ def _quotient(input: Array, other: Array) -> Array:
         "input": lambda grad, other: grad / other,
         "other": lambda grad, input, other, rounded: -grad * rounded(rounded(input / other) / other),
     },
+    loops=formula_loops(
+        lambda input, other: loops.divided(input, other), {"input": lambda grad, other: loops.divided(grad, other)}
+    ),
     node="DivBackward0",
 )
 def true_divide(input: Operand, other: Operand) -> Array:

@@ -17,7 +17,9 @@ from clorch._operators.toolkit import (
     bounds,
     composite,
     dtypes,
+    formula_loops,
     in_place,
+    loops,
     method,
     pointwise,
     xp,
@@ -52,7 +54,13 @@ __all__ = [
 ]
 
 
-@pointwise(promote=Promote.EXACT, refuses=(BOOLEAN,), gradient=lambda grad: -grad, bounds=lambda input: input * -1)
+@pointwise(
+    promote=Promote.EXACT,
+    refuses=(BOOLEAN,),
+    gradient=lambda grad: -grad,
+    bounds=lambda input: input * -1,
+    loops=formula_loops(lambda input: loops.negated(input), lambda grad: loops.negated(grad)),
+)
 def neg(input: Array) -> Array:
     return -input
 
@@ -128,12 +136,20 @@ def log(input: Array) -> Array:
     return xp.log(input)
 
 
-@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result * result))
+@pointwise(
+    promote=Promote.FLOAT,
+    gradient=lambda grad, result: grad * (1 - result * result),
+    loops=formula_loops(lambda input: loops.tanh(input), lambda grad, result: loops.tanh_gradient(grad, result)),
+)
 def tanh(input: Array) -> Array:
     return arrays.tanh(input)
 
 
-@pointwise(promote=Promote.FLOAT, gradient=lambda grad, result: grad * (1 - result) * result)
+@pointwise(
+    promote=Promote.FLOAT,
+    gradient=lambda grad, result: grad * (1 - result) * result,
+    loops=formula_loops(lambda input: loops.sigmoid(input), lambda grad, result: loops.sigmoid_gradient(grad, result)),
+)
 def sigmoid(input: Array) -> Array:
     return arrays.logistic(input)
 

@@ -37,7 +37,7 @@ from clorch._operators.toolkit import (
     set_at,
     xp,
 )
-from clorch._runtime.ir.arrays import with_numpy
+from clorch._runtime.ir.arrays import add_in_place, with_numpy
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Layout, Shape, Spec
 from clorch._runtime.ir.limit import Limit, within
@@ -176,8 +176,17 @@ def _put_shape(input_spec: Spec, indices_spec: Sequence[Spec | None], values_spe
     return input_spec.shape if chosen is not None and fits(values_spec, chosen) else None
 
 
+def _put(input: Array, indices: Sequence[Array | None], values: Array, accumulate: bool) -> None:
+    key = _key(input.shape, indices)
+    if accumulate:
+        add_in_place(input, key, values)
+    else:
+        input[key] = values
+
+
 @op(
     portable=True,
+    overwrite=_put,
     gradient={"input": _kept_gradient, "values": lambda grad, indices: grad[_key(grad.shape, indices)]},
     limits=_limits,
     bounds=lambda input, values, accumulate: bounds.UNKNOWN if accumulate else input | values,

@@ -9,10 +9,11 @@ from typing import Any
 import jax
 
 from clorch._operators.shapes import product_shape
-from clorch._operators.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, dtypes, op
+from clorch._operators.toolkit import METHOD, OUT, Array, Loops, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.ir.arrays import is_for_xla_cpu
 from clorch._runtime.ir.arrays import matmul as multiplied
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.loops import arrays as looped
 
 __all__ = ["bmm", "dot", "matmul", "mm", "mv"]
 
@@ -65,12 +66,24 @@ def require_multipliable(left: Array, right: Array) -> None:
         )
 
 
+def _right_gradient_in_loop(grad: Array, input: Array, other_spec: Spec) -> Array:
+    return looped.outer_products(input, grad) if other_spec.ndim == 2 else looped.product(input.mT, grad)
+
+
+_PRODUCT_LOOPS = Loops(
+    lambda input, other: looped.product(input, other),
+    {"input": lambda grad, other: looped.product(grad, other.mT), "other": _right_gradient_in_loop},
+    when=lambda input_spec, other_spec: input_spec.ndim > 1 and other_spec.ndim > 1,
+    takes_bfloat16=True,
+)
 _product_op = functools.partial(
     op,
     promote=Promote.MATMUL,
     portable=True,
     gradient={"input": left_gradient, "other": right_gradient},
     shape=lambda input_spec, other_spec: product_shape(input_spec.shape, other_spec.shape),
+    loops=_PRODUCT_LOOPS,
+    depth=lambda input_spec: input_spec.shape[-1],
 )
 
 

@@ -47,6 +47,7 @@ from clorch._operators.toolkit import (
     set_at,
     xp,
 )
+from clorch._runtime.ir.arrays import add_in_place
 from clorch._runtime.ir.layout import Spec
 
 __all__ = [
@@ -78,6 +79,8 @@ def _combine_at(array: Array, key: Any, updates: Array, reduce: str) -> Array:
     ufunc, name = _COMBINERS[reduce]
     if not on_numpy():
         return getattr(xp.asarray(array).at[key], name)(updates)
+    if ufunc is np.add:
+        return add_at(array, key, updates)
     result = np.array(array)
     ufunc.at(result, key, updates)
     return result
@@ -102,7 +105,11 @@ def _written(input: Array, dim: int, index: Raw, source: Raw, addressing: Addres
     return set_at(xp.atleast_1d(input), key, cast(source, input.dtype)).reshape(input.shape)
 
 
-_replacing = functools.partial(_addressed, bounds=lambda input, source: input | source)
+def _write(input: Array, dim: int, index: Array, source: Any, addressing: Addressing) -> None:
+    np.atleast_1d(input)[addressing.key(input.shape, dim, index)] = cast(np.asarray(source), input.dtype)
+
+
+_replacing = functools.partial(_addressed, bounds=lambda input, source: input | source, overwrite=_write)
 _writing = functools.partial(_replacing, gradient={"input": _unwritten_gradient, "source": _source_gradient})
 _scatter = _writing(name="scatter")(_written)
 _index_copy = _writing(name="index_copy")(_written)
@@ -120,13 +127,17 @@ def _add_to_slices(input: Array, dim: int, index: Array, source: Array, addressi
     if not (input.ndim and index.ndim):
         input, index = np.atleast_1d(input, index)
     key: Any = (slice(None),) * dim + (index,) if dim else index
-    np.add.at(input, key, source)
+    add_in_place(input, key, source)
+
+
+def _add_to_elements(input: Array, dim: int, index: Array, source: Array, addressing: Addressing) -> None:
+    np.add.at(np.atleast_1d(input), addressing.key(input.shape, dim, index), source)
 
 
 _adding = functools.partial(
     _addressed, promote=Promote.COMMON, gradient={"input": lambda grad: grad, "source": _source_gradient}
 )
-_scatter_add = _adding(name="scatter_add")(_added)
+_scatter_add = _adding(name="scatter_add", overwrite=_add_to_elements)(_added)
 _index_add = _adding(name="index_add", overwrite=_add_to_slices)(_added)
 
 

@@ -14,15 +14,18 @@ from clorch._operators.toolkit import (
     METHOD,
     OUT,
     Array,
+    Loops,
     Promote,
     Tensor,
     checks,
     composite,
     constant,
     dtypes,
+    loops,
     op,
     xp,
 )
+from clorch._runtime.loops.arrays import empty
 
 __all__ = ["_log_softmax_backward_data", "_safe_softmax", "_softmax_backward_data", "log_softmax", "softmax"]
 
@@ -41,7 +44,23 @@ def softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
     return result * (grad - _total(grad * result, dim))
 
 
-@op(**_REAL_FLOATS, gradient=softmax_gradient, shape=same_along_dim)
+def _along(dim: int, loop: Any, *arrays: Array) -> Array:
+    if not arrays[0].ndim or dim % arrays[0].ndim == arrays[0].ndim - 1:
+        result = empty(arrays[0].shape)
+        loop(result, *arrays)
+        return result
+    return _along(-1, loop, *[array.swapaxes(dim, -1) for array in arrays]).swapaxes(dim, -1)
+
+
+@op(
+    **_REAL_FLOATS,
+    gradient=softmax_gradient,
+    shape=same_along_dim,
+    loops=Loops(
+        lambda input, dim: _along(dim, loops.softmax, input),
+        lambda grad, result, dim: _along(dim, loops.softmax_gradient, grad, result),
+    ),
+)
 def _softmax(input: Array, dim: int) -> Array:
     weights = xp.exp(_shifted(input, dim))
     return weights * (1 / _total(weights, dim))
@@ -51,7 +70,15 @@ def _log_softmax_gradient(grad: Array, result: Array, dim: int) -> Array:
     return grad - xp.exp(result) * _total(grad, dim)
 
 
-@op(**_REAL_FLOATS, gradient=_log_softmax_gradient, shape=same_along_dim)
+@op(
+    **_REAL_FLOATS,
+    gradient=_log_softmax_gradient,
+    shape=same_along_dim,
+    loops=Loops(
+        lambda input, dim: _along(dim, loops.log_softmax, input),
+        lambda grad, result, dim: _along(dim, loops.log_softmax_gradient, grad, result),
+    ),
+)
 def _log_softmax(input: Array, dim: int, total_dtype: dtypes.dtype | None) -> Array:
     shifted = _shifted(input, dim)
     total = rounded_to(_total(xp.exp(shifted), dim), total_dtype)

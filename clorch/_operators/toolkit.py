@@ -11,11 +11,13 @@ from clorch._core.dispatch.promotion import Promote
 from clorch._core.dispatch.remembering import Delegation
 from clorch._core.dispatch.results import named_result
 from clorch._core.dispatch.signature import Array, Operand, Raw, Scalar
+from clorch._core.dispatch.traits import Loops
 from clorch._core.tensor import checks, formats
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir import bounds, dtypes
 from clorch._runtime.ir.arrays import add_at, cast, constant, on_numpy, set_at, xp
 from clorch._runtime.ir.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGRAL
+from clorch._runtime.loops.library import loops
 
 __all__ = [
     "ALL",
@@ -29,6 +31,7 @@ __all__ = [
     "OUT",
     "Array",
     "Delegation",
+    "Loops",
     "Operand",
     "Promote",
     "Raw",
@@ -45,8 +48,10 @@ __all__ = [
     "constant",
     "dtypes",
     "formats",
+    "formula_loops",
     "in_place",
     "input_bounds",
+    "loops",
     "method",
     "named_result",
     "on_numpy",
@@ -65,6 +70,10 @@ Rounding = Callable[[Array], Array]
 
 pointwise = functools.partial(op, forms=ALL, pointwise=True, portable=True)
 """An elementwise op written on `xp`, with every form."""
+
+
+formula_loops = functools.partial(Loops, takes_bfloat16=True)
+"""The `loops` of a pointwise op that rounds once."""
 
 
 def input_bounds(input: bounds.Bounds) -> bounds.Bounds:

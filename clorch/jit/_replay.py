@@ -174,7 +174,8 @@ class _Part:
 
     def compute(self, inputs: Sequence[Any]) -> dict[int, Any]:
         arrays = [item.array() if type(item) is Value else item for item in map(inputs.__getitem__, self.places)]
-        computed = cold.run(self.program, arrays[: len(self.read)], self.scalars) if self.computed else []
+        read = arrays[: len(self.read)]
+        computed = evaluate(self.program, read, self.scalars, cold.run_kernel) if self.computed else []
         return dict(zip((*self.computed, *self.passed_on), (*computed, *arrays[len(self.read) :]), strict=True))
 
     def record(self, inputs: Sequence[Any], compiled: bool) -> dict[int, Value]:

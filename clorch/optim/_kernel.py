@@ -8,6 +8,7 @@ from typing import Any
 
 from clorch._operators.toolkit import Array, Raw, cast, dtypes, op, xp
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch.optim import _loops
 
 
 def rounded_to(array: Array, dtype: dtypes.dtype) -> Array:
@@ -57,7 +58,7 @@ def _stepped_shapes(
     return shapes
 
 
-@op(portable=True, shape=_stepped_shapes)
+@op(portable=True, shape=_stepped_shapes, loops=_loops.UPDATE)
 def _optimizer_step(
     tensors: Sequence[Array],
     numbers: Sequence[Raw],

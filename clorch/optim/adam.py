@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clorch._operators.toolkit import Array, Rounding, Tensor, xp
+from clorch.optim import _loops
 from clorch.optim._checks import require_betas, require_compatible_hints, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import (
@@ -45,6 +46,11 @@ def _adam(
         square = state["max_exp_avg_sq"] = xp.maximum(state["max_exp_avg_sq"], square)
     deviation = rounded(rounded(xp.sqrt(square)) / root_correction)
     return param - step_size * mean / rounded(deviation + eps)
+
+
+_loops.of_rule[_adam] = _loops.RuleLoop(
+    "adam", 2, ("step_size", "mean_weight", "beta2", "square_weight", "root_correction", "eps")
+)
 
 
 def _checked_betas(betas: Sequence[Any]) -> tuple[Any, ...]:

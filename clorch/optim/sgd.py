@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from clorch._operators.toolkit import Array, Rounding, Tensor, constant
+from clorch.optim import _loops
 from clorch.optim._checks import require_compatible_hints, require_nonnegative
 from clorch.optim._counters import Number
 from clorch.optim._shell import (
@@ -42,6 +43,9 @@ def _sgd(
         velocity = state["momentum_buffer"] = constant(velocity) if detaches_velocity else velocity
         grad = rounded(grad + momentum * velocity) if nesterov else velocity
     return param - lr * grad
+
+
+_loops.of_rule[_sgd] = _loops.RuleLoop("sgd", 1, ("lr", "momentum", "grad_weight", "nesterov"))
 
 
 class SGD(RuleOptimizer):

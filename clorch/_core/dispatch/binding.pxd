@@ -12,7 +12,7 @@ cdef class Binding:
     cdef readonly bint is_widened
     cdef public bint returns_several
     cdef public list result_dtypes
-    cdef public object derivative, family
+    cdef public object derivative, advisor, family
 
     cpdef converted(self, arrays)
     cpdef narrow(self, array)

@@ -58,6 +58,7 @@ class Binding:
         self.returns_several = False
         self.result_dtypes: list[dtypes.dtype] | None = None
         self.derivative: Any = None
+        self.advisor: Any = None
         # The same for bindings that differ only in how many like tensors their sequences hold.
         self.family: Any = None
 
@@ -188,6 +189,10 @@ class Call:
     def overwrite(self, arrays: list[Any]) -> None:
         function: Any = self.binding.traits.overwrite
         function(**self._arguments(arrays))
+
+    def in_place(self, *arrays: Any) -> list[Any]:
+        self.overwrite(list(arrays))
+        return [arrays[0]]
 
     def _arguments(self, arrays: Sequence[Any]) -> dict[str, Any]:
         arguments = self.statics.copy()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.dispatch import inference, rules
+from clorch._core.dispatch.advising import OpAdvisor
 from clorch._core.dispatch.binding import Binding, Call, is_static, parameter_names
 from clorch._core.dispatch.plan import Check, Plan
 from clorch._core.dispatch.signature import Role, Signature, as_number, frozen
@@ -48,6 +49,7 @@ class Planner:
             portable=traits.portable,
             detail=binding.detail,
         )
+        kernel.advisor = binding.advisor
         visible = outputs[: len(outputs) - traits.residuals]
         if traits.bounds is not None and True in [spec.dtype._category <= dtypes.INTEGRAL for spec in visible]:
             kernel.bounds = rules.bounds_rule(call, traits.bounds)
@@ -59,7 +61,7 @@ class Planner:
         if binding.returns_several and not (traits.residuals and len(visible) == 1):
             plan.pack = traits.returns or tuple
         if traits.overwrite is not None and not binding.conversions:
-            plan.overwrite = call.overwrite
+            plan.overwrite, kernel.in_place_form = call.overwrite, call.in_place
         return plan
 
     def _call(self, arguments: tuple[Any, ...], layouts: list[Layout]) -> Call:
@@ -83,6 +85,7 @@ class Planner:
                 self.bindings.clear()
                 self.single_dtypes.clear()
             binding = self.bindings[tuple(key)] = Binding(self.body, self.signature, self.traits, arguments)
+            binding.advisor = OpAdvisor(binding)
             binding.family = tuple([_without_repeats(part) for part in key])
         specs: list[Spec] = []
         for slot in binding.slots:

@@ -12,6 +12,24 @@ from clorch._runtime.ir.layout import Layout, Spec
 Gradient = Callable[..., Any] | Mapping[str | tuple[str, ...], Callable[..., Any] | None]
 
 
+@dataclasses.dataclass(frozen=True)
+class Loops:
+    """The op and its gradient as calls of compiled loops, which the cold executor prefers for float32 on the CPU.
+
+    The functions pick their parameters by name as rules do, and get NumPy arrays and numbers that nothing has
+    converted. One that takes `spare` may write over the arrays whose ids that holds.
+    """
+
+    forward: Callable[..., Any]
+    # As `Traits.gradient`, and with only such operands as that keeps. A gradient that does not exist is None.
+    gradient: Gradient | None = None
+    # Says from specs and static arguments whether they serve.
+    when: Callable[..., bool] | None = None
+    takes_bfloat16: bool = False
+    # They take tracers too, so that compiled programs call them.
+    in_programs: bool = False
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Traits:
     """Shape rules, gradient rules, checks and bounds are functions whose parameters are picked by name from the op's.
@@ -58,6 +76,9 @@ class Traits:
     bounds: Callable[..., Any] | None = None
     # Does the op on NumPy arrays by writing to the first. It takes the body's parameters, after the checks have passed.
     overwrite: Callable[..., None] | None = None
+    loops: Loops | None = None
+    # Gives, from specs and static arguments, how many multiplications a product takes for each element of its result.
+    depth: Callable[..., int] | None = None
     # A named tuple type for the results.
     returns: Callable[[Sequence[Any]], Any] | None = None
     # The name of `grad_fn`, where PyTorch's does not follow from the op's.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from clorch._core.tensor.checks import integer
+from clorch._runtime.loops import library
 from clorch._runtime.system import thread_count
 from clorch._runtime.system.thread_count import cores
 
@@ -19,6 +20,7 @@ def _thread_count(count: Any, function: str) -> int:
 
 def set_num_threads(count: int, /) -> None:
     thread_count.chosen = _thread_count(count, "set_num_threads")
+    library.follow_thread_count()
 
 
 def get_num_threads() -> int:

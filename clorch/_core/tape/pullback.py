@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 
+from clorch._core.dispatch.advising import PullbackAdvisor
 from clorch._core.dispatch.plan import Derivative, Plan, Rule
 from clorch._core.tape.graph import is_differentiable
-from clorch._runtime.ir import dtypes, jaxprs
-from clorch._runtime.ir.arrays import cast, conjugate, total, xp
+from clorch._runtime.ir import jaxprs
+from clorch._runtime.ir.arrays import cast, conjugate, summed_to, xp
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, layout_of, spec_of
 
@@ -97,6 +98,8 @@ class Recipe:
         kernel = Kernel(
             "pullback", statics, pull_back, inputs, outputs, forward.device, portable=portable, detail=detail
         )
+        if forward.advisor is not None:
+            kernel.advisor = PullbackAdvisor(forward, held, targets, present)
         name = self.derivative.node.removesuffix("0") + "Backward0"
         # JAX makes constants of empty arrays, which would hide what they came from.
         is_flat = self.derivative.flat_gradient or not all(spec.size for spec in (*forward.inputs, *forward.outputs))
@@ -145,12 +148,7 @@ def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads
 
 def _fit(grad: Any, spec: Spec) -> Any:
     """Undo the broadcasting and the promotion of an operand."""
-    if grad.shape != spec.shape:
-        grad = xp.broadcast_to(grad, xp.broadcast_shapes(grad.shape, spec.shape))
-        lead = grad.ndim - spec.ndim
-        axes = (*range(lead), *(lead + dim for dim, size in enumerate(spec.shape) if size != grad.shape[lead + dim]))
-        grad = total(cast(grad, dtypes.widened(dtypes.of(grad))), axes).reshape(spec.shape)
-    return cast(grad, spec.dtype)
+    return cast(grad if grad.shape == spec.shape else summed_to(grad, spec.shape), spec.dtype)
 
 
 def _zeros(spec: Spec) -> Any:

@@ -21,7 +21,9 @@ from clorch._operators.toolkit import (
     Promote,
     Scalar,
     Tensor,
+    formula_loops,
     in_place,
+    loops,
     pointwise,
     xp,
 )
@@ -52,7 +54,10 @@ def activate(function: Callable[..., Tensor], inplace: bool, input: Tensor, *arg
 
 
 @piecewise_linear(
-    forms=METHOD | INPLACE, refuses=(BOOLEAN, COMPLEX), gradient=lambda grad, result: xp.where(result <= 0, 0, grad)
+    forms=METHOD | INPLACE,
+    refuses=(BOOLEAN, COMPLEX),
+    gradient=lambda grad, result: xp.where(result <= 0, 0, grad),
+    loops=formula_loops(lambda input: loops.relu(input), lambda grad, result: loops.relu_gradient(grad, result)),
 )
 def _relu(input: Array) -> Array:
     return xp.maximum(input, 0)
@@ -106,7 +111,18 @@ def _gelu_gradient(grad: Array, input: Array, approximate: str) -> Array:
     return grad * 0.5 * (1 + inner + input * slope)
 
 
-@activation(forms=OUT, gradient=_gelu_gradient)
+def _gelu_gradient_in_loop(grad: Array, input: Array, approximate: str) -> Array:
+    return (loops.gelu_gradient if approximate == "none" else loops.gelu_tanh_gradient)(grad, input)
+
+
+@activation(
+    forms=OUT,
+    gradient=_gelu_gradient,
+    loops=formula_loops(
+        lambda input, approximate: (loops.gelu if approximate == "none" else loops.gelu_tanh)(input),
+        _gelu_gradient_in_loop,
+    ),
+)
 def gelu(input: Array, approximate: str = "none") -> Array:
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate takes 'none' or 'tanh', not {approximate!r}")
@@ -118,7 +134,11 @@ def _silu_gradient(grad: Array, input: Array) -> Array:
     return grad * gate * (1 + input * (1 - gate))
 
 
-@activation(refuses=(BOOLEAN, INTEGRAL), gradient=_silu_gradient)
+@activation(
+    refuses=(BOOLEAN, INTEGRAL),
+    gradient=_silu_gradient,
+    loops=formula_loops(lambda input: loops.silu(input), lambda grad, input: loops.silu_gradient(grad, input)),
+)
 def _silu(input: Array) -> Array:
     return input * logistic(input)
 

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
+from clorch._operators.joining import cat
+from clorch._operators.neural.attention_loops import ATTENTION
 from clorch._operators.neural.fused_attention import _attend_fused, suits
 from clorch._operators.shapes import broadcast_shape, fits, product_shape
 from clorch._operators.softmax import softmax_gradient
@@ -24,30 +29,126 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.arrays import matmul
+from clorch._runtime.ir.arrays import is_for_accelerator, matmul
 from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of
+from clorch._runtime.record import segment
 
 __all__ = ["scaled_dot_product_attention"]
 
 
-def _after_dropout(array: Array, keep: Array | None, dropout_p: float) -> Array:
-    return array if keep is None else xp.where(keep, array, 0) * (1 / (1 - dropout_p) if dropout_p < 1 else 0)
+# Only this many scores exist at a time. An accelerator needs more to keep it busy.
+_SCORES_ON_CPU, _SCORES_ON_ACCELERATOR, _FEWEST_QUERIES = 1 << 21, 1 << 26, 16
+_TRIALS_AT_ONCE = 1 << 22
+
+# Takes the rows of some queries from an array that has a row for each, or one for all.
+Rows = Callable[[Any], Any]
+
+
+def _by_queries(
+    block: Callable[[Rows, Array], tuple[Array, list[Array]]], query: Array, key: Array
+) -> tuple[Array, list[Array]]:
+    """`block` takes `Rows` and the queries' positions. Its first results are joined, and its others are added up."""
+    length, others = query.shape[-2], math.prod(checks.broadcast(query.shape[:-2], key.shape[:-2])) * key.shape[-2]
+    size = max(_FEWEST_QUERIES, (_SCORES_ON_ACCELERATOR if is_for_accelerator() else _SCORES_ON_CPU) // max(others, 1))
+    if length <= size:
+        return block(lambda array: array, xp.arange(length))
+
+    def at(start: Any, count: int) -> tuple[Array, list[Array]]:
+        def rows(array: Any) -> Any:
+            if array is None or array.ndim < 2 or array.shape[-2] == 1:
+                return array
+            return (
+                array[..., start : start + count, :]
+                if on_numpy()
+                else jax.lax.dynamic_slice_in_dim(array, start, count, -2)
+            )
+
+        return block(rows, start + xp.arange(count))
+
+    def add_block(totals: list[Array], start: Any) -> tuple[list[Array], Array]:
+        own, terms = at(start, size)
+        return [total + term for total, term in zip(totals, terms, strict=True)], own
+
+    first, totals = at(0, length % size or size)
+    starts, parts = range(first.shape[-2], length, size), [first]
+    if on_numpy():
+        for start in starts:
+            totals, own = add_block(totals, start)
+            parts.append(own)
+    else:
+        totals, stacked = jax.lax.scan(add_block, totals, np.array(starts))
+        parts.append(xp.moveaxis(stacked, 0, -3).reshape(*first.shape[:-2], len(starts) * size, first.shape[-1]))
+    return xp.concatenate(parts, -2), totals
+
+
+def _wide_product(left: Array, right: Array) -> Array:
+    """`left @ right.mT`, not rounded to a half type, in which a score may overflow."""
+    if on_numpy():
+        wide = dtypes.widened(dtypes.of(left))
+        return matmul(cast(left, wide), cast(right, wide).mT)
+    # Given `right.mT` and a batch dimension of size one, XLA makes a transposed copy.
+    return xp.einsum("...le,...se->...ls", left, right, preferred_element_type=dtypes.widened(dtypes.of(left))._numpy)
+
+
+def _weights(query: Array, key: Array, mask: Array | None, positions: Array, causal: bool, scale: float) -> Array:
+    scores = _wide_product(query, key) * scale
+    if causal:
+        scores = xp.where(positions[:, None] >= xp.arange(key.shape[-2]), scores, -xp.inf)
+    if mask is not None:
+        scores = xp.where(mask, scores, -xp.inf) if mask.dtype == bool else scores + cast(mask, scores.dtype)
+    largest = constant(scores).max(-1, keepdims=True, initial=-xp.inf)
+    sees_nothing = largest == -xp.inf  # Such a row gets weights of zero, not NaN.
+    weights = xp.exp(scores - xp.where(sees_nothing, 0, largest))
+    return weights * (1 / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True)))
+
+
+def _after_dropout(array: Array, keep: Array | None, kept_scale: float) -> Array:
+    if keep is None:
+        return array
+    return xp.where(xp.unpackbits(keep, -1, count=array.shape[-1], bitorder="little"), array, 0) * kept_scale
+
+
+def _for_scores(grad: Array, weights: Array, value: Array, keep: Array | None, kept_scale: float) -> Array:
+    return softmax_gradient(_after_dropout(_wide_product(grad, value), keep, kept_scale), weights, -1)
 
 
 def _gradients(
     grad: Array,
-    residuals: Sequence[Array],
     query: Array,
     key: Array,
     value: Array,
-    keep: Array | None,
-    dropout_p: float,
+    mask: Any,
+    keep: Any,
+    kept_scale: float,
+    causal: bool,
     scale: float,
 ) -> tuple[Array, ...]:
-    (weights,) = residuals
-    for_scores = softmax_gradient(_after_dropout(matmul(grad, value.mT), keep, dropout_p), weights, -1)
-    for_value = matmul(_after_dropout(weights, keep, dropout_p).mT, grad)
-    return matmul(for_scores, key) * scale, matmul(for_scores.mT, query) * scale, for_value, for_scores
+    def block(rows: Rows, positions: Array) -> tuple[Array, list[Array]]:
+        weights = _weights(rows(query), key, rows(mask), positions, causal, scale)
+        for_scores = cast(_for_scores(rows(grad), weights, value, rows(keep), kept_scale) * scale, query.dtype)
+        kept = cast(_after_dropout(weights, rows(keep), kept_scale), query.dtype)
+        return matmul(for_scores, key), [
+            _wide_product(for_scores.mT, rows(query).mT),
+            _wide_product(kept.mT, rows(grad).mT),
+        ]
+
+    for_query, totals = _by_queries(block, query, key)
+    return for_query, *totals
+
+
+def _mask_gradient(
+    grad: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Any,
+    keep: Any,
+    kept_scale: float,
+    causal: bool,
+    scale: float,
+) -> Array:
+    weights = _weights(query, key, mask, xp.arange(query.shape[-2]), causal, scale)
+    return _for_scores(grad, weights, value, keep, kept_scale)
 
 
 def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
@@ -56,24 +157,25 @@ def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
     return formats.like_input(result, operands) if fused else layout_of(result)
 
 
-def _attended_shapes(query_spec: Spec, key_spec: Spec, value_spec: Spec, mask_spec: Spec | None) -> list[Shape] | None:
+def _attended_shape(query_spec: Spec, key_spec: Spec, value_spec: Spec, mask_spec: Spec | None) -> Shape | None:
     batch = broadcast_shape(query_spec.shape[:-2], key_spec.shape[:-2])
     if batch is None or not (query_spec.size and key_spec.size):
         return None
     scores = (*batch, query_spec.shape[-2], key_spec.shape[-2])
     result = product_shape(scores, value_spec.shape)
-    return [result, scores] if result is not None and fits(mask_spec, scores) else None
+    return result if fits(mask_spec, scores) else None
 
 
 @op(
     promote=Promote.MATMUL,
     portable=True,
-    gradient={("query", "key", "value", "mask"): _gradients},
-    residuals=1,
+    gradient={("query", "key", "value"): _gradients, "mask": _mask_gradient},
+    loops=ATTENTION,
+    depth=lambda key_spec: 2 * key_spec.shape[-2],
     strides=_like_query,
     saves=("query", "key", "value"),
     node="ScaledDotProductFlashAttentionForCpuBackward0",
-    shape=_attended_shapes,
+    shape=_attended_shape,
 )
 def _attend(
     query: Array,
@@ -81,23 +183,40 @@ def _attend(
     value: Array,
     mask: Raw | None,
     keep: Raw | None,
-    dropout_p: float,
+    kept_scale: float,
     causal: bool,
     scale: float,
-) -> tuple[Array, Array]:
-    # Given `key.mT` and a batch dimension of size one, XLA makes a transposed copy of the keys.
-    products = matmul(query, key.mT) if on_numpy() else xp.einsum("...le,...se->...ls", query, key)
-    scores = cast(products, dtypes.widened(dtypes.of(query))) * scale
-    if causal:
-        scores = xp.where(xp.arange(query.shape[-2])[:, None] >= xp.arange(key.shape[-2]), scores, -xp.inf)
+) -> Array:
+    """`keep` has a bit for each score. The gradient computes the weights again, so nothing of that size is saved."""
     if mask is not None:
-        checks.require_broadcastable_to(mask.shape, scores.shape)
-        scores = xp.where(mask, scores, -xp.inf) if mask.dtype == bool else scores + cast(mask, scores.dtype)
-    largest = constant(scores).max(-1, keepdims=True, initial=-xp.inf)
-    sees_nothing = largest == -xp.inf  # Such a row gets weights of zero, not NaN.
-    weights = xp.exp(scores - xp.where(sees_nothing, 0, largest))
-    weights = cast(weights * (1 / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True))), query.dtype)
-    return matmul(_after_dropout(weights, keep, dropout_p), value), weights
+        batch = checks.broadcast(query.shape[:-2], key.shape[:-2])
+        checks.require_broadcastable_to(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
+
+    def block(rows: Rows, positions: Array) -> tuple[Array, list[Array]]:
+        weights = _weights(rows(query), key, rows(mask), positions, causal, scale)
+        return matmul(cast(_after_dropout(weights, rows(keep), kept_scale), query.dtype), value), []
+
+    return _by_queries(block, query, key)[0]
+
+
+@op(
+    portable=True, differentiable=False, shape=lambda trials_spec: (trials_spec.shape[0], -(-trials_spec.shape[1] // 8))
+)
+def _as_bits(trials: Raw) -> Array:
+    return xp.packbits(trials, -1, bitorder="little")
+
+
+def _kept_scores(query: Tensor, key: Tensor, dropout_p: float) -> Tensor:
+    """Drawn as PyTorch draws them, but a few rows at a time."""
+    shape, keys = (*checks.broadcast(query.shape[:-2], key.shape[:-2]), query.size(-2)), key.size(-2)
+    rows = math.prod(shape)
+    step, parts = max(_TRIALS_AT_ONCE // max(keys, 1) if query.is_cpu else rows, 1), []
+    with segment.eagerly():
+        for start in range(0, max(rows, 1), step):
+            trials = query.new_zeros((min(step, rows - start), keys), dtype=dtypes.bool)
+            parts.append(_as_bits(trials.bernoulli_(1 - dropout_p) if dropout_p < 1 else trials))
+        bits: Tensor = (cat(parts) if len(parts) > 1 else parts[0]).view(*shape, parts[0].size(1))
+    return bits
 
 
 def _with_heads_repeated(shared: Tensor, heads: int) -> Any:
@@ -130,14 +249,11 @@ def scaled_dot_product_attention(
         raise RuntimeError(f"dropout_p={dropout_p} is not a probability between 0 and 1")
     if enable_gqa:
         key, value = (_with_heads_repeated(each, query.size(-3)) for each in (key, value))
-    keep = None
-    if dropout_p > 0:
-        shape = (*checks.broadcast(query.shape[:-2], key.shape[:-2]), query.size(-2), key.size(-2))
-        keep = query.new_zeros(shape, dtype=dtypes.bool)
-        if dropout_p < 1:
-            keep.bernoulli_(1 - dropout_p)
+    keep = _kept_scores(query, key, dropout_p) if dropout_p > 0 else None
     scale = 1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale
     if attn_mask is None and keep is None and suits(query, key, value):
         return _attend_fused(query, key, value, is_causal, scale)
-    result = _attend(query, key, value, attn_mask, keep, dropout_p, is_causal, scale)
+    result = _attend(
+        query, key, value, attn_mask, keep, 1 / (1 - dropout_p) if dropout_p < 1 else 0.0, is_causal, scale
+    )
     return result.contiguous() if keep is not None and query.device.type == "cpu" else result

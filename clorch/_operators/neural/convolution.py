@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._operators.neural.convolution_forms import Geometry, convolve
+from clorch._operators.neural.convolution_loops import CONVOLUTION
 from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
 from clorch._operators.toolkit import Array, Delegation, Promote, Tensor, by_layout, checks, composite, formats, op, xp
@@ -66,6 +67,8 @@ def _convolved_shape(
     strides=formats.channels_last_if_any,
     saves=("input", "weight"),
     shape=checked(_convolved_shape),
+    loops=CONVOLUTION,
+    depth=lambda weight_spec: weight_spec.size // max(weight_spec.shape[0], 1),
 )
 def _convolution(
     input: Array,

@@ -7,7 +7,7 @@ from typing import Any
 from clorch._operators.factories import empty_like
 from clorch._operators.neural.activation import activate, activation
 from clorch._operators.neural.gates import SELU_ALPHA, SELU_SCALE
-from clorch._operators.toolkit import Array, Raw, Scalar, Tensor, composite, dtypes
+from clorch._operators.toolkit import Array, Raw, Scalar, Tensor, composite, dtypes, formula_loops, loops
 from clorch._runtime.observe import callsite
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
@@ -21,7 +21,15 @@ def require_probability(p: float, error: type[Exception] = ValueError) -> None:
         raise error(f"dropout: p={p} is not a probability between 0 and 1")
 
 
-@activation(gradient=lambda grad, keep, scale: grad * (keep * scale), node="MulBackward0")
+@activation(
+    gradient=lambda grad, keep, scale: grad * (keep * scale),
+    loops=formula_loops(
+        lambda input, keep, scale: loops.dropped(input, keep, scale),
+        lambda grad, keep, scale: loops.dropped(grad, keep, scale),
+        when=lambda keep_spec: keep_spec.dtype is dtypes.bool,
+    ),
+    node="MulBackward0",
+)
 def dropped(input: Array, keep: Raw, scale: Scalar) -> Array:
     return input * (keep * scale)
 

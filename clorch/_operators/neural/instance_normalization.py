@@ -10,6 +10,7 @@ import numpy as np
 
 from clorch._core.support.limits import finfo
 from clorch._core.tensor.mutation import assign
+from clorch._operators.neural import normalization_loops
 from clorch._operators.neural.normalization import (
     affine,
     group_norm,
@@ -109,6 +110,7 @@ def _rms_norm_shapes(input_spec: Spec, shape: Shape, weight_spec: Spec | None) -
     strides=formats.channels_last_if_any,
     saves=("input", "weight"),
     shape=_rms_norm_shapes,
+    loops=normalization_loops.RMS_NORM,
 )
 def _rms_norm(input: Array, shape: Sequence[int], weight: Array | None, eps: float) -> tuple[Array, Array]:
     scale = rsqrt(mean_over(input * input, trailing_axes(input, shape, weight)) + eps)

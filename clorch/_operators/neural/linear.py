@@ -9,8 +9,9 @@ from clorch._core.dispatch.apply import KernelNode
 from clorch._core.tape.hooks import RemovableHandle
 from clorch._operators.products import as_rows, product, summed_outer_products
 from clorch._operators.shapes import fits, product_shape
-from clorch._operators.toolkit import OUT, Array, Promote, checks, op
+from clorch._operators.toolkit import OUT, Array, Loops, Promote, checks, op
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.loops import arrays as looped
 
 __all__ = ["bilinear", "linear"]
 
@@ -55,6 +56,20 @@ def _linear_shape(input_spec: Spec, weight_spec: Spec, bias_spec: Spec | None) -
     return shape if shape is not None and fits(bias_spec, shape) else None
 
 
+_LINEAR_LOOPS = Loops(
+    lambda input, weight, bias: looped.product(input, weight.T, bias),
+    {
+        "input": lambda grad, weight: looped.product(grad, weight),
+        "weight": lambda grad, input: looped.outer_products(grad, input),
+        "bias": lambda grad: grad,
+    },
+    when=lambda weight_spec, bias_spec: (
+        weight_spec.ndim == 2 and (not bias_spec or bias_spec.shape == weight_spec.shape[:1])
+    ),
+    takes_bfloat16=True,
+)
+
+
 @op(
     OUT,
     promote=Promote.MATMUL,
@@ -63,6 +78,8 @@ def _linear_shape(input_spec: Spec, weight_spec: Spec, bias_spec: Spec | None) -
     node="AddmmBackward0",
     node_kind=_LinearNode,
     shape=_linear_shape,
+    loops=_LINEAR_LOOPS,
+    depth=lambda input_spec: input_spec.shape[-1],
 )
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     if input.ndim < 1 or weight.ndim not in (1, 2):

@@ -9,6 +9,7 @@ from typing import Any
 from clorch._core.tape.saved import packed
 from clorch._core.tensor.making import value_of
 from clorch._core.tensor.mutation import assign
+from clorch._operators.neural import normalization_loops
 from clorch._operators.reductions import rounded_to
 from clorch._operators.shapes import checked
 from clorch._operators.toolkit import (
@@ -113,7 +114,13 @@ def _layer_norm_shapes(input_spec: Spec, shape: Shape, weight_spec: Spec | None,
     return [input_spec.shape, statistic, statistic]
 
 
-@op(**_TRAITS, gradient={("input", "weight", "bias"): _layer_norm_gradients}, residuals=2, shape=_layer_norm_shapes)
+@op(
+    **_TRAITS,
+    gradient={("input", "weight", "bias"): _layer_norm_gradients},
+    residuals=2,
+    shape=_layer_norm_shapes,
+    loops=normalization_loops.LAYER_NORM,
+)
 def _native_layer_norm(
     input: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float, saved_as: dtypes.dtype
 ) -> tuple[Array, Array, Array]:
@@ -180,6 +187,7 @@ def _training_shapes(
     strides=formats.channels_last_if_any,
     node="NativeBatchNormBackward0",
     shape=_training_shapes,
+    loops=normalization_loops.BATCH_NORM_TRAINING,
 )
 def _batch_norm_training(
     input: Array,
@@ -225,6 +233,7 @@ def _evaluating_shape(
     strides=formats.channels_last_if_any,
     node="NativeBatchNormBackward0",
     shape=_evaluating_shape,
+    loops=normalization_loops.BATCH_NORM_EVALUATING,
 )
 def _batch_norm_evaluating(
     input: Array, running_mean: Array, running_var: Array, weight: Array | None, bias: Array | None, eps: float

@@ -26,6 +26,7 @@ from clorch._operators.toolkit import (
     COMPLEX,
     OUT,
     Array,
+    Loops,
     Promote,
     Tensor,
     bounds,
@@ -35,10 +36,12 @@ from clorch._operators.toolkit import (
     constant,
     dtypes,
     formats,
+    loops,
     op,
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.loops import arrays as looped
 
 __all__ = [
     "avg_pool1d",
@@ -168,7 +171,33 @@ def _max_pool_shapes(input_spec: Spec, geometry: Shape, return_indices: bool) ->
     return [shape, shape, winner] if return_indices else [shape, winner]
 
 
+def _max_pool_in_loop(input: Array, geometry: Shape) -> tuple[Array, Array]:
+    images = looped.channels_last(input)
+    shape = (len(images), *geometry[_FIELDS - 1 :: _FIELDS], images.shape[-1])
+    best, winner = looped.empty(shape), np.empty(shape, np.int8)
+    loops.max_pool(best, winner, images, _as_two_axes(geometry))
+    return looped.channels_first(best), winner
+
+
+def _max_pool_gradient_in_loop(grad: Array, residuals: Sequence[Array], input_spec: Spec, geometry: Shape) -> Array:
+    batch, channels, *sizes = input_spec.shape
+    result = looped.empty((batch, *sizes, channels))
+    loops.max_pool_gradient(looped.channels_last(grad), looped.contiguous(residuals[0]), result, _as_two_axes(geometry))
+    return looped.channels_first(result)
+
+
+def _as_two_axes(geometry: Shape) -> Array:
+    return np.array((*Axis(1, 1, 1, 0, 1, 1), *geometry)[-2 * _FIELDS :], np.int64)
+
+
+def _suits_loop(input_spec: Spec, geometry: Shape, return_indices: bool) -> bool:
+    axes = _unpacked(geometry)
+    is_batch = input_spec.ndim == len(axes) + 2 <= 4
+    return is_batch and not return_indices and not _is_large(axes) and all(axis.dilation == 1 for axis in axes)
+
+
 @_pool(
+    loops=Loops(_max_pool_in_loop, _max_pool_gradient_in_loop, _suits_loop),
     gradient=_max_pool_gradient,
     bounds=lambda geometry: (bounds.UNKNOWN, _place_bounds(geometry)),
     residuals=1,

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from clorch._operators.neural import recurrence_loops
 from clorch._operators.neural.linear import linear
 from clorch._operators.products import as_rows
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, composite, op, xp
@@ -147,6 +148,8 @@ _TRAITS: dict[str, Any] = {
     "saves": ("w_hh", "w_hr"),
     "name": "rnn",
     "shape": _recurred_shapes,
+    "loops": recurrence_loops.LAYER,
+    "depth": lambda w_hh_spec: w_hh_spec.shape[0],
 }
 _with_one_state, _with_two_states = op(**_TRAITS, residuals=2)(_recur), op(**_TRAITS, residuals=3)(_recur)
 
@@ -199,7 +202,11 @@ def rnn_layer(
     return _with_one_state(linear(input, w_ih, b_ih), [h0], w_hh, b_hh, None, lengths, nonlinearity, reverse)
 
 
-@op(promote=Promote.FLOAT, shape=lambda states_spec: [state.shape for state in states_spec])
+@op(
+    promote=Promote.FLOAT,
+    shape=lambda states_spec: [state.shape for state in states_spec],
+    loops=recurrence_loops.STEP,
+)
 def _gated_step(from_input: Array, from_hidden: Array, states: Sequence[Array], cell: str) -> list[Array]:
     return _CELLS[cell](from_input, from_hidden, *states)
 

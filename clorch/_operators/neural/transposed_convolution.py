@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from clorch._operators.neural.convolution import checked_steps, require_fit
 from clorch._operators.neural.convolution_forms import Geometry, convolve_transposed
+from clorch._operators.neural.convolution_loops import TRANSPOSED_CONVOLUTION
 from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
 from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
@@ -44,6 +46,10 @@ def _transposed_shape(
     saves=("input", "weight"),
     node="ConvolutionBackward0",
     shape=checked(_transposed_shape),
+    loops=TRANSPOSED_CONVOLUTION,
+    depth=lambda weight_spec, stride, groups: (
+        weight_spec.size // max(weight_spec.shape[1] * groups * math.prod(stride), 1)
+    ),
 )
 def _conv_transpose(
     input: Array,

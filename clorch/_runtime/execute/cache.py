@@ -40,7 +40,6 @@ def recall(key: Any) -> Any:
         executable = executables.get(key)
         if executable is not None:
             executables.move_to_end(executable.key)
-            counters.hits += 1
     return executable
 
 

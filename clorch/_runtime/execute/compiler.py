@@ -15,10 +15,17 @@ from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 
 from clorch._runtime.execute import cache, disk, policy
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.numerics import Numerics
+from clorch._runtime.ir.program import Program
+from clorch._runtime.loops import library
+from clorch._runtime.system import sources
+
+# An executable, its size in bytes, and whether it came from the disk.
+Made = tuple[Any, int, bool]
 
 _DETERMINISM, _WITHOUT_PASSES = "xla_gpu_deterministic_ops", "xla_disable_hlo_passes"
 # The options that a version of JAX may lack. Any other decides what the results are.
@@ -32,25 +39,51 @@ _UNFIT_FOR_YNNPACK = re.compile(
 )
 
 
-def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[Any, int, bool]:
-    """The executable for the devices `members`, its size in bytes, and whether it came from the disk."""
+def name_of(program: Program, device: Any, settings: Numerics) -> str | None:
+    """What a later process finds the program under without tracing it. None if users' code is part of it."""
+    if (key := program.key) is None or (source := sources.fingerprint()) is None:
+        return None
+    # Some of JAX's settings change what a kernel is traced to.
+    flags = {name: value for name, value in jax.config.values.items() if isinstance(value, bool | int | str)}
+    return _digest(key, source, settings, policy.deterministic, sorted(flags.items()), np.__version__, _target(device))
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr((library.variant, *parts)).encode()).hexdigest()
+
+
+def load(name: str, arguments: int, results: int, members: Sequence[Any]) -> Made | None:
+    """A stored function of this many arrays, which returns a list."""
+    return _loaded(name, jax.tree.structure(((0,) * arguments, {})), jax.tree.structure([0] * results), members)
+
+
+def _loaded(name: str, in_tree: Any, out_tree: Any, members: Sequence[Any]) -> Made | None:
+    if (stored := disk.read(name)) is None:
+        return None
     from jax.experimental import serialize_executable
 
-    text, device = lowered.as_text(), members[0]
+    try:
+        compiled = serialize_executable.deserialize_and_load(
+            stored, in_tree, out_tree, backend=members[0].client, execution_devices=members
+        )
+    except Exception:  # Whatever is wrong with a stored program, compiling it again is the cure.
+        disk.discard(name)
+        return None
+    cache.counters.hits += 1
+    return compiled, len(stored), True
+
+
+def compile(lowered: Any, members: Sequence[Any], settings: Numerics, name: str | None) -> Made:
+    """For the devices `members`. A program with no name is stored under its text."""
+    from jax.experimental import serialize_executable
+
+    text, device, stored = lowered.as_text(), members[0], None
     options = _options(text, device, settings)
-    key = hashlib.sha256(repr((text, options, *map(_target, members))).encode()).hexdigest()
     storable = "callback" not in text  # The text does not say which Python function a callback runs.
-    stored = disk.read(key) if storable else None
-    if stored is not None:
-        try:
-            compiled = serialize_executable.deserialize_and_load(
-                stored, lowered.in_tree, lowered.out_tree, backend=device.client, execution_devices=members
-            )
-        except Exception:  # Whatever is wrong with a stored program, compiling it again is the cure.
-            disk.discard(key)
-        else:
-            cache.counters.hits += 1
-            return compiled, len(stored), True
+    if name is None:
+        name = _digest(text, options, *map(_target, members))
+        if storable and (made := _loaded(name, lowered.in_tree, lowered.out_tree, members)) is not None:
+            return made
     start = time.perf_counter()
     compiled = _compiled_afresh(lowered, device, options)
     cache.counters.misses += 1
@@ -59,7 +92,7 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics) -> tuple[A
     if storable and not jax.config.values["jax_compilation_cache_dir"]:
         with contextlib.suppress(ValueError, NotImplementedError, RuntimeError):  # Some backends cannot serialize.
             stored = serialize_executable.serialize(compiled)[0]
-            disk.write(key, stored)
+            disk.write(name, stored)
     return compiled, len(stored or text), False
 
 

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from ctypes import POINTER, c_int, c_size_t, c_void_p
 from typing import Any
 
-import jax
-
 _Call = ctypes.CFUNCTYPE(c_void_p, c_void_p)
 Task = ctypes.CFUNCTYPE(None, c_void_p)
 
@@ -28,7 +26,6 @@ _Frame = _struct(("struct_size", c_size_t), ("question", POINTER(_Question)), ("
 _ScheduleArguments = _struct(*_HEADER, ("run", c_void_p), ("task", Task), ("data", c_void_p))
 _CountArguments = _struct(*_HEADER, ("run", c_void_p), ("count", POINTER(ctypes.c_int64)))
 
-_handlers: list[Any] = []
 _this_thread = threading.local()
 
 
@@ -58,8 +55,8 @@ def _keep_thread_state() -> None:
         ctypes.pythonapi.PyGILState_Ensure()
 
 
-def register(name: str, function: Callable[[Pool], None]) -> None:
-    """Have the CPU's custom call `name` call `function`. It ignores its operands, and leaves its results unwritten."""
+def handler_for(function: Callable[[Pool], None]) -> Any:
+    """A C function that calls `function`. It ignores its operands, and leaves its results unwritten."""
 
     def handle(address: int) -> None:
         frame = _Frame.from_address(address)
@@ -70,5 +67,4 @@ def register(name: str, function: Callable[[Pool], None]) -> None:
         ours, theirs = frame.question.contents.metadata.contents.version, frame.api.contents.version
         ours.major, ours.minor = theirs.major, theirs.minor
 
-    _handlers.append(handler := _Call(handle))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    return _Call(handle)

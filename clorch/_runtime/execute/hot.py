@@ -27,6 +27,8 @@ _LARGE_BYTES = 1 << 20
 _FEW_STEPS = 64
 _AS_IT_IS = contextlib.nullcontext()
 
+Key = tuple[Program, numerics.Numerics, spreading.Placement | None]
+
 # A lock for each program that some thread is building.
 _building: dict[Any, threading.RLock] = {}
 # For each thread and device, a result of the latest launch.
@@ -52,13 +54,20 @@ class Executable:
         self.is_on_cpu = self.target.platform == "cpu"
         if self.is_on_cpu:
             xla_threads.prepare()
-        with timeline.span("trace", program):
-            lowered = self._lower(placement)
-        start = time.perf_counter()
         members = (self.target,) if placement is None else placement.devices
-        self.device_count = len(members)
-        self.compiled, self.nbytes, was_stored = compiler.compile(lowered, members, settings)
-        timeline.report("load" if was_stored else "compile", program, start)
+        self.device_count, self.is_claimed = len(members), False
+        start = time.perf_counter()
+        name = None if placement is not None else compiler.name_of(program, self.target, settings)
+        counts = len(self.argument_order) + len(self.scalar_positions), len(program.outputs) + self.is_on_cpu
+        made = None if name is None else compiler.load(name, *counts, members)
+        if made is None:
+            with timeline.span("trace", program):
+                lowered = self._lower(placement)
+            compiling = time.perf_counter()
+            made = compiler.compile(lowered, members, settings, name)
+        self.compiled, self.nbytes, was_stored = made
+        timeline.report("load" if was_stored else "compile", program, start if was_stored else compiling)
+        self.seconds = time.perf_counter() - start
         self.allocated_bytes = _allocated_bytes(self.compiled)
         if placement is not None:
             self.compiled = placement.launcher(self.compiled, self.argument_order, self.target)
@@ -70,7 +79,7 @@ class Executable:
         if placement is not None:
             with tracing(self.settings):
                 return placement.lower(self._traced, self.program, self.argument_order, specs, self.is_on_cpu)
-        # The disk cache goes by the lowered text, which would not say which arguments had been dropped as unused.
+        # A stored program would not say which arguments had been dropped as unused.
         donated = range(len(self.program.donated))
         jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
         with tracing(self.settings):
@@ -85,10 +94,12 @@ class Executable:
             for index, position in enumerate(positions)
         }
         mark = [xla_threads.beginning()] if self.is_on_cpu else []
-        with strict.compiling(zero=scalars.pop(-1)):
+        with strict.compiling(zero=scalars.pop(-1), calls_loops=self.is_on_cpu and self.key[2] is None):
             return evaluate(self.program, _in_order(inputs), _in_order(scalars), strict.apply) + mark
 
-    def launch(self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any]) -> None:
+    def launch(
+        self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any], may_donate: bool = True
+    ) -> None:
         """Start a run, and append the list of its results to `delivered`, where a Ctrl-C cannot lose them."""
         arguments = [inputs[index] for index in self.argument_order]
         for position in self.host_inputs:
@@ -103,7 +114,7 @@ class Executable:
             _wait_for(lane)
         has_room = self.allocated_bytes < _LARGE_BYTES or exhaustion.has_room(self.target, self.allocated_bytes)
         with jax.enable_x64(True):
-            if not (self.has_run and has_room):
+            if not (self.has_run and has_room and may_donate):
                 self._run_on_copies(arguments, delivered)
             elif timeline.listener is None:
                 self._run_donating(arguments, delivered)
@@ -152,11 +163,24 @@ def _spare_copy(array: Any) -> Any:
     return jax.device_put(array, may_alias=False) if isinstance(array, jax.Array) else array
 
 
-def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
-    tuning.require_usable_backend()
+def key_for(program: Program, placement: spreading.Placement | None = None) -> Key:
     on_cpu = numerics.EXACT_ON_ONE_THREAD if thread_count.for_xla() == 1 else numerics.EXACT
-    settings = on_cpu if program.steps[0][0].device is devices.CPU else numerics.on_accelerators
-    key = (program, settings, placement)
+    return program, on_cpu if program.steps[0][0].device is devices.CPU else numerics.on_accelerators, placement
+
+
+def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
+    """For a run. The first one is charged with making the executable, whichever thread did that."""
+    tuning.require_usable_backend()
+    executable = executable_for(key_for(program, placement))
+    if executable.is_claimed:
+        cache.counters.hits += 1
+    else:
+        executable.is_claimed, (programs, seconds) = True, cache.prepared.so_far
+        cache.prepared.so_far = (programs + 1, seconds + executable.seconds)
+    return executable
+
+
+def executable_for(key: Key) -> Executable:
     executable: Executable | None = cache.recall(key)
     if executable is not None:
         return executable
@@ -168,12 +192,10 @@ def prepare(program: Program, placement: spreading.Placement | None = None) -> E
 
 
 def _built(program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> Executable:
-    start, (programs, seconds) = time.perf_counter(), cache.prepared.so_far
     is_small = len(program.steps) < _FEW_STEPS and sum(step[0].elements for step in program.steps) < _LARGE_BYTES
     with _AS_IT_IS if is_small else malloc.handing_back():
         executable = Executable(program, settings, placement)
     cache.remember(executable)
-    cache.prepared.so_far = (programs + 1, seconds + time.perf_counter() - start)
     return executable
 
 

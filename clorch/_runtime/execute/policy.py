@@ -4,39 +4,40 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 import os
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
+from clorch._runtime.execute import prices, regions
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
-from clorch._runtime.ir.program import Program, Step
+from clorch._runtime.ir.program import Part, Program, Step, parts
+from clorch._runtime.memory import exhaustion
 from clorch._runtime.system import tuning
+
+_K, _V = TypeVar("_K"), TypeVar("_V")
 
 EXECUTORS = ("auto", "cold", "hot")
 
-# A rough cost model, in microseconds.
-_COLD_STEP = 6
-_ELEMENTS_PER_MICROSECOND = 1000
-_LAUNCH = 60
-_COMPILE_PROGRAM = 50_000
-_COMPILE_STEP = 5_000
+# An accelerator's program is small if NumPy runs it in this share of the time that compiling it would take.
 _SMALL_SHARE_OF_PRICE = 0.1
-
 # From these sizes on, an accelerator takes longer over a kernel than Python does, and over the lot than a launch does.
 _HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
 
 # A kernel beyond both, such as an optimizer's, is many passes over memory for NumPy and one for XLA.
 _FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
 
-# A program is an unrolled loop if inputs that are each read this often feed this share of its steps.
-_UNROLLED_READS, _UNROLLED_SHARE = 32, 1 / 6
-# XLA copies a recurrence's elementwise chain into every turn, so its price grows with the turns.
-_TURNS_FOR_EACH_PRICE = 4
+# In microseconds: what Python takes to record a step, and the least prospect for which regions are looked for.
+_RECORDING, _LEAST_PROSPECT = 10, 200
+_LONGEST_UNINTERRUPTED = 3_000_000
+# On the CPU, work is compiled once compiling at the start would have saved this many times its price.
+PATIENCE = 1.0
 
 _LONGEST_PERIOD = 8
-_MOST_HISTORIES = 4096
+_MOST_HISTORIES, _MOST_DIVISIONS, _MOST_OUTLINES = 4096, 32, 256
 
 
 class Cut(enum.Enum):
@@ -59,15 +60,27 @@ class Allowance:
 
 @dataclasses.dataclass(slots=True)
 class _History:
-    saving: float
-    price: float
-    compiles_when_cold: bool
-    is_unrolled: bool
+    estimate: prices.Estimate
+    # What compiling it at the start would have saved so far.
+    missed: float = 0
+    # The thread's `time` from which it runs compiled, once that is decided.
+    hot_from: float | None = None
     sightings: int = 0
     last_seen: int = 0
     period: int = 0
     regular_returns: int = 0
-    hot: bool = False
+
+
+class Course:
+    """How a program runs: whole if there are no `parts`. `choices` has a bool for whether each is hot, or a course."""
+
+    def __init__(self, choices: Sequence[bool | Course], parts: Sequence[Part] = ()) -> None:
+        self.choices, self.parts = choices, parts
+        # What the compiler should begin on, for a later run.
+        self.upcoming: Sequence[Program] = ()
+
+
+COLD, HOT = Course([False]), Course([True])
 
 
 def checked_executor(name: str) -> str:
@@ -88,41 +101,144 @@ class _Seen(threading.local):
 
     def __init__(self) -> None:
         self.histories: OrderedDict[int, _History] = OrderedDict()
-        self.clock = 0
+        self.divisions: OrderedDict[Any, list[Part]] = OrderedDict()
+        self.outlines: OrderedDict[int, list[Any]] = OrderedDict()
+        # How many programs it has run, and how long they should have taken cold.
+        self.cuts, self.time = 0, 0.0
+        self.upcoming: list[Program] = []
 
 
 _seen = _Seen()
 
 
-def is_hot(program: Program, cut: Cut, allowance: Allowance | None = None) -> bool:
-    """Count one more sighting of `program`, and say whether to run it compiled."""
-    if lockstep or not tuning.backend_is_usable():
-        return False
-    if executor != "auto":
-        return executor == "hot"
-    if deterministic:  # Kernel by kernel, results do not depend on where segments were cut.
-        return False
-    if cut is Cut.ORPHANED:  # Which thread runs it is a matter of timing, so it must not enter that one's counts.
-        return False
-    return cut is Cut.CAPTURED or _has_earned_compilation(program, cut, allowance)
+def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) -> Course:
+    """Count one more sighting of `program`, and say how to run it."""
+    if lockstep or executor == "cold" or not tuning.backend_is_usable():
+        return COLD
+    if executor == "hot":
+        return _all_hot(program)
+    # Kernel by kernel, results do not depend on where segments were cut. Which thread runs an orphan is a matter of
+    # timing, so it must not enter that one's counts.
+    if deterministic or cut is Cut.ORPHANED:
+        return COLD
+    if cut is Cut.CAPTURED:
+        return HOT
+    if (allowance is not None or _is_on_accelerator(program)) and _is_hot_at_once(program, cut, allowance):
+        return _all_hot(program)
+    estimate = prices.of_program(program)
+    _seen.time += estimate.time + len(program.steps) * _RECORDING
+    if estimate.prospect < _LEAST_PROSPECT and hash(program) not in _seen.histories:
+        return COLD
+    course = _earned_course(program)
+    if _seen.upcoming:
+        course = Course(course.choices, course.parts)
+        course.upcoming, _seen.upcoming = _seen.upcoming, []
+    return course
 
 
-def _has_earned_compilation(program: Program, cut: Cut, allowance: Allowance | None) -> bool:
+def _all_hot(program: Program) -> Course:
+    divided = _regions_of(program)
+    return Course([True] * len(divided), divided) if divided else HOT
+
+
+def _is_hot_at_once(program: Program, cut: Cut, allowance: Allowance | None) -> bool:
     history = _history_of(program)
-    if allowance is not None and allowance.programs > 0 and not history.hot:
+    if history.hot_from is not None:
+        return history.hot_from <= _seen.time
+    if allowance is not None and allowance.programs > 0:
         allowance.programs -= 1
-        history.hot = True
+    elif not (_is_on_accelerator(program) and _suits_accelerator(program, history, cut)):
+        return False
+    history.hot_from = 0
+    return True
+
+
+def _suits_accelerator(program: Program, history: _History, cut: Cut) -> bool:
+    """Cold, its work is on the host or is compiled kernel by kernel, so there is little to wait for."""
     is_training = cut in (Cut.STEP, Cut.OVERLAP)
-    if history.saving <= 0 and not is_training and not history.hot:
+    if history.estimate.saving <= 0 and not is_training:
         return False
     _count(history)
-    # A loop shows itself by returning at a fixed period. A bound cuts it unrolled, which is dear to compile.
-    steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
-    paid_for = (history.sightings - 1) * history.saving >= history.price
-    # For a large program on an accelerator the cold executor compiles too, once for each kernel.
-    is_cheaper = history.compiles_when_cold and (history.sightings > 1 or is_training)
-    history.hot = history.hot or paid_for or ((steady or is_cheaper) and not history.is_unrolled)
-    return history.hot
+    is_steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
+    return is_steady or (not _is_small(program) and (history.sightings > 1 or is_training))
+
+
+def _earned_course(program: Program) -> Course:
+    if _history_of(program).hot_from == 0:
+        return _all_hot(program)
+    divided = _regions_of(program)
+    # Equal regions are decided together.
+    counts: dict[Program, int] = {}
+    for region in [part.program for part in divided] or [program]:
+        counts[region] = counts.get(region, 0) + 1
+    chosen = {region: _choice_for(region, count) for region, count in counts.items()}
+    if not any(chosen.values()):
+        return COLD
+    if divided:
+        return Course([chosen[part.program] for part in divided], divided)
+    return HOT if (whole := chosen[program]) is True else whole  # type: ignore[return-value]
+
+
+def _choice_for(region: Program, count: int) -> bool | Course:
+    history = _history_of(region)
+    if history.hot_from is not None and history.hot_from <= _seen.time:
+        return True
+    pieces = _steady_pieces(region) if history.estimate.prospect >= _LEAST_PROSPECT else []
+    histories = [_history_of(piece.program) if is_steady else None for piece, is_steady in pieces]
+    choices = [
+        own is not None and _has_earned(piece.program, own, count * own.estimate.saving)
+        for (piece, _), own in zip(pieces, histories, strict=True)
+    ]
+    saved = sum(own.estimate.saving for own in histories if own is not None and own.hot_from is not None)
+    if _has_earned(region, history, count * (history.estimate.saving - saved)):
+        return True
+    return True in choices and Course(choices, [piece for piece, _ in pieces])
+
+
+def _steady_pieces(region: Program) -> list[tuple[Part, bool]]:
+    """If earlier regions had the same ops at other sizes: its parts, and whether each has always kept its shapes."""
+    outline = regions.outline(region)
+    steady = _seen.outlines.get(outline) or [step[0] for step in region.steps]
+    _remember(_seen.outlines, outline, steady, _MOST_OUTLINES)
+    regions.note_changes(steady, region)
+    cuts = regions.steady_cuts(steady)
+    if len(cuts) == 2 or not _may_pay(steady, cuts):
+        return []
+    known = set(steady)
+    return [(part, all(step[0] in known for step in part.program.steps)) for part in parts(region, cuts)]
+
+
+def _may_pay(steady: list[Any], cuts: list[int]) -> bool:
+    for start, stop in itertools.pairwise(cuts):
+        if steady[start] is not None and prices.saving_of(steady[start:stop]) > 0:
+            return True
+    return False
+
+
+def _has_earned(program: Program, history: _History, saving: float) -> bool:
+    """Nothing says how long a loop will go on, so the best guess is as long again as it has.
+
+    The compiler works on another thread meanwhile, and the switch comes when it should have finished.
+    """
+    if history.hot_from is None and saving > 0:
+        history.missed += saving
+        price = history.estimate.price * PATIENCE
+        if history.missed >= price:
+            history.hot_from = _seen.time + (0 if saving >= price else price)
+            _seen.upcoming.append(program)
+    return history.hot_from is not None and history.hot_from <= _seen.time
+
+
+def _regions_of(program: Program) -> list[Part]:
+    """Empty if it stays whole."""
+    divided = _seen.divisions.get(program)
+    if divided is None:
+        cuts = regions.repeating_cuts(program)
+        if len(cuts) == 2:
+            return []
+        divided = parts(program, cuts)
+    _remember(_seen.divisions, program, divided, _MOST_DIVISIONS)
+    return divided
 
 
 def borrows_the_host(program: Program) -> bool:
@@ -135,7 +251,16 @@ def is_compiled_alone(kernel: Kernel) -> bool:
     """Whether a kernel of an update in lockstep is a program of its own. No cut or count of one rank's decides this."""
     if not lockstep or deterministic or not all(lockstep.values()):
         return False
-    return len(kernel.inputs) > _FEW_OPERANDS and kernel.elements > _FEW_ELEMENTS and tuning.backend_is_usable()
+    is_wide = len(kernel.inputs) > _FEW_OPERANDS and kernel.elements > _FEW_ELEMENTS
+    return is_wide and kernel.loop() is None and tuning.backend_is_usable()
+
+
+def may_run_uninterrupted(steps: Sequence[Step]) -> bool:
+    """Whether Ctrl-C can wait for these, and they are sure to fit in memory. An accelerator's are only launched."""
+    if steps[0][0].device is not CPU:
+        return True
+    nbytes = sum([spec.nbytes for step in steps for spec in step[0].outputs])
+    return prices.time_of(steps) <= _LONGEST_UNINTERRUPTED and exhaustion.host_has_room(nbytes)
 
 
 def is_worth_overlapping(steps: Sequence[Step]) -> bool:
@@ -151,55 +276,33 @@ def _is_on_accelerator(program: Program) -> bool:
 
 
 def _is_small(program: Program) -> bool:
-    work: float = sum(step[0].elements for step in program.steps) / _ELEMENTS_PER_MICROSECOND
-    return work < _SMALL_SHARE_OF_PRICE * _price(program)
+    estimate = prices.of_program(program)
+    return estimate.time < _SMALL_SHARE_OF_PRICE * estimate.price
 
 
-def _price(program: Program) -> float:
-    return _COMPILE_PROGRAM + len(program.steps) * _COMPILE_STEP
-
-
-def _unrolled_turns(program: Program) -> int:
-    """About how many turns of a Python loop over shared weights the program holds, or 0 if it is no long one."""
-    if len(program.steps) < _UNROLLED_READS:
-        return 0
-    reads = Counter(source for step in program.steps for source in step[1:] if source is not None and source < 0)
-    shared = {source for source, count in reads.items() if count >= _UNROLLED_READS}
-    fed = sum(not shared.isdisjoint(step[1:]) for step in program.steps) if shared else 0
-    return max(reads.values()) if fed >= _UNROLLED_SHARE * len(program.steps) else 0
-
-
-def _estimate(program: Program) -> _History:
-    steps, turns = program.steps, _unrolled_turns(program)
-    fused = sum(step[0].fusible_elements for step in steps) if len(steps) > 1 else 0
-    return _History(
-        saving=len(steps) * _COLD_STEP + fused / _ELEMENTS_PER_MICROSECOND - _LAUNCH,
-        price=_price(program) * max(1, turns / _TURNS_FOR_EACH_PRICE),
-        compiles_when_cold=_is_on_accelerator(program) and not _is_small(program),
-        is_unrolled=turns > 0,
-    )
+def _remember(memory: OrderedDict[_K, _V], key: _K, item: _V, most: int) -> None:
+    memory[key] = item
+    memory.move_to_end(key)
+    if len(memory) > most:
+        memory.popitem(last=False)
 
 
 def _history_of(program: Program) -> _History:
-    key, histories = hash(program), _seen.histories
-    history = histories.get(key)
-    if history is None:
-        history = histories[key] = _estimate(program)
-        if len(histories) > _MOST_HISTORIES:
-            histories.popitem(last=False)
-    histories.move_to_end(key)
+    key = hash(program)
+    history = _seen.histories.get(key) or _History(prices.of_program(program))
+    _remember(_seen.histories, key, history, _MOST_HISTORIES)
     return history
 
 
 def _count(history: _History) -> None:
-    _seen.clock += 1
-    period = _seen.clock - history.last_seen
+    _seen.cuts += 1
+    period = _seen.cuts - history.last_seen
     if history.sightings == 0 or period > _LONGEST_PERIOD:
         history.regular_returns = 0
     else:
         history.regular_returns = history.regular_returns + 1 if period == history.period else 1
     history.sightings += 1
-    history.last_seen, history.period = _seen.clock, period
+    history.last_seen, history.period = _seen.cuts, period
 
 
 def forget() -> None:

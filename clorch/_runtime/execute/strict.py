@@ -30,6 +30,7 @@ _PRODUCTS, _HARMLESS = ("mul", "square", "integer_pow"), ("mul", "reduce_sum")
 @dataclasses.dataclass
 class _Trace:
     zero: Any
+    calls_loops: bool
     # A model repeats its kernels, and each is traced once.
     jaxprs: dict[Kernel, Any]
     has_convolution: bool = False
@@ -39,9 +40,9 @@ _trace: contextvars.ContextVar[_Trace | None] = contextvars.ContextVar("strict",
 
 
 @contextlib.contextmanager
-def compiling(zero: Any) -> Iterator[None]:
+def compiling(zero: Any, calls_loops: bool) -> Iterator[None]:
     """`zero` is a float32 0.0 that only the running program knows."""
-    token = _trace.set(_Trace(zero, {}))
+    token = _trace.set(_Trace(zero, calls_loops, {}))
     try:
         yield
     finally:
@@ -61,6 +62,8 @@ def apply(kernel: Kernel, operands: Sequence[Any]) -> list[Any]:
     trace = _trace.get()
     if trace is None or kernel.is_composite:
         results = kernel.function(*operands)
+    elif trace.calls_loops and (loop := kernel.loop()) is not None and loop.in_programs:
+        results = loop.run(list(operands))
     else:
         if kernel not in trace.jaxprs:
             trace.jaxprs[kernel] = jax.make_jaxpr(kernel.function)(*map(abstract, kernel.inputs))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import sys
 import threading
@@ -21,6 +22,8 @@ import numpy as np
 
 from clorch._runtime.execute import ffi, xla_pool
 from clorch._runtime.ir import devices
+from clorch._runtime.loops import library
+from clorch._runtime.loops.library import loops
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import callsite
 from clorch._runtime.system import thread_count, tuning
@@ -55,26 +58,43 @@ def _begin(pool: ffi.Pool) -> None:
         _begun.release()
 
 
+_handler = ffi.handler_for(_begin)
+
+
+def _want(arrangement: xla_pool.Arrangement) -> bool:
+    """Returns whether beginnings call Python. With the pool as wanted, a compiled one does the rest."""
+    global _wanted
+    _wanted = arrangement
+    if loops is None:
+        return True
+    calls_python = xla_pool.present != arrangement
+    loops.begin_with(ctypes.cast(_handler, ctypes.c_void_p).value if calls_python else 0)
+    return calls_python
+
+
 @functools.cache
 def prepare() -> None:
     """Before the first program is compiled or loaded."""
     global _has_other_users
-    ffi.register(_TARGET, _begin)
+    if loops is None:
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform="cpu")
+    else:
+        jax.ffi.register_ffi_target(_TARGET, loops.begin_for_xla, platform="cpu")
+        for name in library.IN_PROGRAMS:
+            jax.ffi.register_ffi_target(f"clorch_{name}", getattr(loops, f"{name}_for_xla"), platform="cpu")
     _has_other_users = _has_other_users or bool(devices.jax_device(devices.CPU).client.live_executables())
     jax.monitoring.register_event_duration_secs_listener(_notice_compilation)
 
 
 def launch(program: Callable[..., Any], arguments: list[Any], delivered: list[Any], device_count: int) -> None:
     """Append the results, less the one from `beginning`."""
-    global _launching, _wanted
+    global _launching
     with _lock:
         # The devices of a divided program wait for each other, and need a thread each.
-        _launching, _wanted = (
-            _launching + 1,
-            xla_pool.Arrangement(True, thread_count.for_xla() if device_count == 1 else None),
-        )
+        calls_python = _want(xla_pool.Arrangement(True, thread_count.for_xla() if device_count == 1 else None))
+        _launching += 1
     try:
-        awaited = _beginnings + device_count
+        awaited = _beginnings + device_count * calls_python
         *results, _marks[threading.get_ident()] = program(*arguments)
         delivered.append(results)
         # The call needs the GIL, which recording the next step would hold for milliseconds.
@@ -109,11 +129,10 @@ def _wait_for_runs() -> None:
 
 
 def _give_back() -> None:
-    global _wanted
     if _launching:
         return
     _wait_for_runs()
-    _wanted = xla_pool.AS_FOUND
+    _want(xla_pool.AS_FOUND)
     if xla_pool.present != _wanted:
         _only_beginning()().block_until_ready()
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._runtime.loops import arrays as looped
 from clorch._runtime.system import thread_count
 
 # Multiplications that are worth waking a thread for. Reading an element from memory costs as much as several.
@@ -67,6 +68,8 @@ def _libraries(with_scipys: bool) -> list[Any]:
 
 def matmul(left: Any, right: Any, out: Any = None) -> Any:
     """`np.matmul`."""
+    if out is None and looped.suits(left) and looped.suits(right) and _are_matrices(left, right):
+        return looped.product(left, right)
     work = left.size * right.shape[-1] if left.ndim >= right.ndim > 1 else right.size * math.prod(left.shape[-2:-1])
     count = (max(work, left.size) + _WORK_OF_A_READ * (left.size + right.size)) // _WORK_OF_A_THREAD
     if count < 2 or (count := min(count, thread_count.allowed())) < 2 or not _is_divisible(left, right):
@@ -83,6 +86,10 @@ def matmul(left: Any, right: Any, out: Any = None) -> Any:
     rows, columns = out.ndim - 2, out.ndim - 1
     _run_all([(left if axis == columns else left[at], right if axis == rows else right[at], out[at]) for at in parts])
     return out
+
+
+def _are_matrices(left: Any, right: Any) -> bool:
+    return bool(left.ndim > 1 and right.ndim > 1 and left.shape[-1] == right.shape[-2])
 
 
 def _is_divisible(left: Any, right: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,9 +16,12 @@ import numpy as np
 from clorch._runtime.host import blas
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.numerics import Numerics
+from clorch._runtime.loops import arrays as looped
+from clorch._runtime.loops.library import loops
 from clorch._runtime.memory import exhaustion
 
 _LONGEST_PLAIN_SUM = 64
+_LOOPED_CASTS = () if loops is None else {*itertools.permutations((dtypes.float32._numpy, dtypes.bfloat16._numpy))}
 
 
 _library: contextvars.ContextVar[Any] = contextvars.ContextVar("library", default=jnp)
@@ -37,6 +41,8 @@ xp = _ActiveLibrary()
 _ON_NUMPY = contextvars.Context()
 _ON_NUMPY.run(_library.set, np)
 _ON_NUMPY.run(np.seterr, all="ignore")
+if loops is not None:
+    _ON_NUMPY.run(loops.align_arrays)
 
 
 def on_numpy() -> bool:
@@ -96,6 +102,8 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
     source = array.dtype
     if source == target:
         return array
+    if type(array) is np.ndarray and (source, target) in _LOOPED_CASTS and array.ndim <= looped.MOST_AXES:
+        return looped.converted(array, target)
     if target.itemsize >= 4 and source.kind != "c":
         return array.astype(target)
     if target.kind == "b":
@@ -116,10 +124,23 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
 def total(array: Any, axes: tuple[int, ...], keepdims: bool = False) -> Any:
     """A sum. Except along the innermost axis NumPy adds one by one, so there a long one needs a wider accumulator."""
     if on_numpy() and array.dtype == np.float32 and len(axes) < array.ndim:
+        if looped.suits(array) and (totals := looped.leading_totals(array, axes)) is not None:
+            return np.expand_dims(totals, axes) if keepdims else totals
         one_by_one = [array.shape[axis] for axis in axes if array.strides[axis] != array.itemsize]
         if math.prod(one_by_one) > _LONGEST_PLAIN_SUM:
             return array.sum(axes, np.float64, keepdims=keepdims).astype(np.float32)
     return array.sum(axes, keepdims=keepdims)
+
+
+def summed_to(array: Any, shape: tuple[int, ...]) -> Any:
+    """Undo the broadcasting of `shape`. The result of a half type is float32."""
+    lead = array.ndim - len(shape)
+    if lead >= 0 and array.shape[lead:] == shape and looped.suits(array) and math.prod(shape) > 1 and on_numpy():
+        return looped.column_totals(array, shape)
+    array = xp.broadcast_to(array, xp.broadcast_shapes(array.shape, shape))
+    lead = array.ndim - len(shape)
+    axes = (*range(lead), *(lead + dim for dim, size in enumerate(shape) if size != array.shape[lead + dim]))
+    return total(cast(array, dtypes.widened(dtypes.of(array))), axes).reshape(shape)
 
 
 def conjugate(array: Any) -> Any:
@@ -131,8 +152,17 @@ def add_at(array: Any, index: Any, updates: Any) -> Any:
     if not on_numpy():
         return jnp.asarray(array).at[index].add(updates)
     result = np.array(array)
-    np.add.at(result, index, updates)
+    add_in_place(result, index, updates)
     return result
+
+
+def add_in_place(array: Any, index: Any, updates: Any) -> None:
+    """`np.add.at`, which is slow for whole rows."""
+    rows = index[0] if type(index) is tuple and len(index) == 1 else index
+    if type(rows) is np.ndarray and rows.dtype == np.int64 and looped.suits(array) and looped.suits(updates):  # noqa: SIM102
+        if array.flags.c_contiguous and updates.shape == rows.shape + array.shape[1:]:
+            return loops.add_rows(array, np.ascontiguousarray(rows), updates)  # type: ignore[no-any-return]
+    np.add.at(array, index, updates)
 
 
 def set_at(array: Any, index: Any, updates: Any) -> Any:

@@ -8,7 +8,12 @@ cdef class Kernel:
     cdef readonly list input_dtypes, output_dtypes
     cdef readonly bint portable, is_composite
     cdef readonly dict derived
-    cdef public object bounds, in_place_form, fusible_elements
+    cdef public object bounds, in_place_form, fusible_elements, advisor, estimate
+    cdef object _loop
+    cdef bint _knows_loop
+    cdef Py_ssize_t _serial
+
+    cpdef loop(self)
 
 @cython.locals(spec=Spec)
 cdef list _numpy_dtypes(tuple specs)

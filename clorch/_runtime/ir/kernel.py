@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 
@@ -13,6 +14,29 @@ from clorch._runtime.ir.devices import device
 from clorch._runtime.ir.layout import Spec
 
 Function = Callable[..., Sequence[Any]]
+
+_next_serial = itertools.count().__next__
+
+
+class Loop(Protocol):
+    """A kernel as calls of compiled loops."""
+
+    # Whether `run` takes one more operand: the ids of the arrays that it may write its results over.
+    overwrites: bool
+    # Whether `run` takes tracers too, so that a compiled program calls the loops.
+    in_programs: bool
+
+    def run(self, operands: list[Any]) -> list[Any]: ...
+
+
+class Advisor(Protocol):
+    """Knows more about a kernel than its function shows. Only an executor asks, so that recording pays nothing."""
+
+    is_pointwise: bool
+
+    def loop(self, kernel: Kernel) -> Loop | None: ...
+
+    def multiplications(self, kernel: Kernel) -> int: ...
 
 
 class Kernel:
@@ -42,6 +66,12 @@ class Kernel:
         self.is_composite = composite
         # A NumPy form that may overwrite its first operand, for when nothing else needs that.
         self.in_place_form: Function | None = None
+        self.advisor: Advisor | None = None
+        self._loop: Loop | None = None
+        self._knows_loop = False
+        # Its `prices.Estimate`, once that has been asked for.
+        self.estimate: Any = None
+        self._serial = _next_serial()
         self.input_dtypes, self.output_dtypes = _numpy_dtypes(self.inputs), _numpy_dtypes(self.outputs)
         written = _elements(self.outputs, None)
         self.elements = written + _elements(self.inputs, None)
@@ -49,6 +79,15 @@ class Kernel:
         self.fusible_elements = written + _elements(self.inputs, written)
         # What was worked out from the function, by name.
         self.derived: dict[str, Any] = {}
+
+    def __hash__(self) -> int:
+        """Programs are remembered by their hashes, and a later kernel may get this one's address."""
+        return self._serial
+
+    def loop(self) -> Loop | None:
+        if not self._knows_loop:
+            self._loop, self._knows_loop = None if self.advisor is None else self.advisor.loop(self), True
+        return self._loop
 
     @property
     def jaxpr(self) -> Any:

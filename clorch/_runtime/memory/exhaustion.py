@@ -95,11 +95,11 @@ def is_huge(spec: Spec) -> bool:
 
 def require_room(spec: Spec) -> None:
     """A result that cannot fit is refused at the call. Fused or broadcast, it might otherwise take hours to fail."""
-    if not _host_has_room(spec.nbytes):
+    if not host_has_room(spec.nbytes):
         raise OutOfMemoryError(f"CPU out of memory: can't allocate {spec.nbytes:,} bytes for shape {list(spec.shape)}")
 
 
-def _host_has_room(nbytes: int) -> bool:
+def host_has_room(nbytes: int) -> bool:
     allocate, free = _allocator()
     block = allocate(min(nbytes, sys.maxsize))  # Untouched pages cost nothing.
     free(block)
@@ -109,7 +109,7 @@ def _host_has_room(nbytes: int) -> bool:
 def has_room(device: Any, nbytes: int) -> bool:
     """Whether a JAX device seems able to provide this much more."""
     if device.platform == "cpu":
-        return _host_has_room(nbytes)
+        return host_has_room(nbytes)
     statistics = device.memory_stats() or {}
     needed = statistics.get("bytes_in_use", 0) + nbytes
     if needed > statistics.get("bytes_limit", needed):

@@ -16,6 +16,7 @@ from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.memory import exhaustion
 
 _RECURRING_LAUNCHES = 3
+_LARGE_BYTES, _XLA_ALIGNMENT = 1 << 18, 64
 # Integers up to this many stay on the host when they move to a GPU, so that indices can be checked at the call.
 MOST_KEPT_ON_HOST = 1 << 18
 
@@ -76,16 +77,21 @@ class Value:
             raise exhaustion.after_reading(array, error) from None
 
     def for_launch(self) -> Any:
-        """The array for an executable. XLA copies one of NumPy's each time, so one that recurs is converted."""
+        """The array for an executable.
+
+        XLA takes in one of NumPy's at each launch, so one that recurs is converted. A large one that XLA would have to
+        copy is converted at once, or a launch would hold two copies of all the weights.
+        """
         if type(self.data) is _ndarray and self.spec.size > 1:
             self.launches += 1
-            if self.launches >= _RECURRING_LAUNCHES:
-                return self._uploaded()
+            is_large = self.spec.nbytes >= _LARGE_BYTES and self.spec.device is devices.CPU
+            if self.launches >= _RECURRING_LAUNCHES or (is_large and not _suits_xla(self.data)):
+                return self._uploaded(is_large)
         return self.data
 
-    def _uploaded(self) -> Any:
+    def _uploaded(self, is_large: bool) -> Any:
         if self.spec.device is devices.CPU:
-            self.data = _copied_to(devices.CPU, self.data, may_alias=self.lent)
+            self.data = exhaustion.filled(_copied_to(devices.CPU, self.data, may_alias=self.lent or is_large))
             return self.data
         if self.uploaded is None:  # The host's copy stays, for checks.
             self.uploaded = _copied_to(self.spec.device, self.data)
@@ -105,6 +111,10 @@ class Value:
         if is_on_host and spec.dtype._category <= dtypes.INTEGRAL and spec.size <= MOST_KEPT_ON_HOST:
             return Value(spec, np.array(self.numpy()))
         return Value(spec, _copied_to(device, array))
+
+
+def _suits_xla(array: np.ndarray[Any, Any]) -> bool:
+    return array.flags.c_contiguous and array.ctypes.data % _XLA_ALIGNMENT == 0
 
 
 def _copied_to(device: devices.device, array: Any, may_alias: bool = False) -> Any:

@@ -15,6 +15,7 @@ from clorch._runtime.ir.arrays import on_numpy, set_at, xp
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Layout, Shape, Spec, spec_of
+from clorch._runtime.loops.arrays import contiguous
 
 _OFFSET = spec_of((), dtypes.int64, CPU)
 _CACHED_KERNELS = 1 << 14
@@ -101,7 +102,7 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     def read(array: Any, offset: Any) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
-            viewed = host_window(np.ascontiguousarray(flat), window, int(offset))
+            viewed = host_window(flat, window, int(offset))
             # A view of a small part would keep the next write from reusing the memory.
             return [viewed.copy() if 8 * viewed.size < flat.size else viewed]
         if box is None:
@@ -121,7 +122,7 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     def write(array: Any, update: Any, offset: Any, in_place: bool = False) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
-            flat = np.ascontiguousarray(flat) if in_place and flat.flags.writeable else flat.copy()
+            flat = flat if in_place and flat.flags.writeable else flat.copy()
             host_window(flat, window, int(offset))[...] = update
         elif box is None or math.prod(box.sizes) != update.size:
             flat = set_at(flat, offset + _positions(window), update)
@@ -158,7 +159,8 @@ def flipped(array: Any) -> Any:
 
 def flatten(array: Any, layout: Layout) -> Any:
     """The elements in the order they have in memory."""
-    return (array if layout.contiguous else array.transpose(layout.order)).reshape(-1)
+    ordered = array if layout.contiguous else array.transpose(layout.order)
+    return (contiguous(ordered) if type(ordered) is np.ndarray else ordered).reshape(-1)
 
 
 def unflatten(flat: Any, layout: Layout) -> Any:

@@ -37,7 +37,7 @@ _has_warned = False
 
 
 def note(program: Program, cut: Cut, *, is_hot: bool, seconds: float, programs: int, compile_seconds: float) -> None:
-    """`seconds` is all that the cut took. `compile_seconds` of them went into preparing `programs` new ones."""
+    """`seconds` is all that the cut took. `compile_seconds` went into preparing `programs` new ones, on any thread."""
     frame = callsite.user_frame()
     key = (frame.f_code.co_filename, frame.f_lineno, cut)
     if key not in tallies and len(tallies) >= _MOST_SITES:
@@ -46,7 +46,7 @@ def note(program: Program, cut: Cut, *, is_hot: bool, seconds: float, programs: 
     tally.cuts += 1
     tally.ops += len(program.steps)
     tally.compiled_runs += is_hot
-    tally.run_seconds += seconds - compile_seconds
+    tally.run_seconds += max(seconds - compile_seconds, 0)
     if programs:
         reason = _difference(program, tally.last_compiled) if is_hot else "ops that only XLA can run, one by one"
         is_listed = reason in tally.reasons or len(tally.reasons) < _MOST_REASONS

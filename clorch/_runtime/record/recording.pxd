@@ -20,9 +20,6 @@ cdef class Recording:
     @cython.locals(value=Value)
     cpdef bint has_spread_inputs(self) except -1
 
-    @cython.locals(value=Value)
-    cpdef list arrays_for_launch(self)
-
     @cython.locals(result=Value)
     cpdef deliver(self)
 

@@ -135,9 +135,6 @@ class Recording:
     def has_spread_inputs(self) -> bool:
         return True in [value.is_spread for value in self.inputs]
 
-    def arrays_for_launch(self) -> list[Any]:
-        return [value.for_launch() for value in self.inputs]
-
     def deliver(self) -> None:
         for slot, array in zip(self.outputs, self.delivered[0], strict=True):
             result = self.results[slot]

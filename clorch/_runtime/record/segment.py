@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime.execute import cache, cold, hot, policy, spreading
+from clorch._runtime.execute import background, cache, hot, policy, running, spreading
 from clorch._runtime.execute.policy import Cut
 from clorch._runtime.ir import limit
 from clorch._runtime.ir.devices import CPU, META, device
@@ -103,15 +103,16 @@ class Segment(Recording):
             return
         is_spread = self.has_spread_inputs() or _has_constraint(self.steps)
         placement = spreading.placement_of(program, [each.data for each in self.inputs]) if is_spread else None
-        is_hot = placement is not None or policy.is_hot(program, cut, self.allowance)
+        course = policy.HOT if placement is not None else policy.course_of(program, cut, self.allowance)
         start, (programs, compile_seconds) = time.perf_counter(), cache.prepared.so_far
-        if not is_hot:
-            arrays = [value.data for value in self.inputs]
-            self.delivered.append(cold.run(program, arrays, self.scalars, policy.borrows_the_host(program)))
-        else:
-            executable = hot.prepare(program, placement)
-            if self in unfinished:  # A signal handler may have read a value during the compilation.
-                executable.launch(self.arrays_for_launch(), self.scalars, self.delivered)
+        if course.upcoming:
+            background.prepare(course.upcoming)
+        executables = (
+            running.prepared(program, course) if placement is None else {program: hot.prepare(program, placement)}
+        )
+        if self in unfinished:  # A signal handler may have read a value during a compilation.
+            running.run(program, course, executables, list(self.inputs), self.scalars, self.delivered)
+        is_hot = bool(executables)
         programs, compile_seconds = cache.prepared.so_far[0] - programs, cache.prepared.so_far[1] - compile_seconds
         seconds = time.perf_counter() - start
         history.note(program, cut, is_hot=is_hot, seconds=seconds, programs=programs, compile_seconds=compile_seconds)
@@ -295,4 +296,5 @@ def _start_afresh_in_child() -> None:
 
 if hasattr(os, "register_at_fork"):
     # A child cannot wait for XLA's threads. What is only recorded, it can run cold.
+    os.register_at_fork(before=background.wait)
     os.register_at_fork(before=hot.wait, after_in_child=_start_afresh_in_child)

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C out of the moments at which it would lose data."""
+"""Keeps Ctrl-C, and any other signal that Python handles, out of the moments at which it would lose data."""
 
 from __future__ import annotations
 
@@ -9,18 +9,35 @@ from typing import Any
 
 # The `signal` module wraps these functions in conversions that take longer than a small program's launch.
 _signal = importlib.import_module("_signal")
+_SIGNALS = sorted(_signal.valid_signals())
+
+_is_holding = False
 
 
 def run_whole(action: Callable[[], None]) -> None:
-    """Call `action`, and deliver a Ctrl-C that comes meanwhile once it has ended."""
-    handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or threading.get_ident() != threading.main_thread().ident:
+    """Call `action`, and deliver the signals that come meanwhile once it has ended."""
+    global _is_holding
+    if _is_holding or threading.get_ident() != threading.main_thread().ident:
         return action()
-    held: list[tuple[Any, ...]] = []
-    _signal.signal(_signal.SIGINT, lambda *arguments: held.append(arguments))
+    found = zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)
+    handlers = {number: handler for number, handler in found if callable(handler)}
+    held: dict[int, Any] = {}
     try:
+        for number in handlers:
+            _signal.signal(number, held.__setitem__)
+        _is_holding = True
         action()
     finally:
-        _signal.signal(_signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+        _is_holding = False
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+        _deliver(held, handlers)
+
+
+def _deliver(held: dict[int, Any], handlers: dict[int, Any]) -> None:
+    if held:
+        number = next(iter(held))
+        try:
+            handlers[number](number, held.pop(number))
+        finally:
+            _deliver(held, handlers)

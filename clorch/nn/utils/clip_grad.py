@@ -7,11 +7,14 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from clorch._core.tensor.mutation import assign_all
 from clorch._operators.factories import zeros
-from clorch._operators.toolkit import Array, Raw, Tensor, cast, dtypes, op, xp
+from clorch._operators.toolkit import Array, Loops, Raw, Tensor, cast, dtypes, loops, op, xp
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.loops.arrays import empty
 from clorch.autograd._backward import _listed
 from clorch.autograd.grad_mode import no_grad
 
@@ -46,9 +49,17 @@ def _vector_norm(array: Array, order: float) -> Array:
     return cast(norm, dtype)
 
 
+def _total_norm_in_loop(tensors: Sequence[Array]) -> Array:
+    squares = empty((len(tensors),))
+    for index, tensor in enumerate(tensors):
+        loops.total_squares(squares, index, tensor)
+    return np.sqrt(squares.sum())
+
+
 @op(
     portable=True,
     differentiable=False,
+    loops=Loops(_total_norm_in_loop, when=lambda order: order == 2),
     shape=lambda tensors_spec: () if all(spec.size for spec in tensors_spec) else None,
 )
 def _total_norm(tensors: Sequence[Array], order: float) -> Array:
@@ -61,9 +72,15 @@ def _own_shapes(grads_spec: Sequence[Spec]) -> list[Shape]:
     return [spec.shape for spec in grads_spec]
 
 
+def _scaled_to_norm_in_loop(grads: Sequence[Array], max_norm: float, total_norm: Array) -> Sequence[Array]:
+    factor = (1 / (total_norm + _NORM_EPSILON) * np.float32(max_norm)).item()
+    return grads if factor >= 1 else [loops.multiplied(grad, factor) for grad in grads]
+
+
 @op(
     portable=True,
     differentiable=False,
+    loops=Loops(_scaled_to_norm_in_loop),
     shape=lambda grads_spec, total_norm_spec: _own_shapes(grads_spec) if total_norm_spec.size == 1 else None,
 )
 def _scaled_to_norm(grads: Sequence[Array], max_norm: Raw, total_norm: Array) -> list[Array]:

@@ -1,0 +1,104 @@
+"""Where a program is cut into regions, each of which is compiled once and launched as often as it occurs.
+
+XLA inlines every call, so only separate programs keep its time from growing with a model's depth or a loop's turns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.program import Program
+
+# A shorter stretch of repeats stays in its program, where it fuses and costs no launch.
+_SHORTEST_STRETCH, _FEWEST_REPEATS = 160, 3
+# A region takes as many repeats as reach the first length. None is longer than the second.
+_SHORTEST_REGION, _LONGEST_REGION = 32, 512
+# How many of a kernel's next returns are tried as the period.
+_TRIED_RETURNS = 8
+# A kernel with more operands, such as an optimizer's, is as dear to compile as a region.
+_MOST_OPERANDS = 48
+_LONGEST_WHOLE = 320
+
+
+def repeating_cuts(program: Program) -> list[int]:
+    """The indices of the steps that start regions, and the number of steps."""
+    kernels = [step[0] for step in program.steps]
+    cuts = {0, len(kernels)}
+    if len(kernels) >= _SHORTEST_STRETCH:
+        _cut_repeats(kernels, cuts)
+    if len(cuts) > 2 or len(kernels) > _LONGEST_WHOLE or len(program.inputs) > _LONGEST_WHOLE:
+        for index in range(len(kernels)):
+            kernel = kernels[index]
+            if len(kernel.inputs) > _MOST_OPERANDS:
+                cuts.update((index, index + 1))
+    ordered = sorted(cuts)
+    for number in range(1, len(ordered)):
+        cuts.update(range(ordered[number - 1], ordered[number], _LONGEST_REGION))
+    return sorted(cuts)
+
+
+def _cut_repeats(kernels: list[Kernel], cuts: set[int]) -> None:
+    returns = _returns(kernels)
+    start = 0
+    while start + _SHORTEST_STRETCH <= len(kernels):
+        period, stop = _stretch_from(kernels, returns, start)
+        if not period:
+            start += 1
+            continue
+        size = -(-_SHORTEST_REGION // period) * period
+        for first in range(start + _landmark(kernels[start : start + period]), stop + 1, size):
+            cuts.add(first)
+            if first + size <= stop:
+                cuts.update(range(first, first + size, _LONGEST_REGION))
+        start = stop
+
+
+def _returns(kernels: list[Kernel]) -> list[int]:
+    """For each step, the next one with the same kernel, or the number of steps."""
+    returns, following = [0] * len(kernels), {}  # type: ignore[var-annotated]
+    for index in range(len(kernels) - 1, -1, -1):
+        returns[index] = following.get(kernels[index], len(kernels))
+        following[kernels[index]] = index
+    return returns
+
+
+def _stretch_from(kernels: list[Kernel], returns: list[int], start: int) -> tuple[int, int]:
+    """The period of a long stretch of repeats that begins here, or 0, and where it ends."""
+    again = start
+    for _ in range(_TRIED_RETURNS):
+        again = returns[again]
+        period, stop = again - start, again
+        if start + _FEWEST_REPEATS * period > len(kernels):
+            break
+        while stop < len(kernels) and kernels[stop] is kernels[stop - period]:
+            stop += 1
+        if stop - start >= max(_SHORTEST_STRETCH, _FEWEST_REPEATS * period):
+            return period, stop
+    return 0, start
+
+
+def _landmark(turn: list[Kernel]) -> int:
+    """A place in a turn that does not depend on where the turn is taken to begin, as a bound may cut it anywhere."""
+    marks = [(kernel.op, kernel.elements) for kernel in turn]
+    least = min(marks)
+    return min([(marks[place:] + marks[:place], place) for place in range(len(marks)) if marks[place] == least])[1]
+
+
+def outline(program: Program) -> int:
+    """Equal for programs that apply the same ops, whatever their sizes."""
+    return hash(tuple([step[0].op for step in program.steps]))
+
+
+def note_changes(steady: list[Any], program: Program) -> None:
+    """`steady` has the kernels of earlier programs of the same outline, and None where those differed."""
+    for index in range(len(steady)):
+        if steady[index] is not program.steps[index][0]:
+            steady[index] = None
+
+
+def steady_cuts(steady: Sequence[Any]) -> list[int]:
+    """The cuts between the kernels that keep their shapes and those that do not."""
+    inner = [index for index in range(1, len(steady)) if (steady[index] is None) != (steady[index - 1] is None)]
+    return [0, *inner, len(steady)]

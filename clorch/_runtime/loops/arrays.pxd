@@ -1,0 +1,3 @@
+cdef object _empty, _ndarray
+
+cpdef bint suits(array) except -1
