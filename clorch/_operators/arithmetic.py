@@ -285,7 +285,16 @@ def _simple_pow_gradient(grad: Array, input: Array, power: float) -> Array:
 
 
 @pointwise(
-    forms=FUNCTION, promote=Promote.COMMON, gradient=_simple_pow_gradient, flat_gradient=True, node="PowBackward0"
+    forms=FUNCTION,
+    promote=Promote.COMMON,
+    gradient=_simple_pow_gradient,
+    flat_gradient=True,
+    node="PowBackward0",
+    loops=formula_loops(
+        lambda input: loops.multiplied(input, input),
+        lambda grad, input: loops.multiplied_twice(grad, input, 2),
+        when=lambda power: power == 2,
+    ),
 )
 def _simple_pow(input: Array, exponent: Operand, power: float) -> Array:
     """`exponent` is `power` again, there to take part in promotion."""

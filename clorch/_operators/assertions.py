@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from clorch._core.transforms.batches import running_levels
-from clorch._operators.toolkit import Array, Tensor, composite, op
+from clorch._operators.toolkit import Array, Tensor, composite, dtypes, op
 from clorch._runtime.ir.limit import within
 from clorch._runtime.record import capture, segment
 
@@ -35,7 +35,7 @@ def require(condition: Tensor, error: type[Exception], message: str, detailed: C
     condition that was read, and may read tensors itself.
     """
     with segment.eagerly():
-        holds = condition.all().bool()
+        holds = condition.all() if condition.dtype is dtypes.bool else condition.all().bool()
     if not holds._storage.is_on_host() and (holds.is_meta or running_levels() or capture.current() is not None):
         _asserted(holds, error, message)
     elif not holds:

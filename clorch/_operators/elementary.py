@@ -116,7 +116,9 @@ def _rsqrt_gradient(grad: Array, result: Array, rounded: Rounding) -> Array:
     return -0.5 * grad * rounded(rounded(result * result) * result)
 
 
-@pointwise(promote=Promote.FLOAT, gradient=_rsqrt_gradient)
+@pointwise(
+    promote=Promote.FLOAT, gradient=_rsqrt_gradient, loops=formula_loops(lambda input: loops.inverse_root(input))
+)
 def rsqrt(input: Array) -> Array:
     return arrays.rsqrt(input)
 

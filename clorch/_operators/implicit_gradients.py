@@ -5,12 +5,9 @@ By the implicit function theorem that is `-(dF / dparameter) / density` (Figurno
 
 from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
 from clorch._operators.mathematics.portable import in_double
 from clorch._operators.toolkit import Array
+from clorch._runtime.system.deferred import jax, jnp, lax
 
 _TOLERANCE = 1e-12
 _MOST_TERMS = 10_000

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.arguments import given_once
 from clorch._operators.shapes import checked, same_shape
@@ -13,6 +15,7 @@ from clorch._operators.toolkit import (
     METHOD,
     OUT,
     Array,
+    Loops,
     Promote,
     Tensor,
     bounds,
@@ -75,6 +78,12 @@ def _cat_shape(tensors_spec: Sequence[Spec], dim: int) -> Shape | None:
     strides=_channels_last_if_all,
     bounds=_joined_bounds,
     shape=_cat_shape,
+    # NumPy's own loop, without the body's checks.
+    loops=Loops(
+        lambda tensors, dim: np.concatenate(tensors, dim),
+        when=lambda tensors_spec: all(spec.size for spec in tensors_spec),
+        takes_bfloat16=True,
+    ),
 )
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
     if not tensors:

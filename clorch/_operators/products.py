@@ -6,14 +6,13 @@ import functools
 import math
 from typing import Any
 
-import jax
-
 from clorch._operators.shapes import product_shape
 from clorch._operators.toolkit import METHOD, OUT, Array, Loops, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.ir.arrays import is_for_xla_cpu
 from clorch._runtime.ir.arrays import matmul as multiplied
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.loops import arrays as looped
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["bmm", "dot", "matmul", "mm", "mv"]
 
@@ -100,7 +99,7 @@ def matmul(input: Array, other: Array) -> Array:
 
 def _multiply(input: Array, other: Array) -> Array:
     require_multipliable(input, other)
-    return input @ other
+    return multiplied(input, other)
 
 
 # Autocast and the tape tell these apart by name.

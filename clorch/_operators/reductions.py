@@ -16,6 +16,7 @@ from clorch._operators.toolkit import (
     METHOD,
     OUT,
     Array,
+    Loops,
     Promote,
     Tensor,
     bounds,
@@ -23,12 +24,14 @@ from clorch._operators.toolkit import (
     checks,
     composite,
     dtypes,
+    loops,
     method,
     op,
     xp,
 )
 from clorch._runtime.ir.arrays import total
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.loops.arrays import empty
 
 __all__ = ["all", "any", "cumsum", "mean", "sum"]
 
@@ -63,7 +66,19 @@ def accumulated(reduction: Any, input: Tensor, dtype: dtypes.dtype | None, *argu
     return reduction(input, *arguments) if dtype is None else reduction(input.to(dtype), *arguments).to(dtype)
 
 
+def _is_of_rows(input_spec: Spec, dim: Any) -> bool:
+    axes = checks.reduced_axes(dim, input_spec.ndim)
+    return input_spec.ndim > 1 and input_spec.size > 0 and axes == (input_spec.ndim - 1,)
+
+
+def _row_totals(input: Array, keepdim: bool, divisor: int) -> Array:
+    totals = empty(input.shape[:-1] + (1,) * bool(keepdim))
+    loops.total_rows(input, totals, divisor)
+    return totals
+
+
 @op(
+    loops=Loops(lambda input, keepdim: _row_totals(input, keepdim, 1), when=_is_of_rows),
     promote=Promote.LONG,
     portable=True,
     gradient=lambda grad, input_spec, dim: restore_dims(grad, input_spec, dim),
@@ -93,7 +108,14 @@ def _mean_gradient(grad: Array, input_spec: Spec, dim: Any) -> Array:
     return restore_dims(grad, input_spec, dim) / reduced_count(input_spec, dim)
 
 
-@op(promote=Promote.COMMON, portable=True, refuses=(BOOLEAN, INTEGRAL), gradient=_mean_gradient, shape=reduced_shape)
+@op(
+    promote=Promote.COMMON,
+    portable=True,
+    refuses=(BOOLEAN, INTEGRAL),
+    gradient=_mean_gradient,
+    shape=reduced_shape,
+    loops=Loops(lambda input, keepdim: _row_totals(input, keepdim, input.shape[-1]), when=_is_of_rows),
+)
 def _mean(input: Array, dim: Any, keepdim: bool) -> Array:
     return total(input, checks.reduced_axes(dim, input.ndim), keepdim) / reduced_count(input, dim)
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -32,6 +30,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import jax, jnp
 
 __all__ = [
     "count_nonzero",

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -46,6 +45,7 @@ from clorch._runtime.memory.value import from_host
 from clorch._runtime.random import distributions, rejection
 from clorch._runtime.random.streams import KeyedStream, Twister
 from clorch._runtime.record import segment
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["_sample_dirichlet", "_standard_gamma", "bernoulli", "binomial", "multinomial", "normal", "poisson"]
 

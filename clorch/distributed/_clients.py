@@ -12,10 +12,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-
 from clorch._runtime.ir import devices
 from clorch._runtime.system import tuning
+from clorch._runtime.system.deferred import jax
 from clorch.distributed import _network
 
 # When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.

@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.system.deferred import jax, jnp, lax
 from clorch.distributed._clients import NEVER
 
 _AXIS = "ranks"
-_NATIVE: dict[str, Any] = {"SUM": lax.psum, "AVG": lax.pmean, "MIN": lax.pmin, "MAX": lax.pmax}
-_FOLDED = {"PRODUCT": jnp.multiply, "BAND": jnp.bitwise_and, "BOR": jnp.bitwise_or, "BXOR": jnp.bitwise_xor}
+_NATIVE = {"SUM": "psum", "AVG": "pmean", "MIN": "pmin", "MAX": "pmax"}
+_FOLDED = {"PRODUCT": operator.mul, "BAND": operator.and_, "BOR": operator.or_, "BXOR": operator.xor}
 
 Body = Callable[..., Sequence[Any]]
 
@@ -31,7 +30,7 @@ def _reduced(vector: Any, op: str) -> Any:
     if op == "AVG" and not jnp.issubdtype(vector.dtype, jnp.inexact):
         total = lax.psum(vector, _AXIS)
         return lax.div(total, jnp.full_like(total, lax.axis_size(_AXIS))).astype(vector.dtype)
-    return _NATIVE[op](vector, _AXIS).astype(vector.dtype)
+    return getattr(lax, _NATIVE[op])(vector, _AXIS).astype(vector.dtype)
 
 
 def all_reduce(vector: Any, op: str, shapes: Sequence[tuple[int, ...]]) -> list[Any]:

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch import cuda
@@ -17,6 +16,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._operators.construction import tensor
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import packed_strides
+from clorch._runtime.system.deferred import jax
 from clorch.distributed import _groups
 from clorch.distributed._groups import ProcessGroup
 

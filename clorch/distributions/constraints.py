@@ -217,18 +217,22 @@ class _HalfOpenInterval(_Bounded):
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
+def _where_whole(value: Tensor, holds: Any) -> Any:
+    return holds if getattr(value, "dtype", None) is dtypes.int64 else (value % 1 == 0) & holds
+
+
 class _IntegerGreaterThan(_BoundedBelow):
     is_discrete = True
 
     def check(self, value: Tensor) -> Any:
-        return (value % 1 == 0) & (value >= self.lower_bound)
+        return _where_whole(value, value >= self.lower_bound)
 
 
 class _IntegerInterval(_Bounded):
     is_discrete = True
 
     def check(self, value: Tensor) -> Any:
-        return (value % 1 == 0) & (value >= self.lower_bound) & (value <= self.upper_bound)
+        return _where_whole(value, (value >= self.lower_bound) & (value <= self.upper_bound))
 
 
 class _OneHot(Constraint):

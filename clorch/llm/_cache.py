@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import jax
-
 from clorch._core.tensor.mutation import assign
 from clorch._operators.factories import arange, ones_like, zeros
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, on_numpy, op, set_at
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import jax
 from clorch.llm._settings import require_sizes
 from clorch.nn.modules.utils import Device
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.signature import as_number
@@ -17,6 +16,7 @@ from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.record import segment
+from clorch._runtime.system.deferred import jax
 from clorch.autograd.grad_mode import no_grad
 from clorch.optim._checks import require_nonnegative
 from clorch.optim._sharding import is_dtensor

@@ -10,7 +10,7 @@ import numpy as np
 from clorch._core.tensor.making import wrap
 from clorch._core.tensor.mutation import assign_all, before_shared_update, updating
 from clorch._operators.toolkit import Array, Rounding, Tensor, formats
-from clorch._runtime.memory.exhaustion import allocating
+from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.memory.value import from_host
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
@@ -64,7 +64,7 @@ def filled_like(param: Tensor, fill: Number = 0, mean_over: int | None = None) -
     """A buffer that is already computed, so that the first step records the same program as later ones."""
     shape = param.shape if mean_over is None else collapsed(param.shape, mean_over)
     number = float(fill.detach() if isinstance(fill, Tensor) else fill)
-    array = allocating(np.zeros, shape, param.dtype._numpy)
+    array = with_numpy(np.zeros, shape, param.dtype._numpy)
     if number:
         array[...] = complex(number, number) if param.is_complex() else number
     value = from_host(array).moved_to(param.device)

@@ -6,15 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.interchange.calling import key_type_of, with_key_type
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.arrays import cast, tracing
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.system import tuning
+from clorch._runtime.system.deferred import jax, jnp
 
 _MOST_KERNELS = 64
 

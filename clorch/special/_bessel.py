@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from jax import lax
 
 from clorch._operators.mathematics.bessel import modified_first_kind
 from clorch._operators.mathematics.portable import in_double, polynomial
 from clorch._operators.toolkit import Array, xp
+from clorch._runtime.system.deferred import lax
 from clorch.special._definition import unary
 from clorch.special._envelopes import DECAYING_FROM, OSCILLATING_FROM, decaying, oscillating
 

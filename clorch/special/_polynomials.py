@@ -6,11 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-from jax import lax
-
 from clorch._operators.mathematics.portable import in_double, unfused_product
 from clorch._operators.toolkit import Array, Operand
+from clorch._runtime.system.deferred import jnp, lax
 from clorch.special._definition import binary
 
 _polynomial = binary(portable=False, differentiable=False)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
-from jax import lax
-
 from clorch._operators.mathematics.portable import in_double, polynomial, unfused_product, weighted
 from clorch._operators.toolkit import Array, Operand, Rounding, xp
 from clorch._runtime.ir.arrays import erf
+from clorch._runtime.system.deferred import jnp, lax
 from clorch.special._definition import binary, unary
 
 _ROOT_PI, _ROOT_TWO_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)

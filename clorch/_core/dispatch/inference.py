@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dis
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clorch._core.dispatch.binding import Call
+from clorch._core.dispatch.binding import Call, parameter_names
 from clorch._core.tensor import checks
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.arrays import with_numpy
@@ -20,12 +21,15 @@ from clorch._runtime.observe.callsite import is_ours
 
 # Up to these sizes a portable body runs on zeros faster than it is traced.
 _MOST_INPUT_ELEMENTS, _MOST_RESULT_ELEMENTS = 1 << 19, 1 << 21
+_MOST_BEFORE_IMPORT = 1 << 26
 _SUSPECTS = (TypeError, ValueError, IndexError, ZeroDivisionError)
 
 
 def result_specs(call: Call, shapes: Sequence[Shape] | None) -> list[Spec]:
     """`shapes` are those of a shape rule. Nothing large is allocated."""
     binding = call.binding
+    if shapes is not None and not binding.traits.pointwise and binding.advisor.serves(call):
+        return _results_of_loop(call, shapes)
     given = [spec.shape for spec in call.specs]
     is_shrunk = shapes is not None and binding.traits.pointwise and binding.traits.portable and binding.device is CPU
     try:
@@ -43,9 +47,19 @@ def result_specs(call: Call, shapes: Sequence[Shape] | None) -> list[Spec]:
     return [spec_of(shape, dtypes.of(result), binding.device) for shape, result in zip(found, results, strict=True)]
 
 
+def _results_of_loop(call: Call, shapes: Sequence[Shape]) -> list[Spec]:
+    binding = call.binding
+    rule, last = binding.traits.shape, binding.traits.loops.last_dtypes
+    binding.returns_several = type(rule(**call.named(parameter_names(rule), ()))) is list
+    types = [binding.result or call.specs[0].dtype] * (len(shapes) - len(last)) + list(last)
+    return [spec_of(shape, dtype, CPU) for shape, dtype in zip(shapes, types, strict=True)]
+
+
 def _is_small(call: Call, shapes: Sequence[Shape] | None) -> bool:
-    sizes = sorted(spec.size for spec in call.specs)
-    if not call.binding.traits.portable or call.binding.device is not CPU or sum(sizes) > _MOST_INPUT_ELEMENTS:
+    traits, sizes = call.binding.traits, sorted(spec.size for spec in call.specs)
+    # An op with a rule comes here once, whatever its sizes, and so is worth more if that saves importing JAX.
+    most = _MOST_INPUT_ELEMENTS if shapes is None or traits.depth or "jax" in sys.modules else _MOST_BEFORE_IMPORT
+    if not traits.portable or call.binding.device is not CPU or sum(sizes) > most:
         return False
     # With no rule, the op might be an outer product, and any int a number of repeats.
     factors = [*sizes[-2:], *_ints(tuple(call.statics.values()))]

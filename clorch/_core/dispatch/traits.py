@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from clorch._core.dispatch.promotion import Promote
+from clorch._runtime.ir.dtypes import dtype
 from clorch._runtime.ir.layout import Layout, Spec
 
 Gradient = Callable[..., Any] | Mapping[str | tuple[str, ...], Callable[..., Any] | None]
@@ -28,6 +29,8 @@ class Loops:
     takes_bfloat16: bool = False
     # They take tracers too, so that compiled programs call them.
     in_programs: bool = False
+    # Those of the last results, where they are not the op's own.
+    last_dtypes: tuple[dtype, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

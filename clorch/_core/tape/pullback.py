@@ -7,8 +7,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from clorch._core.dispatch.advising import PullbackAdvisor
 from clorch._core.dispatch.plan import Derivative, Plan, Rule
 from clorch._core.tape.graph import is_differentiable
@@ -16,6 +14,7 @@ from clorch._runtime.ir import jaxprs
 from clorch._runtime.ir.arrays import cast, conjugate, summed_to, xp
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, layout_of, spec_of
+from clorch._runtime.system.deferred import jax
 
 
 class Recipe:

@@ -8,14 +8,13 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import jax
-
 from clorch._operators.algebra import subscripts
 from clorch._operators.algebra.subscripts import Labels
 from clorch._operators.arguments import require_tensors
 from clorch._operators.toolkit import METHOD, OUT, Array, Promote, Tensor, checks, composite, on_numpy, op
-from clorch._runtime.host.primitives.products import for_blas
+from clorch._runtime.host import blas
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.system.deferred import jax
 
 # Changes the list of operands that remain.
 _Step = Callable[[list[Any]], None]
@@ -31,7 +30,9 @@ def _contracted(left: Array, right: Array, left_labels: Labels, right_labels: La
         sizes = dict(zip(left_labels + right_labels, left.shape + right.shape, strict=True))
         left = _as_matrices(left, left_labels, batch, rows, summed)
         right = _as_matrices(right, right_labels, batch, summed, columns)
-        result = (left @ right if summed else left * right).reshape([sizes[label] for label in batch + rows + columns])
+        result = (blas.matmul(left, right) if summed else left * right).reshape(
+            [sizes[label] for label in batch + rows + columns]
+        )
     else:
         summed_axes, batch_axes = ((_axes(left_labels, group), _axes(right_labels, group)) for group in (summed, batch))
         result = jax.lax.dot_general(left, right, (summed_axes, batch_axes))
@@ -46,7 +47,7 @@ def _as_matrices(array: Array, labels: Labels, batch: list[int], rows: list[int]
     array = array.transpose(_axes(labels, batch + rows + columns))
     start, split = len(batch), len(batch) + len(rows)
     shape = array.shape
-    return for_blas(array.reshape(*shape[:start], math.prod(shape[start:split]), math.prod(shape[split:])))
+    return blas.readable(array.reshape(*shape[:start], math.prod(shape[start:split]), math.prod(shape[split:])))
 
 
 def _left_gradient(grad: Array, right: Array, left_labels: Labels, right_labels: Labels, labels: Labels) -> Array:
@@ -71,6 +72,9 @@ def _contracted_shape(
     portable=True,
     gradient={"left": _left_gradient, "right": _right_gradient},
     shape=_contracted_shape,
+    depth=lambda left_spec, left_labels, labels: math.prod(
+        [size for size, label in zip(left_spec.shape, left_labels, strict=True) if label not in labels]
+    ),
 )
 def _contract(left: Array, right: Array, left_labels: Labels, right_labels: Labels, labels: Labels) -> Array:
     return _contracted(left, right, left_labels, right_labels, labels)

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
-
-import jax
-import jax.numpy as jnp
 
 from clorch._operators.algebra.failures import SINGULAR, checked
 from clorch._operators.algebra.matrices import (
@@ -25,6 +21,7 @@ from clorch._operators.algebra.matrices import (
 from clorch._operators.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
 from clorch._operators.warning import warn_once
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jax, jnp, with_vjp
 
 _Factor = named_result("linalg_cholesky_ex", "L info")
 _NOT_DEFINITE = (
@@ -94,8 +91,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Any:
     return linalg_cholesky(input, upper=upper)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _solve(factor: Array, right_side: Array, upper: bool) -> Array:
+def _substituted(factor: Array, right_side: Array, upper: bool) -> Array:
     lower = _flipped(factor, upper)
     return substitute(adjoint(lower), substitute(lower, right_side, lower=True), lower=False)
 
@@ -118,7 +114,7 @@ def _solve_pullback(upper: bool, kept: tuple[Array, Array], grad: Array) -> tupl
 
 
 # An op's gradient rule would not do, as the second derivative must also treat the factor this way.
-_solve.defvjp(_solve_and_keep, _solve_pullback)
+_solve = with_vjp(_substituted, _solve_and_keep, _solve_pullback, static=(2,))
 
 
 @lapack_op()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax.numpy as jnp
-
 from clorch._operators.algebra.matrices import (
     adjoint,
     adjoint_rule,
@@ -18,6 +16,7 @@ from clorch._operators.algebra.matrices import (
 from clorch._operators.algebra.pivoted import factor, invert, solve_factored
 from clorch._operators.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jnp
 
 _SignAndLog = named_result("linalg_slogdet", "sign logabsdet")
 _LegacySignAndLog = named_result("slogdet", "sign logabsdet")

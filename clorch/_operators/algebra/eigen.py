@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.algebra.failures import checked
 from clorch._operators.algebra.matrices import (
     adjoint,
@@ -21,6 +18,7 @@ from clorch._operators.algebra.matrices import (
 from clorch._operators.algebra.pivoted import factor, solve_factored
 from clorch._operators.toolkit import OUT, Array, Tensor, composite, named_result
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jax, jnp
 
 _Eigenpairs = named_result("linalg_eig", "eigenvalues eigenvectors")
 _HermitianEigenpairs = named_result("linalg_eigh", "eigenvalues eigenvectors")

@@ -6,8 +6,6 @@ import functools
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._operators.algebra.failures import SINGULAR, checked
@@ -26,6 +24,7 @@ from clorch._operators.arguments import require_tensors
 from clorch._operators.toolkit import INTEGRAL, OUT, Array, Raw, Tensor, composite, named_result
 from clorch._operators.underived import without_derivative
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jax, jnp
 
 _Factors = named_result("linalg_ldl_factor", "LD pivots")
 _FactorsAndInfo = named_result("linalg_ldl_factor_ex", "LD pivots info")

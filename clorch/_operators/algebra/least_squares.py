@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._operators.algebra.eigen import diagonalize
@@ -39,6 +38,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jnp
 
 _LeastSquares = named_result("linalg_lstsq", "solution residuals rank singular_values")
 

@@ -6,13 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.arguments import require_matrices, require_same_dtype
 from clorch._operators.toolkit import FLOATING, Array, Promote, Tensor, checks, dtypes, op
 from clorch._runtime.ir.arrays import conjugate
 from clorch._runtime.ir.layout import Layout, Spec, layout_of, packed_strides
+from clorch._runtime.system.deferred import jax, jnp
 
 
 def in_double_precision(tensor: Tensor) -> Any:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.algebra.matrices import (
     adjoint,
     adjoint_rule,
@@ -21,6 +18,7 @@ from clorch._operators.arguments import require_matrices, require_same_dtype, re
 from clorch._operators.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
 from clorch._operators.underived import without_derivative
 from clorch._operators.warning import warn_once
+from clorch._runtime.system.deferred import jax, jnp
 
 _Factors = named_result("linalg_qr", "Q R")
 _LegacyFactors = named_result("qr", "Q R")

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.algebra.failures import checked
 from clorch._operators.algebra.matrices import (
     broadcast_batches,
@@ -23,6 +20,7 @@ from clorch._operators.arguments import require_matrices, require_tensors
 from clorch._operators.toolkit import METHOD, OUT, Array, Raw, Tensor, composite, dtypes, method, named_result, op
 from clorch._operators.warning import warn_once
 from clorch._runtime.ir.arrays import conjugate
+from clorch._runtime.system.deferred import jax, jnp
 
 _Factors = named_result("linalg_lu_factor", "LU pivots")
 _FactorsAndInfo = named_result("linalg_lu_factor_ex", "LU pivots info")

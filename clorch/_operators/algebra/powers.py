@@ -7,9 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.algebra.matrices import (
     identity_like,
     in_double_precision,
@@ -36,6 +33,7 @@ from clorch._operators.toolkit import (
 )
 from clorch._operators.warning import warn_once
 from clorch._runtime.ir.layout import Shape
+from clorch._runtime.system.deferred import jax, jnp, with_vjp
 
 # With a norm of at most 1, the series' remainder after this many terms is below double precision.
 _TAYLOR_TERMS = 20
@@ -58,9 +56,7 @@ def _taylor_series(matrix: Array) -> Array:
     return functools.reduce(lambda total, block: total @ powers[-1] + block, blocks)
 
 
-@jax.custom_vjp
-def _exponential(matrix: Array) -> Array:
-    """Scaling and squaring."""
+def _scaled_and_squared(matrix: Array) -> Array:
     norm = _one_norm(matrix)
     halvings = jnp.where(jnp.isfinite(norm) & (norm > 1), jnp.ceil(jnp.log2(norm)), 0)
 
@@ -79,7 +75,7 @@ def _exponential_pullback(matrix: Array, grad: Array) -> tuple[Array]:
     return (_exponential(block)[..., :size, size:] * scale,)
 
 
-_exponential.defvjp(lambda matrix: (_exponential(matrix), matrix), _exponential_pullback)
+_exponential: Any = with_vjp(_scaled_and_squared, lambda matrix: (_exponential(matrix), matrix), _exponential_pullback)
 
 
 @op(promote=Promote.MATCH, node="LinalgMatrixExpBackward0")

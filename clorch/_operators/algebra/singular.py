@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from clorch._operators.algebra.failures import checked
 from clorch._operators.algebra.matrices import (
     adjoint,
@@ -20,6 +17,7 @@ from clorch._operators.algebra.matrices import (
     with_diagonal,
 )
 from clorch._operators.toolkit import METHOD, OUT, Array, Tensor, composite, named_result
+from clorch._runtime.system.deferred import jax, jnp
 
 _Factors = named_result("linalg_svd", "U S Vh")
 _LegacyFactors = named_result("svd", "U S V")

@@ -12,7 +12,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.apply import apply
@@ -29,6 +28,7 @@ from clorch._runtime.ir.layout import Spec, layout_of, spec_of
 from clorch._runtime.memory.value import from_host
 from clorch._runtime.record.threads import this_thread
 from clorch._runtime.system import tuning
+from clorch._runtime.system.deferred import jax
 
 _MOST_ENTRIES = 256
 _WIDE = (dtypes.int64, dtypes.uint64, dtypes.float64, dtypes.complex128)

@@ -7,7 +7,6 @@ import enum
 import types
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.define import method
@@ -18,6 +17,7 @@ from clorch._operators.interchange.jax_arrays import from_jax, to_jax
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.memory import windows
+from clorch._runtime.system.deferred import is_jax_array, jax
 
 
 class DLDeviceType(enum.IntEnum):
@@ -138,7 +138,7 @@ def to_dlpack(tensor: Tensor, /) -> Any:
 
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from another library's array, or from a capsule."""
-    if isinstance(ext_tensor, jax.Array):
+    if is_jax_array(ext_tensor):
         tensor = from_jax(ext_tensor)
     else:
         tensor = _from_capsule(_capsule_of(ext_tensor), may_copy=copy is not False)

@@ -13,10 +13,10 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.tensor.size import Size
+from clorch._runtime.system.deferred import jax
 
 # Libraries whose functions depend on their arguments alone, `numpy.random` aside.
 _PURE_LIBRARIES = frozenset(

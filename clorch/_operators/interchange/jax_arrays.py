@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.tensor.base import Tensor
@@ -12,6 +11,7 @@ from clorch._core.tensor.making import value_of, wrap
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory.value import Value
+from clorch._runtime.system.deferred import jax
 
 
 def device_of(array: jax.Array) -> devices.device:

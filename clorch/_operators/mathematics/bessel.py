@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import lax
-
 from clorch._operators.toolkit import COMPLEX, Array, Promote, in_place, pointwise
+from clorch._runtime.system.deferred import jnp, lax
 
 __all__ = ["i0", "i0_"]
 

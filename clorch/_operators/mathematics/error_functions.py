@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import math
 
-from jax import lax
-
 from clorch._operators.mathematics.portable import in_double
 from clorch._operators.toolkit import COMPLEX, Array, Promote, in_place, pointwise, xp
 from clorch._runtime.ir import arrays
+from clorch._runtime.system.deferred import lax
 
 __all__ = ["erf", "erf_", "erfc", "erfc_", "erfinv"]
 

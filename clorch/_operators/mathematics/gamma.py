@@ -6,10 +6,6 @@ import functools
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
 from clorch._operators.mathematics.hurwitz import hurwitz_zeta, zeta_of_two
 from clorch._operators.mathematics.portable import in_double
 from clorch._operators.toolkit import (
@@ -31,6 +27,7 @@ from clorch._operators.toolkit import (
     formats,
     pointwise,
 )
+from clorch._runtime.system.deferred import jax, jnp, lax, made_at_first_call
 
 __all__ = ["digamma", "igamma", "igammac", "lgamma", "mvlgamma", "polygamma"]
 
@@ -51,8 +48,7 @@ def _trigamma(x: Array) -> Array:
     return jnp.where(is_reflected, math.pi**2 / (sine * sine) - value, value)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_gamma_derivative(order: int, x: Array) -> Array:
+def _derivative_of_order(order: int, x: Array) -> Array:
     if order == 0:
         return in_double(lax.lgamma, x)
     if order == 1:
@@ -63,9 +59,17 @@ def _log_gamma_derivative(order: int, x: Array) -> Array:
     return in_double(lambda q: scale * hurwitz_zeta(jnp.float64(order), q), x)
 
 
-@_log_gamma_derivative.defjvp
 def _next_derivative(order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _log_gamma_derivative(order, *primals), tangents[0] * _log_gamma_derivative(order + 1, *primals)
+
+
+def _with_next_derivatives() -> Any:
+    custom = jax.custom_jvp(_derivative_of_order, nondiff_argnums=(0,))
+    custom.defjvp(_next_derivative)
+    return custom
+
+
+_log_gamma_derivative = made_at_first_call(_with_next_derivatives)
 
 
 @_real()

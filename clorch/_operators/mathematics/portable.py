@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.toolkit import Array, on_numpy, xp
+from clorch._runtime.system.deferred import jax
 
 
 def from_parts(real: Array, imaginary: Array) -> Array:

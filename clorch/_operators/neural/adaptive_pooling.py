@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.neural.windows import (
@@ -36,7 +35,9 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.ir.arrays import total
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.system.deferred import jax
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -101,7 +102,16 @@ def _half_mean_gradient(grad: Array, input_spec: Spec, counts: Sequence[int], ro
     for dim, count in dims:
         columns = _covering(input_spec.shape[dim], count).T
         shares = [take_or_zero(share, column, dim) for share in shares for column in columns]
-    return functools.reduce(lambda total, share: rounded(total + share), shares)
+    return functools.reduce(lambda so_far, share: rounded(so_far + share), shares)
+
+
+def _global_means(input: Array, counts: Sequence[int]) -> Array:
+    axes = tuple(range(input.ndim - len(counts), input.ndim))
+    return total(input, axes, keepdims=True) / math.prod(input.shape[-len(counts) :])
+
+
+def _global_mean_gradient(grad: Array, input_spec: Spec, counts: Sequence[int]) -> Array:
+    return grad / math.prod(input_spec.shape[-len(counts) :])
 
 
 def _pooled_shape(input_spec: Spec, counts: Shape) -> Shape | None:
@@ -119,6 +129,7 @@ _averaging = functools.partial(
     shape=_pooled_shape,
 )
 _adaptive_avg_pool = _averaging()(_window_means)
+_global_avg_pool = _averaging(portable=True, gradient=_global_mean_gradient)(_global_means)
 _half_adaptive_avg_pool = _averaging(gradient=_half_mean_gradient)(_window_means)
 
 
@@ -157,7 +168,8 @@ def _define_adaptive_avg(spatial: int) -> Any:
     @composite(name=f"adaptive_avg_pool{spatial}d")
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Any:
         counts = _output_sizes(input, spatial, output_size)
-        result = (_half_adaptive_avg_pool if _adds_in_half_type(input, counts) else _adaptive_avg_pool)(input, counts)
+        pool = _half_adaptive_avg_pool if _adds_in_half_type(input, counts) else _adaptive_avg_pool
+        result = (_global_avg_pool if set(counts) == {1} else pool)(input, counts)
         return result.contiguous() if spatial == 3 else result
 
     return adaptive_avg_pool

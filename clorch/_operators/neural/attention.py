@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.joining import cat
@@ -32,6 +31,7 @@ from clorch._operators.toolkit import (
 from clorch._runtime.ir.arrays import is_for_accelerator, matmul
 from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of
 from clorch._runtime.record import segment
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -102,6 +102,10 @@ def _weights(query: Array, key: Array, mask: Array | None, positions: Array, cau
     return weights * (1 / xp.where(sees_nothing, 1, weights.sum(-1, keepdims=True)))
 
 
+def _repeated(shared: Array, sharers: int) -> Array:
+    return shared if sharers == 1 else xp.repeat(shared, sharers, -3)
+
+
 def _after_dropout(array: Array, keep: Array | None, kept_scale: float) -> Array:
     if keep is None:
         return array
@@ -122,7 +126,10 @@ def _gradients(
     kept_scale: float,
     causal: bool,
     scale: float,
+    sharers: int,
 ) -> tuple[Array, ...]:
+    key, value = _repeated(key, sharers), _repeated(value, sharers)
+
     def block(rows: Rows, positions: Array) -> tuple[Array, list[Array]]:
         weights = _weights(rows(query), key, rows(mask), positions, causal, scale)
         for_scores = cast(_for_scores(rows(grad), weights, value, rows(keep), kept_scale) * scale, query.dtype)
@@ -133,6 +140,11 @@ def _gradients(
         ]
 
     for_query, totals = _by_queries(block, query, key)
+    if sharers > 1:
+        totals = [
+            each.reshape(*each.shape[:-3], each.shape[-3] // sharers, sharers, *each.shape[-2:]).sum(-3)
+            for each in totals
+        ]
     return for_query, *totals
 
 
@@ -146,9 +158,10 @@ def _mask_gradient(
     kept_scale: float,
     causal: bool,
     scale: float,
+    sharers: int,
 ) -> Array:
-    weights = _weights(query, key, mask, xp.arange(query.shape[-2]), causal, scale)
-    return _for_scores(grad, weights, value, keep, kept_scale)
+    weights = _weights(query, _repeated(key, sharers), mask, xp.arange(query.shape[-2]), causal, scale)
+    return _for_scores(grad, weights, _repeated(value, sharers), keep, kept_scale)
 
 
 def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
@@ -157,12 +170,18 @@ def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
     return formats.like_input(result, operands) if fused else layout_of(result)
 
 
-def _attended_shape(query_spec: Spec, key_spec: Spec, value_spec: Spec, mask_spec: Spec | None) -> Shape | None:
-    batch = broadcast_shape(query_spec.shape[:-2], key_spec.shape[:-2])
+def _batch_of_keys(shape: Shape, sharers: int) -> Shape:
+    return shape[:-2] if sharers == 1 else (*shape[:-3], shape[-3] * sharers)
+
+
+def _attended_shape(
+    query_spec: Spec, key_spec: Spec, value_spec: Spec, mask_spec: Spec | None, sharers: int
+) -> Shape | None:
+    batch = broadcast_shape(query_spec.shape[:-2], _batch_of_keys(key_spec.shape, sharers))
     if batch is None or not (query_spec.size and key_spec.size):
         return None
     scores = (*batch, query_spec.shape[-2], key_spec.shape[-2])
-    result = product_shape(scores, value_spec.shape)
+    result = product_shape(scores, _batch_of_keys(value_spec.shape, sharers) + value_spec.shape[-2:])
     return result if fits(mask_spec, scores) else None
 
 
@@ -186,8 +205,13 @@ def _attend(
     kept_scale: float,
     causal: bool,
     scale: float,
+    sharers: int,
 ) -> Array:
-    """`keep` has a bit for each score. The gradient computes the weights again, so nothing of that size is saved."""
+    """`keep` has a bit for each score. Each head of key and value serves `sharers` of the query's.
+
+    The gradient computes the weights again, so nothing of their size is saved.
+    """
+    key, value = _repeated(key, sharers), _repeated(value, sharers)
     if mask is not None:
         batch = checks.broadcast(query.shape[:-2], key.shape[:-2])
         checks.require_broadcastable_to(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
@@ -206,9 +230,12 @@ def _as_bits(trials: Raw) -> Array:
     return xp.packbits(trials, -1, bitorder="little")
 
 
-def _kept_scores(query: Tensor, key: Tensor, dropout_p: float) -> Tensor:
+def _kept_scores(query: Tensor, key: Tensor, dropout_p: float, sharers: int) -> Tensor:
     """Drawn as PyTorch draws them, but a few rows at a time."""
-    shape, keys = (*checks.broadcast(query.shape[:-2], key.shape[:-2]), query.size(-2)), key.size(-2)
+    shape, keys = (
+        (*checks.broadcast(query.shape[:-2], _batch_of_keys(key.shape, sharers)), query.size(-2)),
+        key.size(-2),
+    )
     rows = math.prod(shape)
     step, parts = max(_TRIALS_AT_ONCE // max(keys, 1) if query.is_cpu else rows, 1), []
     with segment.eagerly():
@@ -219,11 +246,16 @@ def _kept_scores(query: Tensor, key: Tensor, dropout_p: float) -> Tensor:
     return bits
 
 
-def _with_heads_repeated(shared: Tensor, heads: int) -> Any:
-    *batch, own, length, width = shared.shape
-    if heads % own:
+def _sharers(shared: Tensor, heads: int) -> int:
+    own = shared.size(-3)
+    if not own or heads % own:
         raise RuntimeError(f"The query's {heads} heads do not split evenly among the {own} heads of key and value")
-    return shared.unsqueeze(-3).expand(*batch, own, heads // own, length, width).flatten(-4, -3)
+    return heads // own
+
+
+def with_heads_repeated(shared: Tensor, heads: int) -> Any:
+    *batch, own, length, width = shared.shape
+    return shared.unsqueeze(-3).expand(*batch, own, _sharers(shared, heads), length, width).flatten(-4, -3)
 
 
 @composite()
@@ -247,13 +279,15 @@ def scaled_dot_product_attention(
         raise RuntimeError(f"attn_mask is {attn_mask.dtype}. Make it bool, float32 or the query's dtype")
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"dropout_p={dropout_p} is not a probability between 0 and 1")
-    if enable_gqa:
-        key, value = (_with_heads_repeated(each, query.size(-3)) for each in (key, value))
-    keep = _kept_scores(query, key, dropout_p) if dropout_p > 0 else None
+    sharers = _sharers(key, query.size(-3)) if enable_gqa else 1
+    if enable_gqa and (_sharers(value, query.size(-3)) != sharers or not query.is_cpu or not sharers):
+        key, value = (with_heads_repeated(each, query.size(-3)) for each in (key, value))
+        sharers = 1
+    keep = _kept_scores(query, key, dropout_p, sharers) if dropout_p > 0 else None
     scale = 1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale
     if attn_mask is None and keep is None and suits(query, key, value):
         return _attend_fused(query, key, value, is_causal, scale)
     result = _attend(
-        query, key, value, attn_mask, keep, 1 / (1 - dropout_p) if dropout_p < 1 else 0.0, is_causal, scale
+        query, key, value, attn_mask, keep, 1 / (1 - dropout_p) if dropout_p < 1 else 0.0, is_causal, scale, sharers
     )
     return result.contiguous() if keep is not None and query.device.type == "cpu" else result

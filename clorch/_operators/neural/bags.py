@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._operators.factories import arange
@@ -14,6 +13,7 @@ from clorch._operators.toolkit import COMPLEX, Array, Promote, Raw, Tensor, add_
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.limit import Limit
+from clorch._runtime.system.deferred import jnp
 
 __all__ = ["embedding_bag"]
 

@@ -24,6 +24,7 @@ from clorch._operators.toolkit import (
     checks,
     composite,
     dtypes,
+    on_numpy,
     op,
     pointwise,
     xp,
@@ -76,6 +77,10 @@ def _nll_gradient(
     dim, classes = _class_dim(input_spec), input_spec.shape[_class_dim(input_spec)]
     labels, counts, weights = _labels_and_weights(input_spec, target, weight, ignore_index, grad.dtype)
     grad = xp.expand_dims(grad, dim) if reduction == "none" else grad / weights.sum() if reduction == "mean" else grad
+    if smoothing is None and on_numpy():  # One pass over the classes, where the form below takes five.
+        result = xp.zeros(input_spec.shape, grad.dtype)
+        xp.put_along_axis(result, labels, xp.where(counts, -grad * weights, 0), dim)
+        return result
     share = xp.where(labels == _along_classes(xp.arange(classes), input_spec), weights, 0)
     if smoothing is not None:
         share = (1 - smoothing) * share + smoothing / classes * (

@@ -13,10 +13,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from clorch._operators.toolkit import Array, cast, dtypes, xp
 from clorch._runtime.ir.arrays import convolution_precision, is_for_xla_cpu
+from clorch._runtime.system.deferred import jax, with_vjp
 
 # More taps than this take too long to compile one by one.
 _MOST_UNROLLED_TAPS = 81
@@ -175,18 +174,12 @@ def _filters_gradient(data: Array, grad: Array, geometry: Geometry, shape: Seque
     return xp.concatenate(blocks, -1)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _grouped(data: Array, filters: Array, geometry: Geometry) -> Array:
-    return _rewritten(data, filters, geometry)
-
-
 def _grouped_backward(geometry: Geometry, saved: Any, grad: Array) -> tuple[Array, Array]:
     data, filters = saved
     return _data_gradient(grad, filters, geometry, data.shape), _filters_gradient(data, grad, geometry, filters.shape)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _transposed(data: Array, filters: Array, geometry: Geometry, sizes: tuple[int, ...]) -> Array:
+def _spread(data: Array, filters: Array, geometry: Geometry, sizes: tuple[int, ...]) -> Array:
     return _data_gradient(data, filters, geometry, (len(data), *sizes, filters.shape[-2] * geometry.groups))
 
 
@@ -195,5 +188,5 @@ def _transposed_backward(geometry: Geometry, sizes: tuple[int, ...], saved: Any,
     return _rewritten(grad, filters, geometry), _filters_gradient(grad, data, geometry, filters.shape)
 
 
-_grouped.defvjp(lambda *arguments: (_grouped(*arguments), arguments[:2]), _grouped_backward)
-_transposed.defvjp(lambda *arguments: (_transposed(*arguments), arguments[:2]), _transposed_backward)
+_grouped: Any = with_vjp(_rewritten, lambda *given: (_grouped(*given), given[:2]), _grouped_backward, (2,))
+_transposed: Any = with_vjp(_spread, lambda *given: (_transposed(*given), given[:2]), _transposed_backward, (2, 3))

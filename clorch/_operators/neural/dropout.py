@@ -24,8 +24,8 @@ def require_probability(p: float, error: type[Exception] = ValueError) -> None:
 @activation(
     gradient=lambda grad, keep, scale: grad * (keep * scale),
     loops=formula_loops(
-        lambda input, keep, scale: loops.dropped(input, keep, scale),
-        lambda grad, keep, scale: loops.dropped(grad, keep, scale),
+        lambda input, keep, scale: loops.multiplied_twice(input, keep, scale),
+        lambda grad, keep, scale: loops.multiplied_twice(grad, keep, scale),
         when=lambda keep_spec: keep_spec.dtype is dtypes.bool,
     ),
     node="MulBackward0",

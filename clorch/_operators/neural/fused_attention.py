@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import jax
-
 from clorch._core.settings.switches import cudnn_sdp_enabled, flash_sdp_enabled, mem_efficient_sdp_enabled
 from clorch._operators.toolkit import Array, Promote, Tensor, dtypes, formats, op
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.arrays import is_for_accelerator
 from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system.deferred import jax
 
 _WIDEST_HEAD = 128
 _PROBE_LENGTH = 128

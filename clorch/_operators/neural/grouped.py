@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, composite, dtypes, op, xp
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["grouped_mm"]
 

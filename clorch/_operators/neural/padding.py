@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.factories import require_representable
@@ -29,6 +28,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["pad"]
 

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.neural.windows import (
@@ -42,6 +41,7 @@ from clorch._operators.toolkit import (
 )
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.loops import arrays as looped
+from clorch._runtime.system.deferred import jax
 
 __all__ = [
     "avg_pool1d",
@@ -197,7 +197,7 @@ def _suits_loop(input_spec: Spec, geometry: Shape, return_indices: bool) -> bool
 
 
 @_pool(
-    loops=Loops(_max_pool_in_loop, _max_pool_gradient_in_loop, _suits_loop),
+    loops=Loops(_max_pool_in_loop, _max_pool_gradient_in_loop, _suits_loop, last_dtypes=(dtypes.int8,)),
     gradient=_max_pool_gradient,
     bounds=lambda geometry: (bounds.UNKNOWN, _place_bounds(geometry)),
     residuals=1,

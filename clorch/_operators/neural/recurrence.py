@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from clorch._operators.neural import recurrence_loops
 from clorch._operators.neural.linear import linear
 from clorch._operators.products import as_rows
@@ -17,6 +15,7 @@ from clorch._operators.toolkit import Array, Promote, Raw, Tensor, composite, op
 from clorch._runtime.ir.arrays import is_for_accelerator, matmul
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system.deferred import jax
 
 _UNROLLED_STEPS = 16
 _GATES = {"lstm": 4, "gru": 3}

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._operators.neural.adaptive_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
@@ -23,6 +22,7 @@ from clorch._operators.neural.windows import Sizes, Table, channels_first, chann
 from clorch._operators.toolkit import OUT, Array, Promote, Tensor, checks, composite, dtypes, formats, op, xp
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.observe import callsite
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 

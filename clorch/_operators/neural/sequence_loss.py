@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._operators.construction import as_tensor
 from clorch._operators.neural.reduction import chosen_reduction, reduced
 from clorch._operators.toolkit import COMPLEX, INTEGRAL, Array, Promote, Raw, Tensor, checks, composite, dtypes, op
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import jax, jnp
 
 __all__ = ["ctc_loss"]
 

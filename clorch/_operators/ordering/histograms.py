@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -32,6 +31,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._operators.underived import without_derivative
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["bincount", "histc", "histogram", "histogramdd"]
 

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -32,6 +31,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["kthvalue", "median", "mode", "nanmedian", "nanquantile", "quantile"]
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.ordering.sorting import ordered_shapes, placed_gradient, selection
 from clorch._operators.toolkit import METHOD, OUT, Array, checks, named_result
+from clorch._runtime.system.deferred import jax, jnp
 
 __all__ = ["cummax", "cummin"]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -30,6 +29,7 @@ from clorch._operators.toolkit import (
     set_at,
     xp,
 )
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["bucketize", "isin", "nonzero_static", "searchsorted"]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
@@ -31,6 +30,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.system.deferred import jax
 
 __all__ = ["argsort", "msort", "sort", "topk"]
 

@@ -4,7 +4,7 @@ from clorch._runtime.ir.layout cimport Spec
 from clorch._runtime.ir.program cimport Evaluation
 from clorch._runtime.memory.value cimport Value
 
-cdef object _asarray, _ndarray, _INT64, _NO_IDS, _LARGE_ELEMENTS
+cdef object _asarray, _ndarray, _NO_IDS, _LARGE_ELEMENTS
 
 cdef class _Run:
     cdef Evaluation evaluation

@@ -28,7 +28,7 @@ from clorch._runtime.system.ownership import may_be_overwritten, reference_count
 _LARGE_ELEMENTS = 1 << 13
 _FEW_INDICES = 128
 
-_asarray, _ndarray, _INT64 = np.asarray, np.ndarray, np.dtype(np.int64)
+_asarray, _ndarray = np.asarray, np.ndarray
 _AS_IT_IS = contextlib.nullcontext()
 _NO_IDS: frozenset[int] = frozenset()
 _OVERWRITTEN = Absent(RuntimeError, "This tensor has no value, because updating it in place failed")
@@ -166,7 +166,7 @@ def run_check(check: Callable[..., None], operands: list[Any]) -> None:
 
 def _are_few_within(indices: Any, span: Span) -> bool:
     """For a few indices, a loop has the answer before NumPy has begun."""
-    if type(indices) is not _ndarray or indices.size > _FEW_INDICES or indices.dtype is not _INT64:
+    if type(indices) is not _ndarray or indices.size > _FEW_INDICES or indices.dtype.kind not in "ib":
         return False
     low, high = span
     for index in indices.ravel().tolist():  # noqa: SIM110 - a generator would cost more than the loop
@@ -196,7 +196,8 @@ def _apply(kernel: Kernel, operands: list[Any], on_host: bool = False, spare: An
 def _as_arrays(items: Sequence[Any], dtypes: list[Any]) -> list[Any]:
     arrays: list[Any] = []
     for item in items:
-        arrays.append(_asarray(item, dtypes[len(arrays)]))
+        dtype = dtypes[len(arrays)]
+        arrays.append(item if type(item) is _ndarray and item.dtype is dtype else _asarray(item, dtype))
     return arrays
 
 

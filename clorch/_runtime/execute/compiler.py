@@ -13,8 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jaxlib
 import numpy as np
 
 from clorch._runtime.execute import cache, disk, policy
@@ -23,6 +21,7 @@ from clorch._runtime.ir.numerics import Numerics
 from clorch._runtime.ir.program import Program
 from clorch._runtime.loops import library
 from clorch._runtime.system import sources
+from clorch._runtime.system.deferred import jax, jaxlib
 
 # An executable, its size in bytes, and whether it came from the disk.
 Made = tuple[Any, int, bool]

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.execute import cache, compiler, spreading, strict, xla_threads
@@ -20,6 +19,7 @@ from clorch._runtime.ir.program import Program, evaluate, scalar_specs
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import timeline
 from clorch._runtime.system import interrupts, malloc, thread_count, tuning
+from clorch._runtime.system.deferred import jax
 
 # For a program that allocates less, asking whether there is room would take a noticeable part of its run.
 _LARGE_BYTES = 1 << 20

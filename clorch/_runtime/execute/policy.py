@@ -36,7 +36,7 @@ _LONGEST_UNINTERRUPTED = 3_000_000
 # On the CPU, work is compiled once compiling at the start would have saved this many times its price.
 PATIENCE = 1.0
 
-_LONGEST_PERIOD = 8
+_LONGEST_PERIOD, _REST = 8, 15
 _MOST_HISTORIES, _MOST_DIVISIONS, _MOST_OUTLINES = 4096, 32, 256
 
 
@@ -106,6 +106,9 @@ class _Seen(threading.local):
         # How many programs it has run, and how long they should have taken cold.
         self.cuts, self.time = 0, 0.0
         self.upcoming: list[Program] = []
+        # For outlines of which no part would gain from compiling, how many more programs go by unexamined.
+        self.resting: OrderedDict[int, int] = OrderedDict()
+        self.is_promising = False
 
 
 _seen = _Seen()
@@ -129,7 +132,15 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
     _seen.time += estimate.time + len(program.steps) * _RECORDING
     if estimate.prospect < _LEAST_PROSPECT and hash(program) not in _seen.histories:
         return COLD
+    outline = regions.outline(program)
+    rest = _seen.resting.get(outline, 0)
+    if rest:
+        _seen.resting[outline] = rest - 1
+        return COLD
+    _seen.is_promising = False
     course = _earned_course(program)
+    if course is COLD and not _seen.is_promising:
+        _remember(_seen.resting, outline, _REST, _MOST_OUTLINES)
     if _seen.upcoming:
         course = Course(course.choices, course.parts)
         course.upcoming, _seen.upcoming = _seen.upcoming, []
@@ -220,6 +231,7 @@ def _has_earned(program: Program, history: _History, saving: float) -> bool:
 
     The compiler works on another thread meanwhile, and the switch comes when it should have finished.
     """
+    _seen.is_promising |= saving > 0
     if history.hot_from is None and saving > 0:
         history.missed += saving
         price = history.estimate.price * PATIENCE

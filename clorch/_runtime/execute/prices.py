@@ -13,13 +13,13 @@ from clorch._runtime.ir.program import Program, Step
 
 # For calling a kernel that has a loop, one that is written for NumPy, and one whose jaxpr is interpreted.
 _CALL_LOOP, _CALL_NUMPY, _CALL_INTERPRETER = 2, 5, 25
-_CALL_FOR_OPERAND, _LAUNCH_FOR_OPERAND = 0.5, 0.5
-_LAUNCH = 100
-# For each microsecond. NumPy takes several passes over most kernels' arrays, on one thread.
-_NUMPY_ELEMENTS, _LOOP_ELEMENTS, _MULTIPLICATIONS = 1500, 6000, 75_000
-# What XLA saves of a pointwise loop's time by fusing it, and what it adds to any other loop's.
-_FUSED_SHARE, _SLOWER_SHARE = 0.6, 0.25
-_COMPILE_PROGRAM, _COMPILE_KERNEL, _COMPILE_OPERAND, _COMPILE_INTERPRETED = 60_000, 1_500, 700, 8_000
+_CALL_FOR_OPERAND = 0.5
+_LAUNCH, _LAUNCH_FOR_OPERAND = 150, 2
+# For each microsecond. NumPy takes several passes over many kernels' arrays, on one thread.
+_NUMPY_ELEMENTS, _LOOP_ELEMENTS, _MULTIPLICATIONS = 2000, 6000, 75_000
+# What XLA saves of NumPy's time and of a pointwise loop's by fusing, and what it adds to any other loop's.
+_NUMPY_SHARE, _FUSED_SHARE, _SLOWER_SHARE = 0.5, 0.3, 0.3
+_COMPILE_PROGRAM, _COMPILE_KERNEL, _COMPILE_OPERAND, _COMPILE_INTERPRETED = 100_000, 3_000, 1_500, 15_000
 
 
 class Estimate:
@@ -45,7 +45,7 @@ def _estimated(kernel: Kernel) -> Estimate:
     call = _CALL_LOOP if loop is not None else _CALL_NUMPY if kernel.portable else _CALL_INTERPRETER
     call += operands * _CALL_FOR_OPERAND
     if loop is None:
-        saved = kernel.fusible_elements / _NUMPY_ELEMENTS + (0 if kernel.device is CPU else products)
+        saved = _NUMPY_SHARE * kernel.fusible_elements / _NUMPY_ELEMENTS + (0 if kernel.device is CPU else products)
         return Estimate(call + kernel.elements / _NUMPY_ELEMENTS + products, call + saved, price)
     work = kernel.elements / _LOOP_ELEMENTS + products
     share = (

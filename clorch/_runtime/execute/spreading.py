@@ -9,30 +9,29 @@ import contextvars
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from clorch._runtime.ir.bounds import OF_FIRST
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.program import Program
+from clorch._runtime.system.deferred import jax
 
 REPLICAS, SHARDS = "replicas", "shards"
 
 _traced_for: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
 
 
-def mesh_of(jax_devices: Sequence[Any], shards: int) -> Mesh:
-    return Mesh(np.array(jax_devices).reshape(-1, shards), (REPLICAS, SHARDS))
+def mesh_of(jax_devices: Sequence[Any], shards: int) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(jax_devices).reshape(-1, shards), (REPLICAS, SHARDS))
 
 
-def whole_on(mesh: Any) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec())
+def whole_on(mesh: Any) -> jax.sharding.NamedSharding:
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
 
 
-def split_on(mesh: Mesh, dim: int, axes: Any = (REPLICAS, SHARDS)) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(*[None] * dim, axes))
+def split_on(mesh: jax.sharding.Mesh, dim: int, axes: Any = (REPLICAS, SHARDS)) -> jax.sharding.NamedSharding:
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*[None] * dim, axes))
 
 
 def _members(sharding: Any) -> tuple[Any, ...]:
@@ -42,7 +41,7 @@ def _members(sharding: Any) -> tuple[Any, ...]:
 class Constraint(Kernel):
     """The identity, which says how its result is divided. In a program for other devices it says nothing."""
 
-    def __init__(self, spec: Spec, sharding: NamedSharding) -> None:
+    def __init__(self, spec: Spec, sharding: jax.sharding.NamedSharding) -> None:
         def constrain(array: Any) -> list[Any]:
             applies = _traced_for.get() == _members(sharding)
             return [jax.lax.with_sharding_constraint(array, sharding) if applies else array]
@@ -55,7 +54,7 @@ class Constraint(Kernel):
 class OneOnEachDevice(NamedTuple):
     """Takes the place of `jax.vmap`. Left to itself, XLA would gather the batch for some ops, such as convolutions."""
 
-    split: NamedSharding
+    split: jax.sharding.NamedSharding
 
     def __call__(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
         def on_device(*arrays: Any) -> list[Any]:
@@ -66,23 +65,23 @@ class OneOnEachDevice(NamedTuple):
             if _traced_for.get() != _members(self.split):
                 return jax.vmap(function, axes)(*arrays)
             mesh, split = self.split.mesh, self.split.spec
-            given = tuple(PartitionSpec() if axis is None else split for axis in axes)
+            given = tuple(jax.sharding.PartitionSpec() if axis is None else split for axis in axes)
             return jax.shard_map(on_device, mesh=mesh, in_specs=given, out_specs=split, check_vma=False)(*arrays)
 
         return mapped
 
 
-def sharding_of(array: Any) -> NamedSharding | None:
+def sharding_of(array: Any) -> jax.sharding.NamedSharding | None:
     """How an array is divided, or None if one device or the host has it."""
     sharding = getattr(array, "sharding", None)
-    return sharding if isinstance(sharding, NamedSharding) and sharding.mesh.size > 1 else None
+    return sharding if isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.size > 1 else None
 
 
 class Placement(NamedTuple):
     """How the inputs of a program are divided. Each device gets a copy of those that are not."""
 
-    whole: NamedSharding
-    inputs: tuple[NamedSharding, ...]
+    whole: jax.sharding.NamedSharding
+    inputs: tuple[jax.sharding.NamedSharding, ...]
 
     @property
     def devices(self) -> tuple[Any, ...]:
@@ -100,7 +99,7 @@ class Placement(NamedTuple):
         finally:
             _traced_for.reset(token)
 
-    def _arguments(self, order: Sequence[int], count: int) -> list[NamedSharding]:
+    def _arguments(self, order: Sequence[int], count: int) -> list[jax.sharding.NamedSharding]:
         return [self.inputs[index] for index in order] + [self.whole] * (count - len(order))
 
     def _outputs(self, program: Program) -> list[Any]:

@@ -14,7 +14,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.execute import strict_forms
@@ -22,6 +21,7 @@ from clorch._runtime.ir.arrays import cast, is_for_xla_cpu
 from clorch._runtime.ir.jaxprs import body_of, is_literal
 from clorch._runtime.ir.kernel import Kernel, abstract
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import jax
 
 _LOOPS = {"scan": ("jaxpr",), "while": ("body_jaxpr",), "cond": ("branches",)}
 _PRODUCTS, _HARMLESS = ("mul", "square", "integer_pow"), ("mul", "reduce_sum")

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from clorch._runtime.ir.arrays import is_for_xla_cpu
+from clorch._runtime.system.deferred import jnp, lax
 
 Primitive = Callable[..., Any]
 

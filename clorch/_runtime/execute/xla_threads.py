@@ -17,7 +17,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.execute import ffi, xla_pool
@@ -27,6 +26,7 @@ from clorch._runtime.loops.library import loops
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import callsite
 from clorch._runtime.system import thread_count, tuning
+from clorch._runtime.system.deferred import jax
 
 _TARGET = "clorch_begin"
 # A run that has not begun by then is waiting for its inputs.

@@ -66,6 +66,11 @@ def _libraries(with_scipys: bool) -> list[Any]:
     return [_found.setdefault(library.filepath, library) for library in controllers]
 
 
+def readable(matrices: Any) -> Any:
+    """`matrices`, copied if BLAS cannot read their strides, since NumPy might then fall back on a plain loop."""
+    return matrices if min(matrices.strides[-2:]) == matrices.itemsize else np.ascontiguousarray(matrices)
+
+
 def matmul(left: Any, right: Any, out: Any = None) -> Any:
     """`np.matmul`."""
     if out is None and looped.suits(left) and looped.suits(right) and _are_matrices(left, right):

@@ -9,8 +9,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from clorch._runtime.host import blas
@@ -19,15 +17,24 @@ from clorch._runtime.ir.numerics import Numerics
 from clorch._runtime.loops import arrays as looped
 from clorch._runtime.loops.library import loops
 from clorch._runtime.memory import exhaustion
+from clorch._runtime.system.deferred import jax, jnp
 
 _LONGEST_PLAIN_SUM = 64
+_made: list[Any] = []
 _LOOPED_CASTS = () if loops is None else {*itertools.permutations((dtypes.float32._numpy, dtypes.bfloat16._numpy))}
 
 
 _library: contextvars.ContextVar[Any] = contextvars.ContextVar("library", default=jnp)
-# Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
-# JAX keeps traces by function, and this kind of variable is part of their key.
-_numerics = jax.make_user_context(None)
+
+
+def _numerics() -> Any:
+    """Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
+
+    JAX keeps traces by function, and this kind of variable is part of their key.
+    """
+    if not _made:
+        _made.append(jax.make_user_context(None))
+    return _made[0]  # Two threads may each have made one.
 
 
 class _ActiveLibrary:
@@ -64,7 +71,7 @@ def tracing(numerics: Numerics | None = None) -> Iterator[None]:
     token = _library.set(jnp)
     try:
         with (
-            _numerics(numerics),
+            _numerics()(numerics),
             jax.enable_x64(True),
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),
@@ -76,7 +83,7 @@ def tracing(numerics: Numerics | None = None) -> Iterator[None]:
 
 
 def _compiled_with() -> Numerics | None:
-    return None if on_numpy() else _numerics.value
+    return None if on_numpy() else _numerics().value
 
 
 def is_for_accelerator() -> bool:
@@ -102,7 +109,12 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
     source = array.dtype
     if source == target:
         return array
-    if type(array) is np.ndarray and (source, target) in _LOOPED_CASTS and array.ndim <= looped.MOST_AXES:
+    if (
+        source.itemsize + target.itemsize == 6
+        and type(array) is np.ndarray
+        and (source, target) in _LOOPED_CASTS
+        and array.ndim <= looped.MOST_AXES
+    ):
         return looped.converted(array, target)
     if target.itemsize >= 4 and source.kind != "c":
         return array.astype(target)
@@ -177,6 +189,8 @@ def set_at(array: Any, index: Any, updates: Any) -> Any:
 def erf(array: Any) -> Any:
     if not on_numpy():
         return jax.lax.erf(array)
+    if not array.any():  # As when an op is asked for its dtypes, which is not worth importing SciPy.
+        return array
     import scipy.special
 
     return scipy.special.erf(array)

@@ -11,9 +11,8 @@ import re
 import threading
 from typing import Any
 
-import jax
-
 from clorch._runtime.system import tuning
+from clorch._runtime.system.deferred import jax
 
 _KNOWN_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hip", "hpu", "mtia", "ipu", "lazy", "vulkan")
 _BACKENDS = ("cuda", "rocm", "tpu", "METAL")

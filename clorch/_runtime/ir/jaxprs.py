@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.system.deferred import jax
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
 _CALLS = {

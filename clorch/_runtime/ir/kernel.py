@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-import jax
-
 from clorch._runtime.ir import bounds, keys
 from clorch._runtime.ir.arrays import tracing
 from clorch._runtime.ir.devices import device
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import jax
 
 Function = Callable[..., Sequence[Any]]
 

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from jax.sharding import NamedSharding
 
 from clorch._runtime.ir.devices import device
 from clorch._runtime.ir.dtypes import dtype
 from clorch._runtime.ir.layout import Layout, Spec
+from clorch._runtime.system.deferred import jax
 
 _SPELLED_BY_REPR = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range, dtype, device)
 # Their code changes only with their version, which whoever stores a key must keep beside it.
@@ -62,7 +62,7 @@ def _parts(item: Any) -> tuple[str, Iterable[Any]]:
         return "NumPy", [str(item)]
     if isinstance(item, enum.Enum):
         return _qualified(type(item)), [item.name]
-    if isinstance(item, NamedSharding):
+    if isinstance(item, jax.sharding.NamedSharding):
         return "Sharding", (item.mesh.device_ids, item.mesh.axis_names, str(item.spec))
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         return _qualified(type(item)), [getattr(item, field.name) for field in dataclasses.fields(item)]

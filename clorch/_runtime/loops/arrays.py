@@ -6,10 +6,10 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.loops.library import loops
+from clorch._runtime.system.deferred import jax
 
 FLOAT32 = np.dtype(np.float32)
 MOST_AXES = 12

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import weakref
 
-import jax
-
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record import segment
+from clorch._runtime.system.deferred import is_jax_array
 
 # Each copy keeps its source on the accelerator until it is collected.
 _MOST_BYTES_UNDER_WAY = 256 << 20
@@ -33,7 +32,7 @@ _under_way: weakref.WeakKeyDictionary[_Download, int] = weakref.WeakKeyDictionar
 def start(value: Value) -> Value:
     """`value` on the CPU. Whatever reads the result waits for the copy."""
     is_ordinary = value.source is None or type(value.source) is segment.Segment
-    if not is_ordinary or not isinstance(value.array(), jax.Array):
+    if not is_ordinary or not is_jax_array(value.array()):
         return value.moved_to(CPU)
     finish(leaving=_MOST_BYTES_UNDER_WAY)
     value.data.copy_to_host_async()

@@ -8,17 +8,16 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import jax
-
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.system.deferred import is_jax_array
 
 _T = TypeVar("_T")
 
 _HUGE_BYTES = 1 << 30
 
-# JAX reports a failed allocation as a ValueError when it calls an executable by its fast path.
-SUSPECTS = (MemoryError, jax.errors.JaxRuntimeError, ValueError)
+# JAX reports a failed allocation as a kind of RuntimeError, or as a ValueError when it calls an executable directly.
+SUSPECTS = (MemoryError, RuntimeError, ValueError)
 
 # Called with the cause when a run whose results were handed out turns out to have failed.
 after_late_shortage: list[Callable[[str], object]] = []
@@ -46,7 +45,7 @@ def filled(data: Any) -> Any:
 
 def is_unusable(data: Any) -> bool:
     """Whether `data` is a buffer that was consumed, or whose run failed. This waits for the run."""
-    if not isinstance(data, jax.Array):
+    if not is_jax_array(data):
         return False
     try:
         data.block_until_ready()

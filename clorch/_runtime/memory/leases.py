@@ -38,6 +38,9 @@ class Lease:
         """Whether it is known not to have changed. If not, each read copies it."""
         return False
 
+    def end(self, memory: Memory) -> None:
+        """Nothing will read `memory` through this lease again."""
+
 
 class _PrivateMapping(Lease):
     """Memory that is a private mapping, so Linux can say whether any of its pages was written."""
@@ -110,6 +113,13 @@ class FilePart(_PrivateMapping):
     def is_exclusive(self, memory: Memory) -> bool:
         return super().is_exclusive(memory) and not self.file.is_shared(self.span)
 
+    def end(self, memory: Memory) -> None:
+        """The file stays mapped for its other parts, and would count as a second copy of this one."""
+        start = -(-memory.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
+        length = (memory.ctypes.data + memory.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        if length > 0 and self.is_untouched(memory):
+            _libc().madvise(start, length, mmap.MADV_DONTNEED)
+
 
 def mapped(descriptor: int, nbytes: int, access: int) -> Any:
     """A buffer. Python's `mmap` would keep a descriptor open for each, and a process often may have only 1024."""
@@ -130,6 +140,7 @@ def _libc() -> ctypes.CDLL:
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
     libc.mmap.restype = ctypes.c_ssize_t
     libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+    libc.madvise.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t, ctypes.c_int]
     return libc
 
 

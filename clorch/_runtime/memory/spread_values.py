@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import functools
 
-import jax
-from jax.sharding import NamedSharding
-
 from clorch._runtime.execute import spreading
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record import segment
+from clorch._runtime.system.deferred import jax
 
 _constraint = functools.lru_cache(4096)(spreading.Constraint)
 
 
-def constrained(value: Value, sharding: NamedSharding) -> Value:
+def constrained(value: Value, sharding: jax.sharding.NamedSharding) -> Value:
     """The same value, divided as `sharding` says by the program that computes it."""
     return segment.record(_constraint(value.spec, sharding), [value])[0]
 
 
-def spread(value: Value, sharding: NamedSharding) -> Value:
+def spread(value: Value, sharding: jax.sharding.NamedSharding) -> Value:
     """As `constrained`, but data that exists is moved now, so that no device is given the whole of it."""
     if value.data is None:
         return constrained(value, sharding)

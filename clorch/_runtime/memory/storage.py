@@ -12,6 +12,7 @@ import numpy as np
 
 from clorch._runtime.execute import policy
 from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.ir.devices import CPU, META
 from clorch._runtime.ir.layout import Layout, layout_of, spec_of
 from clorch._runtime.memory import leases, spread_values, windows
@@ -153,7 +154,7 @@ class Storage:
             return None
         if (is_whole or self.value.data is not None) and self.lease.is_untouched(self.shared):
             if self.value.data is None:
-                self.value = self._holding(allocating(self.shared.copy))
+                self.value = self._holding(with_numpy(self.shared.copy))
             return None
         self.value = without_data(self.layout.spec)
         return Value(window.spec, allocating(host_window(self.shared, window, offset).copy))
@@ -320,7 +321,8 @@ class Storage:
             if stays or not lease.is_exclusive(self.shared):
                 return True
             if self.value.data is None or not lease.is_untouched(self.shared):
-                self.value = self._holding(allocating(self.shared.copy) if lease.is_in_file else self.shared)
+                self.value = self._holding(with_numpy(self.shared.copy) if lease.is_in_file else self.shared)
+            lease.end(self.shared)
             self.shared = None
         return False
 

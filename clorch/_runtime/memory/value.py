@@ -6,14 +6,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import NamedSharding
 
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.bounds import Bounds
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.memory import exhaustion
+from clorch._runtime.system.deferred import jax
 
 _RECURRING_LAUNCHES = 3
 _LARGE_BYTES, _XLA_ALIGNMENT = 1 << 18, 64
@@ -55,7 +54,7 @@ class Value:
     def hold(self, data: Any) -> None:
         self.data = data
         if type(data) is not _ndarray:
-            self.is_spread = type(getattr(data, "sharding", None)) is NamedSharding
+            self.is_spread = type(getattr(data, "sharding", None)) is jax.sharding.NamedSharding
             from_xla.add(weakref.ref(self, _forget))
 
     def array(self) -> Any:

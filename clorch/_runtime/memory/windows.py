@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.ir import bounds, dtypes
@@ -16,6 +15,7 @@ from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Layout, Shape, Spec, spec_of
 from clorch._runtime.loops.arrays import contiguous
+from clorch._runtime.system.deferred import jax
 
 _OFFSET = spec_of((), dtypes.int64, CPU)
 _CACHED_KERNELS = 1 << 14
@@ -99,12 +99,16 @@ def _statics(home: Layout, window: Layout, box: _Box | None) -> dict[str, Any]:
 
 
 def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+    # A view of a small part would keep the next write from reusing the memory.
+    is_small_part = 8 * window.spec.nbytes < home.spec.nbytes
+
     def read(array: Any, offset: Any) -> list[Any]:
-        flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
-            viewed = host_window(flat, window, int(offset))
-            # A view of a small part would keep the next write from reusing the memory.
-            return [viewed.copy() if 8 * viewed.size < flat.size else viewed]
+            viewed = host_window(
+                contiguous(array if home.contiguous else array.transpose(home.order)), window, int(offset)
+            )
+            return [viewed.copy() if is_small_part else viewed]
+        flat = reinterpret(flatten(array, home), window.dtype)
         if box is None:
             return [flat[offset + _positions(window)]]
         taken = jax.lax.dynamic_slice(flat.reshape(box.grid), box.starts(offset), box.sizes)
@@ -134,7 +138,7 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
     statics, inputs = _statics(home, window, box), [home.spec, window.spec, _OFFSET]
     kernel = Kernel("write_window", statics, write, inputs, [home.spec], home.device, portable=True)
     kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
-    kernel.in_place_form = functools.partial(write, in_place=True)
+    kernel.in_place_form, kernel.fusible_elements = functools.partial(write, in_place=True), 0
     return kernel
 
 

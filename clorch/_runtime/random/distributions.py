@@ -51,7 +51,7 @@ def log_normal(stream: Stream, count: int, dtype: dtypes.dtype, mean: Any, std: 
 
 
 def bernoulli(stream: Stream, count: int, dtype: dtypes.dtype, p: Any) -> Any:
-    return stream.uniform(count, stream.precision(dtype)) < p
+    return stream.trials(count, dtype, p)
 
 
 def exponential(stream: Stream, count: int, dtype: dtypes.dtype, rate: Any) -> Any:

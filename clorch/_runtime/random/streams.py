@@ -7,11 +7,12 @@ import struct
 import threading
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.ir import dtypes
+from clorch._runtime.loops.library import loops
 from clorch._runtime.record import capture
+from clorch._runtime.system.deferred import jax
 
 # Python works out this many samples sooner than NumPy does.
 FEW = 4
@@ -41,10 +42,18 @@ _STATE = np.dtype(
 )
 
 
+def _blocks_after(key: Any, position: int, count: int, engine: Any) -> Any:
+    """The words from this position in the key's block on, by NumPy. `key` becomes that of the last block."""
+    engine.set_state(("MT19937", key, position, 0, 0.0))
+    words = engine.randint(0, 2**32, count * _BLOCK, dtype=np.uint32)
+    key[...] = engine.get_state(legacy=False)["state"]["key"]
+    return words
+
+
 class Twister:
     """MT19937, consumed exactly as PyTorch's CPU generator consumes it.
 
-    NumPy's engine is only ever asked for whole blocks, and the last one is kept, so a small draw is a slice.
+    Words are made in whole blocks, and the last one is kept, so a small draw is a slice.
     """
 
     def __init__(self, seed: int) -> None:
@@ -56,6 +65,7 @@ class Twister:
         with self._lock:
             self.seed = seed
             self._engine.seed(seed & 0xFFFFFFFF)
+            self._key = self._engine.get_state(legacy=False)["state"]["key"].copy()
             self._block, self._used = _NO_WORDS, _BLOCK
             self._spare_normal: float | None = None
             # No op draws this one, but a state that came from PyTorch must go back unchanged.
@@ -65,7 +75,7 @@ class Twister:
         state = np.zeros((), _STATE)
         with self._lock:
             state["seed"], state["seeded"] = self.seed, 1
-            state["key"] = self._engine.get_state(legacy=False)["state"]["key"]
+            state["key"] = self._key
             state["left"], state["next"] = _BLOCK + 1 - self._used, 0 if self._block is _NO_WORDS else self._used
             state["normal"], state["has_normal"] = self._spare_normal or 0.0, self._spare_normal is not None
             state["float_normal"], state["has_float_normal"] = self._spare_float_normal
@@ -80,13 +90,17 @@ class Twister:
         with self._lock:
             self.seed, self._used = int(state["seed"]), _BLOCK + 1 - int(state["left"])
             fresh = self._used == _BLOCK and state["next"] == 0
-            self._engine.set_state(("MT19937", state["key"].astype(np.uint32), _BLOCK if fresh else 0, 0, 0.0))
-            self._block = _NO_WORDS if fresh else self._blocks(1)
+            self._key = state["key"].astype(np.uint32)
+            self._block = _NO_WORDS if fresh else _blocks_after(self._key, 0, 1, self._engine)
             self._spare_normal = float(state["normal"]) if state["has_normal"] else None
             self._spare_float_normal = (float(state["float_normal"]), int(state["has_float_normal"]))
 
     def _blocks(self, count: int) -> Any:
-        return self._engine.randint(0, 2**32, count * _BLOCK, dtype=np.uint32)
+        if loops is None:
+            return _blocks_after(self._key, _BLOCK, count, self._engine)
+        words = np.empty(count * _BLOCK, np.uint32)
+        loops.twist(self._key.view(np.uint8), words.view(np.uint8))
+        return words
 
     def words(self, count: int) -> Any:
         """The next 32-bit words. Do not write to them."""
@@ -123,6 +137,14 @@ class Twister:
         samples = (self.words(count) & 0xFFFFFF).view(np.int32).astype(np.float32)
         samples *= 2.0**-24
         return samples
+
+    def trials(self, count: int, dtype: dtypes.dtype, p: Any) -> Any:
+        """Whether each of `count` samples from [0, 1) is below `p`."""
+        if loops is None:
+            return self.uniform(count, dtypes.float64) < p
+        outcomes = np.empty(count, bool)
+        loops.are_below(outcomes, self.words(2 * count).view(np.uint8), p)
+        return outcomes
 
     def one_uniform(self) -> float:
         """`uniform` for one float64, as a Python float."""
@@ -229,6 +251,9 @@ class KeyedStream:
 
     def uniform(self, count: int, dtype: dtypes.dtype) -> Any:
         return jax.random.uniform(self._key, (count,), dtype._numpy)
+
+    def trials(self, count: int, dtype: dtypes.dtype, p: Any) -> Any:
+        return self.uniform(count, self.precision(dtype)) < p
 
     def normal(self, count: int, dtype: dtypes.dtype, in_blocks: bool) -> Any:
         return jax.random.normal(self._key, (count,), dtypes.widened(dtype)._numpy)

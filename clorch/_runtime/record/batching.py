@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.execute import strict
@@ -18,6 +17,7 @@ from clorch._runtime.ir.kernel import Function, Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.memory.value import Batch, Value, levels_of
 from clorch._runtime.record.threads import FunctionTransform
+from clorch._runtime.system.deferred import jax
 
 Record = Callable[[Kernel, Sequence[Any]], list[Value]]
 
@@ -27,8 +27,8 @@ _next_age = itertools.count().__next__
 class Level(FunctionTransform):
     """One call of a vmapped function. Its values outlive it, for the backward pass."""
 
-    def __init__(self, size: int, randomness: str, transform: Any = jax.vmap) -> None:
-        self.transform = transform
+    def __init__(self, size: int, randomness: str, transform: Any = None) -> None:
+        self.transform = transform or jax.vmap
         self.size, self.randomness, self.age = size, randomness, _next_age()
         self.running = True
         # What storages held before a batch was written to them.

@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.arrays import on_numpy, xp
 from clorch._runtime.ir.devices import CPU, device
@@ -17,6 +15,7 @@ from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.memory.value import StandIn, Value
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system.deferred import jax
 from clorch._runtime.system.ownership import reference_counts
 
 _FLAG = spec_of((), dtypes.bool, CPU)

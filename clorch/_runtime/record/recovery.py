@@ -6,8 +6,6 @@ import traceback
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from clorch._runtime.execute import cold, hot
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec
@@ -15,6 +13,7 @@ from clorch._runtime.ir.program import Program, evaluate
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.memory.value import Absent, from_xla
 from clorch._runtime.record.recording import Recording, unfinished
+from clorch._runtime.system.deferred import jax
 from clorch._runtime.system.ownership import reference_counts
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from clorch._runtime.host import blas
-from clorch._runtime.host.primitives.products import for_blas, product_dtype
+from clorch._runtime.host.primitives.products import product_dtype
 from clorch._runtime.host.primitives.registry import Equation, Function, rule
 from clorch._runtime.host.primitives.shapes import padder
 
@@ -129,7 +129,7 @@ def _sum_over_taps(sizes: Sequence[int], axes: Sequence[_Axis]) -> Function:
             weights = np.ascontiguousarray(kernel[..., 0, :, 0])
             np.einsum(patches[..., 0], [..., *taps], weights, taps, [..., taps[-1]], out=result[..., 0])
             return result
-        weights = for_blas(np.moveaxis(kernel, -2, 0).reshape(groups, -1, features))
+        weights = blas.readable(np.moveaxis(kernel, -2, 0).reshape(groups, -1, features))
         for block in _blocks(patches.shape, leading):
             target = result[block].reshape(-1, groups, features).swapaxes(0, 1)
             blas.matmul(_as_rows(patches[block], leading), weights, out=target)
@@ -154,7 +154,7 @@ def _sum_over_positions(sizes: Sequence[int], axes: Sequence[_Axis]) -> Function
                 operands = patches[block][..., 0], summed + kept, kernel[block][..., 0], summed + kept[-1:]
                 total += np.einsum(*operands, kept).reshape(-1, groups, 1).swapaxes(0, 1)
             else:
-                weights = for_blas(kernel[block].reshape(-1, groups, features).swapaxes(0, 1))
+                weights = blas.readable(kernel[block].reshape(-1, groups, features).swapaxes(0, 1))
                 total += blas.matmul(_as_rows(patches[block], leading).swapaxes(1, 2), weights)
         return np.moveaxis(total.reshape(groups, *space, batch, features), (-2, 0), (0, -2))
 

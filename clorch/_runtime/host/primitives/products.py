@@ -33,9 +33,4 @@ def _as_matrices(shape: tuple[int, ...], batch: Any, rows: Any, columns: Any, dt
     order = (*batch, *rows, *columns)
     merged = [math.prod(shape[axis] for axis in axes) for axes in (rows, columns)]
     stacked = (*(shape[axis] for axis in batch), *merged)
-    return lambda x: for_blas(x.astype(dtype, copy=False).transpose(order).reshape(stacked))
-
-
-def for_blas(matrices: Any) -> Any:
-    """`matrices`, copied if BLAS cannot read their strides, since NumPy might then fall back on a plain loop."""
-    return matrices if min(matrices.strides[-2:]) == matrices.itemsize else np.ascontiguousarray(matrices)
+    return lambda x: blas.readable(x.astype(dtype, copy=False).transpose(order).reshape(stacked))

@@ -10,8 +10,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+
+from clorch._runtime.system.deferred import jax
 
 Function = Callable[..., Any]
 

@@ -3,17 +3,18 @@
 
 #include <sys/mman.h>
 
-// NumPy's own allocator asks for huge pages from this size on.
-#define HUGE_PAGES_FROM (4 << 20)
-#define PAGE 4096
+// A model's weights are read about a tenth faster from huge pages. Smaller blocks share one with their neighbours.
+#define HUGE_PAGES_FROM (256 << 10)
+#define HUGE_PAGE (2 << 20)
 
 static void *line_within(char *block, size_t bytes) {
     if (!block) return NULL;
     char *line = block + CACHE_LINE - (uintptr_t)block % CACHE_LINE;
-    ((char **)line)[-1] = block;
 #ifdef MADV_HUGEPAGE
-    if (bytes >= HUGE_PAGES_FROM) madvise(block + PAGE - (uintptr_t)block % PAGE, bytes - PAGE, MADV_HUGEPAGE);
+    size_t before = (uintptr_t)block % HUGE_PAGE;
+    if (bytes >= HUGE_PAGES_FROM) madvise(block - before, parts_of(before + bytes, HUGE_PAGE) * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
+    ((char **)line)[-1] = block;
     return line;
 }
 

@@ -157,7 +157,7 @@ static void attend_query(const void *context, long task, int thread) {
     float *scores = panel.weights, *out = (float *)matrix_of(&panel, OUT) + all->out.rows[panel.first];
     take_dots(&(Dots){
         .out = scores, .left = (float *)matrix_of(&panel, QUERY) + all->query.rows[panel.first], .right = matrix_of(&panel, KEY),
-        .type = FLOAT32, .right_stride = row_stride(&arguments[KEY]), .height = 1, .depth = all->width, .width = panel.keys,
+        .type = arguments[KEY].type, .right_stride = row_stride(&arguments[KEY]), .height = 1, .depth = all->width, .width = panel.keys,
     });
     if (mask->type) {
         long at = batch_offset(mask, &arguments[OUT], all->batch_rank, panel.batch) + all->mask.rows[panel.first];
@@ -170,14 +170,19 @@ static void attend_query(const void *context, long task, int thread) {
     float largest = largest_of(scores, panel.keys), total = store_weights(scores, scores, largest == -INFINITY ? 0 : largest, panel.keys);
     float inverse = total == 0 ? 1 : 1 / total;
     EACH_VECTOR(i, left, panel.keys) store(scores + i, load(scores + i, left) * inverse, left);
-    long stride = row_stride(&arguments[VALUE]);
-    for (long column = 0; column < all->value_width; column += PANEL)
-        for (long key = 0; key < panel.keys; key += PANEL)
-            multiply_block(&(Block){
-                .out = out + column, .addend = key ? out + column : NULL, .left = scores + key, .rows = all->strip.rows, .steps = all->strip.columns,
-                .panel = (float *)matrix_of(&panel, VALUE) + key * stride + column, .panel_stride = stride,
-                .height = 1, .depth = lesser(PANEL, panel.keys - key), .width = lesser(PANEL, all->value_width - column),
-            });
+    const char *values = matrix_of(&panel, VALUE);
+    for (long column = 0; column < all->value_width; column += PANEL) {
+        long width = lesser(PANEL, all->value_width - column);
+        Vector sums[TILE_VECTORS] = {{0}};
+        for (long key = 0; key < panel.keys; key++)
+            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+                if (v * LANES >= width) break;
+                Vector row = elements(values, arguments[VALUE].type, all->value.rows[key] + column + v * LANES, width - v * LANES);
+                sums[v] = fused(splat(scores[key]), row, sums[v]);
+            }
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+            if (v * LANES < width) store(out + column + v * LANES, sums[v], width - v * LANES);
+    }
 }
 
 static void pull_back_head(const void *context, long batch, int thread) {
@@ -217,7 +222,7 @@ static Grid grid_of(long **room, long rows, long down, long columns, long across
 }
 
 // All arrays have the same rank, and none is empty. Those that are written are contiguous along their rows.
-static bool run_attention(const Array *arguments, bool is_gradient) {
+static bool run_attention(const Array *arguments, Task *task) {
     const Array *out = &arguments[OUT];
     int rank = out->rank;
     Attention all = {arguments, rank - 2, out->shape[rank - 2], arguments[KEY].shape[rank - 2], last_size(&arguments[KEY]), last_size(out)};
@@ -232,12 +237,20 @@ static bool run_attention(const Array *arguments, bool is_gradient) {
     all.key = GRID(KEY, all.keys, all.width), all.value = GRID(VALUE, all.keys, all.value_width);
     if (arguments[MASK].type) all.mask = GRID(MASK, all.queries, all.keys);
     all.strip = grid_of(&room, all.keys, PANEL, PANEL, 1);
-    bool has_runs = column_stride(&arguments[QUERY]) == 1 && column_stride(&arguments[KEY]) == 1 && column_stride(&arguments[VALUE]) == 1;
-    if (is_gradient) in_parallel(threads, batches, pull_back_head, &all);
-    else if (all.queries < FEW_QUERIES && has_runs && all.value_width % LANES == 0 && !arguments[KEEP].data) in_parallel(threads, batches * all.queries, attend_query, &all);
-    else in_parallel(threads, batches * all.panels, attend_panel, &all);
+    in_parallel(threads, batches * (task == attend_query ? all.queries : task == attend_panel ? all.panels : 1), task, &all);
     return free(tables), free(all.scratch), true;
 }
 
-static bool attend(const Array *arguments) { return run_attention(arguments, false); }
-static bool attend_gradient(const Array *arguments) { return run_attention(arguments, true); }
+// Only a few queries take keys and values of bfloat16 as they are.
+static bool attend(const Array *given) {
+    bool has_runs = column_stride(&given[QUERY]) == 1 && column_stride(&given[KEY]) == 1 && column_stride(&given[VALUE]) == 1;
+    if (given[QUERY].shape[given[QUERY].rank - 2] < FEW_QUERIES && has_runs && !given[KEEP].data) return run_attention(given, attend_query);
+    if (given[KEY].type == FLOAT32) return run_attention(given, attend_panel);
+    Array arguments[OUT + 1];
+    memcpy(arguments, given, sizeof arguments);
+    void *key = widen(&arguments[KEY]), *value = widen(&arguments[VALUE]);
+    bool works = key && value && run_attention(arguments, attend_panel);
+    return free(key), free(value), works;
+}
+
+static bool attend_gradient(const Array *arguments) { return run_attention(arguments, pull_back_head); }

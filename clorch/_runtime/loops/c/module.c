@@ -20,6 +20,7 @@
 #include "gates.c"
 #include "pooling.c"
 #include "attention.c"
+#include "twister.c"
 #include "xla.c"
 #include "allocator.c"
 
@@ -44,6 +45,7 @@ static const Entry entries[] = {
     ENTRY(normalize, "FFFfffn"),
     ENTRY(normalize_gradient, "Ffffff"),
     ENTRY(total_columns, "Ffffnff"),
+    ENTRY(total_rows, "fFn"),
     ENTRY(total_squares, "Fnf"),
     ENTRY(add_rows, "Fif"),
     ENTRY(adam, "fffffFFF"),
@@ -54,7 +56,9 @@ static const Entry entries[] = {
     ENTRY(gru_gradient, "ffffFFF"),
     ENTRY(max_pool, "FBfi"),
     ENTRY(max_pool_gradient, "fbFi"),
-    ENTRY(attend, "sssaannnS"),
+    ENTRY(twist, "BB"),
+    ENTRY(are_below, "Bbn"),
+    ENTRY(attend, "saaaannnS"),
     ENTRY(attend_gradient, "sssaannnsSSS"),
 };
 
@@ -101,13 +105,7 @@ static bool view_argument(Array *view, PyObject *object, char letter, void **cop
     if (fits && (letter == kind || PyArray_ISWRITEABLE((PyArrayObject *)object))) return true;
     if ((letter != 'f' && letter != 's') || view->type == INT64)
         return PyErr_Format(PyExc_TypeError, "A compiled loop cannot take this array for '%c'", letter), false;
-    Array pair[2] = {*view, *view};
-    if (!(*copy = pair[0].data = allocate(view->size * sizeof(float)))) return PyErr_NoMemory(), false;
-    pair[0].type = FLOAT32;
-    make_contiguous(&pair[0]);
-    apply_formula(COPIED, pair);
-    *view = pair[0];
-    return true;
+    return (*copy = widen(view)) || (PyErr_NoMemory(), false);
 }
 
 static PyObject *call_loop(PyObject *capsule, PyObject *const *objects, Py_ssize_t count) {

@@ -39,8 +39,9 @@ INLINE Vector silu_slope(Vector x) {
     X(multiplied, 2, 0.5, a * b)                                              \
     X(divided, 2, 0.8, a / b)                                                 \
     X(negated, 1, 0.4, -a)                                                    \
+    X(inverse_root, 1, 2, 1 / root(a))                                        \
     X(added_scaled, 3, 0.5, a + b * c)                                        \
-    X(dropped, 3, 0.7, a * (b * c))                                           \
+    X(multiplied_twice, 3, 0.7, a * (b * c))                                  \
     X(relu, 1, 0.4, choose(a < 0, splat(0), a))                               \
     X(relu_gradient, 2, 0.5, choose(b <= 0, splat(0), a))                     \
     X(gelu, 1, 2, 0.5f * a * twice_normal_share(a, bell(a)))                  \
@@ -225,6 +226,17 @@ static void apply_formula(const Formula *formula, const Array *arrays) {
     if (!is_transposing(&walk)) return in_parallel(threads, parts_of(walk.size, ELEMENTS_OF_A_TASK), walk_part, &walk);
     long rows = walk.shape[walk.across], matrices = walk.size / rows / walk.shape[walk.rank - 1];
     in_parallel(threads, matrices * parts_of(rows, TRANSPOSED_ROWS), transpose_part, &walk);
+}
+
+// Makes `array` a contiguous float32 copy, which the caller frees. Returns null if there is no room.
+static void *widen(Array *array) {
+    Array pair[2] = {*array, *array};
+    if (!(pair[0].data = allocate(array->size * sizeof(float)))) return NULL;
+    pair[0].type = FLOAT32;
+    make_contiguous(&pair[0]);
+    apply_formula(COPIED, pair);
+    *array = pair[0];
+    return array->data;
 }
 
 static bool copy(const Array *arguments) { return apply_formula(COPIED, arguments), true; }

@@ -5,6 +5,8 @@
 #define FEW_ROWS 6
 // A few rows times a matrix that is contiguous along its rows take this many of those at a time, unpacked.
 #define STREAMED_DEPTH 32
+// A right matrix with more elements is taken to be in no cache.
+#define LARGE_MATRIX 16384
 #define DOTTED_DEPTH 16384
 // A left matrix that is contiguous down its columns is packed too, in bands of this many rows.
 #define BAND 48
@@ -46,14 +48,29 @@ static void pack_left(Block *block, float *packed, long *rows, long *steps) {
     block->left = packed;
 }
 
+// Lists the cache lines from which the panel at `k` and `column` is packed, if its rows or its columns are contiguous.
+static void look_ahead(Block *block, const Product *product, const char *right, long k, long depth, long column, long width) {
+    long bytes = bytes_of(product->right->type), starts[BLOCK_DEPTH], count = 0;
+    bool has_rows = is_run(&product->columns);
+    if (!has_rows && !is_run(&product->right_steps)) return;
+    list_offsets(starts, has_rows ? &product->right_steps : &product->columns, has_rows ? k : column, has_rows ? depth : width);
+    right += (has_rows ? column : k) * bytes;
+    for (long run = 0, length = (has_rows ? width : depth) * bytes; run < (has_rows ? depth : width); run++)
+        for (long at = 0; at < length; at += CACHE_LINE) block->ahead[count++] = right + starts[run] * bytes + at;
+    while (count % block->depth) block->ahead[count++] = right;
+    block->ahead_count = count;
+}
+
 static void multiply_part(const Product *product, const Part *part, float *scratch) {
     long rows[BLOCK_HEIGHT], left_steps[BLOCK_DEPTH], right_steps[BLOCK_DEPTH], columns[PANEL];
     long depth = product->left_steps.size, stride = product->columns.size;
     bool streams = product->rows.size <= 4 * FEW_ROWS && is_run(&product->columns) && product->right_steps.rank == 1;
-    long block_depth = streams ? STREAMED_DEPTH : parts_of(depth, parts_of(depth, BLOCK_DEPTH) * LANES) * LANES;
+    const char *ahead[(TILE_VECTORS + 2) * BLOCK_DEPTH];
+    bool is_large = depth * stride > LARGE_MATRIX;
+    long block_depth = streams && depth * stride > 16 * LARGE_MATRIX ? STREAMED_DEPTH : parts_of(depth, parts_of(depth, BLOCK_DEPTH) * LANES) * LANES;
     for (long k = 0; k < depth; k += block_depth) {
         Block block = {.left = part->left, .out_stride = stride, .rows = rows, .steps = left_steps, .height = part->height};
-        block.depth = lesser(block_depth, depth - k);
+        block.depth = lesser(block_depth, depth - k), block.ahead = ahead;
         if (!k || product->packs_left) list_offsets(rows, &product->rows, part->row, part->height);
         list_offsets(left_steps, &product->left_steps, k, block.depth);
         list_offsets(right_steps, &product->right_steps, k, block.depth);
@@ -70,6 +87,11 @@ static void multiply_part(const Product *product, const Part *part, float *scrat
                 pack_panel(scratch, PANEL, &(Source){part->right, product->right->type, right_steps, columns, block.depth, block.width});
                 block.panel = scratch, block.panel_stride = PANEL;
             }
+            bool is_last = n + PANEL >= part->width;
+            long next_k = is_last ? k + block_depth : k, next = is_last ? 0 : n + PANEL;
+            block.ahead_count = 0;
+            if (is_large && !streams && next_k < depth)
+                look_ahead(&block, product, part->right, next_k, lesser(block_depth, depth - next_k), part->column + next, lesser(PANEL, part->width - next));
             multiply_block(&block);
         }
     }
@@ -94,9 +116,12 @@ static void divide(Product *product, long batches, int threads) {
     long height = product->rows.size, width = product->columns.size, panels = parts_of(width, PANEL);
     long row_tasks = parts_of(height, BLOCK_HEIGHT), column_tasks = 1;
     if (threads > 1 && batches < 4 * threads) {
-        bool is_wide = panels >= threads && (width > height || height <= BLOCK_HEIGHT) && (panels % threads == 0 || panels >= 4 * threads);
-        if (is_wide || height < 2 * TILE_ROWS * threads) column_tasks = product->takes_dots ? 4 * threads : threads;
-        else row_tasks = parts_of(row_tasks, threads) * threads;
+        // A weight's gradient is divided as its update and the next forward pass are, so that it stays in one cache.
+        bool has_panels = panels >= threads && (panels % threads == 0 || panels >= 4 * threads);
+        bool is_wide = has_panels && !product->packs_left && (width > height || height <= BLOCK_HEIGHT);
+        if (!is_wide && height >= 2 * TILE_ROWS * threads) row_tasks = parts_of(row_tasks, threads) * threads;
+        // With several tasks each, threads that run at different speeds finish together.
+        if (!product->packs_left || row_tasks < threads) column_tasks = parts_of(4 * threads, row_tasks * batches);
     }
     long unit = product->takes_dots ? DOT_COLUMNS : PANEL;
     product->task_height = parts_of(height, row_tasks * TILE_ROWS) * TILE_ROWS;

@@ -82,6 +82,13 @@ static void log_softmax_gradient_row(const Array *arguments, long row, long widt
     EACH_VECTOR(i, left, width) store(out + i, load(grad + i, left) - exponential(load(result + i, left)) * total, left);
 }
 
+// x, out, divisor
+static void total_row(const Array *arguments, long row, long width) {
+    const float *x = ROW(0);
+    floats(&arguments[1])[row] = ROW_TOTAL(width, load(x + i, left)) / arguments[2].rounded;
+}
+
+static bool total_rows(const Array *arguments) { return each_row(total_row, arguments, arguments[0].size / greater(arguments[1].size, 1), 0.4); }
 static bool softmax(const Array *arguments) { return each_row(softmax_row, arguments, last_size(arguments), 2); }
 static bool log_softmax(const Array *arguments) { return each_row(log_softmax_row, arguments, last_size(arguments), 2); }
 static bool softmax_gradient(const Array *arguments) { return each_row(softmax_gradient_row, arguments, last_size(arguments), 1); }

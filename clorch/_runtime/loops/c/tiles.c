@@ -14,9 +14,12 @@ typedef struct {
     long out_stride, addend_stride, panel_stride;
     const long *rows, *steps;
     long height, depth, width;
+    // The addresses of cache lines to fetch meanwhile, for the next panel. Their number is a multiple of `depth`.
+    const char **ahead;
+    long ahead_count;
 } Block;
 
-INLINE void multiply_tile(const Block *block, long first, const int height, const int vectors) {
+INLINE void multiply_tile(const Block *block, long first, const int height, const int vectors, const char **ahead) {
     long count = lesser(height, block->height - first), width = block->width;
     const float *rows[TILE_ROWS], *panel = block->panel;
     float *out = block->out + first * block->out_stride;
@@ -31,6 +34,7 @@ INLINE void multiply_tile(const Block *block, long first, const int height, cons
     long panel_stride = block->panel_stride;
     _Pragma("GCC unroll 2") for (const long *step = block->steps, *end = step + block->depth; step < end; step++) {
         Vector right[TILE_VECTORS];
+        if (ahead) __builtin_prefetch(*ahead++, 0, 2);
         UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES, LANES);
         UNROLLED for (int i = 0; i < height; i++) {
             Vector left = splat(rows[i][*step]);
@@ -52,9 +56,13 @@ INLINE void multiply_tile(const Block *block, long first, const int height, cons
 
 INLINE void multiply_tiles(const Block *block, const int vectors) {
     long first = 0;
-    for (; block->height - first > 4; first += TILE_ROWS) multiply_tile(block, first, TILE_ROWS, vectors);
-    if (block->height - first > 2) multiply_tile(block, first, 4, vectors);
-    else if (block->height > first) multiply_tile(block, first, 2, vectors);
+    for (long line = 0; line < block->ahead_count && block->height - first > 4; line += block->depth, first += TILE_ROWS) {
+        if (!block->ahead) __builtin_unreachable();
+        multiply_tile(block, first, TILE_ROWS, vectors, block->ahead + line);
+    }
+    for (; block->height - first > 4; first += TILE_ROWS) multiply_tile(block, first, TILE_ROWS, vectors, NULL);
+    if (block->height - first > 2) multiply_tile(block, first, 4, vectors, NULL);
+    else if (block->height > first) multiply_tile(block, first, 2, vectors, NULL);
 }
 
 // The panel's rows must be readable up to a whole number of vectors.
@@ -143,7 +151,7 @@ typedef struct {
 
 INLINE void dot_tile(const Dots *dots, long row, long column, const int height, const Type type) {
     long count = lesser(height, dots->height - row), width = lesser(DOT_COLUMNS, dots->width - column), depth = dots->depth;
-    long ahead = DOT_COLUMNS * dots->right_stride * bytes_of(type);
+    long ahead = 2 * DOT_COLUMNS * dots->right_stride * bytes_of(type);
     const float *lefts[DOT_ROWS];
     const char *rights[DOT_COLUMNS];
     Vector sums[DOT_ROWS][DOT_COLUMNS] = {{{0}}};

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from clorch._core.tensor.base import Tensor
 from clorch._operators.inspection import promote_types
-from clorch._operators.neural.attention import _with_heads_repeated
+from clorch._operators.neural.attention import with_heads_repeated
 from clorch._operators.softmax import _safe_softmax
 from clorch._runtime.ir import dtypes
 from clorch.nn.attention.flex_attention._masks import BlockMask, Mod, at_every_position
@@ -56,7 +56,7 @@ def flex_attention(
     if return_lse and return_aux is not None:
         raise ValueError("Ask for the log-sum-exp through return_lse or return_aux, not both")
     if enable_gqa:
-        key, value = (_with_heads_repeated(each, query.size(1)) for each in (key, value))
+        key, value = (with_heads_repeated(each, query.size(1)) for each in (key, value))
     wide = promote_types(query.dtype, dtypes.float32)
     scores = query.to(wide) @ key.to(wide).mT * (1 / math.sqrt(query.size(3)) if scale is None else scale)
     if score_mod is not None:

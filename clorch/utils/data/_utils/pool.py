@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch._runtime.record import segment
+from clorch._runtime.system import deferred
 from clorch.utils.data._utils import channel
 from clorch.utils.data._utils.fetch import Fetcher
 from clorch.utils.data._utils.randomness import States
@@ -49,6 +50,8 @@ class Pool:
         self.links: list[socket.socket] = []
         self.close = weakref.finalize(self, _stop, os.getpid(), self.processes, self.links)
         segment.synchronize()
+        if context.get_start_method() == "fork":
+            deferred.import_jax()  # Or each worker that needs it would, in each epoch.
         with self._aborting_on_error():
             for worker, state in enumerate(states):
                 info = WorkerInfo(worker, len(states), base_seed + worker, fetcher.dataset)
