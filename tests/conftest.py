@@ -6,6 +6,7 @@ import jax
 import pytest
 
 import clorch
+from clorch._runtime.execute import policy
 from clorch._runtime.ir import devices
 from tests.processes import ROOT
 
@@ -16,6 +17,10 @@ def pytest_configure():
         built = declarations.with_suffix(EXTENSION_SUFFIXES[0])
         edited = max(path.stat().st_mtime for path in (declarations, declarations.with_suffix(".py")))
         if built.exists() and built.stat().st_mtime < edited:
+            raise pytest.UsageError(f"{built} is older than its source. Run `python hatch_build.py`")
+    edited = max(path.stat().st_mtime for path in ROOT.glob("clorch/_runtime/loops/c/*"))
+    for built in ROOT.glob(f"clorch/_runtime/loops/_*{EXTENSION_SUFFIXES[0]}"):
+        if built.stat().st_mtime < edited:
             raise pytest.UsageError(f"{built} is older than its source. Run `python hatch_build.py`")
 
 
@@ -49,3 +54,9 @@ def gpu(monkeypatch):
     """JAX's CPU device stands in for a GPU where there is none."""
     if not devices.gpus():
         monkeypatch.setattr(devices, "gpus", functools.cache(lambda: jax.local_devices(backend="cpu")))
+
+
+@pytest.fixture
+def compiles_repeats(monkeypatch):
+    """The CPU compiles whatever repeats, as an accelerator does. A test's small programs would never repay that."""
+    monkeypatch.setattr(policy, "_compiles_what_repeats", lambda program: True)

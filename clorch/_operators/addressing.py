@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from clorch._operators.arguments import require_tensors
 from clorch._operators.indexing import index_limit
-from clorch._operators.toolkit import Array, Tensor, dtypes, xp
+from clorch._operators.toolkit import Array, Tensor, dtypes, on_numpy, xp
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.limit import Limit
 
 INDEX_DTYPES, LONG_ONLY = (dtypes.int64, dtypes.int32), (dtypes.int64,)
+
+
+@functools.lru_cache(64)
+def _coordinates(shape: tuple[int, ...], apart_from: int) -> list[Array]:
+    dims = [(axis, size) for axis, size in enumerate(shape) if axis != apart_from]
+    return [xp.arange(size).reshape(size, *[1] * (len(shape) - axis - 1)) for axis, size in dims]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +36,15 @@ class Addressing:
         index = self.wrapped(shape, dim, index)
         if self.slices:
             return (*[slice(None)] * dim, index)
-        return tuple(
-            index if axis == dim else xp.arange(size).reshape(size, *[1] * (index.ndim - axis - 1))
-            for axis, size in enumerate(index.shape)
-        )
+        own = _coordinates(index.shape, dim) if on_numpy() else _coordinates.__wrapped__(index.shape, dim)
+        return (*own[:dim], index, *own[dim:])
 
     def wrapped(self, shape: Sequence[int], dim: int, index: Array) -> Array:
         size = shape[dim] if shape else 1
         if index.size and not size:
             raise self.error(f"Dimension {dim} is empty, so every index is out of bounds")
         # The remainder wraps negative indices, and keeps bad ones harmless until the check reports them.
-        return xp.atleast_1d(index) % (size or 1)
+        return (index if index.ndim else index.reshape(1)) % (size or 1)
 
 
 ELEMENTS, SLICES = Addressing(False, RuntimeError), Addressing(True, IndexError)

@@ -69,6 +69,7 @@ def contiguous(self: Tensor, memory_format: formats.memory_format = formats.cont
     bounds=input_bounds,
     node="ToCopyBackward0",
     shape=same_shape,
+    gives_dtype=True,
 )
 def _converted(input: Raw, dtype: dtypes.dtype) -> Any:
     return cast(input, dtype)
@@ -179,6 +180,7 @@ def cuda(
     bounds=lambda new: new,
     node="CopyBackwards",
     shape=given_shape,
+    gives_dtype=True,
 )
 def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(new, dtype), shape)

@@ -113,7 +113,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     return overridable(functools.wraps(body)(make))
 
 
-@op(portable=True, differentiable=False, bounds=lambda value: value, shape=given_shape)
+@op(portable=True, differentiable=False, bounds=lambda value: value, shape=given_shape, gives_dtype=True)
 def _filled(value: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(value, dtype), shape)
 

@@ -37,6 +37,7 @@ from clorch._operators.toolkit import (
     composite,
     dtypes,
     input_bounds,
+    on_numpy,
     op,
     xp,
 )
@@ -61,6 +62,8 @@ def _returned_gradient(grad: Array, input_spec: Spec, dim: int, index: Array, ad
     shape=lambda input_spec, index_spec: index_spec.shape if input_spec.size else None,
 )
 def _gather(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
+    if on_numpy() and input.ndim:
+        return input[addressing.key(input.shape, dim, index)].reshape(index.shape)
     positions = addressing.wrapped(input.shape, dim, index)
     window = tuple(slice(None if axis == dim else size) for axis, size in enumerate(positions.shape))
     return xp.take_along_axis(xp.atleast_1d(input)[window], positions, dim).reshape(index.shape)

@@ -159,9 +159,9 @@ def _truth_shape(input_spec: Spec, dim: Any, keepdim: bool) -> Shape | None:
 
 @op(METHOD | OUT, portable=True, shape=_truth_shape)
 def all(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
-    return cast((input != 0).all(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
+    return cast(cast(input, dtypes.bool).all(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
 
 
 @op(METHOD | OUT, portable=True, shape=_truth_shape)
 def any(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
-    return cast((input != 0).any(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
+    return cast(cast(input, dtypes.bool).any(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -13,7 +14,7 @@ from clorch._core.tensor.making import on_host, wrap
 from clorch._core.tensor.mutation import require_writable
 from clorch._core.transforms.batches import running_levels
 from clorch._operators.arguments import require_tensors
-from clorch._operators.assertions import assert_true
+from clorch._operators.assertions import assert_true, known_elements
 from clorch._operators.drawing import REAL, delivered, draw, made, new, next_key, normal_choice, real, require_kind
 from clorch._operators.factories import Options
 from clorch._operators.implicit_gradients import dirichlet_gradient, gamma_gradient
@@ -150,6 +151,9 @@ def _usable(weights: Array) -> tuple[Array, Array]:
 
 
 def _assert_usable(weights: Tensor) -> None:
+    known = known_elements(weights)
+    if known is not None and known.size and known.itemsize > 2 and 0 < known.min() <= known.max() < math.inf:
+        return
     with segment.eagerly():
         are_probabilities, have_totals = _usable(weights)
     assert_true(are_probabilities, "multinomial: the probability tensor contains an inf, a nan or an element < 0")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from clorch._operators.assertions import require
+from clorch._core.tensor.base import Tensor
+from clorch._operators.assertions import is_known_to_hold, require
 from clorch._operators.construction import as_tensor
 from clorch._runtime.record import segment
 from clorch.autograd.grad_mode import no_grad
@@ -22,9 +23,15 @@ def _name_of(constraint: Any) -> str:
 
 def validate(owner: Any, role: str, value: Any, constraint: Any) -> None:
     """Raise ValueError unless `value` satisfies `constraint`."""
+    elementwise = constraint
+    while type(elementwise) is constraints.independent:  # All of its result must hold anyway.
+        elementwise._require_event(value)
+        elementwise = elementwise.base_constraint
     with segment.eagerly(), no_grad():
-        holds = as_tensor(constraint.check(value))
-
+        holds = elementwise.check(value)
+    holds = holds if isinstance(holds, Tensor) else as_tensor(holds)
+    if is_known_to_hold(holds):
+        return
     demand = "to be within the support" if role == "value argument" else "to satisfy the constraint"
 
     def detailed() -> str:

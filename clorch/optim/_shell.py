@@ -9,6 +9,7 @@ import numpy as np
 
 from clorch._core.tensor.making import wrap
 from clorch._core.tensor.mutation import assign_all, before_shared_update, updating
+from clorch._operators.batches import like_batches
 from clorch._operators.toolkit import Array, Rounding, Tensor, formats
 from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.memory.value import from_host
@@ -216,7 +217,7 @@ class RuleOptimizer(Optimizer):
             self._step_batch(group, together, states, {name: states[0].get(name, initial[name]) for name in initial})
 
     def _step_batch(self, group: Group, params: list[Tensor], states: list[State], counters: State) -> None:
-        """The arithmetic on single numbers, around the one kernel that `_apply` records."""
+        """The arithmetic on single numbers, around the kernels that `_apply` records."""
         allowed = None if self._allowed is None else self._allowed.to(params[0].device)
         before = {
             name: _counters.for_arithmetic(counter, allowed, params[0].device) for name, counter in counters.items()
@@ -242,21 +243,22 @@ class RuleOptimizer(Optimizer):
         self, update: Update, group: Group, params: list[Tensor], states: list[State], allowed: Tensor | None
     ) -> list[tuple[State, str, Tensor]]:
         """Record the update. Returns the buffers that it had to make, which belong in the state now that it worked."""
-        tensors: list[Any] = []
-        targets, created = [], []
-        for param, state in zip(params, states, strict=True):
-            tensors += (param, param._grad)
-            targets.append(param)
-            for name in update.buffers:
-                buffer = state.get(name)
-                if buffer is None:
-                    buffer = sharded_like(param, self._initial_buffer(group, name, param))
-                    created.append((state, name, buffer))
-                tensors.append(buffer)
-                targets.append(buffer)
         numbers, constants = update.arguments()
-        results = _optimizer_step(
-            tensors, [*numbers.values()], allowed, update.rule, update.buffers, update.means, [*numbers], constants
-        )
+        settings = ([*numbers.values()], allowed, update.rule, update.buffers, update.means, [*numbers], constants)
+        targets, results, created = [], [], []
+        for places in like_batches(params):
+            tensors: list[Any] = []
+            for place in places:
+                param, state = params[place], states[place]
+                tensors += (param, param._grad)
+                targets.append(param)
+                for name in update.buffers:
+                    buffer = state.get(name)
+                    if buffer is None:
+                        buffer = sharded_like(param, self._initial_buffer(group, name, param))
+                        created.append((state, name, buffer))
+                    tensors.append(buffer)
+                    targets.append(buffer)
+            results += _optimizer_step(tensors, *settings)
         assign_all(targets, results)
         return created

@@ -28,6 +28,8 @@ _SUSPECTS = (TypeError, ValueError, IndexError, ZeroDivisionError)
 def result_specs(call: Call, shapes: Sequence[Shape] | None) -> list[Spec]:
     """`shapes` are those of a shape rule. Nothing large is allocated."""
     binding = call.binding
+    if shapes is not None and binding.traits.gives_dtype:
+        return [spec_of(shapes[0], call.statics["dtype"], binding.device)]
     if shapes is not None and not binding.traits.pointwise and binding.advisor.serves(call):
         return _results_of_loop(call, shapes)
     given = [spec.shape for spec in call.specs]

@@ -54,6 +54,8 @@ class Traits:
     # Gives the result's shape, or a list with one for each result, from specs and static arguments. Where the body
     # might raise it gives None, and the body is asked. The results' dtypes must not depend on sizes or on ints.
     shape: Callable[..., Any] | None = None
+    # Its one result has the static argument `dtype`, so with a shape rule the body is never asked.
+    gives_dtype: bool = False
     strides: Callable[[Spec, Sequence[Layout]], Layout] | None = None
     # A rule for the first parameter, or rules by name. A tuple of names shares one rule, and None means no gradient.
     # Rules are written as for `jax.vjp`, with no conjugates, and may leave their result broadcast.

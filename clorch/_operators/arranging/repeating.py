@@ -25,6 +25,7 @@ from clorch._operators.toolkit import (
     formats,
     input_bounds,
     method,
+    on_numpy,
     op,
     xp,
 )
@@ -135,7 +136,11 @@ def _rolled(array: Array, shifts: Sequence[Array], dims: Shape, sign: int) -> Ar
     if not dims:
         return _rolled(array.reshape(-1), shifts, (0,), sign).reshape(array.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        array = xp.roll(array, sign * shift, dim)
+        if on_numpy() and array.size:  # NumPy's own takes five times as long to begin.
+            before, start = (slice(None),) * dim, -sign * int(shift) % array.shape[dim]
+            array = xp.concatenate((array[(*before, slice(start, None))], array[(*before, slice(start))]), dim)
+        else:
+            array = xp.roll(array, sign * shift, dim)
     return array
 
 

@@ -32,9 +32,11 @@ _FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
 
 # In microseconds: what Python takes to record a step, and the least prospect for which regions are looked for.
 _RECORDING, _LEAST_PROSPECT = 10, 200
+# With less, a program is not worth a launch however often it repeats.
+_LEAST_REPEATED_PROSPECT = 60
 _LONGEST_UNINTERRUPTED = 3_000_000
-# On the CPU, work is compiled once compiling at the start would have saved this many times its price.
-PATIENCE = 1.0
+# A thread's first program also pays for importing JAX and starting XLA.
+_START = 1_000_000
 
 _LONGEST_PERIOD, _REST = 8, 15
 _MOST_HISTORIES, _MOST_DIVISIONS, _MOST_OUTLINES = 4096, 32, 256
@@ -108,7 +110,7 @@ class _Seen(threading.local):
         self.upcoming: list[Program] = []
         # For outlines of which no part would gain from compiling, how many more programs go by unexamined.
         self.resting: OrderedDict[int, int] = OrderedDict()
-        self.is_promising = False
+        self.is_promising = self.has_compiled = False
 
 
 _seen = _Seen()
@@ -126,7 +128,7 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
         return COLD
     if cut is Cut.CAPTURED:
         return HOT
-    if (allowance is not None or _is_on_accelerator(program)) and _is_hot_at_once(program, cut, allowance):
+    if (allowance is not None or _compiles_what_repeats(program)) and _is_hot_at_once(program, cut, allowance):
         return _all_hot(program)
     estimate = prices.of_program(program)
     _seen.time += estimate.time + len(program.steps) * _RECORDING
@@ -158,20 +160,26 @@ def _is_hot_at_once(program: Program, cut: Cut, allowance: Allowance | None) -> 
         return history.hot_from <= _seen.time
     if allowance is not None and allowance.programs > 0:
         allowance.programs -= 1
-    elif not (_is_on_accelerator(program) and _suits_accelerator(program, history, cut)):
+    elif not (_compiles_what_repeats(program) and _has_repeated(program, history, cut)):
         return False
     history.hot_from = 0
     return True
 
 
-def _suits_accelerator(program: Program, history: _History, cut: Cut) -> bool:
-    """Cold, its work is on the host or is compiled kernel by kernel, so there is little to wait for."""
+def _compiles_what_repeats(program: Program) -> bool:
+    """Cold, an accelerator's work is on the host or is compiled kernel by kernel, so there is little to wait for."""
+    return _is_on_accelerator(program)
+
+
+def _has_repeated(program: Program, history: _History, cut: Cut) -> bool:
     is_training = cut in (Cut.STEP, Cut.OVERLAP)
-    if history.estimate.saving <= 0 and not is_training:
+    if history.estimate.prospect < _LEAST_REPEATED_PROSPECT and not is_training:
         return False
     _count(history)
     is_steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
-    return is_steady or (not _is_small(program) and (history.sightings > 1 or is_training))
+    return is_steady or (
+        _is_on_accelerator(program) and not _is_small(program) and (history.sightings > 1 or is_training)
+    )
 
 
 def _earned_course(program: Program) -> Course:
@@ -234,10 +242,11 @@ def _has_earned(program: Program, history: _History, saving: float) -> bool:
     _seen.is_promising |= saving > 0
     if history.hot_from is None and saving > 0:
         history.missed += saving
-        price = history.estimate.price * PATIENCE
+        price = history.estimate.price + (0 if _seen.has_compiled else _START)
         if history.missed >= price:
             history.hot_from = _seen.time + (0 if saving >= price else price)
             _seen.upcoming.append(program)
+            _seen.has_compiled = True
     return history.hot_from is not None and history.hot_from <= _seen.time
 
 

@@ -1,7 +1,7 @@
 cimport cython
 from clorch._runtime.ir.kernel cimport Kernel
 
-cdef Py_ssize_t _SHORTEST_STRETCH, _FEWEST_REPEATS, _TRIED_RETURNS, _MOST_OPERANDS
+cdef Py_ssize_t _SHORTEST_STRETCH, _FEWEST_REPEATS, _TRIED_RETURNS, _MANY_OPERANDS
 
 @cython.locals(kernels=list, kernel=Kernel, index=Py_ssize_t, step=tuple)
 cpdef list repeating_cuts(program)

@@ -17,8 +17,8 @@ _SHORTEST_STRETCH, _FEWEST_REPEATS = 160, 3
 _SHORTEST_REGION, _LONGEST_REGION = 32, 512
 # How many of a kernel's next returns are tried as the period.
 _TRIED_RETURNS = 8
-# A kernel with more operands, such as an optimizer's, is as dear to compile as a region.
-_MOST_OPERANDS = 48
+# A kernel with this many operands, such as an optimizer's, is as dear to compile as a region.
+_MANY_OPERANDS = 16
 _LONGEST_WHOLE = 320
 
 
@@ -31,7 +31,7 @@ def repeating_cuts(program: Program) -> list[int]:
     if len(cuts) > 2 or len(kernels) > _LONGEST_WHOLE or len(program.inputs) > _LONGEST_WHOLE:
         for index in range(len(kernels)):
             kernel = kernels[index]
-            if len(kernel.inputs) > _MOST_OPERANDS:
+            if len(kernel.inputs) >= _MANY_OPERANDS:
                 cuts.update((index, index + 1))
     ordered = sorted(cuts)
     for number in range(1, len(ordered)):

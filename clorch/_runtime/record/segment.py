@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -269,14 +268,15 @@ def synchronize() -> None:
     late_checks.settle()
 
 
-@contextlib.contextmanager
-def eagerly() -> Iterator[None]:
+class eagerly:
     """Run CPU ops on computed data at once, so that per-sample work stays out of the training step's program."""
-    previous, this_thread().eager = this_thread().eager, True
-    try:
-        yield
-    finally:
-        this_thread().eager = previous
+
+    def __enter__(self) -> None:
+        state = this_thread()
+        self.previous, state.eager = state.eager, True
+
+    def __exit__(self, *exception: object) -> None:
+        this_thread().eager = self.previous
 
 
 @exiting.at_exit

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from clorch._runtime.system import interrupts
+from clorch._runtime.system import interrupts, tuning
 
 
 class _Deferred:
@@ -24,7 +24,8 @@ class _Deferred:
         return getattr(self._module, name)
 
     def _import(self) -> None:
-        self._module = importlib.import_module(self._name)  # type: ignore[assignment]
+        with tuning.without_collection():
+            self._module = importlib.import_module(self._name)  # type: ignore[assignment]
 
 
 if TYPE_CHECKING:

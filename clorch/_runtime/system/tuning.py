@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import os
 import sys
+from collections.abc import Iterator
 
 _USUAL_THRESHOLD = 700 if sys.version_info < (3, 13) else 2000
 _HIGHEST_THRESHOLD = 1 << 16
@@ -52,6 +54,19 @@ def postpone_collection(objects: int) -> None:
 def resume_collection() -> None:
     if gc.get_threshold()[0] == _postponed_until:
         gc.set_threshold(_USUAL_THRESHOLD)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Around a large import, which makes many objects and no garbage."""
+    pauses = gc.isenabled() and is_enabled()
+    try:
+        if pauses:
+            gc.disable()
+        yield
+    finally:
+        if pauses:
+            gc.enable()
 
 
 def _on_collection(phase: str, details: object) -> None:

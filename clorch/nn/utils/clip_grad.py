@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from clorch._core.tensor.mutation import assign_all
+from clorch._operators.batches import like_batches
 from clorch._operators.factories import zeros
 from clorch._operators.toolkit import Array, Loops, Raw, Tensor, cast, dtypes, loops, op, xp
 from clorch._runtime.ir import devices
@@ -140,7 +141,9 @@ def clip_grads_with_norm_(
 ) -> None:
     """Scale the gradients by `max_norm / total_norm`, if that is less than 1."""
     for device, grads in _by_device(_grads_of(parameters)):
-        _assign_all(grads, _scaled_to_norm(grads, float(max_norm), total_norm.to(device)))
+        norm, batches = total_norm.to(device), [[grads[place] for place in places] for places in like_batches(grads)]
+        scaled = [new for batch in batches for new in _scaled_to_norm(batch, float(max_norm), norm)]
+        _assign_all([grad for batch in batches for grad in batch], scaled)
 
 
 def clip_grad_norm_(
