@@ -261,6 +261,7 @@ def _numbers(*given: Any) -> list[Any]:
     differentiable=False,
     bounds=lambda start, step, count: start + step * bounds.below(count),
     shape=lambda count: (count,) if count >= 0 else None,
+    gives_dtype=True,
 )
 def _progression(start: Raw, step: Raw, count: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(start + step * xp.arange(count, dtype=np.int64), dtype)
