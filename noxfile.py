@@ -158,5 +158,5 @@ def sweep(session: nox.Session) -> None:
 @nox.session
 def benchmarks(session: nox.Session) -> None:
     """Time the workloads beside PyTorch."""
-    session.install("-e", ".[test]")
+    session.install("-e", ".[test]", "transformers>=5")
     session.run("python", "-m", "benchmarks", *session.posargs)

@@ -39,7 +39,7 @@ def main() -> None:
     if args.repeats < 1 or not set(args.names) <= {*TRAINING, *GPU_TRAINING}:
         parser.error("--repeats must be positive, and names must be training workloads")
     print_heading(["Workload", "Way", "Step", "Ratio", "First step", "Slowest step", "Breaks even at step"])
-    for name in args.names or TRAINING:
+    for name in args.names or [name for name in TRAINING if name not in ("gpt-deep", "gpt-long")]:
         rounds = [{way: start(name) for way, start in WAYS.items()} for _ in range(args.repeats)]
         eager = [reports[EAGER] for reports in rounds]
         for way in WAYS:

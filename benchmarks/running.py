@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 WORKLOADS = Path(__file__).parent / "workloads"
-TRAINING = ("mlp", "cnn", "resnet", "lstm", "gpt-small")
+TRAINING = ("mlp", "cnn", "resnet", "lstm", "gpt-small", "gpt-deep", "gpt-long")
 GPU_TRAINING = ("resnet-large", "gpt-baby", "gpt2")
 COMPARED_VALUES = 5
 VALUE_TOLERANCE = 2e-3
@@ -24,22 +25,34 @@ Report = dict[str, Any]
 
 
 def run(
-    script: str, *arguments: Any, on_clorch: bool, settings: Mapping[str, str] | None = None, ranks: int = 1
+    script: str,
+    *arguments: Any,
+    on_clorch: bool,
+    settings: Mapping[str, str] | None = None,
+    ranks: int = 1,
+    cache: str | None = None,
 ) -> Report:
-    """The JSON on the workload's last line, with the process's `peak_mb`. Every compiler's cache starts empty."""
+    """The JSON on the workload's last line, with the process's `process_s` and `peak_mb`.
+
+    Every compiler keeps its programs in `cache`, which by default is empty.
+    """
     command = [sys.executable, *_launcher(on_clorch, ranks), str(WORKLOADS / script), *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "CLORCH_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache, **(settings or {})}
+    with tempfile.TemporaryDirectory() as empty:
+        caches = dict.fromkeys(("CLORCH_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), cache or empty)
+        environment = {**os.environ, **caches, **(settings or {})}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        start = time.perf_counter()
         with subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE) as process:
             assert process.stdout is not None
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - start
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     report: Report = json.loads(output.splitlines()[-1])
-    return {"peak_mb": peak_bytes / 1e6} | report
+    return {"peak_mb": peak_bytes / 1e6, "process_s": seconds} | report
 
 
 def _launcher(on_clorch: bool, ranks: int) -> list[str]:

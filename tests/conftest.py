@@ -6,7 +6,6 @@ import jax
 import pytest
 
 import clorch
-from clorch._runtime.execute import policy
 from clorch._runtime.ir import devices
 from tests.processes import ROOT
 
@@ -57,6 +56,7 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture
-def compiles_repeats(monkeypatch):
-    """The CPU compiles whatever repeats, as an accelerator does. A test's small programs would never repay that."""
-    monkeypatch.setattr(policy, "_compiles_what_repeats", lambda program: True)
+def compiles_repeats():
+    """A test's small programs would never repay compiling, so by default they all run cold."""
+    with clorch.executor("repeats"):
+        yield

@@ -8,9 +8,9 @@ from tests.processes import ROOT, run_clorch
 
 
 def runs(script):
-    """The default policy compiles a script's loop anyway, so forcing that as well is left to the longer run."""
+    """A script's loop is compiled once it repeats. Compiling all else in it too is left to the longer run."""
     has_loop = re.search(r"^\s*for .* in range", script.read_text(), re.MULTILINE)
-    for executor in ("auto", "hot"):
+    for executor in ("auto", "repeats", "hot") if has_loop else ("auto", "hot"):
         marks = [pytest.mark.long] if has_loop and executor == "hot" else []
         yield pytest.param(script, executor, id=f"{script.stem}-{executor}", marks=marks)
 

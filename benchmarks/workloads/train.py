@@ -22,6 +22,8 @@ WORKLOADS = {
     "resnet": (models.resnet, (16, 3, 32, 32), 10, False, True),
     "lstm": (models.WordLSTM, (20, 35), 1000, True, False),
     "gpt-small": (lambda: models.GPT(4, 4, 128, 64, 65), (12, 64), 65, True, True),
+    "gpt-deep": (lambda: models.GPT(40, 4, 64, 64, 65), (8, 64), 65, True, True),
+    "gpt-long": (lambda: models.GPT(2, 4, 64, 2048, 65), (1, 2048), 65, True, True),
     # For a GPU only.
     "resnet-large": (models.resnet, (128, 3, 64, 64), 10, False, True),
     "gpt-baby": (lambda: models.GPT(6, 6, 384, 256, 65), (64, 256), 65, True, True),
@@ -30,7 +32,7 @@ WORKLOADS = {
 
 parser = argparse.ArgumentParser()
 parser.add_argument("name", choices=WORKLOADS)
-parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--steps", type=int, default=40)
 parser.add_argument("--compile", nargs="?", const="default", metavar="MODE", help="wrap the model in torch.compile")
 parser.add_argument("--jit", action="store_true", help="capture the step with clorch.jit")
 parser.add_argument("--ddp", action="store_true", help="be one rank of a job, with batches of its own")

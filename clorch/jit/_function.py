@@ -134,7 +134,7 @@ class CapturedFunction:
 
 
 def _may_compile() -> bool:
-    cold = policy.executor == "cold" or (policy.deterministic and policy.executor == "auto")
+    cold = policy.executor == "cold" or (policy.deterministic and policy.chooses())
     return not cold and tuning.backend_is_usable()
 
 

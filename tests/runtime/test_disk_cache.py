@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import shutil
 
 import jax
 import numpy as np
 import pytest
 
 import clorch
-from clorch._runtime.execute import compiler, disk
-from tests.processes import run_python
+from clorch._runtime.execute import cache, compiler, disk
+from clorch._runtime.system import sources
+from tests.processes import ROOT, run_python
 
 TRAIN = """
 import clorch, jax
@@ -17,13 +19,14 @@ events = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
 from tests.training import Trainer
 trainer = Trainer()
-print([trainer.step().item() for _ in range(12)], trainer.state())
-print(sum("backend_compile" in event for event in events))
+with clorch.executor("repeats"):
+    print([trainer.step().item() for _ in range(12)], trainer.state())
+print(sum("backend_compile" in event or "mlir" in event for event in events))
 """
 
 
 def train(folder):
-    """What the training gave, and how often XLA compiled anything."""
+    """What the training gave, and how often anything was lowered or compiled."""
     results, compilations = run_python("-c", TRAIN, CLORCH_CACHE_DIR=folder).stdout.splitlines()
     return results, int(compilations)
 
@@ -35,6 +38,48 @@ def test_runs_give_the_same_bits_with_an_empty_full_or_damaged_cache(tmp_path):
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
     assert train(tmp_path) == (first, compilations)
+
+
+def stored_programs(folder):
+    return len(list(folder.glob("*.clorch-program")))
+
+
+def test_program_is_not_loaded_after_clorchs_source_or_jaxs_version_has_changed(tmp_path):
+    package, folder = tmp_path / "clorch", tmp_path / "cache"
+    shutil.copytree(ROOT / "clorch", package, ignore=shutil.ignore_patterns("_data"))
+    script = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import clorch, jax, jaxlib
+jaxlib.__version__ += sys.argv[2]
+print(clorch.ones(1).exp().item())
+"""
+
+    def run(suffix=""):
+        return float(run_python("-c", script, tmp_path, suffix, CLORCH_CACHE_DIR=folder, CLORCH_EXECUTOR="hot").stdout)
+
+    assert (run(), stored_programs(folder)) == (pytest.approx(np.e), 1)
+    assert (run(".1"), stored_programs(folder)) == (pytest.approx(np.e), 2)
+    source = package / "_operators/elementary.py"
+    source.write_text(source.read_text().replace("return xp.exp(input)", "return xp.sin(input)"))
+    assert run() == pytest.approx(np.sin(1))
+
+
+def test_program_is_not_loaded_after_a_users_function_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLORCH_CACHE_DIR", str(tmp_path))
+    found = []
+    for factor in (2, 3):
+        function = eval(f"lambda x: x * {factor}")
+        cache.clear()
+        with clorch.executor("hot"):
+            found.append(clorch.call_jax(function, clorch.ones(1)).item())
+    assert (found, stored_programs(tmp_path)) == ([2, 3], 2)
+
+
+def test_source_that_changed_after_the_import_names_no_program(monkeypatch):
+    assert sources.fingerprint() is not None
+    monkeypatch.setattr(sources, "_imported", 0)
+    assert sources.fingerprint() is None
 
 
 def test_jaxs_own_cache_leaves_no_broken_program_in_ours(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Memory stays flat however long a loop runs."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -83,3 +84,26 @@ def test_filling_a_buffer_row_by_row_does_not_copy_it_each_time(rows, monkeypatc
     assert buffer[:50, 0].tolist() == list(range(50))
     assert len(addresses) <= 2
     assert peak_allocation(lambda: buffer.__setitem__(60, row)) < buffer.nbytes // 16
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("source", ["torch.randn(1024, 1024)", "torch.tensor(np.ones((1024, 1024), np.float32))"])
+def test_compiling_makes_no_second_copy_of_the_weights(source):
+    script = f"""
+import re, clorch as torch, numpy as np
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+def infer(weights):
+    with torch.executor("hot"):
+        for _ in range(4):
+            x = torch.ones(1, 1024)
+            for weight in weights:
+                x = torch.nn.functional.linear(x, weight).tanh()
+            x.sum().item()
+infer([torch.ones(1024, 1024)] * 50)
+weights = [{source} for _ in range(50)]
+before = peak()
+infer(weights)
+print(peak() - before)
+"""
+    assert int(run_python("-c", script).stdout) < 100

@@ -27,7 +27,8 @@ _switches = {"warn_only": False}
 def executor(name: str) -> Iterator[None]:
     """Within the block, and in all threads, run ops on one executor.
 
-    "hot" compiles everything with XLA, "cold" runs op by op, and "auto" compiles what repeats.
+    "hot" compiles everything with XLA, "cold" runs op by op, "repeats" compiles whatever repeats, and "auto"
+    compiles what is likely to pay.
     """
     policy.checked_executor(name)
     segment.flush()

@@ -123,6 +123,7 @@ class Executable:
                     self._run_donating(arguments, delivered)
                     _in_flight[lane] = delivered[-1][-1]
                     _wait_for(lane)
+        cache.counters.hits += self.has_run  # The first run was counted when the program was compiled or loaded.
         self.has_run = True
         _in_flight[lane] = delivered[-1][-1]
 
@@ -172,9 +173,7 @@ def prepare(program: Program, placement: spreading.Placement | None = None) -> E
     """For a run. The first one is charged with making the executable, whichever thread did that."""
     tuning.require_usable_backend()
     executable = executable_for(key_for(program, placement))
-    if executable.is_claimed:
-        cache.counters.hits += 1
-    else:
+    if not executable.is_claimed:
         executable.is_claimed, (programs, seconds) = True, cache.prepared.so_far
         cache.prepared.so_far = (programs + 1, seconds + executable.seconds)
     return executable

@@ -20,7 +20,7 @@ from clorch._runtime.system import tuning
 
 _K, _V = TypeVar("_K"), TypeVar("_V")
 
-EXECUTORS = ("auto", "cold", "hot")
+EXECUTORS = ("auto", "cold", "hot", "repeats")
 
 # An accelerator's program is small if NumPy runs it in this share of the time that compiling it would take.
 _SMALL_SHARE_OF_PRICE = 0.1
@@ -116,6 +116,10 @@ class _Seen(threading.local):
 _seen = _Seen()
 
 
+def chooses() -> bool:
+    return executor in ("auto", "repeats")
+
+
 def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) -> Course:
     """Count one more sighting of `program`, and say how to run it."""
     if lockstep or executor == "cold" or not tuning.backend_is_usable():
@@ -158,7 +162,11 @@ def _is_hot_at_once(program: Program, cut: Cut, allowance: Allowance | None) -> 
     history = _history_of(program)
     if history.hot_from is not None:
         return history.hot_from <= _seen.time
-    if allowance is not None and allowance.programs > 0:
+    if (
+        allowance is not None
+        and allowance.programs > 0
+        and (history.estimate.saving > 0 or _compiles_what_repeats(program))
+    ):
         allowance.programs -= 1
     elif not (_compiles_what_repeats(program) and _has_repeated(program, history, cut)):
         return False
@@ -168,7 +176,7 @@ def _is_hot_at_once(program: Program, cut: Cut, allowance: Allowance | None) -> 
 
 def _compiles_what_repeats(program: Program) -> bool:
     """Cold, an accelerator's work is on the host or is compiled kernel by kernel, so there is little to wait for."""
-    return _is_on_accelerator(program)
+    return executor == "repeats" or _is_on_accelerator(program)
 
 
 def _has_repeated(program: Program, history: _History, cut: Cut) -> bool:
@@ -264,7 +272,7 @@ def _regions_of(program: Program) -> list[Part]:
 
 def borrows_the_host(program: Program) -> bool:
     """Whether an accelerator's program that is not hot runs on NumPy, so that a new shape costs no compilation."""
-    is_free_to_choose = executor == "auto" and not (deterministic or lockstep)
+    is_free_to_choose = chooses() and not (deterministic or lockstep)
     return _is_on_accelerator(program) and is_free_to_choose and _is_small(program)
 
 

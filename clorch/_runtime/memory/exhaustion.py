@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -119,5 +120,7 @@ def has_room(device: Any, nbytes: int) -> bool:
 
 @functools.cache
 def _allocator() -> tuple[Any, Any]:
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
-    return allocate, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+    """C's own, since `tracemalloc` would count what Python's gives."""
+    libc = ctypes.PyDLL("ucrtbase" if os.name == "nt" else None)
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", libc))
+    return allocate, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("free", libc))

@@ -79,7 +79,7 @@ def warn_if_compiling_dominates() -> None:
     global _has_warned
     seconds = sum(tally.compile_seconds for tally in list(tallies.values()))
     programs = sum(tally.programs for tally in list(tallies.values()))
-    if _has_warned or policy.executor != "auto" or seconds < _WARNING_SECONDS or programs < _WARNING_PROGRAMS:
+    if _has_warned or not policy.chooses() or seconds < _WARNING_SECONDS or programs < _WARNING_PROGRAMS:
         return
     if 2 * seconds > time.perf_counter() - _started:
         _has_warned = True

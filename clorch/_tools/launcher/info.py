@@ -10,6 +10,7 @@ from clorch import cuda, version
 from clorch._core.tensor.fields import IS_COMPILED
 from clorch._runtime.execute import disk, policy
 from clorch._runtime.ir import devices
+from clorch._runtime.loops import library
 from clorch._runtime.system.thread_count import cores
 
 
@@ -25,6 +26,7 @@ def main(arguments: list[str]) -> int:
         **{f"cuda:{index}": _described(index) for index in range(cuda.device_count())},
         "auto": str(devices.resolve("auto")),
         "recorder": "compiled" if IS_COMPILED else "uncompiled, which is slower: install clorch with a C compiler",
+        "loops": library.variant or "none, so NumPy does their work more slowly",
         "executor": policy.executor,
         "cache": str(disk.folder()),
     }
