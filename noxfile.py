@@ -1,6 +1,8 @@
 """Each session makes its own environment. `nox` alone runs what CI runs."""
 
+import platform
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -42,7 +44,9 @@ def _pytest(session: nox.Session, *arguments: str) -> None:
 
 
 def _require_recorder(session: nox.Session, compiled: bool) -> None:
+    has_loops = compiled and platform.machine() in ("x86_64", "aarch64") and sys.platform == "linux"
     check = f"from clorch._core.tensor.fields import IS_COMPILED; assert IS_COMPILED is {compiled}"
+    check += f"; from clorch._runtime.loops.library import loops; assert loops or not {has_loops}"
     session.run("python", "-c", check)
 
 
@@ -149,7 +153,9 @@ def sweep(session: nox.Session) -> None:
     """The property tests on many more programs, the tests marked long, and the file tests with more damage."""
     session.install("-e", ".[test]")
     environment = {"CLORCH_TEST_PROGRAMS": "3000"}
-    session.run("pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", env=environment)
+    session.run(
+        "pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", "tests/loops", env=environment
+    )
     session.run("pytest", "--numprocesses", "auto", "-m", "long")
     environment = {"CLORCH_TEST_KILLS": "100", "CLORCH_TEST_MUTATIONS": "4000", "CLORCH_TEST_LARGE_FILES": "1"}
     session.run("pytest", "tests/checkpoint", "tests/serialization", env=environment)

@@ -2,6 +2,7 @@
 
 import email
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -46,6 +47,8 @@ def test_the_wheel_holds_the_package_and_nothing_else():
         names = set(wheel.namelist())
     sources = tracked("clorch")
     extensions = {name.removesuffix(".pxd") + EXTENSION_SUFFIXES[0] for name in sources if name.endswith(".pxd")}
+    variants = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"]}.get(platform.machine(), [])
+    extensions |= {f"clorch/_runtime/loops/_{variant}{EXTENSION_SUFFIXES[0]}" for variant in variants}
     assert {name for name in names if not name.startswith(f"{STEM}.dist-info/")} == sources | extensions
     assert names >= {
         "clorch/py.typed",
