@@ -132,7 +132,7 @@ def _integers_between(dtype: dtypes.dtype, low: int, high: int | None) -> Choice
     if low >= high:
         raise RuntimeError(f"random_: the range from {low} up to {high} is empty")
     if dtype.is_floating_point:
-        highest = min(int(ml_dtypes.finfo(dtype._numpy).max), 2**63 - 1)
+        highest = min(int(float(ml_dtypes.finfo(dtype._numpy).max)), 2**63 - 1)
         lowest = -highest - 1
     if low < lowest or high - 1 > highest:
         raise RuntimeError(f"{'from' if low < lowest else 'to - 1'} is out of bounds for {dtype}: [{low}, {high})")

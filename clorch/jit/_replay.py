@@ -201,7 +201,7 @@ def _fused(program: Program, spelling: str, scalars: tuple[Any, ...]) -> Kernel:
 
     def function(*arrays: Any) -> list[Any]:
         constants = [xp.asarray(x, spec.dtype._numpy) for x, spec in zip(scalars, scalar_specs(program), strict=True)]
-        return evaluate(program, arrays, map(strict.opaque, constants), strict.apply)
+        return evaluate(program, arrays, [*map(strict.opaque, constants)], strict.apply)
 
     outputs = [spec_of(spec.shape, spec.dtype, place) for spec in program.output_specs()]
     statics = {"program": program, "scalars": scalars}

@@ -77,7 +77,8 @@ class OpAdvisor:
     """For the kernels of one binding."""
 
     def __init__(self, binding: Binding) -> None:
-        self.traits, self.is_pointwise = binding.traits, binding.traits.pointwise
+        self.traits: Any = binding.traits
+        self.is_pointwise = binding.traits.pointwise
         self.places = binding.places | {"spare": _LAST}
         self.has_loops = loops is not None and self.traits.loops is not None and _suits_loops(binding)
 
@@ -88,20 +89,21 @@ class OpAdvisor:
         return when is None or bool(when(**call.named(parameter_names(when), ())))
 
     def loop(self, kernel: Kernel) -> Any:
-        call, declared = kernel.function, self.traits.loops
+        call: Any = kernel.function
+        declared = self.traits.loops
         return (
             _Forward(Picking(declared.forward, call, self.places), declared.in_programs) if self.serves(call) else None
         )
 
     def multiplications(self, kernel: Kernel) -> int:
+        call: Any = kernel.function
         depth = self.traits.depth
-        return (
-            0 if depth is None else kernel.outputs[0].size * depth(**kernel.function.named(parameter_names(depth), ()))
-        )
+        return 0 if depth is None else kernel.outputs[0].size * depth(**call.named(parameter_names(depth), ()))
 
 
 def _suits_loops(binding: Binding) -> bool:
-    dtype, traits = binding.result or binding.slots[0].spec.dtype, binding.traits
+    traits: Any = binding.traits
+    dtype = binding.result or binding.slots[0].spec.dtype
     is_half = dtype is dtypes.bfloat16 and traits.loops.takes_bfloat16
     if binding.device is not CPU or not (dtype is dtypes.float32 or is_half):
         return False
@@ -122,9 +124,9 @@ def _suits_loops(binding: Binding) -> bool:
 class PullbackAdvisor:
     """For the kernel whose operands are the gradients that are `present`, the `held` operands, and any results."""
 
-    def __init__(self, forward: Kernel, held: Sequence[int], targets: Sequence[int], present: Sequence[bool]) -> None:
+    def __init__(self, forward: Any, held: Sequence[int], targets: Sequence[int], present: Sequence[bool]) -> None:
         self.forward, self.held, self.targets, self.present = forward, held, targets, present
-        self.is_pointwise = forward.advisor.is_pointwise  # type: ignore[union-attr]
+        self.is_pointwise = forward.advisor.is_pointwise
 
     def loop(self, kernel: Kernel) -> Any:
         advisor, call = self.forward.advisor, self.forward.function
@@ -155,7 +157,7 @@ class PullbackAdvisor:
 
     def multiplications(self, kernel: Kernel) -> int:
         products = min(len(self.targets), 2)
-        return products * self.forward.advisor.multiplications(self.forward)  # type: ignore[union-attr]
+        return products * self.forward.advisor.multiplications(self.forward)
 
 
 def _renumbered(place: Any, numbers: dict[int, int]) -> Any:

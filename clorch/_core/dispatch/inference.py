@@ -51,7 +51,8 @@ def result_specs(call: Call, shapes: Sequence[Shape] | None) -> list[Spec]:
 
 def _results_of_loop(call: Call, shapes: Sequence[Shape]) -> list[Spec]:
     binding = call.binding
-    rule, last = binding.traits.shape, binding.traits.loops.last_dtypes
+    traits: Any = binding.traits
+    rule, last = traits.shape, traits.loops.last_dtypes
     binding.returns_several = type(rule(**call.named(parameter_names(rule), ()))) is list
     types = [binding.result or call.specs[0].dtype] * (len(shapes) - len(last)) + list(last)
     return [spec_of(shape, dtype, CPU) for shape, dtype in zip(shapes, types, strict=True)]

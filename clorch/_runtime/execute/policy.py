@@ -18,7 +18,8 @@ from clorch._runtime.ir.program import Part, Program, Step, parts
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.system import tuning
 
-_K, _V = TypeVar("_K"), TypeVar("_V")
+_K = TypeVar("_K")
+_V = TypeVar("_V")
 
 EXECUTORS = ("auto", "cold", "hot", "repeats")
 

@@ -42,7 +42,7 @@ def _estimated(kernel: Kernel) -> Estimate:
     operands, loop = len(kernel.inputs) + len(kernel.outputs), kernel.loop()
     price = _COMPILE_KERNEL + operands * _COMPILE_OPERAND + (0 if kernel.portable else _COMPILE_INTERPRETED)
     products = 0 if kernel.advisor is None else kernel.advisor.multiplications(kernel) / _MULTIPLICATIONS
-    call = _CALL_LOOP if loop is not None else _CALL_NUMPY if kernel.portable else _CALL_INTERPRETER
+    call: float = _CALL_LOOP if loop is not None else _CALL_NUMPY if kernel.portable else _CALL_INTERPRETER
     call += operands * _CALL_FOR_OPERAND
     if loop is None:
         saved = _NUMPY_SHARE * kernel.fusible_elements / _NUMPY_ELEMENTS + (0 if kernel.device is CPU else products)

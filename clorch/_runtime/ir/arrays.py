@@ -171,10 +171,11 @@ def add_at(array: Any, index: Any, updates: Any) -> Any:
 def add_in_place(array: Any, index: Any, updates: Any) -> None:
     """`np.add.at`, which is slow for whole rows."""
     rows = index[0] if type(index) is tuple and len(index) == 1 else index
-    if type(rows) is np.ndarray and rows.dtype == np.int64 and looped.suits(array) and looped.suits(updates):  # noqa: SIM102
-        if array.flags.c_contiguous and updates.shape == rows.shape + array.shape[1:]:
-            return loops.add_rows(array, np.ascontiguousarray(rows), updates)  # type: ignore[no-any-return]
-    np.add.at(array, index, updates)
+    is_of_rows = type(rows) is np.ndarray and rows.dtype == np.int64 and looped.suits(array) and looped.suits(updates)
+    if is_of_rows and array.flags.c_contiguous and updates.shape == rows.shape + array.shape[1:]:
+        loops.add_rows(array, np.ascontiguousarray(rows), updates)
+    else:
+        np.add.at(array, index, updates)
 
 
 def set_at(array: Any, index: Any, updates: Any) -> Any:

@@ -101,7 +101,8 @@ def outer_products(left: Any, right: Any) -> Any:
 def called_by_xla(name: str, operands: Sequence[Any], shapes: Sequence[Sequence[int]]) -> Sequence[Any]:
     """Trace a call of one of `IN_PROGRAMS`, whose arguments are these operands and then float32 results."""
     arrays = [
-        np.zeros(0, np.uint8) if each is None else np.float32(each) if np.isscalar(each) else each for each in operands
+        np.zeros(0, np.uint8) if each is None else each if hasattr(each, "shape") else np.float32(each)
+        for each in operands
     ]
     results = [jax.ShapeDtypeStruct(shape, FLOAT32) for shape in shapes]
     found: Sequence[Any] = jax.ffi.ffi_call(f"clorch_{name}", results, vmap_method="sequential")(*arrays)
