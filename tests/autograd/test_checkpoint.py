@@ -280,3 +280,12 @@ def test_a_selective_policy_is_refused():
         clorch.exp, x, use_reentrant=False, context_fn=lambda: create_selective_checkpoint_contexts([])
     ).backward()
     assert x.grad.item() == 1
+
+
+def test_a_checkpointed_function_may_call_vmap():
+    def body(lib):
+        x = sample(lib, 3, 4, grad=True)
+        result = tools(lib).checkpoint(lib.vmap(lambda row: row.sin() * row), x, use_reentrant=False)
+        return lib.autograd.grad(result.sum(), x)
+
+    agree(body)

@@ -46,6 +46,11 @@ def _batched(whole: Value, levels: tuple[Level, ...]) -> Value:
     return Value(spec_of(spec.shape[len(levels) :], spec.dtype, spec.device), None, Batch(levels, whole))
 
 
+def under(levels: tuple[Level, ...], value: Value) -> Value:
+    """A value from a second call of vmapped functions, as if it came from the call that had `levels`."""
+    return _batched(whole_of(value), levels)
+
+
 def _by_age(levels: Any) -> tuple[Level, ...]:
     return tuple(sorted(set(levels), key=lambda level: level.age))
 

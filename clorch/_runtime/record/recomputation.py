@@ -12,7 +12,7 @@ from clorch._runtime.ir.arrays import on_numpy, xp
 from clorch._runtime.ir.devices import CPU, device
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
-from clorch._runtime.memory.value import StandIn, Value
+from clorch._runtime.memory.value import StandIn, Value, levels_of
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 from clorch._runtime.system.deferred import jax
@@ -27,8 +27,10 @@ def fenced(values: Sequence[Value]) -> list[Value]:
     Otherwise it would merge a recomputation with the original, or schedule it early, and save no memory.
     """
     results = list(values)
-    for place in dict.fromkeys(value.spec.device for value in values):
-        chosen = [index for index, value in enumerate(values) if value.spec.device is place]
+    # Under `vmap`, a kernel batches all its results if it has one batched operand.
+    kinds = [(value.spec.device, levels_of(value)) for value in values]
+    for place, levels in dict.fromkeys(kinds):
+        chosen = [index for index, kind in enumerate(kinds) if kind == (place, levels)]
         operands = [values[index] for index in chosen] + _live_since_last_fence(place)
         kernel = _fence(tuple(operand.spec for operand in operands), len(chosen), place)
         for index, result in zip(chosen, segment.record(kernel, [True, *operands]), strict=True):

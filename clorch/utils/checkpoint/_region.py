@@ -16,7 +16,8 @@ from clorch._core.tape.saved import Packed, packed, packing, unpacked
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, with_class, wrap
 from clorch._runtime.ir.layout import Spec
-from clorch._runtime.memory.value import Value
+from clorch._runtime.memory.value import Value, levels_of
+from clorch._runtime.record import batching
 from clorch._runtime.record.recomputation import fenced
 from clorch.autograd.grad_mode import enable_grad
 from clorch.utils.checkpoint._conditions import Conditions
@@ -52,15 +53,15 @@ def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
 class _Dropped(Packed):
     value: Value | None = None
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, region: Region, levels: tuple[Any, ...]) -> None:
+        self.region, self.levels = region, levels
 
     def unpack(self) -> Value:
         if self.value is None:
             self.region.recompute()
         value, self.value = self.value, None
         assert value is not None
-        return value
+        return batching.under(self.levels, value) if self.levels else value
 
 
 class _Argument:
@@ -102,7 +103,7 @@ class Region:
         return self.arguments[id(tensor)]
 
     def _drop(self, value: Value) -> _Dropped:
-        dropped = _Dropped(self)
+        dropped = _Dropped(self, levels_of(value))
         self.dropped.append((weakref.ref(dropped), value.spec))
         return dropped
 
