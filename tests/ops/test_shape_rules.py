@@ -223,6 +223,12 @@ def attention_and_losses(draw):
     shape, reduction = draw.shape(1, 3), draw.choice(["none", "mean", "sum"])
     labels, classes = (shape[:1] + shape[2:], shape[1]) if len(shape) > 1 else ([], shape[0])
     yield lambda: F.nll_loss(like(*shape), draw.index(*labels), draw.maybe(classes), reduction=reduction)
+    rows, features, outputs = draw.size(), draw.size(), draw.shape(1, 2)
+    target = like(rows, *outputs) if draw.flag() else draw.index(rows, *outputs[1:])
+    options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=draw.randint(1, 2))
+    yield lambda: F.linear_cross_entropy(
+        like(rows, features), like(*outputs, features), target, reduction=reduction, options=options
+    )
 
 
 def recurrences(draw):

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 
-from clorch._operators.toolkit import dtypes
+from clorch._operators.toolkit import Tensor, dtypes
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class LinearCrossEntropyOptions:
-    """How PyTorch splits the batch to save memory.
+    """How `linear_cross_entropy` splits the batch, so that only one chunk's logits exist at a time.
 
-    clorch computes all logits at once, which gives the same loss and saves no memory. It keeps the graph as any op
-    does. Half types accumulate in float32, unless `acc_dtype` names the input's own dtype.
+    A chunk has `batch_chunk_size` rows. Or "aspect_ratio" gives its logits about as many elements as the input has,
+    and "aspect_ratio:N" an Nth of that. "auto" yields to a size, and is otherwise "aspect_ratio:2", or "aspect_ratio"
+    for half types on the CPU. With no size and no method the batch is one chunk, whose logits are saved as usual.
+
+    Half types accumulate in float32, unless `acc_dtype` names the input's own dtype. Off the CPU a chunk's products
+    take half operands, unless `acc_policy` is "accurate". The backward pass computes the logits again, so it can be
+    repeated whatever `allow_retain_graph` says.
     """
 
     allow_retain_graph: bool = False
@@ -40,3 +46,21 @@ def accumulation_dtype(options: LinearCrossEntropyOptions, dtype: dtypes.dtype) 
     if options.acc_dtype not in (None, dtype, dtypes.widened(dtype)):
         raise RuntimeError(f"linear_cross_entropy cannot accumulate {dtype} inputs in {options.acc_dtype}")
     return options.acc_dtype or dtypes.widened(dtype)
+
+
+def rows_in_chunk(options: LinearCrossEntropyOptions, input: Tensor, classes: int) -> int:
+    (rows, features), given, method = input.shape, options.batch_chunk_size, options.chunking_method
+    if method is None or (method == "auto" and given is not None):
+        return given or rows
+    if method == "auto":
+        parts = 1 if input.is_cpu and input.dtype.itemsize == 2 else 2
+    else:
+        parts = int(method.partition(":")[2] or 1)
+    as_large_as_input = math.ceil(rows / math.ceil(classes / features))
+    size = min(2 ** (as_large_as_input - 1).bit_length() // parts, rows)
+    if given not in (None, size):
+        raise ValueError(
+            f"chunking_method={method!r} makes chunks of {size} rows here, but batch_chunk_size is {given}. "
+            "Leave one of them out"
+        )
+    return max(size, 1)

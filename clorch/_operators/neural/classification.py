@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from clorch._operators.neural.chunking import LinearCrossEntropyOptions, accumulation_dtype
-from clorch._operators.neural.linear import linear
 from clorch._operators.neural.reduction import chosen_reduction, reduced, require_constant
 from clorch._operators.reductions import rounded_to
 from clorch._operators.shapes import has_dim, resized
@@ -37,7 +35,6 @@ __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
-    "linear_cross_entropy",
     "nll_loss",
 ]
 
@@ -46,16 +43,16 @@ def _class_dim(input: Array | Spec | Tensor) -> int:
     return min(input.ndim - 1, 1)
 
 
-def _along_classes(vector: Any, input: Array | Spec | Tensor) -> Any:
+def along_classes(vector: Any, input: Array | Spec | Tensor) -> Any:
     return vector.reshape((-1,) + (1,) * (input.ndim - 2))
 
 
-def _label_limits(input_spec: Spec, ignore_index: int) -> dict[str, Limit]:
+def label_limits(input_spec: Spec, ignore_index: int) -> dict[str, Limit]:
     allowed = bounds.Bounds([(0, input_spec.shape[_class_dim(input_spec)] - 1), (ignore_index, ignore_index)])
     return {"target": Limit(tuple(allowed.spans), IndexError, "Target {} is out of bounds.")}
 
 
-def _labels_and_weights(
+def labels_and_weights(
     input: Array | Spec, target: Array, weight: Array | None, ignore_index: int, dtype: Any
 ) -> tuple[Array, Array, Array]:
     """Labels that are safe to index with, which of them count, and their weights."""
@@ -65,7 +62,7 @@ def _labels_and_weights(
     return labels, counts, counts.astype(dtype) if weight is None else xp.where(counts, weight[labels], 0)
 
 
-def _nll_gradient(
+def nll_gradient(
     grad: Array,
     input_spec: Spec,
     target: Array,
@@ -75,16 +72,16 @@ def _nll_gradient(
     smoothing: Any,
 ) -> Array:
     dim, classes = _class_dim(input_spec), input_spec.shape[_class_dim(input_spec)]
-    labels, counts, weights = _labels_and_weights(input_spec, target, weight, ignore_index, grad.dtype)
+    labels, counts, weights = labels_and_weights(input_spec, target, weight, ignore_index, grad.dtype)
     grad = xp.expand_dims(grad, dim) if reduction == "none" else grad / weights.sum() if reduction == "mean" else grad
     if smoothing is None and on_numpy():  # One pass over the classes, where the form below takes five.
         result = xp.zeros(input_spec.shape, grad.dtype)
         xp.put_along_axis(result, labels, xp.where(counts, -grad * weights, 0), dim)
         return result
-    share = xp.where(labels == _along_classes(xp.arange(classes), input_spec), weights, 0)
+    share = xp.where(labels == along_classes(xp.arange(classes), input_spec), weights, 0)
     if smoothing is not None:
         share = (1 - smoothing) * share + smoothing / classes * (
-            1 if weight is None else _along_classes(weight, input_spec)
+            1 if weight is None else along_classes(weight, input_spec)
         )
     return xp.where(counts, -grad * share, 0)
 
@@ -101,26 +98,32 @@ def _nll_shape(input_spec: Spec, target_spec: Spec, weight_spec: Spec | None, re
 @op(
     promote=Promote.MATCH,
     portable=True,
-    gradient={"input": _nll_gradient, "weight": None},
-    limits=_label_limits,
+    gradient={"input": nll_gradient, "weight": None},
+    limits=label_limits,
     flat_gradient=True,
     shape=_nll_shape,
 )
 def _nll_loss(
     input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None
 ) -> Array:
-    _require_label_shapes(input, target, weight)
+    require_label_shapes(input, target, weight)
+    return label_loss(input, target, weight, ignore_index, reduction, smoothing)
+
+
+def label_loss(
+    input: Array, target: Array, weight: Array | None, ignore_index: int, reduction: str, smoothing: Any
+) -> Array:
     dim = _class_dim(input)
-    labels, counts, weights = _labels_and_weights(input, target, weight, ignore_index, input.dtype)
+    labels, counts, weights = labels_and_weights(input, target, weight, ignore_index, input.dtype)
     losses = xp.take_along_axis(input, labels, dim) * weights
     if smoothing is not None:
-        spread = (input if weight is None else input * _along_classes(weight, input)).sum(dim, keepdims=True)
+        spread = (input if weight is None else input * along_classes(weight, input)).sum(dim, keepdims=True)
         losses = (1 - smoothing) * losses + smoothing / input.shape[dim] * spread
     losses = xp.where(counts, -losses, 0).squeeze(dim)
     return losses if reduction == "none" else losses.sum() / weights.sum() if reduction == "mean" else losses.sum()
 
 
-def _require_label_shapes(input: Array, target: Array, weight: Array | None) -> None:
+def require_label_shapes(input: Array | Spec, target: Array, weight: Array | None) -> None:
     if input.ndim == 0:
         raise ValueError("Expected 1 or more dimensions (got 0)")
     dim = _class_dim(input)
@@ -165,6 +168,21 @@ def nll_loss(
     return _on_labels(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction), None)
 
 
+def chosen_smoothing(label_smoothing: float) -> float | None:
+    if label_smoothing > 1:
+        raise RuntimeError(f"label_smoothing={label_smoothing} lies outside [0, 1]")
+    return label_smoothing if label_smoothing > 0 else None
+
+
+def require_probabilities(target: Tensor, ignore_index: int) -> None:
+    if not target.is_floating_point():
+        raise RuntimeError(
+            f"A target shaped like the input holds probabilities, so it must be floating point, not {target.dtype}"
+        )
+    if ignore_index >= 0:
+        raise RuntimeError("ignore_index needs a target of class indices, not probabilities")
+
+
 @composite()
 def cross_entropy(
     input: Tensor,
@@ -179,71 +197,16 @@ def cross_entropy(
     reduction = chosen_reduction(size_average, reduce, reduction)
     if not isinstance(target, Tensor):
         raise TypeError(f"cross_entropy(): argument 'target' must be Tensor, not {type(target).__name__}")
-    if label_smoothing > 1:
-        raise RuntimeError(f"label_smoothing={label_smoothing} lies outside [0, 1]")
-    dim, smoothing = 1 if input.ndim != 1 else 0, label_smoothing if label_smoothing > 0 else None
+    dim, smoothing = 1 if input.ndim != 1 else 0, chosen_smoothing(label_smoothing)
     log_probabilities = log_softmax(input, dim)
     if input._layout.shape != target._layout.shape:
         return _on_labels(log_probabilities, target, weight, ignore_index, reduction, smoothing)
-    if not target.is_floating_point():
-        raise RuntimeError(
-            f"A target shaped like the input holds probabilities, so it must be floating point, not {target.dtype}"
-        )
-    if ignore_index >= 0:
-        raise RuntimeError("ignore_index needs a target of class indices, not probabilities")
+    require_probabilities(target, ignore_index)
     require_class_weights(weight, input.size(dim))
     if smoothing is not None:
         target = target * (1 - smoothing) + smoothing / input.size(dim)
     terms = log_probabilities * target
-    return reduced(-(terms if weight is None else terms * _along_classes(weight, input)).sum(dim), reduction)
-
-
-@composite()
-def linear_cross_entropy(
-    input: Tensor,
-    linear_weight: Tensor,
-    target: Tensor,
-    *,
-    linear_bias: Tensor | None = None,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    ignore_index: int | None = None,
-    label_smoothing: float = 0.0,
-    options: LinearCrossEntropyOptions | None = None,
-) -> Any:
-    outputs = linear_weight.shape[:-1]
-    if input.ndim not in (1, 2) or not outputs or input.size(-1) != linear_weight.size(-1):
-        raise RuntimeError(
-            "Expected an input of shape (F) or (N, F) and a linear_weight of shape (C, *, F), "
-            f"but got {list(input.shape)} and {list(linear_weight.shape)}"
-        )
-    if len(outputs) > 1 and input.ndim == 1:
-        raise RuntimeError(f"A linear_weight of shape {list(linear_weight.shape)} needs a batched input")
-    if linear_bias is not None and linear_bias.shape != outputs:
-        raise RuntimeError(f"Expected linear_bias of shape {list(outputs)}, but got {list(linear_bias.shape)}")
-    if ignore_index is not None and target.is_floating_point():
-        raise RuntimeError("ignore_index cannot be given with a target of class probabilities")
-    operands = [
-        input,
-        linear_weight.flatten(0, -2),
-        None if linear_bias is None else linear_bias.flatten(),
-        target,
-        weight,
-    ]
-    narrow = input.dtype
-    wide = narrow if options is None else accumulation_dtype(options, narrow)
-    *projection, labels, class_weights = (
-        each.to(wide) if each is not None and each.dtype is narrow else each for each in operands
-    )
-    loss = cross_entropy(
-        linear(*projection).unflatten(-1, outputs),
-        labels,
-        class_weights,
-        ignore_index=-100 if ignore_index is None else ignore_index,
-        reduction=reduction,
-        label_smoothing=label_smoothing,
-    )
-    return loss if wide is narrow else loss.to(narrow)
+    return reduced(-(terms if weight is None else terms * along_classes(weight, input)).sum(dim), reduction)
 
 
 def _probability_limits() -> dict[str, Limit]:

@@ -17,6 +17,7 @@ from clorch._operators.neural.grouped import *
 from clorch._operators.neural.instance_normalization import *
 from clorch._operators.neural.likelihood import *
 from clorch._operators.neural.linear import *
+from clorch._operators.neural.linear_loss import *
 from clorch._operators.neural.multi_head import *
 from clorch._operators.neural.normalization import *
 from clorch._operators.neural.padding import *
