@@ -1,4 +1,4 @@
-"""Attention with a function for its scores and its mask. It computes every score, so a sparse mask saves no time."""
+"""Attention with a function for its scores and its mask. It works on blocks, and skips those that are masked."""
 
 from clorch._core.support.missing import missing_names as _missing_names
 from clorch.nn.attention.flex_attention import _attention, _masks

@@ -13,9 +13,13 @@ from typing import Any
 from clorch import _C
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import value_of, wrap
+from clorch._core.transforms.tangents import copied, linked, unchanged
 from clorch._operators.factories import arange, zeros, zeros_like
+from clorch._operators.joining import cat
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.record.recomputation import fenced
 from clorch.func import vmap
 from clorch.nn import functional as F
 
@@ -24,13 +28,31 @@ __all__ = ["BlockMask", "and_masks", "create_block_mask", "create_mask", "noop_m
 Mod = Callable[..., Any]
 
 _DEFAULT_SPARSE_BLOCK_SIZE = 128
+_SCORES_ON_CPU, _SCORES_ON_ACCELERATOR = 1 << 21, 1 << 26
 
 
-def at_every_position(mod: Mod, shape: Sequence[int], device: Any, *scores: Any) -> Any:
-    """`mod(*score, batch, head, query, key)` for each element of a 4-D array."""
+def scores_at_once(device: Any) -> int:
+    """An accelerator needs more to keep it busy."""
+    return _SCORES_ON_CPU if device.type == "cpu" else _SCORES_ON_ACCELERATOR
+
+
+def at_positions(mod: Mod, batch: int, heads: int, queries: Any, keys: Any, *scores: Any) -> Any:
+    """`mod(*score, batch, head, query, key)` as a 4-D array. `keys` is 1-D, or has a row for each batch and head."""
+    keys = keys[None, None] if keys.ndim == 1 else keys
+    key_dims = [None if size == 1 else 0 for size in keys.shape[:2]] + [None, 0]
     for axis in reversed(range(4)):
-        mod = vmap(mod, in_dims=(*[0] * len(scores), *(0 if each == axis else None for each in range(4))))
-    return mod(*scores, *(arange(size, device=device) for size in shape))
+        mod = vmap(
+            mod, in_dims=(*[0] * len(scores), *(0 if each == axis else None for each in range(3)), key_dims[axis])
+        )
+    return mod(
+        *scores, arange(batch, device=keys.device), arange(heads, device=keys.device), queries, keys.squeeze((0, 1))
+    )
+
+
+def in_turn(*tensors: Any) -> list[Any]:
+    """The same tensors, after the work recorded so far. XLA would otherwise hold every part's scores at once."""
+    pairs = zip(fenced([*map(value_of, tensors)]), tensors, strict=True)
+    return [linked(wrap(value), tensor, "AliasBackward0", unchanged, copied) for value, tensor in pairs]
 
 
 def noop_mask(batch: Any, head: Any, token_q: Any, token_kv: Any) -> Any:
@@ -60,12 +82,19 @@ def create_mask(
     mod_fn: Mod, B: int | None, H: int | None, Q_LEN: int, KV_LEN: int, device: DeviceLike | None = None
 ) -> Any:
     """Where a mask function is true, or a score function is not minus infinity."""
-    shape = (1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN)
+    return _mask_at(mod_fn, *_positions(B, H, Q_LEN, KV_LEN, device))
+
+
+def _positions(B: int | None, H: int | None, Q_LEN: int, KV_LEN: int, device: DeviceLike | None) -> tuple[Any, ...]:
     device = _C._get_accelerator() if device is None else device
-    required = sum(each.default is each.empty for each in inspect.signature(mod_fn).parameters.values())
-    if required == 5:
-        return ~at_every_position(mod_fn, shape, device, zeros(shape, device=device)).isneginf()
-    return at_every_position(mod_fn, shape, device)
+    return 1 if B is None else B, 1 if H is None else H, arange(Q_LEN, device=device), arange(KV_LEN, device=device)
+
+
+def _mask_at(mod: Mod, batch: int, heads: int, queries: Any, keys: Any) -> Any:
+    if sum(each.default is each.empty for each in inspect.signature(mod).parameters.values()) != 5:
+        return at_positions(mod, batch, heads, queries, keys)
+    scores = zeros((batch, heads, len(queries), len(keys)), device=keys.device)
+    return ~at_positions(mod, batch, heads, queries, keys, scores).isneginf()
 
 
 def _listed(blocks: Any) -> tuple[Any, Any]:
@@ -81,7 +110,7 @@ def _marked(counts: Any, columns: Any) -> Any:
 
 @dataclasses.dataclass(eq=False)
 class BlockMask:
-    """A mask function, its lengths, and the blocks that it touches. Attention uses the function alone."""
+    """A mask function, its lengths, and the blocks that it touches. The blocks must agree with the function."""
 
     seq_lengths: tuple[int, int]
     kv_num_blocks: Any
@@ -135,9 +164,14 @@ def create_block_mask(
 ) -> BlockMask:
     """`_compile` and the last two arguments are hints for PyTorch's kernels."""
     rows, columns = (BLOCK_SIZE, BLOCK_SIZE) if isinstance(BLOCK_SIZE, int) else BLOCK_SIZE
-    mask = create_mask(mask_mod, B, H, Q_LEN, KV_LEN, device)
-    mask = F.pad(mask, (0, -KV_LEN % columns, 0, -Q_LEN % rows))
-    counts = mask.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).sum((3, 5))
+    batch, heads, queries, keys = _positions(B, H, Q_LEN, KV_LEN, device)
+
+    def counted(part: Any) -> Any:
+        mask = F.pad(_mask_at(mask_mod, batch, heads, part, keys), (0, -KV_LEN % columns, 0, -len(part) % rows))
+        return mask.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).sum((3, 5))
+
+    step = rows * max(scores_at_once(keys.device) // max(batch * heads * rows * KV_LEN, 1), 1)
+    counts = counted(queries) if step >= Q_LEN else cat([counted(*in_turn(part)) for part in queries.split(step)], 2)
     full = counts == rows * columns if separate_full_blocks else None
     partial = counts > 0 if full is None else (counts > 0) & ~full
     by_query = (*_listed(partial), *((None, None) if full is None else _listed(full)))
