@@ -192,7 +192,7 @@ def test_functional_helpers():
         lambda lib, x: lib.quasirandom.SobolEngine(2).fast_forward(3).draw_base2(1),
         lambda lib, x: lib.fake_quantize_per_tensor_affine(x, 0.1, 300, 0, 255),
         lambda lib, x: lib.fake_quantize_per_channel_affine(x, lib.ones(3), lib.zeros(3), 0, 0, 255),
-        lambda lib, x: lib._scaled_mm(x, x.T, lib.ones(1), lib.ones(1)),
+        lambda lib, x: lib._scaled_mm(x.to(lib.float8_e4m3fn), x.T.to(lib.float8_e4m3fn), lib.ones(3), lib.ones(1)),
         lambda lib, x: x.to(lib.float8_e4m3fnuz) + x,
         lambda lib, x: lib.func.rearrange(x, "a b -> a"),
         lambda lib, x: lib.func.rearrange(x, "a b c -> a b c"),
@@ -201,3 +201,9 @@ def test_functional_helpers():
 )
 def test_bad_calls(call):
     fail_alike(lambda lib: call(lib, sample(lib, 2, 3)))
+
+
+def test_scaled_product_refuses_float32():
+    """The type of PyTorch's error depends on the processor."""
+    with pytest.raises(ValueError, match="expected float8"):
+        clorch._scaled_mm(clorch.ones(2, 2), clorch.ones(2, 2), clorch.ones(1), clorch.ones(1))

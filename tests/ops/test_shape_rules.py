@@ -162,6 +162,7 @@ def making(draw):
     yield lambda: torch.normal(draw.like(*draw.narrower(shape)), draw.like(*shape))
     yield lambda: torch.empty(shape).bernoulli_(draw.like(*draw.narrower(shape)))
     yield lambda: weights.multinomial(draw.randint(0, 3), draw.flag())
+    yield lambda: weights.half().multinomial(1)
     yield lambda: torch.poisson(weights)
     yield lambda: torch._standard_gamma(weights)
     yield lambda: torch._sample_dirichlet(weights)

@@ -102,6 +102,8 @@ class OpAdvisor:
 
 
 def _suits_loops(binding: Binding) -> bool:
+    if not binding.slots:
+        return False
     traits: Any = binding.traits
     dtype = binding.result or binding.slots[0].spec.dtype
     is_half = dtype is dtypes.bfloat16 and traits.loops.takes_bfloat16
