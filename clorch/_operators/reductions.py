@@ -72,6 +72,9 @@ def _is_of_rows(input_spec: Spec, dim: Any) -> bool:
 
 
 def _row_totals(input: Array, keepdim: bool, divisor: int) -> Array:
+    # The loop would first copy an expanded tensor, which may be larger than the memory.
+    if not input.flags.c_contiguous and 0 in input.strides:
+        return total(input, (input.ndim - 1,), keepdim) / divisor
     totals = empty(input.shape[:-1] + (1,) * bool(keepdim))
     loops.total_rows(input, totals, divisor)
     return totals

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -37,11 +36,7 @@ def _update(
     for name, number in zip(number_names, numbers, strict=True):
         given[name] = number.item() if type(number) is np.ndarray else number
     decay, shrinkage = given["weight_decay"], given["shrinkage"]
-    problem = [
-        -1 if given["maximize"] else 1,
-        math.nan if decay is None else decay,
-        1 if shrinkage is None else shrinkage,
-    ]
+    problem = [-1 if given["maximize"] else 1, decay or 0, 1 if shrinkage is None else shrinkage]
     settings = np.array(problem + [given[name] or 0 for name in own.settings], np.float32)
     loop, absent, width = getattr(loops, own.name), [None] * (own.buffers - len(buffers)), 2 + len(buffers)
     results = [place_for(tensors[index], spare) for index in range(len(tensors)) if index % width != 1]

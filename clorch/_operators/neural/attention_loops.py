@@ -7,7 +7,7 @@ from typing import Any
 
 from clorch._operators.toolkit import Array, Loops, cast, loops, on_numpy
 from clorch._runtime.ir.layout import Shape, Spec
-from clorch._runtime.loops.arrays import FLOAT32, called_by_xla, empty
+from clorch._runtime.loops.arrays import FLOAT32, MOST_AXES, called_by_xla, empty
 
 
 def _aligned(array: Any, rank: int, heads: int, sharers: int) -> Any:
@@ -83,10 +83,9 @@ def _gradients(
     return list(found)
 
 
-def _have_elements(query_spec: Spec, key_spec: Spec, value_spec: Spec) -> bool:
-    return query_spec.size > 0 and key_spec.size > 0 and value_spec.size > 0
+def _suits(query_spec: Spec, key_spec: Spec, value_spec: Spec, sharers: int) -> bool:
+    """Heads that share a key take one more axis."""
+    return all(spec.size and spec.ndim + (sharers > 1) <= MOST_AXES for spec in (query_spec, key_spec, value_spec))
 
 
-ATTENTION = Loops(
-    _forward, {("query", "key", "value"): _gradients}, _have_elements, takes_bfloat16=True, in_programs=True
-)
+ATTENTION = Loops(_forward, {("query", "key", "value"): _gradients}, _suits, takes_bfloat16=True, in_programs=True)

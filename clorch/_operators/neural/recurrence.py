@@ -18,7 +18,6 @@ from clorch._runtime.record.threads import this_thread
 from clorch._runtime.system.deferred import jax
 
 _UNROLLED_STEPS = 16
-_GATES = {"lstm": 4, "gru": 3}
 
 # A cell maps the input's projection, the hidden state's projection and the states to the new states.
 
@@ -130,7 +129,7 @@ def _recurred_shapes(
     if projected_spec.ndim != 3 or not projected_spec.size or w_hh_spec.ndim != 2:
         return None
     (steps, batch, rows), width = projected_spec.shape, w_hh_spec.shape[1]
-    hidden, rest = divmod(rows, _GATES.get(cell, 1))
+    hidden, rest = divmod(rows, recurrence_loops.GATES.get(cell, 1))
     states = [(batch, width), (batch, hidden)][: len(states_spec)]
     given = (w_hh_spec, b_hh_spec, w_hr_spec, lengths_spec, *states_spec)
     for spec, shape in zip(given, ((rows, width), (rows,), (width, hidden), (batch,), *states), strict=True):

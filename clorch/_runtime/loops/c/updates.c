@@ -2,12 +2,12 @@
 
 #define UPDATED_ELEMENTS 4096
 
-// The settings that every update starts with. A decay of NaN stands for none.
+// The settings that every update starts with. A decay of 0 is left out, since a parameter may be infinite.
 enum { DIRECTION, WEIGHT_DECAY, SHRINKAGE, OWN_SETTINGS };
 
 INLINE void descent_problem(Vector *param, Vector *grad, const float *settings) {
     *grad *= settings[DIRECTION];
-    if (settings[WEIGHT_DECAY] == settings[WEIGHT_DECAY]) *grad += settings[WEIGHT_DECAY] * *param;
+    if (settings[WEIGHT_DECAY] != 0) *grad += settings[WEIGHT_DECAY] * *param;
     *param *= settings[SHRINKAGE];
 }
 
