@@ -12,7 +12,8 @@ static void *line_within(char *block, size_t bytes) {
     char *line = block + CACHE_LINE - (uintptr_t)block % CACHE_LINE;
 #ifdef MADV_HUGEPAGE
     size_t before = (uintptr_t)block % HUGE_PAGE;
-    if (bytes >= HUGE_PAGES_FROM) madvise(block - before, parts_of(before + bytes, HUGE_PAGE) * HUGE_PAGE, MADV_HUGEPAGE);
+    if (bytes >= HUGE_PAGES_FROM)
+        madvise(block - before, parts_of(before + bytes, HUGE_PAGE) * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
     ((char **)line)[-1] = block;
     return line;
@@ -35,11 +36,14 @@ static void *aligned_realloc(void *context, void *line, size_t bytes) {
     return line_within(block, bytes);
 }
 
-static PyDataMem_Handler allocator = {"clorch", 1, {NULL, aligned_malloc, aligned_calloc, aligned_realloc, aligned_free}};
+static PyDataMem_Handler allocator = {
+    "clorch", 1, {NULL, aligned_malloc, aligned_calloc, aligned_realloc, aligned_free}
+};
 
 // NumPy keeps its allocator in a context variable, so this affects only the present context.
 static PyObject *align_arrays(PyObject *module, PyObject *nothing) {
-    PyObject *handler = PyCapsule_New(&allocator, "mem_handler", NULL), *earlier = handler ? PyDataMem_SetHandler(handler) : NULL;
+    PyObject *handler = PyCapsule_New(&allocator, "mem_handler", NULL);
+    PyObject *earlier = handler ? PyDataMem_SetHandler(handler) : NULL;
     Py_XDECREF(handler);
     if (!earlier) return NULL;
     Py_DECREF(earlier);

@@ -32,7 +32,10 @@ static void make_contiguous(Array *array) {
 INLINE float element(const char *data, Type type, long at) {
     if (type == FLOAT32) return ((const float *)data)[at];
     if (type == BYTE) return ((const uint8_t *)data)[at];
-    union { uint32_t bits; float number; } widened = {(uint32_t)((const uint16_t *)data)[at] << 16};
+    union {
+        uint32_t bits;
+        float number;
+    } widened = {(uint32_t)((const uint16_t *)data)[at] << 16};
     return widened.number;
 }
 
@@ -59,15 +62,22 @@ typedef struct {
 } Axes;
 
 static void merge_axes(Axes *axes, const Array *array, int start, int stop) {
-    axes->rank = 0, axes->size = 1;
+    axes->rank = 0;
+    axes->size = 1;
     for (int axis = start; axis < stop; axis++) {
-        long size = array->shape[axis], stride = array->strides[axis];
+        long size = array->shape[axis];
+        long stride = array->strides[axis];
         axes->size *= size;
         if (size == 1) continue;
         if (axes->rank && axes->strides[axes->rank - 1] == size * stride) size *= axes->shape[--axes->rank];
-        axes->shape[axes->rank] = size, axes->strides[axes->rank++] = stride;
+        axes->shape[axes->rank] = size;
+        axes->strides[axes->rank++] = stride;
     }
-    if (!axes->rank) axes->rank = 1, axes->shape[0] = 1, axes->strides[0] = 1;
+    if (!axes->rank) {
+        axes->rank = 1;
+        axes->shape[0] = 1;
+        axes->strides[0] = 1;
+    }
 }
 
 INLINE bool is_run(const Axes *axes) { return axes->rank == 1 && axes->strides[0] == 1; }
@@ -81,12 +91,17 @@ static void list_offsets(long *offsets, const Axes *axes, long start, long count
         start /= axis ? axes->shape[axis] : 1;
     }
     while (count > 0) {
-        long run = lesser(count, axes->shape[last] - index[last]), stride = axes->strides[last];
+        long run = lesser(count, axes->shape[last] - index[last]);
+        long stride = axes->strides[last];
         for (long i = 0; i < run; i++) offsets[i] = offset + i * stride;
-        offsets += run, count -= run, offset += run * stride, index[last] += run;
+        offsets += run;
+        count -= run;
+        offset += run * stride;
+        index[last] += run;
         for (int axis = last; axis > 0 && index[axis] == axes->shape[axis]; axis--) {
             offset += axes->strides[axis - 1] - index[axis] * axes->strides[axis];
-            index[axis] = 0, index[axis - 1]++;
+            index[axis] = 0;
+            index[axis - 1]++;
         }
     }
 }

@@ -4,12 +4,16 @@
 #define LOAD(argument) load(ROW(argument) + i, left)
 #define LOAD_OR_ZERO(argument) (arguments[argument].data ? LOAD(argument) : splat(0))
 
-typedef struct { Vector enter, forget, candidate, leave, memory, squashed; } Lstm;
+typedef struct {
+    Vector enter, forget, candidate, leave, memory, squashed;
+} Lstm;
 
 // The first three arguments are the memory, from_input and from_hidden.
 INLINE Lstm lstm_of(const Array *arguments, long row, long width, long i, long left) {
 #define LSTM_GATE(gate) (load(GATE(1, 4, gate), left) + load(GATE(2, 4, gate), left))
-    Lstm cell = {logistic(LSTM_GATE(0)), logistic(LSTM_GATE(1)), hyperbolic_tangent(LSTM_GATE(2)), logistic(LSTM_GATE(3))};
+    Lstm cell = {
+        logistic(LSTM_GATE(0)), logistic(LSTM_GATE(1)), hyperbolic_tangent(LSTM_GATE(2)), logistic(LSTM_GATE(3))
+    };
     cell.memory = cell.forget * LOAD(0) + cell.enter * cell.candidate;
     cell.squashed = hyperbolic_tangent(cell.memory);
     return cell;
@@ -38,7 +42,9 @@ static void lstm_gradient_row(const Array *arguments, long row, long width) {
     }
 }
 
-typedef struct { Vector reset, update, candidate; } Gru;
+typedef struct {
+    Vector reset, update, candidate;
+} Gru;
 
 // The first three arguments are the hidden state, from_input and from_hidden.
 INLINE Gru gru_of(const Array *arguments, long row, long width, long i, long left) {
@@ -60,7 +66,8 @@ static void gru_row(const Array *arguments, long row, long width) {
 static void gru_gradient_row(const Array *arguments, long row, long width) {
     EACH_VECTOR(i, left, width) {
         Gru cell = gru_of(arguments, row, width, i, left);
-        Vector grad = LOAD(3), for_candidate = grad * (1 - cell.update) * (1 - cell.candidate * cell.candidate);
+        Vector grad = LOAD(3);
+        Vector for_candidate = grad * (1 - cell.update) * (1 - cell.candidate * cell.candidate);
         Vector for_reset = for_candidate * load(GATE(2, 3, 2), left) * cell.reset * (1 - cell.reset);
         Vector for_update = grad * (LOAD(0) - cell.candidate) * cell.update * (1 - cell.update);
         for (int argument = 4; argument <= 5; argument++) {
@@ -73,6 +80,10 @@ static void gru_gradient_row(const Array *arguments, long row, long width) {
 }
 
 static bool lstm(const Array *arguments) { return each_row(lstm_row, arguments, last_size(arguments), 8); }
-static bool lstm_gradient(const Array *arguments) { return each_row(lstm_gradient_row, arguments, last_size(arguments), 9); }
+static bool lstm_gradient(const Array *arguments) {
+    return each_row(lstm_gradient_row, arguments, last_size(arguments), 9);
+}
 static bool gru(const Array *arguments) { return each_row(gru_row, arguments, last_size(arguments), 5); }
-static bool gru_gradient(const Array *arguments) { return each_row(gru_gradient_row, arguments, last_size(arguments), 6); }
+static bool gru_gradient(const Array *arguments) {
+    return each_row(gru_gradient_row, arguments, last_size(arguments), 6);
+}

@@ -77,16 +77,24 @@ static Type type_of(PyArrayObject *array) {
 }
 
 static bool view_number(Array *view, PyObject *number) {
-    view->number = PyFloat_AsDouble(number), view->rounded = view->number;
-    view->data = (char *)&view->rounded, view->type = FLOAT32, view->rank = 0, view->size = 1;
+    view->number = PyFloat_AsDouble(number);
+    view->rounded = view->number;
+    view->data = (char *)&view->rounded;
+    view->type = FLOAT32;
+    view->rank = 0;
+    view->size = 1;
     return view->number != -1 || !PyErr_Occurred();
 }
 
 static bool view_array(Array *view, PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!PyArray_Check(object) || PyArray_NDIM(array) > MOST_AXES || !(view->type = type_of(array)))
-        return PyErr_Format(PyExc_TypeError, "A compiled loop cannot take this %s", Py_TYPE(object)->tp_name), false;
-    view->data = PyArray_BYTES(array), view->rank = PyArray_NDIM(array), view->size = 1;
+    if (!PyArray_Check(object) || PyArray_NDIM(array) > MOST_AXES || !(view->type = type_of(array))) {
+        PyErr_Format(PyExc_TypeError, "A compiled loop cannot take this %s", Py_TYPE(object)->tp_name);
+        return false;
+    }
+    view->data = PyArray_BYTES(array);
+    view->rank = PyArray_NDIM(array);
+    view->size = 1;
     for (int axis = 0; axis < view->rank; axis++) {
         view->size *= view->shape[axis] = PyArray_DIM(array, axis);
         view->strides[axis] = view->shape[axis] == 1 ? 0 : PyArray_STRIDE(array, axis) / bytes_of(view->type);
@@ -97,26 +105,39 @@ static bool view_array(Array *view, PyObject *object) {
 // `*copy` gets what the caller must free.
 static bool view_argument(Array *view, PyObject *object, char letter, void **copy) {
     if (letter == 'n') return view_number(view, object);
-    if (object == Py_None) return view->data = NULL, view->type = ABSENT, view->rank = view->size = 0, true;
+    if (object == Py_None) {
+        view->data = NULL;
+        view->type = ABSENT;
+        view->rank = view->size = 0;
+        return true;
+    }
     if (!view_array(view, object)) return false;
     char kind = letter | 0x20;
-    Type wanted = kind == 'b' ? BYTE : kind == 'i' ? INT64 : kind == 'a' && view->type != INT64 ? view->type : FLOAT32;
-    bool fits = view->type == wanted && (kind == 'a' || kind == 's' || PyArray_IS_C_CONTIGUOUS((PyArrayObject *)object));
+    Type wanted = kind == 'b' ? BYTE : kind == 'i' ? INT64 : FLOAT32;
+    bool has_type = kind == 'a' ? view->type != INT64 : view->type == wanted;
+    bool fits = has_type && (kind == 'a' || kind == 's' || PyArray_IS_C_CONTIGUOUS((PyArrayObject *)object));
     if (fits && (letter == kind || PyArray_ISWRITEABLE((PyArrayObject *)object))) return true;
-    if ((letter != 'f' && letter != 's') || view->type == INT64)
-        return PyErr_Format(PyExc_TypeError, "A compiled loop cannot take this array for '%c'", letter), false;
-    return (*copy = widen(view)) || (PyErr_NoMemory(), false);
+    if ((letter != 'f' && letter != 's') || view->type == INT64) {
+        PyErr_Format(PyExc_TypeError, "A compiled loop cannot take this array for '%c'", letter);
+        return false;
+    }
+    *copy = widen(view);
+    if (!*copy) PyErr_NoMemory();
+    return *copy != NULL;
 }
 
 static PyObject *call_loop(PyObject *capsule, PyObject *const *objects, Py_ssize_t count) {
     const Entry *entry = PyCapsule_GetPointer(capsule, NULL);
-    if (count != (Py_ssize_t)strlen(entry->letters)) return PyErr_Format(PyExc_TypeError, "%s takes '%s'", entry->name, entry->letters);
+    if (count != (Py_ssize_t)strlen(entry->letters))
+        return PyErr_Format(PyExc_TypeError, "%s takes '%s'", entry->name, entry->letters);
     Array arguments[MOST_ARGUMENTS];
     void *copies[MOST_ARGUMENTS] = {NULL};
     bool works = true;
     long size = 0;
-    for (int i = 0; i < count && works; i++)
-        if ((works = view_argument(&arguments[i], objects[i], entry->letters[i], &copies[i]))) size += arguments[i].size;
+    for (int i = 0; i < count && works; i++) {
+        works = view_argument(&arguments[i], objects[i], entry->letters[i], &copies[i]);
+        if (works) size += arguments[i].size;
+    }
     if (works) {
         PyThreadState *state = size > ELEMENTS_WITH_GIL ? PyEval_SaveThread() : NULL;
         works = entry->loop(arguments);
@@ -133,12 +154,14 @@ static PyObject *result_for(const Array *operands, int count, PyArray_Descr *typ
     int rank = 0;
     for (int each = 0; each < count; each++) rank = greater(rank, operands[each].rank);
     for (int axis = 0; axis < rank; axis++) shape[axis] = 1;
-    for (int each = 0; each < count; each++)
+    for (int each = 0; each < count; each++) {
         for (int own = 0, axis = rank - operands[each].rank; axis < rank; own++, axis++) {
             if (operands[each].shape[own] == 1 || operands[each].shape[own] == shape[axis]) continue;
-            if (shape[axis] != 1) return PyErr_Format(PyExc_ValueError, "The operands of a compiled loop do not broadcast");
+            if (shape[axis] != 1)
+                return PyErr_Format(PyExc_ValueError, "The operands of a compiled loop do not broadcast");
             shape[axis] = operands[each].shape[own];
         }
+    }
     const Array *model = NULL;
     for (int each = count - 1; each >= 0; each--) {
         bool spans = operands[each].rank == rank;
@@ -148,29 +171,37 @@ static PyObject *result_for(const Array *operands, int count, PyArray_Descr *typ
     for (int axis = 0; axis < rank && model; axis++) {
         strides[axis] = PyDataType_ELSIZE(type);
         for (int other = 0; other < rank; other++) {
-            long own = model->strides[axis], theirs = model->strides[other];
-            if (shape[axis] == 1 ? other > axis : theirs < own || (theirs == own && other > axis)) strides[axis] *= greater(shape[other], 1);
+            long own = model->strides[axis];
+            long theirs = model->strides[other];
+            bool is_inner = shape[axis] == 1 ? other > axis : theirs < own || (theirs == own && other > axis);
+            if (is_inner) strides[axis] *= greater(shape[other], 1);
         }
     }
-    return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(type), rank, shape, model ? strides : NULL, NULL, 0, NULL);
+    Py_INCREF(type);
+    return PyArray_NewFromDescr(&PyArray_Type, type, rank, shape, model ? strides : NULL, NULL, 0, NULL);
 }
 
 // The operands are arrays and numbers. The result has the dtype of the first array of floats.
 static PyObject *call_formula(PyObject *capsule, PyObject *const *objects, Py_ssize_t count) {
     const Formula *formula = PyCapsule_GetPointer(capsule, NULL);
-    if (count != formula->operands) return PyErr_Format(PyExc_TypeError, "%s takes %d operands", formula->name, formula->operands);
+    if (count != formula->operands)
+        return PyErr_Format(PyExc_TypeError, "%s takes %d operands", formula->name, formula->operands);
     Array arrays[1 + MOST_OPERANDS];
     PyArray_Descr *type = NULL;
     for (int i = 0; i < count; i++) {
         PyArrayObject *array = PyArray_Check(objects[i]) ? (PyArrayObject *)objects[i] : NULL;
         Type own = array ? type_of(array) : ABSENT;
-        bool is_float = own == FLOAT32 || own == BFLOAT16, is_array = is_float || (array && PyArray_NDIM(array));
-        if (!(is_array ? view_argument(&arrays[1 + i], objects[i], 'a', NULL) : view_number(&arrays[1 + i], objects[i]))) return NULL;
+        bool is_float = own == FLOAT32 || own == BFLOAT16;
+        bool is_array = is_float || (array && PyArray_NDIM(array));
+        if (!view_argument(&arrays[1 + i], objects[i], is_array ? 'a' : 'n', NULL)) return NULL;
         if (is_float && !type) type = PyArray_DESCR(array);
     }
     if (!type) return PyErr_Format(PyExc_TypeError, "%s needs an array of floats", formula->name);
     PyObject *result = result_for(arrays + 1, count, type);
-    if (!result || !view_array(arrays, result)) return Py_XDECREF(result), NULL;
+    if (!result || !view_array(arrays, result)) {
+        Py_XDECREF(result);
+        return NULL;
+    }
     PyThreadState *state = arrays->size > ELEMENTS_WITH_GIL ? PyEval_SaveThread() : NULL;
     apply_formula(formula, arrays);
     if (state) PyEval_RestoreThread(state);
@@ -186,9 +217,11 @@ static bool add_object(PyObject *module, const char *name, PyObject *object) {
 }
 
 static bool add_function(PyObject *module, const char *name, void *call, const void *subject) {
-    static PyMethodDef definitions[COUNT_OF(entries) + COUNT_OF(formulas)], *next = definitions;
+    static PyMethodDef definitions[COUNT_OF(entries) + COUNT_OF(formulas)];
+    static PyMethodDef *next = definitions;
     *next = (PyMethodDef){name, call, METH_FASTCALL, NULL};
-    PyObject *capsule = PyCapsule_New((void *)subject, NULL, NULL), *function = capsule ? PyCFunction_New(next++, capsule) : NULL;
+    PyObject *capsule = PyCapsule_New((void *)subject, NULL, NULL);
+    PyObject *function = capsule ? PyCFunction_New(next++, capsule) : NULL;
     Py_XDECREF(capsule);
     return add_object(module, name, function);
 }
@@ -197,19 +230,26 @@ static bool add_function(PyObject *module, const char *name, void *call, const v
 #define NAME_OF(name) TEXT(name)
 
 static __attribute__((noinline)) PyObject *make_module(void) {
-    static PyMethodDef methods[] = {{"align_arrays", align_arrays, METH_NOARGS, NULL}, {"begin_with", begin_with, METH_O, NULL}, {NULL}};
+    static PyMethodDef methods[] = {
+        {"align_arrays", align_arrays, METH_NOARGS, NULL}, {"begin_with", begin_with, METH_O, NULL}, {NULL}
+    };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, NAME_OF(VARIANT), NULL, -1, methods};
     if (PyArray_ImportNumPyAPI() < 0) return NULL;
-    PyObject *types = PyImport_ImportModule("ml_dtypes"), *half = types ? PyObject_GetAttrString(types, "bfloat16") : NULL;
+    PyObject *types = PyImport_ImportModule("ml_dtypes");
+    PyObject *half = types ? PyObject_GetAttrString(types, "bfloat16") : NULL;
     PyObject *module = half && PyArray_DescrConverter(half, &bfloat16) ? PyModule_Create(&definition) : NULL;
-    Py_XDECREF(types), Py_XDECREF(half);
+    Py_XDECREF(types);
+    Py_XDECREF(half);
     bool works = module && !pthread_atfork(NULL, NULL, forget_helpers);
-    for (int i = 0; i < COUNT_OF(entries) && works; i++) works = add_function(module, entries[i].name, call_loop, &entries[i]);
-    for (int i = 0; i < COUNT_OF(formulas) && works; i++) works = add_function(module, formulas[i].name, call_formula, &formulas[i]);
+    for (int i = 0; i < COUNT_OF(entries) && works; i++)
+        works = add_function(module, entries[i].name, call_loop, &entries[i]);
+    for (int i = 0; i < COUNT_OF(formulas) && works; i++)
+        works = add_function(module, formulas[i].name, call_formula, &formulas[i]);
     works = works && add_object(module, "begin_for_xla", PyCapsule_New(begin_for_xla, NULL, NULL));
     works = works && add_object(module, "attend_for_xla", PyCapsule_New(attend_for_xla, NULL, NULL));
     works = works && add_object(module, "attend_gradient_for_xla", PyCapsule_New(attend_gradient_for_xla, NULL, NULL));
-    return works ? module : (Py_XDECREF(module), NULL);
+    if (!works) Py_CLEAR(module);
+    return module;
 }
 
 #define JOINED(first, second) first##second
@@ -220,7 +260,8 @@ __attribute__((target("arch=x86-64")))  // This must run where the rest cannot.
 #endif
 PyMODINIT_FUNC INITIALIZER(VARIANT)(void) {
 #if LANES > 4
-    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || (LANES == 16 && !has_avx512))
         return PyErr_Format(PyExc_ImportError, "This processor cannot run " NAME_OF(VARIANT));
 #endif

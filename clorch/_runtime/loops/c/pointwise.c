@@ -32,6 +32,7 @@ INLINE Vector silu_slope(Vector x) {
 }
 
 // The name, the number of operands, the cycles, and the formula of a to f. A gradient's `a` is the result's gradient.
+// clang-format off
 #define FORMULAS(X)                                                           \
     X(copied, 1, 0.4, a)                                                      \
     X(added, 2, 0.5, a + b)                                                   \
@@ -56,22 +57,24 @@ INLINE Vector silu_slope(Vector x) {
     X(tanh_gradient, 2, 0.5, a * (1 - b * b))                                 \
     X(standardized, 4, 0.6, (a - b) * c + d)                                  \
     X(standardized_gradient, 6, 0.8, d * (a - e - (b - c) * f))
+// clang-format on
 
-#define APPLY(operands, formula, left)                                                                       \
-    {                                                                                                        \
-        Vector x[MOST_OPERANDS] = {{0}};                                                                     \
-        UNROLLED for (int each = 0; each < operands; each++) x[each] = load(from[each] + i, left);           \
-        __attribute__((unused)) Vector a = x[0], b = x[1], c = x[2], d = x[3], e = x[4], f = x[5];           \
-        store(out + i, formula, left);                                                                       \
+#define APPLY(operands, formula, left)                                                             \
+    {                                                                                              \
+        Vector x[MOST_OPERANDS] = {{0}};                                                           \
+        UNROLLED                                                                                   \
+        for (int each = 0; each < operands; each++) x[each] = load(from[each] + i, left);          \
+        __attribute__((unused)) Vector a = x[0], b = x[1], c = x[2], d = x[3], e = x[4], f = x[5]; \
+        store(out + i, formula, left);                                                             \
     }
 
-#define DEFINE_STRETCH(name, operands, cycles, formula)                           \
-    static void name##_stretch(float *out, const float *const *in, long count) {  \
-        const float *from[operands];                                              \
-        memcpy(from, in, sizeof from);                                            \
-        long i = 0;                                                               \
-        for (; i + LANES <= count; i += LANES) APPLY(operands, formula, LANES)    \
-        if (i < count) APPLY(operands, formula, count - i)                        \
+#define DEFINE_STRETCH(name, operands, cycles, formula)                          \
+    static void name##_stretch(float *out, const float *const *in, long count) { \
+        const float *from[operands];                                             \
+        memcpy(from, in, sizeof from);                                           \
+        long i = 0;                                                              \
+        for (; i + LANES <= count; i += LANES) APPLY(operands, formula, LANES);  \
+        if (i < count) APPLY(operands, formula, count - i);                      \
     }
 FORMULAS(DEFINE_STRETCH)
 
@@ -100,21 +103,25 @@ static void plan_walk(Walk *walk) {
     for (int axis = 0; axis < out->rank; axis++) {
         if (out->shape[axis] == 1) continue;
         int place = rank++;
-        for (; place && labs(out->strides[order[place - 1]]) < labs(out->strides[axis]); place--) order[place] = order[place - 1];
+        for (; place && labs(out->strides[order[place - 1]]) < labs(out->strides[axis]); place--)
+            order[place] = order[place - 1];
         order[place] = axis;
     }
-    walk->rank = 0, walk->size = out->size;
+    walk->rank = 0;
+    walk->size = out->size;
     for (int place = 0; place < rank; place++) {
         long size = out->shape[order[place]];
         bool merges = walk->rank > 0;
         for (int each = 0; each < walk->count && merges; each++)
             merges = walk->strides[each][walk->rank - 1] == size * stride_in(&out[each], out, order[place]);
         if (merges) size *= walk->shape[--walk->rank];
-        for (int each = 0; each < walk->count; each++) walk->strides[each][walk->rank] = stride_in(&out[each], out, order[place]);
+        for (int each = 0; each < walk->count; each++)
+            walk->strides[each][walk->rank] = stride_in(&out[each], out, order[place]);
         walk->shape[walk->rank++] = size;
     }
     if (walk->rank) return;
-    walk->rank = 1, walk->shape[0] = 1;
+    walk->rank = 1;
+    walk->shape[0] = 1;
     for (int each = 0; each < walk->count; each++) walk->strides[each][0] = 1;
 }
 
@@ -123,7 +130,8 @@ static void gather(float *to, const Array *array, long at, long stride, long cou
         Vector same = splat(element(array->data, array->type, at));
         for (long i = 0; i < count; i += LANES) store(to + i, same, LANES);
     } else if (stride == 1) {
-        for (long i = 0; i < count; i += LANES) store(to + i, elements(array->data, array->type, at + i, count - i), LANES);
+        for (long i = 0; i < count; i += LANES)
+            store(to + i, elements(array->data, array->type, at + i, count - i), LANES);
     } else if (array->type == FLOAT32) {
         for (long i = 0; i < count; i++) to[i] = floats(array)[at + i * stride];
     } else {
@@ -133,25 +141,28 @@ static void gather(float *to, const Array *array, long at, long stride, long cou
 
 static void scatter(const Array *array, long at, long stride, const float *from, long count) {
     uint16_t *halves = (uint16_t *)array->data + at;
-    if (array->type == FLOAT32) {
+    if (array->type == FLOAT32)
         for (long i = 0; i < count; i++) floats(array)[at + i * stride] = from[i];
-    } else if (stride == 1) {
+    else if (stride == 1)
         for (long i = 0; i < count; i += LANES) store_bfloat16(halves + i, load(from + i, count - i), count - i);
-    } else {
+    else
         for (long i = 0; i < count; i++) store_bfloat16(halves + i * stride, splat(from[i]), 1);
-    }
 }
 
 static void walk_part(const void *context, long task, int thread) {
     const Walk *walk = context;
     _Alignas(CACHE_LINE) float buffers[1 + MOST_OPERANDS][STRETCH];
     // What each buffer holds, so that a number or a repeated row is converted once.
-    long held_at[1 + MOST_OPERANDS], held[1 + MOST_OPERANDS] = {0};
-    long index[MOST_AXES], at[1 + MOST_OPERANDS] = {0}, position = task * ELEMENTS_OF_A_TASK;
+    long held_at[1 + MOST_OPERANDS];
+    long held[1 + MOST_OPERANDS] = {0};
+    long index[MOST_AXES];
+    long at[1 + MOST_OPERANDS] = {0};
+    long position = task * ELEMENTS_OF_A_TASK;
     long left = lesser(ELEMENTS_OF_A_TASK, walk->size - position);
     int last = walk->rank - 1;
     for (int axis = last; axis >= 0; axis--) {
-        index[axis] = position % walk->shape[axis], position /= walk->shape[axis];
+        index[axis] = position % walk->shape[axis];
+        position /= walk->shape[axis];
         for (int each = 0; each < walk->count; each++) at[each] += index[axis] * walk->strides[each][axis];
     }
     while (left) {
@@ -163,31 +174,37 @@ static void walk_part(const void *context, long task, int thread) {
             places[each] = array->type == FLOAT32 && stride == 1 ? floats(array) + at[each] : buffers[each];
             if (!each || places[each] != buffers[each] || (held[each] >= count && held_at[each] == at[each])) continue;
             gather(buffers[each], array, at[each], stride, count);
-            held[each] = count, held_at[each] = at[each];
+            held[each] = count;
+            held_at[each] = at[each];
         }
         walk->formula->stretch(places[0], (const float *const *)places + 1, count);
         if (places[0] == buffers[0]) scatter(walk->arrays, at[0], walk->strides[0][last], buffers[0], count);
-        left -= count, index[last] += count;
+        left -= count;
+        index[last] += count;
         for (int each = 0; each < walk->count; each++) at[each] += count * walk->strides[each][last];
         for (int axis = last; axis > 0 && index[axis] == walk->shape[axis]; axis--) {
             for (int each = 0; each < walk->count; each++)
                 at[each] += walk->strides[each][axis - 1] - index[axis] * walk->strides[each][axis];
-            index[axis] = 0, index[axis - 1]++;
+            index[axis] = 0;
+            index[axis - 1]++;
         }
     }
 }
 
 // to[row * to_stride + column] = from[column * from_stride + row]
 static void transpose_into(float *to, long to_stride, const float *from, long from_stride, long rows, long columns) {
-    for (long column = 0; column < columns; column += LANES)
+    for (long column = 0; column < columns; column += LANES) {
         for (long row = 0; row < rows; row += LANES) {
             Vector square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++)
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
                 square[i] = load(from + lesser(column + i, columns - 1) * from_stride + row, rows - row);
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++)
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
                 if (row + i < rows) store(to + (row + i) * to_stride + column, square[i], columns - column);
         }
+    }
 }
 
 #define TRANSPOSED_ROWS 32
@@ -195,13 +212,17 @@ static void transpose_into(float *to, long to_stride, const float *from, long fr
 static void transpose_part(const void *context, long task, int thread) {
     const Walk *walk = context;
     int last = walk->rank - 1, across = walk->across;
-    long bands = parts_of(walk->shape[across], TRANSPOSED_ROWS), row = task % bands * TRANSPOSED_ROWS, rest = task / bands;
+    long bands = parts_of(walk->shape[across], TRANSPOSED_ROWS);
+    long row = task % bands * TRANSPOSED_ROWS;
+    long rest = task / bands;
     float *to = floats(&walk->arrays[0]) + row * walk->strides[0][across];
     const float *from = floats(&walk->arrays[1]) + row;
     for (int axis = last - 1; axis >= 0; axis--) {
         if (axis == across) continue;
         long index = rest % walk->shape[axis];
-        to += index * walk->strides[0][axis], from += index * walk->strides[1][axis], rest /= walk->shape[axis];
+        to += index * walk->strides[0][axis];
+        from += index * walk->strides[1][axis];
+        rest /= walk->shape[axis];
     }
     long rows = lesser(TRANSPOSED_ROWS, walk->shape[across] - row);
     transpose_into(to, walk->strides[0][across], from, walk->strides[1][last], rows, walk->shape[last]);
@@ -212,7 +233,8 @@ static bool is_transposing(Walk *walk) {
     if (walk->formula != COPIED || walk->arrays[0].type != FLOAT32 || walk->arrays[1].type != FLOAT32) return false;
     if (walk->strides[0][last] != 1 || walk->strides[1][last] == 1 || walk->strides[1][last] == 0) return false;
     for (walk->across = 0; walk->across < last; walk->across++)
-        if (walk->strides[1][walk->across] == 1) return walk->shape[walk->across] * walk->shape[last] >= LANES * LANES / 4;
+        if (walk->strides[1][walk->across] == 1)
+            return walk->shape[walk->across] * walk->shape[last] >= LANES * LANES / 4;
     return false;
 }
 
@@ -220,11 +242,14 @@ static bool is_transposing(Walk *walk) {
 static void apply_formula(const Formula *formula, const Array *arrays) {
     if (!arrays->size) return;
     Walk walk;
-    walk.formula = formula, walk.arrays = arrays, walk.count = 1 + formula->operands;
+    walk.formula = formula;
+    walk.arrays = arrays;
+    walk.count = 1 + formula->operands;
     plan_walk(&walk);
     int threads = threads_for(walk.size * formula->cycles);
     if (!is_transposing(&walk)) return in_parallel(threads, parts_of(walk.size, ELEMENTS_OF_A_TASK), walk_part, &walk);
-    long rows = walk.shape[walk.across], matrices = walk.size / rows / walk.shape[walk.rank - 1];
+    long rows = walk.shape[walk.across];
+    long matrices = walk.size / rows / walk.shape[walk.rank - 1];
     in_parallel(threads, matrices * parts_of(rows, TRANSPOSED_ROWS), transpose_part, &walk);
 }
 
@@ -239,4 +264,7 @@ static void *widen(Array *array) {
     return array->data;
 }
 
-static bool copy(const Array *arguments) { return apply_formula(COPIED, arguments), true; }
+static bool copy(const Array *arguments) {
+    apply_formula(COPIED, arguments);
+    return true;
+}

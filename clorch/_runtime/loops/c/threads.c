@@ -29,7 +29,9 @@ static struct {
     int threads;
     _Alignas(CACHE_LINE) atomic_long round;
     _Alignas(CACHE_LINE) atomic_int is_open, inside, sleeping;
-    struct { _Alignas(CACHE_LINE) atomic_long next; } shares[MOST_THREADS];
+    struct {
+        _Alignas(CACHE_LINE) atomic_long next;
+    } shares[MOST_THREADS];
 } pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static atomic_int allowed_threads = 1;
@@ -107,7 +109,10 @@ static void in_parallel(int threads, long tasks, Task *task, const void *context
         return;
     }
     if (pool.started < threads - 1) start_helpers(threads - 1);
-    pool.task = task, pool.context = context, pool.tasks = tasks, pool.threads = threads;
+    pool.task = task;
+    pool.context = context;
+    pool.tasks = tasks;
+    pool.threads = threads;
     for (int thread = 0; thread < threads; thread++) pool.shares[thread].next = tasks * thread / threads;
     pool.is_open = true;
     pool.round++;

@@ -20,33 +20,43 @@ typedef struct {
 } Block;
 
 INLINE void multiply_tile(const Block *block, long first, const int height, const int vectors, const char **ahead) {
-    long count = lesser(height, block->height - first), width = block->width;
+    long count = lesser(height, block->height - first);
+    long width = block->width;
     const float *rows[TILE_ROWS], *panel = block->panel;
     float *out = block->out + first * block->out_stride;
     Vector sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int i = 0; i < height; i++) {
+    UNROLLED
+    for (int i = 0; i < height; i++) {
         rows[i] = block->left + block->rows[first + lesser(i, count - 1)];
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
             sums[i][v] = splat(0);
             __builtin_prefetch(out + i * block->out_stride + v * LANES, 1);
         }
     }
     long panel_stride = block->panel_stride;
-    _Pragma("GCC unroll 2") for (const long *step = block->steps, *end = step + block->depth; step < end; step++) {
+#pragma GCC unroll 2
+    for (const long *step = block->steps, *end = step + block->depth; step < end; step++) {
         Vector right[TILE_VECTORS];
         if (ahead) __builtin_prefetch(*ahead++, 0, 2);
-        UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES, LANES);
-        UNROLLED for (int i = 0; i < height; i++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES, LANES);
+        UNROLLED
+        for (int i = 0; i < height; i++) {
             Vector left = splat(rows[i][*step]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = fused(left, right[v], sums[i][v]);
+            UNROLLED
+            for (int v = 0; v < vectors; v++) sums[i][v] = fused(left, right[v], sums[i][v]);
         }
         panel += panel_stride;
     }
     const float *addend = block->addend;
-    long out_stride = block->out_stride, addend_stride = block->addend_stride;
-    UNROLLED for (int i = 0; i < height; i++) {
+    long out_stride = block->out_stride;
+    long addend_stride = block->addend_stride;
+    UNROLLED
+    for (int i = 0; i < height; i++) {
         if (i >= count) break;
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
             long left = v < vectors - 1 ? LANES : width - v * LANES;
             if (addend) sums[i][v] += load(addend + (first + i) * addend_stride + v * LANES, left);
             store(out + i * out_stride + v * LANES, sums[i][v], left);
@@ -56,7 +66,8 @@ INLINE void multiply_tile(const Block *block, long first, const int height, cons
 
 INLINE void multiply_tiles(const Block *block, const int vectors) {
     long first = 0;
-    for (long line = 0; line < block->ahead_count && block->height - first > 4; line += block->depth, first += TILE_ROWS) {
+    for (long line = 0; line < block->ahead_count && block->height - first > 4;
+         line += block->depth, first += TILE_ROWS) {
         if (!block->ahead) __builtin_unreachable();
         multiply_tile(block, first, TILE_ROWS, vectors, block->ahead + line);
     }
@@ -91,14 +102,19 @@ static bool has_stride(const long *offsets, long count, long stride) {
 INLINE void pack_transposing(float *panel, long stride, const Source *source, const Type type) {
     for (long n = 0; n < source->width; n += LANES) {
         const char *columns[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++)
-            columns[i] = source->data + (source->columns[lesser(n + i, source->width - 1)] + source->steps[0]) * bytes_of(type);
+        UNROLLED
+        for (int i = 0; i < LANES; i++) {
+            columns[i] =
+                source->data + (source->columns[lesser(n + i, source->width - 1)] + source->steps[0]) * bytes_of(type);
+        }
         long k = 0, depth = source->depth;
         Vector square[LANES];
         for (; k + LANES <= depth; k += LANES) {
-            UNROLLED for (int i = 0; i < LANES; i++) square[i] = elements(columns[i], type, k, LANES);
+            UNROLLED
+            for (int i = 0; i < LANES; i++) square[i] = elements(columns[i], type, k, LANES);
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++) store(panel + (k + i) * stride + n, square[i], LANES);
+            UNROLLED
+            for (int i = 0; i < LANES; i++) store(panel + (k + i) * stride + n, square[i], LANES);
         }
         if (k == depth) continue;
         for (int i = 0; i < LANES; i++) square[i] = elements(columns[i], type, k, depth - k);
@@ -129,8 +145,10 @@ static void pack_panel(float *panel, long stride, const Source *source) {
             float *row = panel + k * stride;
             const char *start = data + source->steps[k] * bytes_of(type);
             store(row + (width - 1) / LANES * LANES, splat(0), LANES);
-            if (type == FLOAT32) for (long n = 0; n < width; n++) row[n] = element(start, FLOAT32, source->columns[n]);
-            else for (long n = 0; n < width; n++) row[n] = element(start, type, source->columns[n]);
+            if (type == FLOAT32)
+                for (long n = 0; n < width; n++) row[n] = element(start, FLOAT32, source->columns[n]);
+            else
+                for (long n = 0; n < width; n++) row[n] = element(start, type, source->columns[n]);
         }
     }
 }
@@ -150,27 +168,39 @@ typedef struct {
 } Dots;
 
 INLINE void dot_tile(const Dots *dots, long row, long column, const int height, const Type type) {
-    long count = lesser(height, dots->height - row), width = lesser(DOT_COLUMNS, dots->width - column), depth = dots->depth;
+    long count = lesser(height, dots->height - row);
+    long width = lesser(DOT_COLUMNS, dots->width - column);
+    long depth = dots->depth;
     long ahead = 2 * DOT_COLUMNS * dots->right_stride * bytes_of(type);
     const float *lefts[DOT_ROWS];
     const char *rights[DOT_COLUMNS];
     Vector sums[DOT_ROWS][DOT_COLUMNS] = {{{0}}};
-    UNROLLED for (int i = 0; i < height; i++) lefts[i] = dots->left + (row + lesser(i, count - 1)) * dots->left_stride;
-    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
+    UNROLLED
+    for (int i = 0; i < height; i++) lefts[i] = dots->left + (row + lesser(i, count - 1)) * dots->left_stride;
+    UNROLLED
+    for (int j = 0; j < DOT_COLUMNS; j++) {
         rights[j] = dots->right + (column + lesser(j, width - 1)) * dots->right_stride * bytes_of(type);
-#define ADD_PRODUCTS(left)                                                                                  \
-    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {                                                        \
-        Vector right = elements(rights[j], type, k, left);                                                  \
-        __builtin_prefetch(rights[j] + k * bytes_of(type) + ahead, 0, 2);                                   \
-        UNROLLED for (int i = 0; i < height; i++) sums[i][j] = fused(load(lefts[i] + k, left), right, sums[i][j]); \
+    }
+#define ADD_PRODUCTS(left)                                                                                \
+    UNROLLED                                                                                              \
+    for (int j = 0; j < DOT_COLUMNS; j++) {                                                               \
+        Vector right = elements(rights[j], type, k, left);                                                \
+        __builtin_prefetch(rights[j] + k * bytes_of(type) + ahead, 0, 2);                                 \
+        UNROLLED                                                                                          \
+        for (int i = 0; i < height; i++) sums[i][j] = fused(load(lefts[i] + k, left), right, sums[i][j]); \
     }
     long k = 0;
-    for (; k + LANES <= depth; k += LANES) ADD_PRODUCTS(LANES)
-    if (k < depth) ADD_PRODUCTS(depth - k)
-    UNROLLED for (int i = 0; i < height; i++)
-        UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
-            if (i < count && j < width)
-                dots->out[(row + i) * dots->out_stride + column + j] = sum_of_lanes(sums[i][j]) + (dots->addend ? dots->addend[column + j] : 0);
+    for (; k + LANES <= depth; k += LANES) ADD_PRODUCTS(LANES);
+    if (k < depth) ADD_PRODUCTS(depth - k);
+    UNROLLED
+    for (int i = 0; i < height; i++) {
+        UNROLLED
+        for (int j = 0; j < DOT_COLUMNS; j++) {
+            if (i >= count || j >= width) continue;
+            float addend = dots->addend ? dots->addend[column + j] : 0;
+            dots->out[(row + i) * dots->out_stride + column + j] = sum_of_lanes(sums[i][j]) + addend;
+        }
+    }
 }
 
 INLINE void dot_tiles(const Dots *dots, const Type type) {
@@ -181,4 +211,6 @@ INLINE void dot_tiles(const Dots *dots, const Type type) {
     }
 }
 
-static void take_dots(const Dots *dots) { dots->type == FLOAT32 ? dot_tiles(dots, FLOAT32) : dot_tiles(dots, BFLOAT16); }
+static void take_dots(const Dots *dots) {
+    dots->type == FLOAT32 ? dot_tiles(dots, FLOAT32) : dot_tiles(dots, BFLOAT16);
+}

@@ -12,10 +12,14 @@ typedef struct {
 
 INLINE void add_run(const Totals *totals, double *partial, long start, long stop, long column, long left) {
     const Array *arguments = totals->arguments;
-    const float *x = floats(&arguments[1]), *centre = floats(&arguments[2]), *other = floats(&arguments[3]);
-    const float *row_centres = floats(&arguments[5]), *row_scales = floats(&arguments[6]);
+    const float *x = floats(&arguments[1]);
+    const float *centre = floats(&arguments[2]);
+    const float *other = floats(&arguments[3]);
+    const float *row_centres = floats(&arguments[5]);
+    const float *row_scales = floats(&arguments[6]);
     bool squares = arguments[4].number;
-    Vector shift = centre ? load(centre + column, left) : splat(0), sum = {0};
+    Vector shift = centre ? load(centre + column, left) : splat(0);
+    Vector sum = {0};
     for (long row = start; row < stop; row++) {
         Vector term = load(x + row * totals->width + column, left) - shift;
         if (row_centres) term -= row_centres[row];
@@ -27,7 +31,9 @@ INLINE void add_run(const Totals *totals, double *partial, long start, long stop
 
 static void totals_task(const void *context, long task, int thread) {
     const Totals *totals = context;
-    long block = task / totals->bands, first = task % totals->bands * TOTAL_COLUMNS, last = lesser(first + TOTAL_COLUMNS, totals->width);
+    long block = task / totals->bands;
+    long first = task % totals->bands * TOTAL_COLUMNS;
+    long last = lesser(first + TOTAL_COLUMNS, totals->width);
     long stop = lesser((block + 1) * totals->block_rows, totals->rows);
     double *partial = totals->partial + block * totals->width;
     memset(partial + first, 0, (last - first) * sizeof(double));
@@ -43,14 +49,17 @@ static void totals_task(const void *context, long task, int thread) {
 static bool total_columns(const Array *arguments) {
     Totals totals = {arguments, .width = arguments[0].size};
     if (!totals.width) return true;
-    totals.rows = arguments[1].size / totals.width, totals.bands = parts_of(totals.width, TOTAL_COLUMNS);
+    totals.rows = arguments[1].size / totals.width;
+    totals.bands = parts_of(totals.width, TOTAL_COLUMNS);
     totals.block_rows = greater(2, parts_of(totals.rows, MOST_BLOCKS * RUN_ROWS)) * RUN_ROWS;
     long blocks = parts_of(totals.rows, totals.block_rows);
     if (!(totals.partial = allocate(blocks * totals.width * sizeof(double)))) return false;
     in_parallel(threads_for(arguments[1].size * 0.5), blocks * totals.bands, totals_task, &totals);
     for (long block = 1; block < blocks; block++)
-        for (long column = 0; column < totals.width; column++) totals.partial[column] += totals.partial[block * totals.width + column];
-    for (long column = 0; column < totals.width; column++) floats(arguments)[column] = blocks ? totals.partial[column] : 0;
+        for (long column = 0; column < totals.width; column++)
+            totals.partial[column] += totals.partial[block * totals.width + column];
+    for (long column = 0; column < totals.width; column++)
+        floats(arguments)[column] = blocks ? totals.partial[column] : 0;
     free(totals.partial);
     return true;
 }
@@ -83,12 +92,17 @@ static bool total_squares(const Array *arguments) {
 
 // out, indices, rows. Adds each row to the one of `out` that its index names, in order. A bad index is passed over.
 static bool add_rows(const Array *arguments) {
-    long count = arguments[1].size, height = arguments[0].shape[0], width = height ? arguments[0].size / height : 0;
+    long count = arguments[1].size;
+    long height = arguments[0].shape[0];
+    long width = height ? arguments[0].size / height : 0;
     for (long row = 0; row < count; row++) {
         int64_t index = ((const int64_t *)arguments[1].data)[row];
         if (index < -height || index >= height) continue;
-        float *out = floats(arguments) + (index < 0 ? index + height : index) * width, *x = ROW(2);
-        EACH_VECTOR(i, left, width) store(out + i, load(out + i, left) + load(x + i, left), left);
+        float *out = floats(arguments) + (index < 0 ? index + height : index) * width;
+        float *x = ROW(2);
+        EACH_VECTOR(i, left, width) {
+            store(out + i, load(out + i, left) + load(x + i, left), left);
+        }
     }
     return true;
 }

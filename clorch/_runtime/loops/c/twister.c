@@ -6,12 +6,15 @@
 // key, words. Fills whole blocks of words, and leaves the key of the last.
 static bool twist(const Array *arguments) {
     // Each new word follows the old ones, so that no index wraps around.
-    uint32_t stream[2 * KEY_WORDS], *out = (uint32_t *)arguments[1].data;
+    uint32_t stream[2 * KEY_WORDS];
+    uint32_t *out = (uint32_t *)arguments[1].data;
     memcpy(stream, arguments[0].data, sizeof stream / 2);
     for (long blocks = arguments[1].size / (sizeof stream / 2); blocks; blocks--) {
         for (int i = 0; i < KEY_WORDS; i += LANES, out += LANES) {
             Words own, next, partner;
-            memcpy(&own, stream + i, sizeof own), memcpy(&next, stream + i + 1, sizeof own), memcpy(&partner, stream + i + PARTNER, sizeof own);
+            memcpy(&own, stream + i, sizeof own);
+            memcpy(&next, stream + i + 1, sizeof own);
+            memcpy(&partner, stream + i + PARTNER, sizeof own);
             Words word = partner ^ ((own & 0x80000000) | (next & 0x7fffffff)) >> 1 ^ (-(next & 1) & 0x9908b0df);
             memcpy(stream + KEY_WORDS + i, &word, sizeof word);
             word ^= word >> 11;
@@ -31,6 +34,7 @@ static bool are_below(const Array *arguments) {
     const uint32_t *words = (const uint32_t *)arguments[1].data;
     uint64_t limit = ceil(arguments[2].number * 0x1p53);
     uint8_t *out = (uint8_t *)arguments[0].data;
-    for (long i = 0, count = arguments[0].size; i < count; i++) out[i] = ((uint64_t)(words[2 * i] & 0x1fffff) << 32 | words[2 * i + 1]) < limit;
+    for (long i = 0, count = arguments[0].size; i < count; i++)
+        out[i] = ((uint64_t)(words[2 * i] & 0x1fffff) << 32 | words[2 * i + 1]) < limit;
     return true;
 }

@@ -18,11 +18,19 @@ INLINE void descent_problem(Vector *param, Vector *grad, const float *settings) 
 static void adam_task(const void *context, long task, int thread) {
     enum { STEP_SIZE = OWN_SETTINGS, MEAN_WEIGHT, BETA2, SQUARE_WEIGHT, ROOT_CORRECTION, EPS, COUNT };
     const Array *arguments = context;
-    float settings[COUNT], *params = PART(1), *grads = PART(2), *means = PART(3), *squares = PART(4);
-    float *new_params = PART(5), *new_means = PART(6), *new_squares = PART(7);
+    float settings[COUNT];
+    float *params = PART(1);
+    float *grads = PART(2);
+    float *means = PART(3);
+    float *squares = PART(4);
+    float *new_params = PART(5);
+    float *new_means = PART(6);
+    float *new_squares = PART(7);
     memcpy(settings, arguments[0].data, sizeof settings);
     EACH_VECTOR(i, left, PART_SIZE) {
-        Vector param = load(params + i, left), grad = load(grads + i, left), mean = load(means + i, left);
+        Vector param = load(params + i, left);
+        Vector grad = load(grads + i, left);
+        Vector mean = load(means + i, left);
         descent_problem(&param, &grad, settings);
         mean += settings[MEAN_WEIGHT] * (grad - mean);
         Vector square = settings[BETA2] * load(squares + i, left) + settings[SQUARE_WEIGHT] * grad * grad;
@@ -37,10 +45,14 @@ static void adam_task(const void *context, long task, int thread) {
 static void sgd_task(const void *context, long task, int thread) {
     enum { RATE = OWN_SETTINGS, MOMENTUM, GRAD_WEIGHT, NESTEROV, COUNT };
     const Array *arguments = context;
-    float settings[COUNT], *params = PART(1), *grads = PART(2), *new_params = PART(4);
+    float settings[COUNT];
+    float *params = PART(1);
+    float *grads = PART(2);
+    float *new_params = PART(4);
     memcpy(settings, arguments[0].data, sizeof settings);
     EACH_VECTOR(i, left, PART_SIZE) {
-        Vector param = load(params + i, left), grad = load(grads + i, left);
+        Vector param = load(params + i, left);
+        Vector grad = load(grads + i, left);
         descent_problem(&param, &grad, settings);
         if (arguments[3].data) {
             Vector velocity = settings[MOMENTUM] * load(PART(3) + i, left) + settings[GRAD_WEIGHT] * grad;
@@ -52,7 +64,9 @@ static void sgd_task(const void *context, long task, int thread) {
 }
 
 static bool update(Task *task, const Array *arguments, double cycles) {
-    in_parallel(threads_for(arguments[1].size * cycles), parts_of(arguments[1].size, UPDATED_ELEMENTS), task, arguments);
+    in_parallel(
+        threads_for(arguments[1].size * cycles), parts_of(arguments[1].size, UPDATED_ELEMENTS), task, arguments
+    );
     return true;
 }
 

@@ -43,7 +43,8 @@ INLINE Vector splat(float x) { return x - (Vector){0}; }
 
 INLINE Integers lane_numbers(void) {
     Integers numbers;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
     return numbers;
 }
 
@@ -52,7 +53,9 @@ INLINE Vector choose(Integers mask, Vector yes, Vector no) {
 }
 
 INLINE Vector magnitude(Vector x) { return (Vector)((Integers)x & INT32_MAX); }
-INLINE Vector with_sign_of(Vector positive, Vector x) { return (Vector)((Integers)positive | ((Integers)x & INT32_MIN)); }
+INLINE Vector with_sign_of(Vector positive, Vector x) {
+    return (Vector)((Integers)positive | ((Integers)x & INT32_MIN));
+}
 
 // `next` is passed over if it is NaN.
 INLINE Vector larger(Vector next, Vector so_far) {
@@ -71,7 +74,8 @@ INLINE Vector fused(Vector a, Vector b, Vector c) {
 #elif LANES == 8
     return _mm256_fmadd_ps(a, b, c);
 #else
-    UNROLLED for (int lane = 0; lane < LANES; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);
     return c;
 #endif
 }
@@ -82,7 +86,8 @@ INLINE Vector root(Vector x) {
 #elif LANES == 8
     return _mm256_sqrt_ps(x);
 #else
-    UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
     return x;
 #endif
 }
@@ -102,7 +107,8 @@ INLINE float largest_lane(Vector x) {
     return _mm512_reduce_max_ps(x);
 #else
     float largest = x[0];
-    UNROLLED for (int lane = 1; lane < LANES; lane++) largest = x[lane] > largest ? x[lane] : largest;
+    UNROLLED
+    for (int lane = 1; lane < LANES; lane++) largest = x[lane] > largest ? x[lane] : largest;
     return largest;
 #endif
 }
@@ -113,13 +119,17 @@ INLINE Integers lanes_within(long left) { return lane_numbers() < (int32_t)lesse
 
 INLINE Vector load(const float *from, long left) {
     Vector x = {0};
-    if (left >= LANES) return memcpy(&x, from, sizeof x), x;
+    if (left >= LANES) {
+        memcpy(&x, from, sizeof x);
+        return x;
+    }
 #if LANES == 16
     return _mm512_maskz_loadu_ps((1u << left) - 1, from);
 #elif LANES == 8
     return _mm256_maskload_ps(from, (__m256i)lanes_within(left));
 #else
-    return memcpy(&x, from, left * sizeof(float)), x;
+    memcpy(&x, from, left * sizeof(float));
+    return x;
 #endif
 }
 
@@ -148,8 +158,10 @@ INLINE Vector load_bfloat16(const uint16_t *from, long left) {
 
 // Ties go to the even neighbour.
 INLINE void store_bfloat16(uint16_t *to, Vector x, long left) {
-    Words bits = (Words)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    Halves halves = __builtin_convertvector((Words)choose(x != x, (Vector)(bits | 0x400000), (Vector)rounded) >> 16, Halves);
+    Words bits = (Words)x;
+    Words rounded = bits + 0x7fff + (bits >> 16 & 1);
+    Words upper = (Words)choose(x != x, (Vector)(bits | 0x400000), (Vector)rounded) >> 16;
+    Halves halves = __builtin_convertvector(upper, Halves);
     left >= LANES ? memcpy(to, &halves, sizeof halves) : memcpy(to, &halves, left * sizeof(uint16_t));
 }
 
@@ -177,12 +189,15 @@ INLINE void store_bytes(uint8_t *to, Integers x, long left) {
 #endif
 
 INLINE void transpose(Vector rows[LANES]) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED
+    for (int round = 1; round < LANES; round *= 2) {
         Vector mixed[LANES];
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+        UNROLLED
+        for (int i = 0; i < LANES / 2; i++) {
             mixed[2 * i] = INTERLEAVED(rows[i], rows[i + LANES / 2], LOW_HALVES);
             mixed[2 * i + 1] = INTERLEAVED(rows[i], rows[i + LANES / 2], HIGH_HALVES);
         }
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+        UNROLLED
+        for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }
 }

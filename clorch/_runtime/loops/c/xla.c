@@ -1,13 +1,60 @@
 // Handlers for `jax.ffi`. The structs are the leading fields of those in XLA's `c_api.h`, whose layout is stable.
 
-typedef struct { size_t size; void *extension; } XlaHeader;
-typedef struct { XlaHeader header; int major, minor; } XlaVersion;
-typedef struct { XlaHeader header; const char *message; int code; } XlaFailure;
-typedef struct { XlaHeader header; XlaVersion version; void *internal; void *(*create_error)(XlaFailure *); } XlaApi;
-typedef struct { size_t size; int type; void *next; struct { size_t size; XlaVersion version; } *metadata; } XlaQuestion;
-typedef struct { XlaHeader header; int type; void *data; int64_t rank, *shape; } XlaBuffer;
-typedef struct { XlaHeader header; int64_t count; int *kinds; XlaBuffer **buffers; } XlaBuffers;
-typedef struct { size_t size; XlaQuestion *question; const XlaApi *api; void *run; int stage; XlaBuffers operands, results; } XlaFrame;
+typedef struct {
+    size_t size;
+    void *extension;
+} XlaHeader;
+
+typedef struct {
+    XlaHeader header;
+    int major, minor;
+} XlaVersion;
+
+typedef struct {
+    XlaHeader header;
+    const char *message;
+    int code;
+} XlaFailure;
+
+typedef struct {
+    XlaHeader header;
+    XlaVersion version;
+    void *internal;
+    void *(*create_error)(XlaFailure *);
+} XlaApi;
+
+typedef struct {
+    size_t size;
+    int type;
+    void *next;
+    struct {
+        size_t size;
+        XlaVersion version;
+    } *metadata;
+} XlaQuestion;
+
+typedef struct {
+    XlaHeader header;
+    int type;
+    void *data;
+    int64_t rank, *shape;
+} XlaBuffer;
+
+typedef struct {
+    XlaHeader header;
+    int64_t count;
+    int *kinds;
+    XlaBuffer **buffers;
+} XlaBuffers;
+
+typedef struct {
+    size_t size;
+    XlaQuestion *question;
+    const XlaApi *api;
+    void *run;
+    int stage;
+    XlaBuffers operands, results;
+} XlaFrame;
 
 enum { XLA_F32 = 11, XLA_BF16 = 16, XLA_ASKS_FOR_METADATA = 1, XLA_RESOURCE_EXHAUSTED = 8 };
 #define MOST_ARGUMENTS 12
@@ -26,7 +73,8 @@ static void view_buffer(Array *array, const XlaBuffer *buffer) {
     for (int axis = 0; axis < array->rank; axis++) array->shape[axis] = buffer->shape[axis];
     make_contiguous(array);
     array->data = array->size ? buffer->data : NULL;
-    array->type = !array->size ? ABSENT : buffer->type == XLA_F32 ? FLOAT32 : buffer->type == XLA_BF16 ? BFLOAT16 : BYTE;
+    Type type = buffer->type == XLA_F32 ? FLOAT32 : buffer->type == XLA_BF16 ? BFLOAT16 : BYTE;
+    array->type = array->size ? type : ABSENT;
     if (!array->rank) array->number = array->rounded = *floats(array);
 }
 
@@ -37,7 +85,8 @@ static void *run_for_xla(Loop *loop, XlaFrame *frame) {
     for (int i = 0; i < frame->operands.count; i++) view_buffer(next++, frame->operands.buffers[i]);
     for (int i = 0; i < frame->results.count; i++) view_buffer(next++, frame->results.buffers[i]);
     if (loop(arguments)) return NULL;
-    return frame->api->create_error(&(XlaFailure){{sizeof(XlaFailure)}, "Out of memory in a compiled loop", XLA_RESOURCE_EXHAUSTED});
+    XlaFailure failure = {{sizeof(XlaFailure)}, "Out of memory in a compiled loop", XLA_RESOURCE_EXHAUSTED};
+    return frame->api->create_error(&failure);
 }
 
 static void *attend_for_xla(XlaFrame *frame) { return run_for_xla(attend, frame); }
