@@ -60,7 +60,7 @@ def activate(function: Callable[..., Tensor], inplace: bool, input: Tensor, *arg
     loops=formula_loops(lambda input: loops.relu(input), lambda grad, result: loops.relu_gradient(grad, result)),
 )
 def _relu(input: Array) -> Array:
-    return xp.maximum(input, 0)
+    return xp.maximum(0, input)  # In this order NumPy keeps -0, as PyTorch does.
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
