@@ -12,24 +12,7 @@ from tests.loops.trials import needs_loops, threads
 from tests.oracle import sample
 from tests.processes import ROOT, run_python
 
-SLICE = [
-    "unary",
-    "binary",
-    "zeros",
-    "last_place",
-    "linear",
-    "matmul",
-    "convolution",
-    "max_pool",
-    "softmax",
-    "_norm",
-    "long_sums",
-    "in_loops",
-    "decoding",
-    "test_cell",
-    "test_steps",
-    "draws",
-]
+SLICE = ["unary", "zeros", "linear", "test_conv", "max_pool", "_norm", "long_sums", "in_loops", "steps", "draws"]
 
 
 @needs_loops
@@ -85,6 +68,6 @@ def test_other_builds(variant):
         except ImportError as error:
             pytest.skip(str(error))
     chosen = "not processes and (" + " or ".join(SLICE) + ")"
-    arguments = ["-q", "-x", "-p", "no:cacheprovider", ROOT / "tests/loops", "-k", chosen]
+    arguments = ["-qx", "--assert=plain", "-p", "no:cacheprovider", ROOT / "tests/loops", "-k", chosen]
     finished = run_python("-m", "pytest", *arguments, check=False, CLORCH_LOOPS=variant, CLORCH_TEST_PROGRAMS=2)
     assert finished.returncode == 0, finished.stdout

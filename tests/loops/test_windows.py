@@ -3,8 +3,14 @@
 import math
 
 import numpy as np
+import torch
 
 from tests.loops.trials import check, check_specials, seeds
+
+
+def plain_for_pytorch(t, *tensors):
+    """Its float64 kernels refuse some layouts in the backward pass."""
+    return [each.clone(memory_format=torch.contiguous_format) if t.lib is torch else each for each in tensors]
 
 
 def channels(t, spatial):
@@ -36,6 +42,7 @@ def test_convolution(seed):
             t.uses("multiply")
         x = t.tensor(*t.choice([[], [1], [2], [5]]), groups * ins, *sizes)
         weight, bias = t.tensor(groups * outs, ins, *kernel), t.tensor(groups * outs) if t.chance() else None
+        x, weight = plain_for_pytorch(t, x, weight)
         return getattr(t.F, f"conv{spatial}d")(x, weight, bias, stride, padding, dilation, groups)
 
     check(program, seed)
@@ -53,6 +60,7 @@ def test_transposed_convolution(seed):
             t.uses("multiply")
         x = t.tensor(*t.choice([[], [1], [3]]), groups * ins, *sizes)
         weight, bias = t.tensor(groups * ins, outs, *kernel), t.tensor(groups * outs) if t.chance() else None
+        x, weight = plain_for_pytorch(t, x, weight)
         return getattr(t.F, f"conv_transpose{spatial}d")(x, weight, bias, stride, padding, extra, groups, dilation)
 
     check(program, seed)

@@ -74,9 +74,7 @@ INLINE Vector fused(Vector a, Vector b, Vector c) {
 #elif LANES == 8
     return _mm256_fmadd_ps(a, b, c);
 #else
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);
-    return c;
+    return (Vector){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]), fmaf(a[3], b[3], c[3])};
 #endif
 }
 
