@@ -85,7 +85,10 @@ class OpAdvisor:
     def serves(self, call: Call) -> bool:
         if not self.has_loops:
             return False
-        when = self.traits.loops.when
+        # A loop trusts its shapes. The body may accept some that the rule does not know, by broadcasting.
+        rule, when = self.traits.shape, self.traits.loops.when
+        if not self.is_pointwise and rule(**call.named(parameter_names(rule), ())) is None:
+            return False
         return when is None or bool(when(**call.named(parameter_names(when), ())))
 
     def loop(self, kernel: Kernel) -> Any:

@@ -76,24 +76,8 @@ def _layer_gradients(
     return for_input, carried, outer_products(for_hidden, earlier[0]), for_hidden
 
 
-def _suits_layer(
-    projected_spec: Spec,
-    states_spec: Sequence[Spec],
-    w_hh_spec: Spec,
-    b_hh_spec: Spec | None,
-    w_hr_spec: Spec | None,
-    lengths_spec: Spec | None,
-    cell: str,
-) -> bool:
-    """The body lets operands broadcast. The loops would read past their ends."""
-    if cell not in GATES or w_hr_spec is not None or lengths_spec is not None:
-        return False
-    if projected_spec.ndim != 3 or not projected_spec.size:
-        return False
-    _, batch, rows = projected_spec.shape
-    width, rest = divmod(rows, GATES[cell])
-    has_weights = w_hh_spec.shape == (rows, width) and (b_hh_spec is None or b_hh_spec.shape == (rows,))
-    return not rest and has_weights and all(state.shape == (batch, width) for state in states_spec)
+def _suits_layer(w_hr_spec: Spec | None, lengths_spec: Spec | None, cell: str) -> bool:
+    return cell in GATES and w_hr_spec is None and lengths_spec is None
 
 
 def _suits_step(from_input_spec: Spec, from_hidden_spec: Spec) -> bool:

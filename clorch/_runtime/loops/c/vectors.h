@@ -19,6 +19,9 @@
 #define LOW_HALVES 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH_HALVES 4, 12, 5, 13, 6, 14, 7, 15
 #else
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
 #define LANES 4
 #define MANY_REGISTERS true
 #define LOW_HALVES 0, 4, 1, 5
@@ -73,6 +76,8 @@ INLINE Vector fused(Vector a, Vector b, Vector c) {
     return _mm512_fmadd_ps(a, b, c);
 #elif LANES == 8
     return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+    return (Vector)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 #else
     return (Vector){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]), fmaf(a[3], b[3], c[3])};
 #endif
