@@ -17,7 +17,7 @@ FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cos
 @pytest.mark.parametrize("seed", range(len(STEPS)))
 def test_chain(seed):
     expectation = Expectation(drawn(seed))
-    for way in ("cold", "hot", ("auto", "jit")[seed % 2]):
+    for way in ("cold", "hot", ("repeats", "jit")[seed % 2]):
         assert expectation.failure(way) is None
 
 

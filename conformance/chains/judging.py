@@ -16,7 +16,7 @@ import torch
 import clorch
 from conformance.chains.drawing import Chain
 
-WAYS = ("cold", "hot", "auto", "jit")
+WAYS = ("cold", "hot", "repeats", "jit")
 
 # The third step of a loop is the first that is compiled, and the fourth call of `clorch.jit` the first pure replay.
 _STEPS_OF_A_LOOP = 4
@@ -78,7 +78,7 @@ def _runs(chain: Chain, way: str) -> Iterator[Array]:
 
     jit: Any = clorch.jit
     function, misses = jit(step) if way == "jit" else step, _compiled_runs()
-    with clorch.executor("auto"):
+    with clorch.executor("repeats"):
         clorch.compiler.reset()
         for _ in range(_STEPS_OF_A_LOOP + 1):
             yield _as_array(function())

@@ -17,7 +17,7 @@ def model_of(seed):
     return nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 3))
 
 
-@pytest.mark.parametrize("executor", ["cold", "hot", "auto"])
+@pytest.mark.parametrize("executor", ["cold", "hot", "repeats"])
 def test_four_threads_train_and_infer_as_one_does(executor):
     def work(model, seed):
         generator = torch.Generator().manual_seed(seed)

@@ -83,7 +83,7 @@ def squashed_policy(outputs, inputs):
 
 @pytest.mark.parametrize("objective", [autoencoder, policy_gradient, squashed_policy])
 @pytest.mark.parametrize("validates", [True, False])
-def test_a_step_stays_compiled(objective, validates, monkeypatch):
+def test_a_step_stays_compiled(objective, validates, monkeypatch, compiles_repeats):
     monkeypatch.setattr(D.Distribution, "_validate_args", validates)
     torch.manual_seed(0)
     model = nn.Linear(4, 8)

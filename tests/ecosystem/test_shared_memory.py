@@ -98,9 +98,9 @@ def test_a_step_keeps_what_others_wrote_while_its_gradient_was_computed(monkeypa
     weight = clorch.zeros(2).share_memory_().requires_grad_()
     memory, run, others = weight.detach().numpy(), cold.run, [100.0]
 
-    def run_beside_another_process(*arguments):
+    def run_beside_another_process(*arguments, **options):
         memory[:] += others.pop() if others else 0
-        return run(*arguments)
+        return run(*arguments, **options)
 
     with clorch.executor("cold"):
         weight.exp().sum().backward()

@@ -263,7 +263,7 @@ def test_step_invalidates_a_saved_parameter():
 
 
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
-def test_every_step_is_the_same_program(name, options, monkeypatch):
+def test_every_step_is_the_same_program(name, options, monkeypatch, compiles_repeats):
     params = [sample(clorch, 3, 3, grad=True), sample(clorch, 3, grad=True)]
     optimizer = getattr(clorch.optim, name)(params, lr=1, **options)
     schedule = clorch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)

@@ -16,7 +16,7 @@ WARM_UP = 8
 
 
 @pytest.fixture(autouse=True)
-def empty_cache():
+def empty_cache(compiles_repeats):
     kernel_cache.clear()
 
 
@@ -69,7 +69,7 @@ def test_warm_step_is_a_few_programs_and_compiles_nothing(step):
 
 def test_both_executors_train_alike():
     losses = []
-    for executor in ("cold", "auto", "hot"):
+    for executor in ("cold", "repeats", "hot"):
         with torch.executor(executor):
             trainer = Trainer()
             losses.append([trainer.step().item() for _ in range(12)])

@@ -46,7 +46,7 @@ def test_a_recompilation_has_its_reason():
     assert site.compile_seconds > 0
 
 
-def test_one_warning_when_compiling_dominates(monkeypatch):
+def test_one_warning_when_compiling_dominates(monkeypatch, compiles_repeats):
     monkeypatch.setattr(history, "_has_warned", False)
     monkeypatch.setattr(history, "_WARNING_SECONDS", 0)
     monkeypatch.setattr(history, "_WARNING_PROGRAMS", 2)

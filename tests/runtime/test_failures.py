@@ -33,7 +33,7 @@ def test_interrupt_during_compilation_changes_no_tensor(stage, monkeypatch):
         assert trainer.state() == expected
 
 
-def test_interrupt_as_a_launch_returns_loses_no_tensor(monkeypatch):
+def test_interrupt_as_a_launch_returns_loses_no_tensor(monkeypatch, compiles_repeats):
     def launch_then_interrupt(*arguments):
         results = launch(*arguments)
         signal.raise_signal(signal.SIGINT)

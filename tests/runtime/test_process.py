@@ -109,7 +109,7 @@ def test_blas_has_one_thread_in_a_kernel_and_the_users_count_outside(monkeypatch
     seen, matmul = [], np.matmul
     monkeypatch.setattr(np, "matmul", lambda *given, **named: seen.append(blas_threads()) or matmul(*given, **named))
     with threadpoolctl.threadpool_limits(3), clorch.executor("cold"):
-        assert (clorch.ones(150, 150) @ clorch.ones(150, 150))[0, 0].item() == 150
+        assert (clorch.ones(150, 150).double() @ clorch.ones(150, 150).double())[0, 0].item() == 150
         assert set(seen[-1]) == {1} and set(blas_threads()) == {3}
 
 
@@ -129,7 +129,7 @@ def test_blas_has_one_thread_in_a_kernel_and_the_users_count_outside(monkeypatch
 )
 def test_a_product_divided_among_threads(left, right, monkeypatch):
     monkeypatch.setattr(thread_count, "chosen", 3)
-    left, right = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32) for shape in (left, right))
+    left, right = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float64) for shape in (left, right))
     np.testing.assert_array_equal(blas.matmul(left, right), left @ right, strict=True)
 
 
@@ -137,11 +137,12 @@ def test_products_work_in_a_thread_that_outlives_the_main_one():
     source = """
         def late():
             threading.main_thread().join()
-            print((clorch.ones(600, 600) @ clorch.ones(600, 600)).sum().item())
+            for ones in (clorch.ones(600, 600), clorch.ones(600, 600).double()):
+                print((ones @ ones).sum().item())
 
         threading.Thread(target=late).start()
     """
-    assert run(source, CLORCH_EXECUTOR="cold") == ["216000000.0"]
+    assert run(source, CLORCH_EXECUTOR="cold") == ["216000000.0"] * 2
 
 
 @pytest.mark.parametrize("size", [3, 1 << 21])

@@ -49,7 +49,7 @@ WRITES = [
 
 
 @pytest.mark.parametrize("width", [8, 512])
-@pytest.mark.parametrize("executor", ["auto", "hot"])
+@pytest.mark.parametrize("executor", ["repeats", "hot"])
 def test_every_row_is_written(executor, width):
     out = torch.zeros(THREADS * TURNS, width)
 
@@ -71,7 +71,7 @@ def test_rows_keep_their_histories():
     assert weights.grad.tolist() == list(range(len(out)))
 
 
-@pytest.mark.parametrize("executor", ["auto", "hot"])
+@pytest.mark.parametrize("executor", ["repeats", "hot"])
 def test_concurrent_backward_passes_add_up(executor):
     layer = torch.nn.Linear(16, 4)
     with torch.executor(executor):

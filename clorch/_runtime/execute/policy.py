@@ -24,7 +24,7 @@ _V = TypeVar("_V")
 EXECUTORS = ("auto", "cold", "hot", "repeats")
 
 # An accelerator's program is small if NumPy runs it in this share of the time that compiling it would take.
-_SMALL_SHARE_OF_PRICE = 0.1
+_SMALL_SHARE_OF_PRICE = 0.025
 # From these sizes on, an accelerator takes longer over a kernel than Python does, and over the lot than a launch does.
 _HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from clorch._runtime.execute import strict_forms
-from clorch._runtime.ir.arrays import cast, is_for_xla_cpu
+from clorch._runtime.ir.arrays import cast, is_for_xla_cpu, jaxpr_of
 from clorch._runtime.ir.jaxprs import body_of, is_literal
 from clorch._runtime.ir.kernel import Kernel, abstract
 from clorch._runtime.ir.layout import Spec
@@ -66,7 +66,7 @@ def apply(kernel: Kernel, operands: Sequence[Any]) -> list[Any]:
         results = loop.run(list(operands))
     else:
         if kernel not in trace.jaxprs:
-            trace.jaxprs[kernel] = jax.make_jaxpr(kernel.function)(*map(abstract, kernel.inputs))
+            trace.jaxprs[kernel] = jaxpr_of(kernel.function, *map(abstract, kernel.inputs))
         results = _evaluate(trace.jaxprs[kernel], operands, trace.zero)
     return [_as_declared(result, spec) for result, spec in zip(results, kernel.outputs, strict=True)]
 

@@ -20,21 +20,12 @@ from clorch._runtime.memory import exhaustion
 from clorch._runtime.system.deferred import jax, jnp
 
 _LONGEST_PLAIN_SUM = 64
-_made: list[Any] = []
 _LOOPED_CASTS = () if loops is None else {*itertools.permutations((dtypes.float32._numpy, dtypes.bfloat16._numpy))}
 
 
 _library: contextvars.ContextVar[Any] = contextvars.ContextVar("library", default=jnp)
-
-
-def _numerics() -> Any:
-    """Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
-
-    JAX keeps traces by function, and this kind of variable is part of their key.
-    """
-    if not _made:
-        _made.append(jax.make_user_context(None))
-    return _made[0]  # Two threads may each have made one.
+# Those of the program that is being compiled. None while a kernel is traced for its shapes, or to be interpreted.
+_numerics: contextvars.ContextVar[Numerics | None] = contextvars.ContextVar("numerics", default=None)
 
 
 class _ActiveLibrary:
@@ -68,10 +59,9 @@ def with_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
 @contextlib.contextmanager
 def tracing(numerics: Numerics | None = None) -> Iterator[None]:
     """JAX as kernels expect it, whatever other code in the process has configured."""
-    token = _library.set(jnp)
+    tokens = _library.set(jnp), _numerics.set(numerics)
     try:
         with (
-            _numerics()(numerics),
             jax.enable_x64(True),
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),
@@ -79,11 +69,17 @@ def tracing(numerics: Numerics | None = None) -> Iterator[None]:
         ):
             yield
     finally:
-        _library.reset(token)
+        _library.reset(tokens[0])
+        _numerics.reset(tokens[1])
+
+
+def jaxpr_of(function: Callable[..., Any], *types: Any) -> Any:
+    """JAX keeps traces by function, and a kernel's depends on the numerics too. So it is shown a new one."""
+    return jax.make_jaxpr(lambda *arrays: function(*arrays))(*types)
 
 
 def _compiled_with() -> Numerics | None:
-    return None if on_numpy() else _numerics().value
+    return None if on_numpy() else _numerics.get()
 
 
 def is_for_accelerator() -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from clorch._runtime.ir import bounds, keys
-from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.ir.arrays import jaxpr_of, tracing
 from clorch._runtime.ir.devices import device
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.system.deferred import jax
@@ -126,4 +126,4 @@ def abstract(spec: Spec) -> jax.ShapeDtypeStruct:
 
 def traced(function: Function, inputs: Sequence[Spec]) -> Any:
     with tracing():
-        return jax.make_jaxpr(function)(*map(abstract, inputs))
+        return jaxpr_of(function, *map(abstract, inputs))

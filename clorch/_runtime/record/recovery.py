@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from clorch._runtime.execute import cold, hot
 from clorch._runtime.ir.kernel import Kernel
-from clorch._runtime.ir.layout import Spec
-from clorch._runtime.ir.program import Program, evaluate
+from clorch._runtime.ir.program import Evaluation, Program
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.memory.value import Absent, from_xla
 from clorch._runtime.record.recording import Recording, unfinished
-from clorch._runtime.system.deferred import jax
 from clorch._runtime.system.ownership import reference_counts
 
 
@@ -77,14 +75,6 @@ def _announce_loss() -> None:
         listener()
 
 
-class _Placed(NamedTuple):
-    """Takes a kernel's place in a step, and knows the slots of its results."""
-
-    kernel: Kernel
-    outputs: Sequence[Spec]
-    slots: range
-
-
 class _Attempt:
     """Runs a segment op by op, and goes on past the ops that do not fit."""
 
@@ -92,30 +82,29 @@ class _Attempt:
         self.segment, self.cause = segment, cause
         self.failed: set[int] = set()
         self.computed: dict[int, Any] = {}
-        self.steps, first = [], 0
-        for kernel, *sources in segment.steps:
-            slots = range(first, first + len(kernel.outputs))
-            self.steps.append((_Placed(kernel, kernel.outputs, slots), *sources))
-            first = slots.stop
 
     def compute(self, slots: Collection[int]) -> None:
         inputs = self.segment.inputs
-        program = Program(tuple(self.steps), tuple(value.spec for value in inputs), tuple(slots))
-        arrays = evaluate(program, [value.data for value in inputs], self.segment.scalars, self._apply)
-        self.computed.update((slot, array) for slot, array in zip(slots, arrays, strict=True) if array is not None)
+        program = Program(tuple(self.segment.steps), tuple(value.spec for value in inputs), tuple(slots))
+        evaluation, first = Evaluation(program, [value.data for value in inputs], self.segment.scalars), 0
+        for kernel, *_ in program.steps:
+            own, operands = range(first, first + len(kernel.outputs)), evaluation.operands()
+            evaluation.advance(None if operands is None else self._apply(kernel, own, operands))
+            first = own.stop
+        arrays = zip(slots, evaluation.results(), strict=True)
+        self.computed.update((slot, array) for slot, array in arrays if array is not None)
 
-    def _apply(self, step: Any, operands: list[Any]) -> Sequence[Any]:
-        if step.slots.start not in self.failed and all(operand is not None for operand in operands):
+    def _apply(self, kernel: Kernel, slots: range, operands: list[Any]) -> Sequence[Any]:
+        if slots.start not in self.failed and all(operand is not None for operand in operands):
             try:
-                results: Sequence[Any] = jax.block_until_ready(cold.run_kernel(step.kernel, operands))
-                return results
+                return [exhaustion.filled(result) for result in cold.run_kernel(kernel, operands)]
             except exhaustion.SUSPECTS as error:
                 if not exhaustion.is_shortage(error):
                     raise
                 if not self.failed:
                     self.cause = str(error.__cause__ or error)
-        self.failed.update(step.slots)
-        return [None] * len(step.slots)
+        self.failed.update(slots)
+        return [None] * len(slots)
 
     def deliver(self) -> None:
         segment, lost = self.segment, Lost(self.cause)

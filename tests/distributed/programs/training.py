@@ -194,7 +194,7 @@ def uneven_parts():
 def compiled_updates():
     """For each step, its number of collectives and the sizes of the compiled programs in its update."""
     model = wrapped(lambda: network(width=4096))
-    optimizer, sizes = torch.optim.AdamW(model.parameters(), 0.001), []
+    optimizer, sizes = torch.optim.RMSprop(model.parameters(), 0.001), []  # It has no compiled loop.
     for _ in range(2):
         with mock.patch.object(_programs, "run", wraps=_programs.run) as collective:
             model(torch.ones(1, 6)).sum().backward()
