@@ -106,7 +106,7 @@ def test_from_jax_misuse():
         clorch.from_jax(deleted)
 
 
-def test_warm_steps_leave_lent_buffers_alone():
+def test_warm_steps_leave_lent_buffers_alone(compiles_repeats):
     trainer, lent = Trainer(), []
     first, last = trainer.model[0].weight, trainer.model[4].weight
     for _ in range(12):
@@ -211,7 +211,7 @@ class Activation:
 
 
 @pytest.mark.parametrize("opaque", [False, True])
-def test_call_jax_compiles_into_the_step(opaque, monkeypatch):
+def test_call_jax_compiles_into_the_step(opaque, monkeypatch, compiles_repeats):
     def train(lib, activate, steps):
         weight = sample(lib, 8, 8, grad=True)
         optimizer = lib.optim.SGD([weight], lr=0.01)

@@ -56,8 +56,18 @@ def _require_room(start: int, count: int, max_length: int) -> None:
 def _stored(buffer: Array, update: Array, start: Array, dim: int) -> Array:
     if not on_numpy():
         return jax.lax.dynamic_update_slice_in_dim(buffer, update, start, dim)
-    first = min(int(start), buffer.shape[dim] - update.shape[dim])  # As XLA does, until the check reports it.
-    return set_at(buffer, (*[slice(None)] * dim, slice(first, first + update.shape[dim])), update)
+    return set_at(buffer, _slots(buffer, update.shape[dim], start, dim), update)
+
+
+def _slots(buffer: Array, count: int, start: Raw, dim: int) -> tuple[slice, ...]:
+    first = min(int(start), buffer.shape[dim] - count)  # As XLA does, until the check reports it.
+    return (*[slice(None)] * dim, slice(first, first + count))
+
+
+def _store_states(buffer: Array, states: Array, start: Raw) -> None:
+    buffer[_slots(buffer, states.shape[-2], start, buffer.ndim - 2)] = states.reshape(
+        *buffer.shape[:-2], *states.shape[-2:]
+    )
 
 
 def _check_room(mask_spec: Spec, real_spec: Spec, start: Array) -> None:
@@ -69,7 +79,7 @@ def _with_tokens(mask: Array, real: Array, start: Raw) -> Array:
     return _stored(mask, real, start, 1)
 
 
-@op(promote=Promote.NONE, portable=True, linear=True)
+@op(promote=Promote.NONE, portable=True, linear=True, overwrite=_store_states)
 def _with_states(buffer: Array, states: Array, start: Raw) -> Array:
     stored = _stored(buffer, states.reshape(*buffer.shape[:-2], *states.shape[-2:]), start, buffer.ndim - 2)
     return stored if on_numpy() else jax.lax.optimization_barrier(stored)

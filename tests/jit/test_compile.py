@@ -36,7 +36,7 @@ def compiled_in_place(module, **options):
 
 @pytest.mark.parametrize("compile", [clorch.compile, compiled_in_place])
 @pytest.mark.parametrize("options", [{}, {"mode": "reduce-overhead"}, {"disable": True}])
-def test_the_first_step_is_one_program(compile, options):
+def test_the_first_step_is_one_program(compile, options, compiles_repeats):
     model = compile(clorch.nn.Linear(3, 2), **options)
     optimizer = clorch.optim.SGD(model.parameters())
     clorch.compiler.reset()
@@ -48,7 +48,7 @@ def test_the_first_step_is_one_program(compile, options):
     assert programs_run(step) == (0 if options.get("disable") else 1)
 
 
-def test_shapes_that_keep_changing_stop_being_compiled():
+def test_shapes_that_keep_changing_stop_being_compiled(compiles_repeats):
     weight = clorch.ones((), requires_grad=True)
 
     @clorch.compile(recompile_limit=2)

@@ -13,7 +13,7 @@ WEIGHT = clorch.ones((), requires_grad=True)
 
 
 @pytest.fixture(autouse=True)
-def nothing_seen_yet():
+def nothing_seen_yet(compiles_repeats):
     clorch.compiler.reset()
 
 

@@ -149,7 +149,7 @@ def test_one_program_decodes_every_token(settings):
     assert (kernel_cache.stats().misses, program_runs()) == (1, runs + 38)  # The first two steps run op by op.
 
 
-@pytest.mark.parametrize("executor", ["auto", "hot"], indirect=True)
+@pytest.mark.parametrize("executor", ["repeats", "hot"], indirect=True)
 def test_cache_is_updated_in_place(executor):
     model, addresses = OneLayer(), []
     for index, _ in enumerate(llm.stream(model, PROMPTS, 12)):
@@ -158,6 +158,16 @@ def test_cache_is_updated_in_place(executor):
             addresses.append(tuple(buffer.data._storage.value.data.unsafe_buffer_pointer() for buffer in buffers))
     assert len(addresses) == 6
     assert len(set(addresses)) == 1
+
+
+def test_cache_is_updated_in_place_op_by_op():
+    model, addresses = tiny_llama(num_hidden_layers=1, head_dim=64), set()
+    cache = llm.KVCache(1, 2000)
+    with clorch.executor("cold"), clorch.no_grad():
+        for token in range(6):
+            model(clorch.tensor([[token]]), cache=cache).tolist()
+            addresses.add(cache._layers[0][0].data._storage.value.data.ctypes.data)
+    assert len(addresses) == 1
 
 
 @pytest.mark.parametrize(("batch", "kv_heads"), [(1, 4), (1, 1), (3, 1), (3, 2)])

@@ -58,6 +58,6 @@ def started():
         client = NotebookClient(
             nbformat.v4.new_notebook(), manager, timeout=300, startup_timeout=300, allow_errors=True
         )
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "IPYTHONDIR": folder}
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "IPYTHONDIR": folder, "CLORCH_EXECUTOR": "repeats"}
         with client.setup_kernel(cwd=folder, env=environment, cleanup_kc=True):
             yield Kernel(client)

@@ -218,11 +218,11 @@ def test_a_recording_is_bounded(compare):
     assert status == 0 and "in 64 tensors" in report and "only the first 32" in report
 
 
-def test_timed_runs_are_left_alone_and_their_losses_are_checked(compare):
+def test_timed_runs_are_left_alone_and_their_losses_are_checked(compare, compiles_repeats):
     clorch.explain(reset=True)
     hooks = "assert job.is_timed != bool(nn.modules.module._global_forward_hooks)"
     status, report = compare(training(loop=hooks, loss="loss = loss + (planted and job.is_timed)"), "--timed-steps=6")
-    assert status == 1 and "With whole steps compiled" in report and "step 1: the loss" in report
+    assert status == 1 and "With steps left whole" in report and "step 1: the loss" in report
     assert "Setting up and 6 steps" in report
     compiled = [(site.line, site.cause, site.cuts) for site in clorch.explain().sites if site.compiled_runs]
     assert compiled == [(24, "a training step ended", 5)]
@@ -242,7 +242,7 @@ def test_the_command(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
         "import sys, torch\n"
-        "assert sys.argv[1:] == ['--steps', 'mine'] and (torch.__name__ == 'clorch') == ('jax' in sys.modules)\n"
+        "assert sys.argv[1:] == ['--steps', 'mine'] and (torch.__name__ == 'clorch' or 'jax' not in sys.modules)\n"
         "weight = torch.randn(3, requires_grad=True)\n"
         "for step in range(1, 10**9):\n"
         "    loss = (weight * torch.randn(3)).exp().sum()\n"

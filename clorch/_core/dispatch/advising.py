@@ -95,13 +95,20 @@ class OpAdvisor:
         call: Any = kernel.function
         declared = self.traits.loops
         return (
-            _Forward(Picking(declared.forward, call, self.places), declared.in_programs) if self.serves(call) else None
+            _Forward(Picking(declared.forward, call, self.places), _is_in_programs(declared, call))
+            if self.serves(call)
+            else None
         )
 
     def multiplications(self, kernel: Kernel) -> int:
         call: Any = kernel.function
         depth = self.traits.depth
         return 0 if depth is None else kernel.outputs[0].size * depth(**call.named(parameter_names(depth), ()))
+
+
+def _is_in_programs(declared: Any, call: Call) -> bool:
+    rule = declared.in_programs
+    return rule is not None and rule(**call.named(parameter_names(rule), ()))
 
 
 def _suits_loops(binding: Binding) -> bool:
@@ -148,7 +155,7 @@ class PullbackAdvisor:
                 results = [_renumbered(binding.places.get(name), outputs) for name in names]
                 rules.append((Picking(function, call, places), not isinstance(key, str), results))
                 covered |= wanted
-        return _Backward(rules, kernel, declared.in_programs) if len(covered) == len(outputs) else None
+        return _Backward(rules, kernel, _is_in_programs(declared, call)) if len(covered) == len(outputs) else None
 
     def _places(self, binding: Binding) -> dict[str, Any]:
         visible, count = len(self.present), sum(self.present)

@@ -27,8 +27,8 @@ class Loops:
     # Says from specs and static arguments whether they serve.
     when: Callable[..., bool] | None = None
     takes_bfloat16: bool = False
-    # They take tracers too, so that compiled programs call them.
-    in_programs: bool = False
+    # For those that take tracers too: says from specs and static arguments whether compiled programs call them.
+    in_programs: Callable[..., bool] | None = None
     # Those of the last results, where they are not the op's own.
     last_dtypes: tuple[dtype, ...] = ()
 

@@ -9,6 +9,8 @@ from clorch._operators.toolkit import Array, Loops, cast, loops, on_numpy
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.loops.arrays import FLOAT32, MOST_AXES, called_by_xla, empty
 
+_MANY_QUERIES = 16
+
 
 def _aligned(array: Any, rank: int, heads: int, sharers: int) -> Any:
     """With `rank` axes. If several heads share each key, those get an axis of their own, so that keys broadcast."""
@@ -88,4 +90,11 @@ def _suits(query_spec: Spec, key_spec: Spec, value_spec: Spec, sharers: int) -> 
     return all(spec.size and spec.ndim + (sharers > 1) <= MOST_AXES for spec in (query_spec, key_spec, value_spec))
 
 
-ATTENTION = Loops(_forward, {("query", "key", "value"): _gradients}, _suits, takes_bfloat16=True, in_programs=True)
+def _has_many_queries(query_spec: Spec) -> bool:
+    """For a few, XLA's own form is as good, and reads a cache that it has just written without copying it."""
+    return query_spec.shape[-2] >= _MANY_QUERIES
+
+
+ATTENTION = Loops(
+    _forward, {("query", "key", "value"): _gradients}, _suits, takes_bfloat16=True, in_programs=_has_many_queries
+)

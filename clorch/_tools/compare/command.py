@@ -141,7 +141,7 @@ class Comparison:
             # Reading each tensor kept clorch from compiling a step whole, as it did in the timed run.
             outcome = judging.judge(_losses(theirs), timed.events, tolerance, drift, is_cut=True)
             if outcome.difference is not None:
-                _say(["", "With whole steps compiled, as in the timed run, there is a difference."])
+                _say(["", "With steps left whole, as in the timed run, there is a difference."])
                 _say(report.difference(outcome, outcome.difference, tolerance))
                 return 1
         return status
