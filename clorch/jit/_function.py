@@ -14,11 +14,9 @@ from typing import Any
 
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.execute import policy
 from clorch._runtime.ir import dtypes
 from clorch._runtime.record import capture
 from clorch._runtime.record.threads import this_thread
-from clorch._runtime.system import tuning
 from clorch.amp._casting import settings
 from clorch.compiler import _calls, _stances
 from clorch.jit._recording import Recording
@@ -91,7 +89,7 @@ class CapturedFunction:
             variant = self._record(variants, variant, (args, kwargs), tensors)
         if variant.replay.confuses(tensors):
             return self._run_python(args, kwargs)
-        return variant.replay.run(tensors, compiled=variant.is_confirmed and _may_compile())
+        return variant.replay.run(tensors, may_compile=variant.is_confirmed)
 
     def _run_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The first call runs as it would without `jit`. It creates optimizer state, lazy layers and caches."""
@@ -131,11 +129,6 @@ class CapturedFunction:
         if self._misses == _MISSES_BEFORE_WARNING:
             message = f"clorch.jit is running this function's Python at every call, because {cause}"
             warnings.warn(message, stacklevel=stacklevel)
-
-
-def _may_compile() -> bool:
-    cold = policy.executor == "cold" or (policy.deterministic and policy.chooses())
-    return not cold and tuning.backend_is_usable()
 
 
 def _modes() -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
 from clorch._core.tensor.mutation import assign
-from clorch._runtime.execute import cold, strict
+from clorch._runtime.execute import cold, policy, strict
 from clorch._runtime.execute.policy import Cut
 from clorch._runtime.ir.arrays import xp
 from clorch._runtime.ir.devices import CPU
@@ -91,7 +91,8 @@ class Replay:
                 return True
         return any(storage in self.written for storage in storages)
 
-    def run(self, tensors: Sequence[Tensor], compiled: bool) -> Any:
+    def run(self, tensors: Sequence[Tensor], may_compile: bool) -> Any:
+        compiled = may_compile and policy.is_compiled_when_captured(self.whole.program)
         if compiled:
             segment.flush()  # Otherwise earlier work would be part of the program, and change it.
         returned = self._record(tensors, compiled)

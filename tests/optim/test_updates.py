@@ -263,12 +263,14 @@ def test_step_invalidates_a_saved_parameter():
 
 
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[6]])
-def test_every_step_is_the_same_program(name, options, monkeypatch, compiles_repeats):
+def test_every_step_is_the_same_program(name, options, monkeypatch):
     params = [sample(clorch, 3, 3, grad=True), sample(clorch, 3, grad=True)]
     optimizer = getattr(clorch.optim, name)(params, lr=1, **options)
     schedule = clorch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)
     programs = []
-    monkeypatch.setattr(segment.policy, "is_hot", lambda program, cut, *_: programs.append((program, cut)) or True)
+    monkeypatch.setattr(
+        segment.policy, "course_of", lambda program, cut, *_: programs.append((program, cut)) or segment.policy.HOT
+    )
     with clorch.executor("hot"):
         for _ in range(4):
             optimizer.zero_grad()

@@ -140,3 +140,13 @@ def test_torch_compile_skips_the_wait_only_for_what_it_would_speed_up():
     kernel_cache.clear()
     torch.compile(churn)(grid()).sum().item()
     assert program_runs() == 1
+
+
+def test_captured_function_is_compiled_only_if_that_would_speed_it_up():
+    layer, x = nn.Linear(512, 512).requires_grad_(False), torch.randn(256, 512)
+    for function, argument, is_compiled in [(layer, x, False), (churn, grid(), True)]:
+        kernel_cache.clear()
+        captured = torch.jit(function)
+        for _ in range(6):
+            torch.testing.assert_close(captured(argument), function(argument))
+        assert (program_runs() > 0) is is_compiled

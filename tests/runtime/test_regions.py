@@ -58,9 +58,9 @@ def recurrence(turns):
     return state.tolist(), cell.weight_hh.grad.tolist()
 
 
-@pytest.mark.parametrize(("job", "size"), [(deep_step, 40), (recurrence, 60)])
-def test_ten_times_the_depth_or_the_turns_leaves_about_as_much_to_compile(regions_of_steps, job, size):
-    assert work_in(regions_of_steps(job, 10 * size)) < 2 * work_in(regions_of_steps(job, size))
+@pytest.mark.parametrize(("job", "size"), [(deep_step, 100), (recurrence, 150)])
+def test_ten_times_the_depth_or_the_turns_leaves_little_more_to_compile(regions_of_steps, job, size):
+    assert work_in(regions_of_steps(job, 10 * size)) < 3 * work_in(regions_of_steps(job, size))
 
 
 def test_small_step_stays_whole(regions_of_steps):

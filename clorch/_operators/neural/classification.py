@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._operators.neural.classification_loops import LABEL_LOSS
 from clorch._operators.neural.reduction import chosen_reduction, reduced, require_constant
 from clorch._operators.reductions import rounded_to
 from clorch._operators.shapes import has_dim, resized
@@ -102,6 +103,7 @@ def _nll_shape(input_spec: Spec, target_spec: Spec, weight_spec: Spec | None, re
     limits=label_limits,
     flat_gradient=True,
     shape=_nll_shape,
+    loops=LABEL_LOSS,
 )
 def _nll_loss(
     input: Array, target: Raw, weight: Array | None, ignore_index: int, reduction: str, smoothing: Scalar | None

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from clorch._runtime.execute import prices, regions
+from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.program import Part, Program, Step, parts
@@ -33,6 +34,8 @@ _FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
 
 # In microseconds: what Python takes to record a step, and the least prospect for which regions are looked for.
 _RECORDING, _LEAST_PROSPECT = 10, 200
+# What a replay takes to record a step, and the share of a captured function's time that is worth its compilation.
+_REPLAYING, _WORTHWHILE_SHARE = 2, 0.25
 # With less, a program is not worth a launch however often it repeats.
 _LEAST_REPEATED_PROSPECT = 60
 _LONGEST_UNINTERRUPTED = 3_000_000
@@ -152,6 +155,16 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
         course = Course(course.choices, course.parts)
         course.upcoming, _seen.upcoming = _seen.upcoming, []
     return course
+
+
+def is_compiled_when_captured(program: Program) -> bool:
+    """Otherwise a replay records its kernels one by one, and they take their chances as any others do."""
+    if executor == "cold" or (deterministic and chooses()) or not tuning.backend_is_usable():
+        return False
+    if executor != "auto" or devices.is_accelerator_in_use():
+        return True
+    estimate = prices.of_program(program)
+    return estimate.saving + len(program.steps) * _REPLAYING > _WORTHWHILE_SHARE * estimate.time
 
 
 def _all_hot(program: Program) -> Course:

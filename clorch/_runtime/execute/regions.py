@@ -13,8 +13,10 @@ from clorch._runtime.ir.program import Program
 
 # A shorter stretch of repeats stays in its program, where it fuses and costs no launch.
 _SHORTEST_STRETCH, _FEWEST_REPEATS = 160, 3
-# A region takes as many repeats as reach the first length. None is longer than the second.
-_SHORTEST_REGION, _LONGEST_REGION = 32, 512
+# A region takes enough repeats to reach the first length. In a long stretch it doubles up to the second, which saves
+# launches. None is longer than the third.
+_SHORTEST_REGION, _AMPLE_REGION, _LONGEST_REGION = 32, 256, 512
+_FEWEST_LAUNCHES = 6
 # How many of a kernel's next returns are tried as the period.
 _TRIED_RETURNS = 8
 # A kernel with this many operands, such as an optimizer's, is as dear to compile as a region.
@@ -48,6 +50,8 @@ def _cut_repeats(kernels: list[Kernel], cuts: set[int]) -> None:
             start += 1
             continue
         size = -(-_SHORTEST_REGION // period) * period
+        while 2 * size <= min(_AMPLE_REGION, (stop - start) // _FEWEST_LAUNCHES):
+            size *= 2
         for first in range(start + _landmark(kernels[start : start + period]), stop + 1, size):
             cuts.add(first)
             if first + size <= stop:

@@ -16,6 +16,7 @@
 #include "products.c"
 #include "rows.c"
 #include "totals.c"
+#include "labels.c"
 #include "updates.c"
 #include "gates.c"
 #include "pooling.c"
@@ -48,6 +49,8 @@ static const Entry entries[] = {
     ENTRY(total_rows, "fFn"),
     ENTRY(total_squares, "Fnf"),
     ENTRY(add_rows, "Fif"),
+    ENTRY(label_loss, "Fsinn"),
+    ENTRY(label_loss_gradient, "Ffinn"),
     ENTRY(adam, "fffffFFF"),
     ENTRY(sgd, "ffffFF"),
     ENTRY(lstm, "fffFF"),
