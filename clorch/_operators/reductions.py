@@ -24,14 +24,13 @@ from clorch._operators.toolkit import (
     checks,
     composite,
     dtypes,
-    loops,
     method,
     op,
     xp,
 )
 from clorch._runtime.ir.arrays import total
 from clorch._runtime.ir.layout import Shape, Spec
-from clorch._runtime.loops.arrays import empty
+from clorch._runtime.loops.arrays import row_totals
 
 __all__ = ["all", "any", "cumsum", "mean", "sum"]
 
@@ -75,9 +74,7 @@ def _row_totals(input: Array, keepdim: bool, divisor: int) -> Array:
     # The loop would first copy an expanded tensor, which may be larger than the memory.
     if not input.flags.c_contiguous and 0 in input.strides:
         return total(input, (input.ndim - 1,), keepdim) / divisor
-    totals = empty(input.shape[:-1] + (1,) * bool(keepdim))
-    loops.total_rows(input, totals, divisor)
-    return totals
+    return row_totals(input, keepdim, divisor)
 
 
 @op(

@@ -8,6 +8,7 @@ import torch
 
 import clorch
 from tests.loops.trials import SPECIALS, Trial, as_array, check, check_specials, seeds
+from tests.oracle import agree, sample, with_gradients
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 UNARY = {
@@ -125,3 +126,13 @@ def test_no_elements_or_too_many_axes(shape):
         return x * t.tensor(*shape[1:]) + t.F.gelu(x), x.softmax(-1), x.log_softmax(0), x.sum(-1), x.sum(0)
 
     check(program, 0)
+
+
+@pytest.mark.parametrize("width", [2, 3, 8, 9])
+def test_short_rows(width):
+    def body(lib):
+        points, across = sample(lib, 9000, width, grad=True), sample(lib, width, 9000).t()
+        result = (points / (sample(lib, 9000, 1).abs() + 1) - across) * sample(lib, width)
+        return with_gradients(lib, result.sum(1, keepdim=True) * points, points)
+
+    agree(body, executors=["cold"], tolerance=1e-4)

@@ -18,7 +18,7 @@ _LAUNCH, _LAUNCH_FOR_OPERAND = 150, 2
 # For each microsecond. NumPy takes several passes over many kernels' arrays, on one thread.
 _NUMPY_ELEMENTS, _LOOP_ELEMENTS, _MULTIPLICATIONS = 2000, 6000, 75_000
 # What XLA saves of NumPy's time and of a pointwise loop's by fusing, and what it adds to any other loop's.
-_NUMPY_SHARE, _FUSED_SHARE, _SLOWER_SHARE = 0.5, 0.3, 0.3
+_NUMPY_SHARE, _FUSED_SHARE, _SLOWER_SHARE = 0.5, 0.5, 0.3
 _COMPILE_PROGRAM, _COMPILE_KERNEL, _COMPILE_OPERAND, _COMPILE_INTERPRETED = 100_000, 3_000, 1_500, 15_000
 
 

@@ -132,6 +132,8 @@ def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
 def total(array: Any, axes: tuple[int, ...], keepdims: bool = False) -> Any:
     """A sum. Except along the innermost axis NumPy adds one by one, so there a long one needs a wider accumulator."""
     if on_numpy() and array.dtype == np.float32 and len(axes) < array.ndim:
+        if looped.suits(array) and axes == (array.ndim - 1,) and array.size and array.flags.c_contiguous:
+            return looped.row_totals(array, keepdims)
         if looped.suits(array) and (totals := looped.leading_totals(array, axes)) is not None:
             return np.expand_dims(totals, axes) if keepdims else totals
         one_by_one = [array.shape[axis] for axis in axes if array.strides[axis] != array.itemsize]

@@ -68,6 +68,12 @@ def column_totals(
     return totals
 
 
+def row_totals(array: Any, keepdims: bool, divisor: int = 1) -> Any:
+    totals = _empty(array.shape[:-1] + (1,) * bool(keepdims), FLOAT32)
+    loops.total_rows(array, totals, divisor)
+    return totals
+
+
 def leading_totals(array: Any, axes: Sequence[int]) -> Any:
     """The sum over `axes`, or None unless those lie outermost in memory and leave more than one element."""
     kept = [axis for axis in range(array.ndim) if axis not in axes]

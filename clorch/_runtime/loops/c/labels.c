@@ -6,7 +6,8 @@ INLINE bool counts(int64_t label, long classes, int64_t ignored) {
 
 static long counted_labels(const Array *labels, long classes, int64_t ignored) {
     long count = 0;
-    for (long row = 0; row < labels->size; row++) count += counts(((const int64_t *)labels->data)[row], classes, ignored);
+    for (long row = 0; row < labels->size; row++)
+        count += counts(((const int64_t *)labels->data)[row], classes, ignored);
     return count;
 }
 

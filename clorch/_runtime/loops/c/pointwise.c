@@ -191,6 +191,38 @@ static void walk_part(const void *context, long task, int thread) {
     }
 }
 
+// Rows shorter than a vector, such as points in space, are taken many at a time. The result must be contiguous.
+#define SHORT_ROW 8
+#define SHORT_ROWS (STRETCH / SHORT_ROW)
+#define SHORT_ROWS_OF_A_TASK (8 * SHORT_ROWS)
+
+static bool has_short_rows(const Walk *walk) {
+    if (walk->rank != 2 || walk->shape[1] > SHORT_ROW) return false;
+    for (int each = 0; each < walk->count; each++)
+        if (walk->arrays[each].type != FLOAT32) return false;
+    return walk->strides[0][0] == walk->shape[1] && walk->strides[0][1] == 1;
+}
+
+static void walk_short_rows(const void *context, long task, int thread) {
+    const Walk *walk = context;
+    _Alignas(CACHE_LINE) float buffers[1 + MOST_OPERANDS][STRETCH];
+    long width = walk->shape[1], stop = lesser((task + 1) * SHORT_ROWS_OF_A_TASK, walk->shape[0]);
+    for (long first = task * SHORT_ROWS_OF_A_TASK; first < stop; first += SHORT_ROWS) {
+        long rows = lesser(SHORT_ROWS, stop - first);
+        float *places[1 + MOST_OPERANDS];
+        for (int each = 0; each < walk->count; each++) {
+            long down = walk->strides[each][0], across = walk->strides[each][1];
+            float *from = places[each] = floats(&walk->arrays[each]) + first * down;
+            if (down == width && across == 1) continue;
+            places[each] = buffers[each];
+            for (long column = 0; column < width; column++)
+                for (long row = 0; row < rows; row++)
+                    buffers[each][row * width + column] = from[row * down + column * across];
+        }
+        walk->formula->stretch(places[0], (const float *const *)places + 1, rows * width);
+    }
+}
+
 // to[row * to_stride + column] = from[column * from_stride + row]
 static void transpose_into(float *to, long to_stride, const float *from, long from_stride, long rows, long columns) {
     for (long column = 0; column < columns; column += LANES) {
@@ -247,6 +279,8 @@ static void apply_formula(const Formula *formula, const Array *arrays) {
     walk.count = 1 + formula->operands;
     plan_walk(&walk);
     int threads = threads_for(walk.size * formula->cycles);
+    if (has_short_rows(&walk))
+        return in_parallel(threads, parts_of(walk.shape[0], SHORT_ROWS_OF_A_TASK), walk_short_rows, &walk);
     if (!is_transposing(&walk)) return in_parallel(threads, parts_of(walk.size, ELEMENTS_OF_A_TASK), walk_part, &walk);
     long rows = walk.shape[walk.across];
     long matrices = walk.size / rows / walk.shape[walk.rank - 1];

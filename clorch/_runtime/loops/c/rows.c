@@ -104,7 +104,11 @@ static void log_softmax_gradient_row(const Array *arguments, long row, long widt
 // x, out, divisor
 static void total_row(const Array *arguments, long row, long width) {
     const float *x = ROW(0);
-    floats(&arguments[1])[row] = ROW_TOTAL(width, load(x + i, left)) / arguments[2].rounded;
+    float total = 0;
+    if (width > SHORT_ROW) total = ROW_TOTAL(width, load(x + i, left));
+    else
+        for (long i = 0; i < width; i++) total += x[i];
+    floats(&arguments[1])[row] = total / arguments[2].rounded;
 }
 
 static bool total_rows(const Array *arguments) {
