@@ -167,6 +167,19 @@ def test_donation_spares_values_that_are_still_referred_to():
         assert clone.tolist() == array.tolist() == transposed.t().tolist() == expected
 
 
+def test_donating_a_value_spares_the_numpy_memory_that_xla_reads_in_place():
+    """Arrays that the cold executor makes are aligned, so XLA takes them without a copy."""
+    for launches in range(5):
+        with torch.executor("cold"):
+            x = torch.ones(1 << 18) * 2
+        memory = x._storage.value.data
+        with torch.executor("hot"):
+            for _ in range(launches):
+                x.sum().item()
+            assert x.add_(1).sum().item() == 3 << 18
+        assert (memory == 2).all()
+
+
 def test_reading_parameters_with_numpy_does_not_end_compilation():
     trainer = Trainer()
     for _ in range(WARM_UP):

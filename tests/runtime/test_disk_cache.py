@@ -79,7 +79,7 @@ def test_program_is_not_loaded_after_a_users_function_has_changed(tmp_path, monk
 def test_source_that_changed_after_the_import_names_no_program(monkeypatch):
     assert sources.fingerprint() is not None
     monkeypatch.setattr(sources, "_imported", 0)
-    assert sources.fingerprint() is None
+    assert sources.fingerprint.__wrapped__() is None
 
 
 def test_jaxs_own_cache_leaves_no_broken_program_in_ours(tmp_path, monkeypatch):

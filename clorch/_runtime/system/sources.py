@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import time
@@ -22,6 +23,7 @@ def _files(folder: str) -> Iterator[tuple[str, int, int, int]]:
             yield from _files(entry.path)
 
 
+@functools.cache
 def fingerprint() -> str | None:
     """None if a file has changed since the import, so that this process may hold either form of it."""
     try:
