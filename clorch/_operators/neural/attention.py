@@ -28,7 +28,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.arrays import is_for_accelerator, matmul
+from clorch._runtime.ir.arrays import is_for_accelerator, matmul, summed_to
 from clorch._runtime.ir.layout import Layout, Shape, Spec, layout_of
 from clorch._runtime.record import segment
 from clorch._runtime.system.deferred import jax
@@ -42,18 +42,17 @@ _TRIALS_AT_ONCE = 1 << 22
 
 # Takes the rows of some queries from an array that has a row for each, or one for all.
 Rows = Callable[[Any], Any]
+Block = tuple[list[Array], list[Array]]
 
 
-def _by_queries(
-    block: Callable[[Rows, Array], tuple[Array, list[Array]]], query: Array, key: Array
-) -> tuple[Array, list[Array]]:
+def _by_queries(block: Callable[[Rows, Array], Block], query: Array, key: Array) -> Block:
     """`block` takes `Rows` and the queries' positions. Its first results are joined, and its others are added up."""
     length, others = query.shape[-2], math.prod(checks.broadcast(query.shape[:-2], key.shape[:-2])) * key.shape[-2]
     size = max(_FEWEST_QUERIES, (_SCORES_ON_ACCELERATOR if is_for_accelerator() else _SCORES_ON_CPU) // max(others, 1))
     if length <= size:
         return block(lambda array: array, xp.arange(length))
 
-    def at(start: Any, count: int) -> tuple[Array, list[Array]]:
+    def at(start: Any, count: int) -> Block:
         def rows(array: Any) -> Any:
             if array is None or array.ndim < 2 or array.shape[-2] == 1:
                 return array
@@ -65,20 +64,22 @@ def _by_queries(
 
         return block(rows, start + xp.arange(count))
 
-    def add_block(totals: list[Array], start: Any) -> tuple[list[Array], Array]:
+    def add_block(totals: list[Array], start: Any) -> Block:
         own, terms = at(start, size)
         return [total + term for total, term in zip(totals, terms, strict=True)], own
 
     first, totals = at(0, length % size or size)
-    starts, parts = range(first.shape[-2], length, size), [first]
+    starts, parts = range(length % size or size, length, size), [first]
     if on_numpy():
         for start in starts:
             totals, own = add_block(totals, start)
             parts.append(own)
     else:
-        totals, stacked = jax.lax.scan(add_block, totals, np.array(starts))
-        parts.append(xp.moveaxis(stacked, 0, -3).reshape(*first.shape[:-2], len(starts) * size, first.shape[-1]))
-    return xp.concatenate(parts, -2), totals
+        totals, stacks = jax.lax.scan(add_block, totals, np.array(starts))
+        parts.append(
+            [xp.moveaxis(each, 0, -3).reshape(*each.shape[1:-2], len(starts) * size, each.shape[-1]) for each in stacks]
+        )
+    return [xp.concatenate(pieces, -2) for pieces in zip(*parts, strict=True)], totals
 
 
 def _wide_product(left: Array, right: Array) -> Array:
@@ -112,10 +113,6 @@ def _after_dropout(array: Array, keep: Array | None, kept_scale: float) -> Array
     return xp.where(xp.unpackbits(keep, -1, count=array.shape[-1], bitorder="little"), array, 0) * kept_scale
 
 
-def _for_scores(grad: Array, weights: Array, value: Array, keep: Array | None, kept_scale: float) -> Array:
-    return softmax_gradient(_after_dropout(_wide_product(grad, value), keep, kept_scale), weights, -1)
-
-
 def _gradients(
     grad: Array,
     query: Array,
@@ -129,39 +126,29 @@ def _gradients(
     sharers: int,
 ) -> tuple[Array, ...]:
     key, value = _repeated(key, sharers), _repeated(value, sharers)
+    is_biased = mask is not None and mask.dtype != bool
+    has_own_rows = is_biased and mask.ndim > 1 and mask.shape[-2] > 1
 
-    def block(rows: Rows, positions: Array) -> tuple[Array, list[Array]]:
+    def block(rows: Rows, positions: Array) -> Block:
         weights = _weights(rows(query), key, rows(mask), positions, causal, scale)
-        for_scores = cast(_for_scores(rows(grad), weights, value, rows(keep), kept_scale) * scale, query.dtype)
+        for_weights = _after_dropout(_wide_product(rows(grad), value), rows(keep), kept_scale)
+        for_scores = softmax_gradient(for_weights, weights, -1)
+        scaled = cast(for_scores * scale, query.dtype)
         kept = cast(_after_dropout(weights, rows(keep), kept_scale), query.dtype)
-        return matmul(for_scores, key), [
-            _wide_product(for_scores.mT, rows(query).mT),
-            _wide_product(kept.mT, rows(grad).mT),
-        ]
+        joined = [matmul(scaled, key)]
+        added = [_wide_product(scaled.mT, rows(query).mT), _wide_product(kept.mT, rows(grad).mT)]
+        if is_biased:
+            (joined if has_own_rows else added).append(summed_to(for_scores, rows(mask).shape))
+        return joined, added
 
-    for_query, totals = _by_queries(block, query, key)
-    if sharers > 1:
-        totals = [
-            each.reshape(*each.shape[:-3], each.shape[-3] // sharers, sharers, *each.shape[-2:]).sum(-3)
-            for each in totals
-        ]
-    return for_query, *totals
+    (for_query, *joined), (for_key, for_value, *added) = _by_queries(block, query, key)
+    return for_query, _shared(for_key, sharers), _shared(for_value, sharers), *(joined or added or [None])
 
 
-def _mask_gradient(
-    grad: Array,
-    query: Array,
-    key: Array,
-    value: Array,
-    mask: Any,
-    keep: Any,
-    kept_scale: float,
-    causal: bool,
-    scale: float,
-    sharers: int,
-) -> Array:
-    weights = _weights(query, _repeated(key, sharers), mask, xp.arange(query.shape[-2]), causal, scale)
-    return _for_scores(grad, weights, _repeated(value, sharers), keep, kept_scale)
+def _shared(grad: Array, sharers: int) -> Array:
+    if sharers == 1:
+        return grad
+    return grad.reshape(*grad.shape[:-3], grad.shape[-3] // sharers, sharers, *grad.shape[-2:]).sum(-3)
 
 
 def _like_query(result: Spec, operands: Sequence[Layout]) -> Layout:
@@ -188,7 +175,7 @@ def _attended_shape(
 @op(
     promote=Promote.MATMUL,
     portable=True,
-    gradient={("query", "key", "value"): _gradients, "mask": _mask_gradient},
+    gradient={("query", "key", "value", "mask"): _gradients},
     loops=ATTENTION,
     depth=lambda key_spec: 2 * key_spec.shape[-2],
     strides=_like_query,
@@ -216,11 +203,11 @@ def _attend(
         batch = checks.broadcast(query.shape[:-2], key.shape[:-2])
         checks.require_broadcastable_to(mask.shape, (*batch, query.shape[-2], key.shape[-2]))
 
-    def block(rows: Rows, positions: Array) -> tuple[Array, list[Array]]:
+    def block(rows: Rows, positions: Array) -> Block:
         weights = _weights(rows(query), key, rows(mask), positions, causal, scale)
-        return matmul(cast(_after_dropout(weights, rows(keep), kept_scale), query.dtype), value), []
+        return [matmul(cast(_after_dropout(weights, rows(keep), kept_scale), query.dtype), value)], []
 
-    return _by_queries(block, query, key)[0]
+    return _by_queries(block, query, key)[0][0]
 
 
 @op(

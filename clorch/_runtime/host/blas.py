@@ -22,6 +22,8 @@ from clorch._runtime.system import thread_count
 
 # Multiplications that are worth waking a thread for. Reading an element from memory costs as much as several.
 _WORK_OF_A_THREAD, _WORK_OF_A_READ = 1 << 23, 8
+# NumPy has finished a smaller product before a compiled loop has planned it.
+_FEW_ELEMENTS = 1 << 10
 _BLAS_DTYPES = "fdFD"
 
 _lock = threading.RLock()
@@ -73,7 +75,7 @@ def readable(matrices: Any) -> Any:
 
 def matmul(left: Any, right: Any, out: Any = None) -> Any:
     """`np.matmul`."""
-    if out is None and looped.suits(left) and looped.suits(right) and _are_matrices(left, right):
+    if out is None and looped.suits(left) and looped.suits(right) and _are_large_matrices(left, right):
         return looped.product(left, right)
     work = left.size * right.shape[-1] if left.ndim >= right.ndim > 1 else right.size * math.prod(left.shape[-2:-1])
     count = (max(work, left.size) + _WORK_OF_A_READ * (left.size + right.size)) // _WORK_OF_A_THREAD
@@ -93,8 +95,9 @@ def matmul(left: Any, right: Any, out: Any = None) -> Any:
     return out
 
 
-def _are_matrices(left: Any, right: Any) -> bool:
-    return bool(left.ndim > 1 and right.ndim > 1 and left.shape[-1] == right.shape[-2])
+def _are_large_matrices(left: Any, right: Any) -> bool:
+    are_matrices = left.ndim > 1 and right.ndim > 1 and left.shape[-1] == right.shape[-2]
+    return bool(are_matrices and left.size + right.size > _FEW_ELEMENTS)
 
 
 def _is_divisible(left: Any, right: Any) -> bool:

@@ -1,6 +1,6 @@
 // Batched matrix products, in which rows, summed positions and columns may each be several axes.
 
-#define BLOCK_DEPTH 256
+#define BLOCK_DEPTH 128
 #define BLOCK_HEIGHT 384
 #define FEW_ROWS 6
 // A few rows times a matrix that is contiguous along its rows take this many of those at a time, unpacked.

@@ -19,6 +19,23 @@ typedef struct {
     long ahead_count;
 } Block;
 
+// Adds one row of the panel, times one column of the left matrix, to the sums from `chain` on.
+INLINE void add_products(
+    Vector sums[][TILE_VECTORS], int chain, const float *rows[], long step, const float *panel, const int height,
+    const int vectors
+) {
+    Vector right[TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES, LANES);
+    UNROLLED
+    for (int i = 0; i < height; i++) {
+        Vector left = splat(rows[i][step]);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) sums[i][chain + v] = fused(left, right[v], sums[i][chain + v]);
+    }
+}
+
+// A narrow tile has registers for two sums of each element, which need not wait for each other and round less.
 INLINE void multiply_tile(const Block *block, long first, const int height, const int vectors, const char **ahead) {
     long count = lesser(height, block->height - first);
     long width = block->width;
@@ -29,26 +46,19 @@ INLINE void multiply_tile(const Block *block, long first, const int height, cons
     for (int i = 0; i < height; i++) {
         rows[i] = block->left + block->rows[first + lesser(i, count - 1)];
         UNROLLED
-        for (int v = 0; v < vectors; v++) {
-            sums[i][v] = splat(0);
-            __builtin_prefetch(out + i * block->out_stride + v * LANES, 1);
-        }
+        for (int v = 0; v < TILE_VECTORS; v++) sums[i][v] = splat(0);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) __builtin_prefetch(out + i * block->out_stride + v * LANES, 1);
     }
-    long panel_stride = block->panel_stride;
-#pragma GCC unroll 2
-    for (const long *step = block->steps, *end = step + block->depth; step < end; step++) {
-        Vector right[TILE_VECTORS];
+    const int second = 2 * vectors <= TILE_VECTORS ? vectors : 0;
+    const long *step = block->steps, *end = step + block->depth, stride = block->panel_stride;
+    for (; step + 1 < end; step += 2, panel += 2 * stride) {
         if (ahead) __builtin_prefetch(*ahead++, 0, 2);
-        UNROLLED
-        for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES, LANES);
-        UNROLLED
-        for (int i = 0; i < height; i++) {
-            Vector left = splat(rows[i][*step]);
-            UNROLLED
-            for (int v = 0; v < vectors; v++) sums[i][v] = fused(left, right[v], sums[i][v]);
-        }
-        panel += panel_stride;
+        add_products(sums, 0, rows, step[0], panel, height, vectors);
+        if (ahead) __builtin_prefetch(*ahead++, 0, 2);
+        add_products(sums, second, rows, step[1], panel + stride, height, vectors);
     }
+    if (step < end) add_products(sums, 0, rows, *step, panel, height, vectors);
     const float *addend = block->addend;
     long out_stride = block->out_stride;
     long addend_stride = block->addend_stride;
@@ -58,6 +68,7 @@ INLINE void multiply_tile(const Block *block, long first, const int height, cons
         UNROLLED
         for (int v = 0; v < vectors; v++) {
             long left = v < vectors - 1 ? LANES : width - v * LANES;
+            if (second) sums[i][v] += sums[i][second + v];
             if (addend) sums[i][v] += load(addend + (first + i) * addend_stride + v * LANES, left);
             store(out + i * out_stride + v * LANES, sums[i][v], left);
         }
