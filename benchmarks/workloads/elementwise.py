@@ -13,7 +13,7 @@ import torch
 def stencil():
     """A reaction-diffusion equation on a grid. No value is read until the end."""
     field = torch.randn(256, 256)
-    for _ in range(40_000):
+    for _ in range(25_000):
         around = field.roll(1, 0) + field.roll(-1, 0) + field.roll(1, 1) + field.roll(-1, 1)
         field = field + 0.1 * (around - 4 * field) + 0.01 * field * (1 - field * field)
     return [field.square().mean().item()]
@@ -23,7 +23,7 @@ def particles():
     """Gradient descent on where particles start, through 100 steps of their motion."""
     start = torch.randn(2000, 3, requires_grad=True)
     optimizer, losses = torch.optim.SGD([start], lr=10.0), []
-    for _ in range(400):
+    for _ in range(250):
         place, speed = start, torch.zeros(2000, 3)
         for _ in range(100):
             distance = ((place * place).sum(1, keepdim=True) + 1).sqrt()
