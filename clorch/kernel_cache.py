@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from clorch._runtime.execute import background, cache, disk, policy
+from clorch._runtime.execute import background, cache, disk, earning
 
 __all__ = ["Stats", "clear", "stats"]
 
@@ -47,4 +47,4 @@ def clear() -> None:
     background.wait()
     cache.clear()
     disk.clear()
-    policy.forget()
+    earning.forget()

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import clorch as torch
-from clorch._runtime.execute import policy
+from clorch._runtime.execute import earning
 from tests.oracle import agree
 from tests.training import Trainer
 
@@ -44,7 +44,7 @@ def test_interrupt_as_a_launch_returns_loses_no_tensor(monkeypatch, compiles_rep
     undisturbed = Trainer()
     for _ in range(8):
         undisturbed.step()
-    policy.forget()
+    earning.forget()
     trainer = Trainer()
     for _ in range(7):
         trainer.step()

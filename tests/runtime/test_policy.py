@@ -8,7 +8,7 @@ import pytest
 import clorch as torch
 import clorch.nn.functional as F
 from clorch import kernel_cache, nn
-from clorch._runtime.execute import background, hot, policy, prices
+from clorch._runtime.execute import background, earning, hot, policy, prices
 from clorch._runtime.loops.library import loops
 from tests.training import Trainer, program_runs
 
@@ -28,7 +28,7 @@ def xla_has_started(monkeypatch):
         found.price /= 10
         return found
 
-    monkeypatch.setattr(policy, "_START", 0)
+    monkeypatch.setattr(earning, "_START", 0)
     monkeypatch.setattr(prices, "of_program", cheaper)
 
 
@@ -59,7 +59,7 @@ def test_products_and_convolutions_are_not_compiled_however_long_they_run(xla_ha
         optimizer.zero_grad()
         model(torch.randn(16, 32, 16, 16)).square().mean().backward()
         optimizer.step()
-    assert {decide(*programs[-1]) for _ in range(20_000)} == {policy.COLD}
+    assert {decide(*programs[-1]) for _ in range(20_000)} == {earning.COLD}
 
 
 def test_evaluation_of_a_few_batches_is_not_compiled():

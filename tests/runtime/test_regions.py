@@ -8,7 +8,7 @@ import pytest
 
 import clorch as torch
 from clorch import kernel_cache, nn
-from clorch._runtime.execute import policy, regions, running
+from clorch._runtime.execute import earning, policy, regions, running
 from clorch._runtime.ir.program import parts
 
 
@@ -20,7 +20,7 @@ def regions_of_steps(monkeypatch):
     def note(program, *context):
         if len(program.steps) > 100:
             found.update(part.program for part in parts(program, regions.repeating_cuts(program)))
-        return policy.COLD
+        return earning.COLD
 
     def of(function, *arguments):
         found.clear()
@@ -135,7 +135,7 @@ def test_any_division_between_the_executors_gives_the_same_results(seed, monkeyp
             divided(piece.program, depth=1) if not depth and choices.random() < 0.3 else choices.random() < 0.2
             for piece in pieces
         ]
-        return policy.Course(own, pieces)
+        return earning.Course(own, pieces)
 
     with torch.executor("cold"):
         expected = random_steps(seed)
@@ -156,7 +156,7 @@ def test_interrupt_between_regions_loses_nothing(at, monkeypatch):
     def one_step_each(program, *context):
         pieces = parts(program, range(len(program.steps) + 1))
         marked.append(pieces[at].program)
-        return policy.Course([False] * len(pieces), pieces)
+        return earning.Course([False] * len(pieces), pieces)
 
     def run_then_interrupt(program, *arguments):
         run(program, *arguments)

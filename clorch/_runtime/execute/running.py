@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from clorch._runtime.execute import cold, hot, policy
-from clorch._runtime.execute.policy import Course
+from clorch._runtime.execute.earning import COLD, Course
 from clorch._runtime.ir.program import Part, Program, result_count
 from clorch._runtime.memory.value import Value
 from clorch._runtime.system import interrupts
@@ -15,7 +15,7 @@ from clorch._runtime.system import interrupts
 
 def prepared(program: Program, course: Course) -> dict[Program, hot.Executable]:
     """The executables that the course needs."""
-    return {} if course is policy.COLD else {each: hot.prepare(each) for each in dict.fromkeys(_hot(program, course))}
+    return {} if course is COLD else {each: hot.prepare(each) for each in dict.fromkeys(_hot(program, course))}
 
 
 def _hot(program: Program, course: Course) -> Iterator[Program]:
