@@ -19,7 +19,6 @@ from typing import Any
 
 import numpy as np
 from Cython.Build import cythonize
-from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
@@ -91,19 +90,20 @@ def put_beside_sources(built: dict[Path, Path]) -> None:
         shutil.copy(file, place)
 
 
-class CompilingHook(BuildHookInterface[Any]):
-    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        self.work = Path(tempfile.mkdtemp())
-        built = compile_all(self.work, self.app.display_warning)
-        if version == "editable":
-            put_beside_sources(built)
-        elif built:
-            build_data["pure_python"], build_data["infer_tag"] = False, True
-            build_data["force_include"] |= {str(file): place.as_posix() for file, place in built.items()}
-
-    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        shutil.rmtree(self.work)
-
-
 if __name__ == "__main__":
     put_beside_sources(compile_all(Path("build").resolve(), sys.exit))
+else:  # A checkout can be compiled where hatchling is not installed.
+    from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+    class CompilingHook(BuildHookInterface[Any]):
+        def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+            self.work = Path(tempfile.mkdtemp())
+            built = compile_all(self.work, self.app.display_warning)
+            if version == "editable":
+                put_beside_sources(built)
+            elif built:
+                build_data["pure_python"], build_data["infer_tag"] = False, True
+                build_data["force_include"] |= {str(file): place.as_posix() for file, place in built.items()}
+
+        def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+            shutil.rmtree(self.work)

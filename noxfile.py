@@ -25,6 +25,12 @@ LATEST_SLICE = [
     *(f"tests/runtime/test_{name}.py" for name in ("compilation", "keys", "primitives", "data_errors")),
     "tests/jit/test_capture.py",
 ]
+# These entries run again on a simulated GPU, at their own sizes and padded.
+SIMULATED_SLICE = """
+    --device=cuda --executor=hot,padded --dtypes=float32,any --checks=values,gradients,outputs --samples=1 --jobs=2
+    cat cumsum gather index_put logsumexp matmul sort var nn.functional.conv2d nn.functional.cross_entropy
+    nn.functional.dropout nn.functional.max_pool2d nn.functional.scaled_dot_product_attention nn.LSTM nn.LayerNorm
+"""
 _WITHOUT_COMPILING = {"HATCH_BUILD_NO_HOOKS": "true"}
 
 
@@ -55,6 +61,7 @@ def _run_tests(session: nox.Session) -> None:
     _pytest(session, *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "conformance", "--quick")
+        session.run("python", "-m", "conformance", *SIMULATED_SLICE.split(), env={"CLORCH_SIMULATED_GPUS": "1"})
         _run_uncompiled(session)
 
 
@@ -135,6 +142,14 @@ def conformance(session: nox.Session) -> None:
 
 
 @nox.session
+def h100(session: nox.Session) -> None:
+    """Compile the workloads and every op for an H100, and lower them for a TPU. It needs neither."""
+    plugins = [f"jax-cuda12-{part}=={OLDEST_JAX.partition('==')[2]}" for part in ("pjrt", "plugin")]
+    session.install("-e", ".[test]", OLDEST_JAX, *plugins, "nvidia-cuda-nvcc-cu12")
+    session.run("python", "-m", "conformance.accelerators", *session.posargs)
+
+
+@nox.session
 def chains(session: nox.Session) -> None:
     """Random chains of ops on NaN, infinities, zeros and long arrays, run in every way."""
     session.install("-e", ".[test]")
@@ -154,7 +169,13 @@ def sweep(session: nox.Session) -> None:
     session.install("-e", ".[test]")
     environment = {"CLORCH_TEST_PROGRAMS": "3000"}
     session.run(
-        "pytest", "--numprocesses", "auto", "tests/core/test_random_programs.py", "tests/loops", env=environment
+        "pytest",
+        "--numprocesses",
+        "auto",
+        "tests/core/test_random_programs.py",
+        "tests/loops",
+        "tests/padding",
+        env=environment,
     )
     session.run("pytest", "--numprocesses", "auto", "-m", "long")
     environment = {"CLORCH_TEST_KILLS": "100", "CLORCH_TEST_MUTATIONS": "4000", "CLORCH_TEST_LARGE_FILES": "1"}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.running import (
     GPU_TRAINING,
+    IRREGULAR,
     TRAINING,
     VALUE_TOLERANCE,
     Report,
@@ -21,7 +22,6 @@ from benchmarks.running import (
     run,
 )
 
-IRREGULAR = ("generate", "ragged", "policy", "loader", "cached", "sampling", "cells", "accumulate", "experts", "rows")
 ELEMENTWISE = ("stencil", "particles")
 DECODING = ("decode-small", "decode-medium")
 # These need `transformers`, and download weights.

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ import numpy as np
 WORKLOADS = Path(__file__).parent / "workloads"
 TRAINING = ("mlp", "cnn", "resnet", "lstm", "gpt-small", "gpt-deep", "gpt-long")
 GPU_TRAINING = ("resnet-large", "gpt-baby", "gpt2")
+IRREGULAR = ("generate", "ragged", "policy", "loader", "cached", "sampling", "cells", "accumulate", "experts", "rows")
 COMPARED_VALUES = 5
 VALUE_TOLERANCE = 2e-3
 
@@ -31,10 +33,11 @@ def run(
     settings: Mapping[str, str] | None = None,
     ranks: int = 1,
     cache: str | None = None,
+    seconds: float | None = None,
 ) -> Report:
     """The JSON on the workload's last line, with the process's `process_s` and `peak_mb`.
 
-    Every compiler keeps its programs in `cache`, which by default is empty.
+    Every compiler keeps its programs in `cache`, which by default is empty. After `seconds` it is killed.
     """
     command = [sys.executable, *_launcher(on_clorch, ranks), str(WORKLOADS / script), *map(str, arguments)]
     with tempfile.TemporaryDirectory() as empty:
@@ -44,15 +47,19 @@ def run(
         start = time.perf_counter()
         with subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE) as process:
             assert process.stdout is not None
+            timer = threading.Timer(seconds or 0, process.kill)
+            if seconds is not None:
+                timer.start()
             output = process.stdout.read()
+            timer.cancel()
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - start
+        process_seconds = time.perf_counter() - start
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     report: Report = json.loads(output.splitlines()[-1])
-    return {"peak_mb": peak_bytes / 1e6, "process_s": seconds} | report
+    return {"peak_mb": peak_bytes / 1e6, "process_s": process_seconds} | report
 
 
 def _launcher(on_clorch: bool, ranks: int) -> list[str]:

@@ -32,7 +32,7 @@ class Value(Refused, reason="clorch has no TorchScript graphs"):
 
 
 def _get_accelerator() -> devices.device:
-    return devices.device("cuda" if devices.gpus() else "cpu")
+    return devices.device("cuda" if devices.gpu_count() else "cpu")
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:

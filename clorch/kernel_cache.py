@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from clorch._runtime.execute import background, cache, disk, earning
+from clorch._runtime.execute import accelerating, background, cache, disk, earning
 
 __all__ = ["Stats", "clear", "stats"]
 
@@ -48,3 +48,4 @@ def clear() -> None:
     cache.clear()
     disk.clear()
     earning.forget()
+    accelerating.forget()

@@ -60,7 +60,7 @@ def fork_rng(
     if enabled and kind != "meta":
         generators.append(default_generator)
         if devices is None:
-            devices = range(len(_devices.gpus())) if kind == "cuda" else ()
+            devices = range(_devices.gpu_count()) if kind == "cuda" else ()
         for given in devices:
             place = _devices.resolve(_devices.device(kind, given) if isinstance(given, int) else given)
             if place.index is not None:

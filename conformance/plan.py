@@ -9,6 +9,8 @@ from conformance.records import ANY_DTYPE, BAD_INPUTS, DTYPES, Entry
 from conformance.suites import CHECKS, SUITES, Suite
 
 EXECUTORS = ("cold", "hot")
+# Hot, with each of an accelerator's kernels in its form for sizes that change. It runs only when named.
+PADDED = "padded"
 DEVICES = ("cpu", "cuda")
 
 _COMPILED_WHEN_QUICK = 1 / 3
@@ -56,18 +58,18 @@ def batches(entry: Entry, options: Options) -> list[Batch]:
     is_passed_over = (
         options.quick and random.Random(f"{options.seed} hot {entry.name}").random() >= _COMPILED_WHEN_QUICK
     )
-    executors = [executor for executor in options.executors if executor != "hot" or not is_passed_over]
+    executors = [executor for executor in options.executors if executor == "cold" or not is_passed_over]
     planned = []
     for dtype in [*dtypes, BAD_INPUTS] if "errors" in entry.checks else dtypes:
         for device in options.devices:
-            for executor in executors:
+            for executor in [each for each in executors if each != PADDED or device != "cpu"]:
                 probes = [name for name in suite.probes if _applies(suite, name, dtype, device, options)]
                 samples = options.samples if options.only_sample is None else options.only_sample + 1
                 if options.quick:
                     compiles = executor == "hot" or device != "cpu"
                     probes, samples = _quick_slice(suite, probes, dtype, dtype in dtypes[:1], compiles=compiles)
                     samples = options.samples or samples
-                if executor == "hot" and options.hot_samples and options.only_sample is None:
+                if executor != "cold" and options.hot_samples and options.only_sample is None:
                     samples = options.hot_samples
                 if probes:
                     planned.append(Batch(dtype, executor, device, tuple(probes), samples))

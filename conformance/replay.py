@@ -13,8 +13,8 @@ from typing import Any
 import clorch
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
-from conformance import cache, comparison, portable, referee
-from conformance.plan import Batch, Options, batches
+from conformance import cache, comparison, padding, portable, referee
+from conformance.plan import PADDED, Batch, Options, batches
 from conformance.records import Entry, Recording, Trial
 from conformance.snapshots import Raised, settled
 from conformance.suites import SUITES, probe_of
@@ -128,7 +128,7 @@ def _observe(recording: Recording, batch: Batch, trials: list[tuple[int, Trial]]
 def _run_together(recording: Recording, batch: Batch, trials: list[tuple[int, Trial]]) -> dict[tuple[int, Trial], Any]:
     pending: dict[tuple[int, Trial], Any] = {}
     try:
-        with clorch.executor(batch.executor):
+        with padding.everywhere() if batch.executor == PADDED else clorch.executor(batch.executor):
             for number, trial in trials:
                 pending[number, trial] = _start(recording, batch, number, trial)
     except Exception:

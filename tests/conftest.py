@@ -50,7 +50,7 @@ def executor(request):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """JAX's CPU device stands in for a GPU where there is none."""
+    """As `CLORCH_SIMULATED_GPUS=1`, in a process whose JAX has one CPU device."""
     if not devices.gpus():
         monkeypatch.setattr(devices, "gpus", functools.cache(lambda: jax.local_devices(backend="cpu")))
 

@@ -1,5 +1,6 @@
 """`cuda` and `backends`, without a GPU and with stand-ins for two."""
 
+import gc
 from types import SimpleNamespace
 
 import jax
@@ -8,6 +9,7 @@ import pytest
 import clorch
 from clorch import backends, cuda
 from clorch._runtime.ir import devices
+from clorch._runtime.memory import exhaustion
 from tests.oracle import agree
 
 
@@ -36,7 +38,7 @@ def test_what_scripts_call_unconditionally_works_without_a_gpu(no_gpu):
 
 @pytest.mark.parametrize("call", [cuda.current_device, cuda.synchronize, cuda.get_device_name, cuda.init])
 def test_what_needs_a_gpu_says_so(no_gpu, call):
-    with pytest.raises(AssertionError, match="no GPU"):
+    with pytest.raises(AssertionError, match="no plug-in"):
         call()
 
 
@@ -98,13 +100,15 @@ def test_synchronize_raises_pending_errors(two_gpus):
 
 def test_descriptions_come_from_jax(monkeypatch):
     statistics = {"bytes_in_use": 5, "peak_bytes_in_use": 8}
-    card = SimpleNamespace(device_kind="Tesla T4", compute_capability="7.5", memory_stats=lambda: statistics)
+    card = SimpleNamespace(
+        platform="gpu", device_kind="Tesla T4", compute_capability="7.5", memory_stats=lambda: statistics
+    )
     monkeypatch.setattr(devices, "gpus", lambda: [card])
     assert (cuda.get_device_name(), cuda.get_device_capability(0)) == ("Tesla T4", (7, 5))
     assert cuda.is_bf16_supported() and not cuda.is_bf16_supported(including_emulation=False)
     assert (cuda.memory_allocated(), cuda.max_memory_allocated("cuda:0")) == (5, 8)
     with pytest.raises(RuntimeError, match="does not report"):
-        cuda.memory_reserved()
+        cuda.mem_get_info()
 
 
 def test_backend_flags():
@@ -140,3 +144,36 @@ def test_the_older_grad_scaler(two_gpus):
     with pytest.warns(FutureWarning, match="deprecated"):
         scaler = cuda.amp.GradScaler(8.0)
     assert scaler.scale(clorch.ones((), device="cuda")).item() == 8
+
+
+def test_a_simulated_gpu_counts_its_memory_and_keeps_to_its_share(two_gpus, monkeypatch):
+    monkeypatch.setattr(exhaustion, "shares", {})
+    monkeypatch.setattr(exhaustion, "peaks", {})
+    gc.collect()
+    before = cuda.memory_allocated()
+    kept = clorch.ones(1 << 20).cuda()
+    assert cuda.memory_allocated() - before == 4 << 20
+    assert cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["peak"] == cuda.max_memory_allocated()
+    cuda.set_per_process_memory_fraction((before + (6 << 20)) / cuda.mem_get_info()[1])
+    with pytest.raises(cuda.OutOfMemoryError):
+        (kept * 2).tolist()
+    cuda.set_per_process_memory_fraction(1.0)
+    assert (kept * 2)[0].item() == 2 and cuda.get_per_process_memory_fraction() == 1
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        cuda.set_per_process_memory_fraction(1.5)
+
+
+def test_small_names(two_gpus):
+    cuda.default_generators[1].manual_seed(5)
+    with cuda.device(1), cuda.use_mem_pool(cuda.MemPool()), cuda.profiler.profile():
+        assert (cuda.initial_seed(), len(cuda.default_generators), cuda.get_arch_list()) == (5, 2, ["sm_80"])
+    cuda.check_error(cuda.cudart().cudaProfilerStart())
+    with pytest.warns(FutureWarning, match="memory_reserved"):
+        assert cuda.memory_cached() == cuda.memory_reserved()
+    for refused, error in [
+        (lambda: cuda.check_error(2), cuda.CudaError),
+        (lambda: cuda.set_sync_debug_mode("warn"), NotImplementedError),
+        (cuda.utilization, RuntimeError),
+    ]:
+        with pytest.raises(error):
+            refused()

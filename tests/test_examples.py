@@ -30,8 +30,9 @@ def test_spirals(run):
     assert Image.open("spirals.png").size == (600, 600)
 
 
-def test_digits(run):
-    assert figure("Accuracy", run("digits.py")) > 95
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_digits(run, gpus):
+    assert figure("Accuracy", run("digits.py", CLORCH_SIMULATED_GPUS=gpus)) > 95
 
 
 def test_llama(run):
@@ -56,8 +57,9 @@ def test_chat(run):
     ]
 
 
-def test_finetune(run):
-    assert figure("Accuracy", run("finetune.py", "--save", "tuned.pt")) > 85
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_finetune(run, gpus):
+    assert figure("Accuracy", run("finetune.py", "--save", "tuned.pt", CLORCH_SIMULATED_GPUS=gpus)) > 85
     assert clorch.load("tuned.pt")["fc.weight"].shape == (3, 512)
 
 

@@ -34,6 +34,7 @@ from clorch._operators.toolkit import (
 )
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.limit import Limit
+from clorch._runtime.ir.sizes import varies
 
 __all__ = [
     "add",
@@ -131,7 +132,7 @@ def mul(input: Operand, other: Operand) -> Array:
 
 def _quotient(input: Array, other: Array) -> Array:
     """XLA would multiply by a broadcast divisor's reciprocal, which puts 41 / 41 below 1. A select hides it."""
-    if on_numpy() or other.size >= input.size:
+    if on_numpy() or varies(input, other) or other.size >= input.size:
         return input / other
     return input / xp.where(xp.isnan(input), input, other)
 

@@ -181,6 +181,7 @@ def cuda(
     node="CopyBackwards",
     shape=given_shape,
     gives_dtype=True,
+    sizes=("shape",),
 )
 def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(new, dtype), shape)

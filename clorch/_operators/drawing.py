@@ -81,7 +81,7 @@ def next_key(stream: Counter) -> Sequence[Any]:
 def _samples(distribution: Distribution, stream: Stream, count: int, dtype: dtypes.dtype, parameters: Any) -> Any:
     if dtype.is_complex:
         return _samples(distribution, stream, 2 * count, dtype.to_real(), parameters).view(dtype._numpy)
-    if count < 2 * _PIECE or distribution is distributions.permutation or not isinstance(stream, Twister):
+    if not isinstance(stream, Twister) or count < 2 * _PIECE or distribution is distributions.permutation:
         return cast(distribution(stream, count, dtype, *parameters), dtype)
     samples = np.empty(count, dtype._numpy)
     for piece in np.split(samples, range(_PIECE, count - _PIECE + 1, _PIECE)):
@@ -102,7 +102,7 @@ def _sample_bounds(parameters: Sequence[bounds.Bounds], distribution: Distributi
     return bounds.below(math.prod(shape)) if distribution is distributions.permutation else bounds.UNKNOWN
 
 
-@op(differentiable=False, bounds=_sample_bounds, shape=lambda shape: None if 0 in shape else shape)
+@op(differentiable=False, bounds=_sample_bounds, shape=lambda shape: None if 0 in shape else shape, sizes=("shape",))
 def _keyed(
     seed: Raw,
     offset: Raw,

@@ -113,7 +113,14 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
     return overridable(functools.wraps(body)(make))
 
 
-@op(portable=True, differentiable=False, bounds=lambda value: value, shape=given_shape, gives_dtype=True)
+@op(
+    portable=True,
+    differentiable=False,
+    bounds=lambda value: value,
+    shape=given_shape,
+    gives_dtype=True,
+    sizes=("shape",),
+)
 def _filled(value: Raw, shape: Sequence[int], dtype: dtypes.dtype, device: devices.device) -> Any:
     return xp.broadcast_to(cast(value, dtype), shape)
 
@@ -262,6 +269,7 @@ def _numbers(*given: Any) -> list[Any]:
     bounds=lambda start, step, count: start + step * bounds.below(count),
     shape=lambda count: (count,) if count >= 0 else None,
     gives_dtype=True,
+    sizes=("count",),
 )
 def _progression(start: Raw, step: Raw, count: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(start + step * xp.arange(count, dtype=np.int64), dtype)
@@ -307,7 +315,7 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
     return request.finish(_progression(start, step, count, request.dtype, request.device))
 
 
-@op(portable=True, differentiable=False, shape=lambda steps: (steps,) if type(steps) is int else None)
+@op(portable=True, differentiable=False, shape=lambda steps: (steps,) if type(steps) is int else None, sizes=("steps",))
 def _spaced(start: Raw, end: Raw, steps: int, base: Any, dtype: dtypes.dtype, device: devices.device) -> Any:
     # PyTorch rounds the bounds to the result's dtype first. Then only a linear floating range stays in that dtype.
     if steps > 1 or base is None:
@@ -320,7 +328,7 @@ def _spaced(start: Raw, end: Raw, steps: int, base: Any, dtype: dtypes.dtype, de
     step = distance / cast(xp.asarray(max(steps - 1, 1)), compute)
     # Counting from the nearer end makes both ends exact.
     from_start, from_end = start + step * cast(position, compute), end - step * cast(steps - 1 - position, compute)
-    points = xp.where(position < max(steps // 2, 1), from_start, from_end)
+    points = xp.where(position < xp.maximum(steps // 2, 1), from_start, from_end)
     return cast(points if base is None else base**points, dtype)
 
 
@@ -348,7 +356,7 @@ def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Un
     return _points(start, end, steps, float(base), options)
 
 
-@op(portable=True, differentiable=False, shape=lambda n, m: (n, m))
+@op(portable=True, differentiable=False, shape=lambda n, m: (n, m), sizes=("n", "m"))
 def _identity(n: int, m: int, dtype: dtypes.dtype, device: devices.device) -> Any:
     return cast(xp.arange(n)[:, None] == xp.arange(m), dtype)
 

@@ -35,8 +35,8 @@ def summed_outer_products(left: Array, right: Array) -> Array:
     """Of the vectors along the last dimensions, as a weight's gradient is."""
     transposed = as_rows(left).T
     # Older versions of XLA would fold the transposition into a kernel that takes up to twice as long for such widths.
-    is_awkward = left.shape[-1] % _AWKWARD_WIDTH == 0 and left.size + right.size >= _LARGE_PRODUCT_ELEMENTS
-    if is_awkward and is_for_xla_cpu() and jax.__version_info__ < (0, 12):
+    is_awkward = is_for_xla_cpu() and left.shape[-1] % _AWKWARD_WIDTH == 0
+    if is_awkward and left.size + right.size >= _LARGE_PRODUCT_ELEMENTS and jax.__version_info__ < (0, 12):
         transposed = jax.lax.optimization_barrier(transposed)
     return multiplied(transposed, as_rows(right))
 

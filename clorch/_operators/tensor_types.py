@@ -54,7 +54,7 @@ class tensortype(type):
         return f"<class '{_type_name(cls.dtype, cls._device)}'>"
 
     def _usable_device(cls) -> devices.device:
-        if cls.is_cuda and not devices.gpus():
+        if cls.is_cuda and not devices.gpu_count():
             raise TypeError(f"type {_type_name(cls.dtype, cls._device)} not available: JAX finds no GPU")
         return cls._device
 

@@ -75,8 +75,9 @@ class Stream:
         _Mark(self.device).is_reached(waits=True)
 
     def is_capturing(self) -> bool:
-        """Whether a CUDA graph is being captured. clorch has none."""
-        return False
+        """Whether a CUDA graph is being captured."""
+        present = capture.current()
+        return present is not None and present.is_graph
 
     def __enter__(self) -> Self:
         _chosen.outer.append((current(self.device, type(self)), devices.selection.cuda_index))

@@ -134,7 +134,7 @@ class autocast:
 
     def _obstacle(self) -> str | None:
         if self.device == "cuda":
-            return None if devices.gpus() else "CUDA is not available"
+            return None if devices.gpu_count() else "CUDA is not available"
         if self.fast_dtype in (dtypes.bfloat16, dtypes.float16):
             return None
         return f"{self.device.upper()} autocast cannot run in this dtype: use bfloat16 or float16"

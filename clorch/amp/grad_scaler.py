@@ -83,7 +83,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and device == "cuda" and not devices.gpus():
+        if enabled and device == "cuda" and not devices.gpu_count():
             warnings.warn("GradScaler is switched off, because CUDA is not available.", stacklevel=2)
             enabled = False
         if enabled and growth_factor <= 1:

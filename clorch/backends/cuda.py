@@ -19,6 +19,7 @@ from clorch._core.settings.switches import (
 )
 from clorch._core.support.missing import missing_names
 from clorch._runtime.ir import devices
+from clorch._runtime.system.backends import accelerators
 from clorch.backends._flags import checked_flag, fp32_property
 
 __all__ = [
@@ -41,7 +42,7 @@ __all__ = [
 
 def is_built() -> bool:
     """Whether JAX has a plug-in for an accelerator that it may use."""
-    return bool(devices.accelerator_backends())
+    return bool(accelerators()) or devices.gpu_count() > 0
 
 
 def is_flash_attention_available() -> bool:

@@ -53,7 +53,7 @@ add_properties(
 
 
 def is_available() -> bool:
-    return bool(devices.gpus())
+    return devices.gpu_count() > 0
 
 
 def version() -> int | None:

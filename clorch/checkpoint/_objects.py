@@ -28,7 +28,7 @@ class RandomState:
         randomness.set_states(self._sources(), state)
 
     def _sources(self) -> randomness.Sources:
-        on_gpus = {f"cuda:{index}": cuda_generators[index] for index in range(len(devices.gpus()))}
+        on_gpus = {f"cuda:{index}": cuda_generators[index] for index in range(devices.gpu_count())}
         return {**randomness.GLOBAL_SOURCES, **on_gpus}
 
 

@@ -144,7 +144,7 @@ class Decoder:
         if sorted(order) != list(range(value.spec.ndim)):
             raise ValueError(f"{order} is not an order of {value.spec.ndim} dimensions")
         place = devices.device(node["device"])
-        if place.type == "cuda" and (place.index or 0) < len(devices.gpus()):
+        if place.type == "cuda" and (place.index or 0) < devices.gpu_count():
             value = value.moved_to(devices.resolve(place))
         tensor = wrap(value, layout_of(value.spec, packed_strides(value.spec.shape, order)))
         tensor.requires_grad_(node["requires_grad"])

@@ -3,6 +3,7 @@
 from typing import Any as _Any
 
 from clorch._core.support.missing import missing_names as _missing_names
+from clorch._runtime.execute import accelerating as _accelerating
 from clorch._runtime.execute import earning as _earning
 from clorch.compiler import _inputs
 from clorch.compiler._compile import compile, disable
@@ -31,6 +32,7 @@ def list_backends(exclude_tags: tuple[str, ...] = ("debug", "experimental")) -> 
 def reset() -> None:
     """Forget which programs have repeated. What was compiled stays in the cache."""
     _earning.forget()
+    _accelerating.forget()
     _inputs.forget()
 
 

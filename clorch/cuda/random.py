@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from clorch._core.settings.generator import Generator, cuda_generators
 from clorch._core.tensor.base import Tensor
@@ -10,6 +11,7 @@ from clorch._runtime.ir.devices import DeviceLike
 from clorch.cuda._devices import device_count, index_of, is_available
 
 __all__ = [
+    "default_generators",
     "get_rng_state",
     "get_rng_state_all",
     "initial_seed",
@@ -20,6 +22,18 @@ __all__ = [
     "set_rng_state",
     "set_rng_state_all",
 ]
+
+
+class _DefaultGenerators(Sequence[Generator]):
+    def __len__(self) -> int:
+        return device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        return tuple(map(_generator, chosen)) if isinstance(chosen, range) else _generator(chosen)
+
+
+default_generators = _DefaultGenerators()
 
 
 def _generator(device: DeviceLike | None = None) -> Generator:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clorch._runtime.ir import devices
-from clorch._runtime.system import tuning
+from clorch._runtime.system import backends, tuning
 from clorch._runtime.system.deferred import jax
 from clorch.distributed import _network
 
@@ -51,7 +51,7 @@ def _without_proxy(host: str) -> Iterator[None]:
 
 
 def has_nccl() -> bool:
-    return "cuda" in devices.accelerator_backends() and bool(devices.gpus())
+    return "cuda" in backends.accelerators() and not backends.simulated_count() and devices.gpu_count() > 0
 
 
 class Clients:
@@ -95,7 +95,8 @@ class Clients:
             if has_gpus:
                 if _network.is_loopback(own_address):
                     os.environ.setdefault("NCCL_SOCKET_IFNAME", _network.LOOPBACK_INTERFACE)
-                visible = [gpu.local_hardware_id for gpu in devices.gpus()]
+                    backends.local_rank = self.rank, self.size
+                visible = sorted({gpu.local_hardware_id for gpu in devices.gpus()})
                 options = {"platform_name": "cuda", "preallocate": False, "visible_devices": visible}
                 self.gpu = _immortal(factories.make_c_api_client("cuda", options | place, self._link))
 

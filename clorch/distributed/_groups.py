@@ -131,7 +131,7 @@ def is_gloo_available() -> bool:
 
 
 def is_nccl_available() -> bool:
-    return bool(devices.gpus())
+    return devices.gpu_count() > 0
 
 
 def is_mpi_available() -> bool:
@@ -175,8 +175,8 @@ def _seconds(timeout: timedelta | None, default: float) -> float:
 def _require_gpu(device_id: devices.DeviceLike | None) -> None:
     """Naming the GPU only lets PyTorch connect early."""
     named = None if device_id is None else devices.device(device_id)
-    if named is not None and (named.type != "cuda" or named.index is None or named.index >= len(devices.gpus())):
-        raise ValueError(f"device_id is one of the {len(devices.gpus())} GPUs with its index, not {named}")
+    if named is not None and (named.type != "cuda" or named.index is None or named.index >= devices.gpu_count()):
+        raise ValueError(f"device_id is one of the {devices.gpu_count()} GPUs with its index, not {named}")
 
 
 def _variable(name: str) -> str:
@@ -282,7 +282,7 @@ def new_subgroups(
     group_desc: str | None = None,
 ) -> tuple[Any, list[Any]]:
     """Split a group into runs of `group_size` ranks, by default one for each GPU. Returns this rank's, and all."""
-    ranks, size = get_process_group_ranks(group), len(devices.gpus()) if group_size is None else group_size
+    ranks, size = get_process_group_ranks(group), devices.gpu_count() if group_size is None else group_size
     if size <= 0 or len(ranks) % size:
         raise ValueError(f"The world size {len(ranks)} must be divisible by a positive group_size, not by {size}")
     runs = [ranks[start : start + size] for start in range(0, len(ranks), size)]

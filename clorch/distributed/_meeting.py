@@ -42,7 +42,8 @@ def _gpu_numbered(number: int) -> Any:
 
 @functools.cache
 def _number_of(gpu: devices.device) -> int:
-    number: int = _job.clients.gpu.local_devices()[gpu.index].id
+    opened = _job.clients.gpu.local_devices()
+    number: int = opened[gpu.index if len(opened) > 1 else 0].id
     return number
 
 

@@ -16,7 +16,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._operators.construction import tensor
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import packed_strides
-from clorch._runtime.system.deferred import jax
+from clorch._runtime.system import backends
 from clorch.distributed import _groups
 from clorch.distributed._groups import ProcessGroup
 
@@ -41,7 +41,7 @@ def _has_ranks() -> bool:
 def _local_devices(device_type: str) -> list[Any]:
     if device_type == "cuda":
         return devices.gpus()
-    return list(jax.local_devices(backend=devices.jax_device(devices.CPU).platform))
+    return backends.host_devices()
 
 
 def _capacity(device_type: str) -> int:
@@ -101,7 +101,7 @@ class DeviceMesh:
 
     def _choose_gpu(self) -> None:
         if self._device_type == "cuda" and not devices.is_accelerator_in_use():
-            cuda.set_device(_groups.get_node_local_rank(self.get_rank()) % max(len(devices.gpus()), 1))
+            cuda.set_device(_groups.get_node_local_rank(self.get_rank()) % max(devices.gpu_count(), 1))
 
     def _connect(self) -> None:
         known = _known_groups()
@@ -253,5 +253,5 @@ def init_device_mesh(
 
 
 def _default_mesh() -> DeviceMesh:
-    device_type = "cuda" if devices.gpus() else "cpu"
+    device_type = "cuda" if devices.gpu_count() else "cpu"
     return init_device_mesh(device_type, (_capacity(device_type),))

@@ -101,7 +101,7 @@ def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -
         parser.error(f"this launcher has no flag for {', '.join(absent)}")
     count = options.nproc_per_node
     if count in ("gpu", "auto", "cpu"):
-        gpus = 0 if count == "cpu" else len(devices.gpus())
+        gpus = 0 if count == "cpu" else devices.gpu_count()
         count = str(gpus if gpus or count == "gpu" else cores())
     if not count.isdigit() or not int(count):
         parser.error(f"--nproc-per-node={options.nproc_per_node} gives no processes")

@@ -99,14 +99,14 @@ class CapturedFunction:
     def _record(self, variants: list[_Variant], earlier: _Variant | None, call: Any, tensors: list[Tensor]) -> _Variant:
         optimizers = earlier.replay.recording.capture.optimizers if earlier else []
         options = _options(optimizers)
-        recording = Recording(functools.partial(call_watched, self._function), call, tensors)
+        recording = Recording.of(functools.partial(call_watched, self._function), call, tensors)
         if earlier is not None:
             variants.remove(earlier)
             if _options(optimizers) != options:
                 deed = "sets an optimizer's options. Set them outside the function, or step a scheduler"
                 raise recording.capture.refusal(deed, self._first_line())
             self._require_repeatable(recording, earlier.replay.recording)
-        variants.insert(0, _Variant(Replay(recording), is_confirmed=earlier is not None))
+        variants.insert(0, _Variant(Replay(recording, recording.leaked()), is_confirmed=earlier is not None))
         del variants[_MOST_VARIANTS:]
         return variants[0]
 

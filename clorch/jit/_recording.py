@@ -35,9 +35,8 @@ class Returned:
 
 
 class Recording:
-    def __init__(self, function: Callable[..., Any], call: Any, tensors: Sequence[Tensor]) -> None:
-        """`call` is the arguments and the keywords, and `tensors` are its tensors that may differ between calls."""
-        self.capture = capture = Capture()
+    def __init__(self) -> None:
+        self.capture = Capture()
         # What each input is read from, by its place.
         self.arguments: list[tuple[int, int]] = []
         self.storages: list[tuple[int, weakref.ref[Storage], Layout]] = []
@@ -47,13 +46,26 @@ class Recording:
         self.written_storages: list[tuple[int, Result]] = []
         self.written_gradients: list[tuple[Tensor, int]] = []
         self.assigned_gradients: list[tuple[Tensor, Result | None]] = []
-        capture.gradients = _gradients.Gradients()
-        slots = capture.gradients.slots
+        self.returned: list[Result] = []
+        self.outline: Any = None
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], call: Any, tensors: Sequence[Tensor]) -> Recording:
+        """`call` is the arguments and the keywords, and `tensors` are its tensors that may differ between calls."""
+        recording, gradients = cls(), _gradients.Gradients()
+        with recording.under_way(gradients):
+            recording._record(function, call, tensors)
+            for slot in gradients.slots.values():
+                recording._note_gradient(slot)
+            gradients.slots.clear()
+        return recording
+
+    @contextlib.contextmanager
+    def under_way(self, gradients: Any) -> Iterator[None]:
+        capture = self.capture
+        capture.gradients = gradients
         with _noting_births(capture), capture.recording(), _no_cached_weights():
-            self._record(function, call, tensors)
-            for slot in slots.values():
-                self._note_gradient(slot)
-            slots.clear()
+            yield
         self._note_storages()
         self.checks = [(late.check, [*map(self._operand, late.operands)], late.line) for late in capture.checks]
         capture.checks.clear()
@@ -93,7 +105,7 @@ class Recording:
     def _source(self, value: Value) -> int:
         if value.source is self.capture and value.slot is not None:
             return value.slot
-        value.array()
+        value.computed()
         return self.capture.place_of_input(value)
 
     def _operand(self, operand: Any) -> Any:

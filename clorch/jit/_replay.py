@@ -47,8 +47,9 @@ def without_graph(tensor: Tensor, requires_grad: bool) -> Tensor:
 
 
 class Replay:
-    def __init__(self, recording: Recording) -> None:
-        self.recording, self.leaked = recording, recording.leaked()
+    def __init__(self, recording: Recording, leaked: list[Value]) -> None:
+        """`leaked` are the recorded values that the next run is to give their data."""
+        self.recording, self.leaked = recording, leaked
         self.early_checks: list[_Check] = []
         self.late_checks: list[_Check] = []
         for check, operands, line in recording.checks:

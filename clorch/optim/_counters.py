@@ -6,7 +6,7 @@ by a flag that nobody reads, or is captured, they are float64 tensors, and the s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,15 @@ def identity(counter: Number, may_wait: bool) -> Any:
 def _beside(counter: Raw, flag: Raw) -> Array:
     """`flag` decides the device, and keeps what follows from running before the flag's own program does."""
     return cast(counter, dtypes.float64)
+
+
+def move_for_graph(states: Sequence[dict[str, Any]], names: Collection[str], place: device) -> None:
+    """A CUDA graph runs its Python once, so it must find each counter where it will leave it."""
+    present = capture.current()
+    for state in states if present is not None and present.is_graph else ():
+        for name in [name for name in names if isinstance(state.get(name), Tensor) and state[name].device is not place]:
+            state[name] = wrap(state[name]._storage.value.moved_to(place))
+            present.born.discard(state[name]._storage)  # type: ignore[union-attr]
 
 
 def for_arithmetic(counter: Number, allowed: Tensor | None, place: device) -> Number:

@@ -213,6 +213,7 @@ class RuleOptimizer(Optimizer):
             batch[0].append(param)
             batch[1].append(state)
         for together, states in batches.values():
+            _counters.move_for_graph(states, initial, together[0].device)
             watch_counters(states, "step")
             self._step_batch(group, together, states, {name: states[0].get(name, initial[name]) for name in initial})
 

@@ -35,7 +35,7 @@ _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 
 
 def supported_activities() -> set[ProfilerActivity]:
-    return {ProfilerActivity.CPU, ProfilerActivity.CUDA} if devices.gpus() else {ProfilerActivity.CPU}
+    return {ProfilerActivity.CPU, ProfilerActivity.CUDA} if devices.gpu_count() else {ProfilerActivity.CPU}
 
 
 def schedule(

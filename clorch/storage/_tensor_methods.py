@@ -129,7 +129,7 @@ def pin_memory(self: Tensor, device: DeviceLike | None = None) -> Tensor:
     """JAX stages its own transfers, so this is a copy that only reports itself as pinned."""
     if self.device is not CPU:
         raise RuntimeError(f"pin_memory() takes a CPU tensor, and this one is on {self.device}")
-    if not devices.gpus():
+    if not devices.gpu_count():
         raise RuntimeError("Pinned memory needs a GPU, and none was found")
     if self._storage in _pinned:
         return self

@@ -15,7 +15,6 @@ import pytest
 import clorch as torch
 from clorch._runtime.execute import hot
 from clorch._runtime.ir import devices
-from clorch._runtime.memory import exhaustion
 from clorch._runtime.record import segment
 
 FITS, TOO_LARGE = 4, 1 << 12
@@ -126,7 +125,7 @@ def a_step_that_used_to_fit_loses_nothing():
 @contextlib.contextmanager
 def room_taken_after_the_check():
     with pytest.MonkeyPatch.context() as patch, spare_memory(16):
-        patch.setattr(exhaustion, "has_room", lambda *_: True)
+        patch.setattr(hot.Executable, "_has_room", lambda self: True)
         yield
 
 

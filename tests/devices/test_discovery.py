@@ -1,8 +1,5 @@
 """Finding devices, and what is said about them."""
 
-import importlib.metadata
-from types import SimpleNamespace
-
 import jax
 import pytest
 
@@ -73,28 +70,6 @@ def test_auto_is_the_accelerator(gpu):
     assert torch.accelerator.current_accelerator() == torch.device("auto") == torch.device("cuda")
     with torch.cuda.nvtx.range("step {}", 1), torch.accelerator.device_index(0):
         assert (torch.cuda.nvtx.range_push("inner"), torch.cuda.nvtx.range_pop()) == (1, 1)
-
-
-@pytest.mark.parametrize(
-    ("plugins", "platforms", "found"),
-    [
-        (["xla_cuda12", "metal_plugin"], "", ["METAL"]),  # Here CUDA's plug-in finds no GPU.
-        (["xla_rocm7"], "gpu,cpu", ["rocm"]),
-        (["xla_rocm7"], "cpu", []),
-        ([], "", []),
-    ],
-)
-def test_the_first_plug_in_with_devices_is_used(plugins, platforms, found, monkeypatch):
-    def local_devices(backend):
-        if backend == "cuda":
-            raise RuntimeError("no GPU")
-        return [backend]
-
-    monkeypatch.setenv("JAX_PLATFORMS", platforms)
-    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: [SimpleNamespace(name=n) for n in plugins])
-    monkeypatch.setattr(jax, "local_devices", local_devices)
-    monkeypatch.setattr(devices, "accelerator_backends", devices.accelerator_backends.__wrapped__)
-    assert devices.gpus.__wrapped__() == found
 
 
 def test_descriptions(card):

@@ -56,13 +56,13 @@ def test_a_change_applies_to_later_ops_and_each_choice_compiles_once(compiled):
 
 
 def test_deterministic_reaches_the_compiler(gpu, monkeypatch):
-    asked, options = [], compiler._options
+    asked, options = [], compiler.options_for
 
     def as_for_a_gpu(text, device, settings):
         asked.append(options(text, SimpleNamespace(platform="gpu"), settings).get("xla_gpu_deterministic_ops", False))
         return options(text, device, settings)
 
-    monkeypatch.setattr(compiler, "_options", as_for_a_gpu)
+    monkeypatch.setattr(compiler, "options_for", as_for_a_gpu)
     torch.kernel_cache.clear()
     for deterministic in (False, True, False):
         with torch.executor("hot"), backends.cudnn.flags(deterministic=deterministic):

@@ -51,7 +51,6 @@ def test_a_number_tensor_is_an_index_under_vmap():
         clorch.fx.GraphModule,
         clorch._subclasses.FakeTensor,
         clorch._C.Graph,
-        clorch.cuda.CUDAGraph,
         powerSGD_hook.PowerSGDState,
     ],
 )

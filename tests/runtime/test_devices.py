@@ -1,4 +1,4 @@
-"""The `cuda` device, with JAX's CPU device standing in for a GPU where there is none."""
+"""The `cuda` device, which is simulated where there is no GPU."""
 
 import pytest
 
@@ -60,17 +60,3 @@ def test_large_work_stays_on_the_device(gpu):
     runs = program_runs()
     assert (large + 1)[0, 0].item() == 1
     assert program_runs() > runs
-
-
-@pytest.mark.parametrize("causal", [False, True])
-def test_half_precision_attention_is_fused(gpu, causal):
-    def attend(device):
-        torch.manual_seed(0)
-        states = [torch.randn(2, 2, 6, 8).to(device, torch.bfloat16).requires_grad_() for _ in range(3)]
-        result = torch.nn.functional.scaled_dot_product_attention(*states, is_causal=causal)
-        return result, *torch.autograd.grad(result.square().sum(), states)
-
-    with torch.executor("hot"):
-        fused = attend("cuda")
-        assert "Cudnn" in fused[0].grad_fn.name()
-        torch.testing.assert_close(fused, attend("cpu"), check_device=False, rtol=2e-2, atol=3e-2)

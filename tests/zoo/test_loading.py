@@ -12,6 +12,7 @@ import torch
 
 import clorch
 from clorch import llm, zoo
+from clorch.zoo import _repository
 from tests.oracle import assert_matches
 from tests.processes import run_python
 from tests.zoo.test_models import TINY
@@ -302,3 +303,12 @@ def test_missing_library_names_the_extra(tmp_path, monkeypatch, library, call):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ImportError, match=rf"{library}.*clorch\[pretrained\]"):
         call(tmp_path)
+
+
+def test_every_dtype_of_a_safetensors_file_is_read(tmp_path):
+    names = "float8_e4m3fn float8_e5m2 bfloat16 float16 float64 int8 int64 uint8 bool"
+    state = {name: torch.arange(6).view(2, 3).to(getattr(torch, name)) for name in names.split()}
+    state |= {"empty": torch.ones(0, 2), "number": torch.tensor(2.5)}
+    safetensors.torch.save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    found = _repository._tensors_in(tmp_path / "model.safetensors")
+    assert_matches({key: found[key] for key in state}, state)

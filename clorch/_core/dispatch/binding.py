@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ from clorch._core.dispatch.promotion import Promote
 from clorch._core.dispatch.signature import Role, Signature, as_number
 from clorch._core.dispatch.traits import Traits
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.ir import devices, dtypes, keys
 from clorch._runtime.ir.arrays import cast, xp
 from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.ir.outlines import Parameters
 
 _ndarray = np.ndarray
 
@@ -61,6 +62,10 @@ class Binding:
         self.advisor: Any = None
         # The same for bindings that differ only in how many like tensors their sequences hold.
         self.family: Any = None
+
+    @property
+    def key(self) -> str | None:
+        return keys.key_of(self.detail)
 
     def _place(self, position: int, argument: Any) -> None:
         signature = self.signature
@@ -186,6 +191,21 @@ class Call:
         visible = len(results) - binding.traits.residuals
         return [binding.narrow(result) for result in results[:visible]] + results[visible:]
 
+    def parameters(self) -> Parameters:
+        """As `outlines.Resizable` has it."""
+        sizes: list[int] = []
+        constants: list[int] = []
+        declared = self.binding.traits.sizes
+        rest = [
+            _without_ints(static, sizes if name in declared else constants) for name, static in self.statics.items()
+        ]
+        return Parameters((self.binding, *rest), sizes, constants)
+
+    def resized(self, sizes: Iterator[Any], inputs: list[Spec], outputs: list[Spec]) -> tuple[Call, list[Spec]]:
+        declared = self.binding.traits.sizes
+        statics = {name: _with_ints(each, sizes) if name in declared else each for name, each in self.statics.items()}
+        return Call(self.binding, statics, inputs), inputs
+
     def overwrite(self, arrays: list[Any]) -> None:
         function: Any = self.binding.traits.overwrite
         function(**self._arguments(arrays))
@@ -210,6 +230,19 @@ class Call:
             source = self.specs if is_spec else by_slot
             arguments[name] = self.statics[parameter] if place is None else _picked(place, source)
         return arguments
+
+
+def _without_ints(static: Any, found: list[int]) -> Any:
+    if type(static) is int:
+        found.append(static)
+        return int
+    return tuple([_without_ints(item, found) for item in static]) if type(static) is tuple else static
+
+
+def _with_ints(static: Any, others: Iterator[Any]) -> Any:
+    if type(static) is int:
+        return next(others)
+    return tuple([_with_ints(item, others) for item in static]) if type(static) is tuple else static
 
 
 def _picked(place: Any, by_slot: Sequence[Any]) -> Any:

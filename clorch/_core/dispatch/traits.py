@@ -56,6 +56,8 @@ class Traits:
     shape: Callable[..., Any] | None = None
     # Its one result has the static argument `dtype`, so with a shape rule the body is never asked.
     gives_dtype: bool = False
+    # The static arguments that are sizes or shapes, and for which the body takes symbols too (see `ir/sizes.py`).
+    sizes: Collection[str] = ()
     strides: Callable[[Spec, Sequence[Layout]], Layout] | None = None
     # A rule for the first parameter, or rules by name. A tuple of names shares one rule, and None means no gradient.
     # Rules are written as for `jax.vjp`, with no conjugates, and may leave their result broadcast.

@@ -28,7 +28,7 @@ class Generator:
         self._device = devices.device(device)
         if self._device.type not in ("cpu", "cuda"):
             raise RuntimeError(f"Device type {self._device.type} is not supported for torch.Generator()")
-        if self._device.type == "cuda" and not devices.gpus():
+        if self._device.type == "cuda" and not devices.gpu_count():
             raise RuntimeError("Cannot make a CUDA generator: JAX finds no GPU")
         self._stream = (Twister if self._device.type == "cpu" else Counter)(_DEFAULT_SEED)
 
@@ -117,7 +117,9 @@ class _CudaDefaults:
 
     def __getitem__(self, index: int) -> Generator:
         if index not in self._made:
-            self._made.setdefault(index, Generator(devices.resolve(index)).manual_seed(self._seed))
+            generator = Generator(devices.resolve(index))
+            generator._stream.reseed(self._seed)  # A capture would repeat `manual_seed` at each run.
+            self._made.setdefault(index, generator)
         return self._made[index]
 
     def manual_seed(self, seed: int) -> None:
@@ -131,7 +133,7 @@ cuda_generators = _CudaDefaults()
 
 def default_generators() -> list[Generator]:
     """The CPU's, and those of the GPUs if any is in use."""
-    count = len(devices.gpus()) if devices.gpus.cache_info().currsize else 0
+    count = devices.gpu_count() if devices.is_accelerator_in_use() else 0
     return [default_generator, *(cuda_generators[index] for index in range(count))]
 
 

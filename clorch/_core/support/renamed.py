@@ -44,6 +44,8 @@ _MOVED = {
     "_symbolic": "compiler._symbolic",
     "utils._pytree._nodes": "_core.support.tree_nodes",
 } | {f"nn.functional._{name}": f"_operators.neural.{name}" for name in _FUNCTIONAL.split()}
+# For a module that was split, where its other names went.
+_SPLIT_OFF = {"clorch._operators.neural.classification": "clorch._operators.neural.linear_loss"}
 
 
 def install() -> None:
@@ -87,5 +89,6 @@ class _MovedModules:
 
     def exec_module(self, module: Any) -> None:
         # A `__getattr__` would not do, as it is never asked for a method such as `__repr__`.
-        home = importlib.import_module(module.__spec__.loader_state)
-        vars(module).update(vars(home) | vars(module))
+        home = module.__spec__.loader_state
+        for source in filter(None, (home, _SPLIT_OFF.get(home))):
+            vars(module).update(vars(importlib.import_module(source)) | vars(module))

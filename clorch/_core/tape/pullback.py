@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from clorch._core.dispatch.advising import PullbackAdvisor
 from clorch._core.dispatch.plan import Derivative, Plan, Rule
 from clorch._core.tape.graph import is_differentiable
-from clorch._runtime.ir import jaxprs
+from clorch._runtime.ir import jaxprs, outlines
 from clorch._runtime.ir.arrays import cast, conjugate, summed_to, xp
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, layout_of, spec_of
@@ -70,27 +70,12 @@ class Recipe:
         return plan
 
     def _build(self, wanted: tuple[bool, ...], present: tuple[bool, ...], all_rules: Sequence[Rule]) -> Plan:
-        forward, held, visible = self.kernel, self.held_operands, self.visible
+        forward, held = self.kernel, self.held_operands
         rules, uncovered = self._split(wanted, all_rules)
         targets = [index for index, is_wanted in enumerate(wanted) if is_wanted]
-
-        def pull_back(*arrays: Any) -> list[Any]:
-            remaining = iter(arrays)
-            # JAX's complex gradient is the conjugate of PyTorch's.
-            grads = [
-                conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
-                for is_present, spec in zip(present, forward.outputs[:visible], strict=True)
-            ]
-            operands = [next(remaining) if index in held else None for index in range(len(forward.inputs))]
-            results = list(remaining)
-            found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
-            for rule in rules:
-                found.update(zip(rule.targets, rule.function(forward, grads, operands, results), strict=True))
-            return [conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
-
-        inputs = [spec for spec, is_present in zip(forward.outputs, present, strict=False) if is_present]
-        inputs += [forward.inputs[index] for index in held]
-        inputs += forward.outputs if self.holds_results else ()
+        form = (self.derivative.node, present, tuple(held), self.holds_results, tuple(targets), tuple(uncovered))
+        pull_back = _Pullback(forward, rules, _Form(*form))
+        inputs = pull_back.inputs()
         outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
         statics = {"of": forward, "wanted": wanted, "present": present}
         portable, detail = forward.portable and not uncovered, (self.derivative.node, held, uncovered)
@@ -127,6 +112,48 @@ class Recipe:
         grads = tuple(index < sum(present) for index in range(len(pullback.kernel.inputs)))
         linear = Derivative(self.derivative.node, linear_in=frozenset(range(sum(present))), flat_gradient=True)
         return Recipe(pullback, linear, grads).plan(grads, (True,) * sum(self.needs), differentiated_again=True)
+
+
+class _Form(NamedTuple):
+    node: str
+    # For each visible result, whether it has a gradient.
+    present: tuple[bool, ...]
+    held: tuple[int, ...]
+    holds_results: bool
+    targets: tuple[int, ...]
+    uncovered: tuple[int, ...]
+
+
+class _Pullback(outlines.Resizable):
+    def __init__(self, forward: Any, rules: Sequence[Rule], form: _Form) -> None:
+        self.forward, self.rules, self.form = forward, rules, form
+
+    def inputs(self) -> list[Spec]:
+        forward, form = self.forward, self.form
+        grads = [spec for spec, is_present in zip(forward.outputs, form.present, strict=False) if is_present]
+        return grads + [forward.inputs[index] for index in form.held] + list(forward.outputs) * form.holds_results
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        forward, remaining, (_, present, held, _, targets, uncovered) = self.forward, iter(arrays), self.form
+        # JAX's complex gradient is the conjugate of PyTorch's.
+        grads = [
+            conjugate(next(remaining)) if is_present else _zeros(spec) if is_differentiable(spec.dtype) else None
+            for is_present, spec in zip(present, forward.outputs, strict=False)
+        ]
+        operands = [next(remaining) if index in held else None for index in range(len(forward.inputs))]
+        results = list(remaining)
+        found = dict(zip(uncovered, _vjp(forward, operands, uncovered, grads), strict=True)) if uncovered else {}
+        for rule in self.rules:
+            found.update(zip(rule.targets, rule.function(forward, grads, operands, results), strict=True))
+        return [conjugate(_fit(found[index], forward.inputs[index])) for index in targets]
+
+    def parameters(self) -> outlines.Parameters:
+        own = outlines.outline(self.forward)
+        return outlines.Parameters((own.form, self.form), own.sizes, own.constants)
+
+    def resized(self, sizes: Iterator[Any], inputs: list[Spec], outputs: list[Spec]) -> tuple[Any, list[Spec]]:
+        general = _Pullback(outlines.generalized(self.forward, sizes), self.rules, self.form)
+        return general, general.inputs()
 
 
 def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads: Sequence[Any]) -> Sequence[Any]:

@@ -96,7 +96,7 @@ def before_shared_update(operands: Iterable[Any]) -> None:
         if isinstance(operand, Tensor) and operand._storage.shared is None:
             value = operand._storage.value
             if value.data is not None or type(value.source) is segment.Segment:
-                exhaustion.filled(value.array())
+                exhaustion.filled(value.computed())
 
 
 def is_best_written_on_host(target: Tensor, operands: Sequence[Tensor]) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host
 from clorch._core.transforms import tangents
 from clorch._runtime.ir import dtypes
 
@@ -109,12 +108,16 @@ class _ComplexColumn:
 class _Table:
     """The elements that are shown. Along each dimension that is `elided`, only the two edges remain."""
 
-    def __init__(self, elements: _Elements) -> None:
-        edge = _options.edgeitems
-        self.elided = [elements.size > _options.threshold and size > 2 * edge for size in elements.shape]
-        if any(self.elided):
-            pairs = zip(elements.shape, self.elided, strict=True)
-            elements = elements[np.ix_(*[np.r_[:edge, -edge:0] if cut else np.arange(size) for size, cut in pairs])]
+    def __init__(self, tensor: Tensor) -> None:
+        layout, edge = tensor._layout, _options.edgeitems
+        self.elided = [layout.spec.size > _options.threshold and size > 2 * edge for size in layout.shape]
+        # A window on the edges alone, so that an accelerator sends no more.
+        shape, axes = [], []
+        for size, step, is_elided in zip(layout.shape, layout.strides, self.elided, strict=True):
+            shape.append(2 * edge if is_elided else size)
+            axes += [(2, (size - edge) * step), (edge, step)] if is_elided else [(size, step)]
+        window = layout.restrided(*zip(*axes, strict=True)).with_flip(layout.flipped) if any(self.elided) else layout
+        elements = np.asarray(tensor._storage.peek(window, tensor._offset)).reshape(shape)
         self.shown = elements.astype(np.float64) if dtypes.of(elements).is_floating_point else elements
         deciding = self.shown
         if dtypes.of(elements) is dtypes.float8_e8m0fnu:  # It has no zero, and its least value stands for one.
@@ -187,7 +190,7 @@ def __repr__(self: Tensor, *, tensor_contents: str | None = None) -> str:
     opening = "tensor(" if plain else f"{kind.__name__}("
     shows_elements = self.numel() > 0 and not self.is_meta
     if tensor_contents is None and shows_elements:
-        tensor_contents = _Table(np.asarray(on_host(self))).text(len(opening))
+        tensor_contents = _Table(self).text(len(opening))
     elif tensor_contents is None:
         tensor_contents = "..." if self.is_meta else "[]"
     text = _with_facts(opening + tensor_contents, _facts(self, shows_elements), len(opening)) + ")"

@@ -30,6 +30,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.ir.sizes import is_symbolic
 
 __all__ = ["fliplr", "flipud", "repeat_interleave", "roll", "rot90", "tile"]
 
@@ -49,13 +50,13 @@ def _repeated_shape(input_spec: Spec, repeats: Shape) -> Shape | None:
     return repeats[:added] + tuple(map(operator.mul, repeats[added:], input_spec.shape))
 
 
-@op(portable=True, gradient=_repeat_gradient, bounds=input_bounds, shape=_repeated_shape)
+@op(portable=True, gradient=_repeat_gradient, bounds=input_bounds, shape=_repeated_shape, sizes=("repeats",))
 def _repeat(input: Array, repeats: Shape) -> Array:
     if len(repeats) < input.ndim:
         raise RuntimeError(
             f"repeat: {len(repeats)} counts are too few for a {input.ndim}D tensor. Give one for each dimension"
         )
-    return xp.tile(input, checks.new_shape(repeats))
+    return xp.tile(input, repeats if any(map(is_symbolic, repeats)) else checks.new_shape(repeats))
 
 
 @method
@@ -82,6 +83,7 @@ def _check_repeats(repeats: Array, total: int) -> None:
     check=_check_repeats,
     bounds=lambda repeats_spec: bounds.below(repeats_spec.size),
     shape=lambda repeats_spec, total: (total,) if repeats_spec.size else None,
+    sizes=("total",),
 )
 def _sources(repeats: Raw, total: int) -> Array:
     """For each place in the result, which element it repeats."""

@@ -11,12 +11,15 @@ import numpy as np
 
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import wrap
 from clorch._operators.arguments import require_tensors
 from clorch._operators.construction import from_numpy
 from clorch._operators.interchange.jax_arrays import from_jax, to_jax
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import CPU, DeviceLike
+from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory import windows
+from clorch._runtime.memory.value import Value
 from clorch._runtime.system.deferred import is_jax_array, jax
 
 
@@ -85,7 +88,9 @@ def _open(capsule: Any) -> tuple[_Header, bool]:
 def __dlpack_device__(self: Tensor) -> tuple[DLDeviceType, int]:
     if self.is_meta:
         raise ValueError("Unknown device type meta for Dlpack")
-    return DLDeviceType.kDLCUDA if self.is_cuda else DLDeviceType.kDLCPU, self.device.index or 0
+    if self.is_cpu or (card := devices.jax_device(self.device)).platform == "cpu":
+        return DLDeviceType.kDLCPU, 0
+    return DLDeviceType.kDLCUDA, card.local_hardware_id
 
 
 @method
@@ -140,6 +145,8 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool
     """A tensor from another library's array, or from a capsule."""
     if is_jax_array(ext_tensor):
         tensor = from_jax(ext_tensor)
+    elif hasattr(ext_tensor, "__dlpack_device__") and _device(*ext_tensor.__dlpack_device__()) is not CPU:
+        tensor = _from_gpu(ext_tensor, may_copy=copy is not False)
     else:
         tensor = _from_capsule(_capsule_of(ext_tensor), may_copy=copy is not False)
     place = tensor.device if device is None else devices.resolve(device)
@@ -158,15 +165,25 @@ def _capsule_of(source: Any) -> Any:
         return source.__dlpack__()
 
 
+def _from_gpu(producer: Any, may_copy: bool) -> Tensor:
+    """JAX asks for the kind of capsule that it can read, and names the stream that the producer must make wait."""
+    if not may_copy:
+        raise BufferError("clorch cannot share GPU memory that another library may write to, and copy=False")
+    place = _device(*producer.__dlpack_device__())
+    with jax.enable_x64(True):
+        target = devices.jax_device(place)
+        array = jax.device_put(jax.dlpack.from_dlpack(producer), target, may_alias=False).block_until_ready()
+    return wrap(Value(spec_of(array.shape, dtypes.of(array), place), array))
+
+
 def _from_capsule(capsule: Any, may_copy: bool) -> Tensor:
     header, versioned = _open(capsule)
     place = header.device_type, header.device_id
     producer: Any = types.SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: place)
     if _device(*place) is not CPU:
-        if not may_copy:
-            raise BufferError("clorch cannot share GPU memory that another library may write to, and copy=False")
-        with jax.enable_x64(True):
-            return from_jax(jax.device_put(jax.dlpack.from_dlpack(producer), may_alias=False).block_until_ready())
+        if versioned:
+            raise BufferError("JAX cannot read a versioned capsule of GPU memory. Pass the array itself")
+        return _from_gpu(producer, may_copy)
     dtype = next((dtype for dtype, code in _CODES.items() if code == header.code), None)
     if dtype is not None:
         header.code = _UNSIGNED_CODE

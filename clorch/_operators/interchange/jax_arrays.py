@@ -11,6 +11,7 @@ from clorch._core.tensor.making import value_of, wrap
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory.value import Value
+from clorch._runtime.system import backends
 from clorch._runtime.system.deferred import jax
 
 
@@ -18,11 +19,12 @@ def device_of(array: jax.Array) -> devices.device:
     place, *others = array.devices()
     if others:
         raise ValueError("A tensor lives on one device, but this array is sharded. Gather it with jax.device_put")
-    if place.platform == "cpu":
+    is_simulated = backends.simulated_count() and place in devices.gpus() and place != devices.jax_device(devices.CPU)
+    if place.platform == "cpu" and not is_simulated:
         return devices.CPU
     if place not in devices.gpus():
         raise RuntimeError(f"clorch has no device for {place}. Move the array to the CPU with jax.device_put")
-    return devices.resolve(devices.gpus().index(place))
+    return devices.resolve(devices.gpus().index(place) if backends.own_index is None else backends.own_index)
 
 
 def from_jax(array: jax.Array, /) -> Tensor:

@@ -25,7 +25,7 @@ def _check_offsets(input_spec: Spec, offsets: Array) -> None:
         raise RuntimeError(f"offsets must rise from 0 to at most the input's length {input_spec.size}, not {offsets}")
 
 
-@op(portable=True, differentiable=False, check=_check_offsets)
+@op(portable=True, differentiable=False, check=_check_offsets, sizes=("count",))
 def _membership(input: Raw, offsets: Raw, count: int, padding_idx: int | None) -> tuple[Array, Array]:
     """Each index's bag, and each of the `count` bags' size. An index that is in none gets bag number `count`."""
     starts = add_at(xp.zeros(len(input) + 1, np.int64), xp.clip(offsets, 0, len(input)), 1)
@@ -73,6 +73,7 @@ def _table_gradient(
         ),
     },
     limits=_row_limits,
+    sizes=("count",),
 )
 def _embedding_bag(
     weight: Array, input: Raw, bags: Raw, factors: Array | None, count: int, by_frequency: bool

@@ -69,6 +69,7 @@ def _padded_shape(input_spec: Spec, sides: Sides) -> Shape:
     strides=formats.channels_last_if_any,
     bounds=lambda input, value: input | value,
     shape=lambda input_spec, pad: _padded_shape(input_spec, _sides(input_spec, pad)),
+    sizes=("pad",),
 )
 def _constant_pad_nd(input: Array, pad: Shape, value: Raw) -> Array:
     return jax.lax.pad(input, cast(value, input.dtype), [(before, after, 0) for before, after in _sides(input, pad)])

@@ -40,7 +40,7 @@ _HistogramDD = named_result("histogramdd", "hist bin_edges")
 _NO_DERIVATIVE = "histogram has no derivative. Detach its input"
 
 
-@op(portable=True, differentiable=False)
+@op(portable=True, differentiable=False, sizes=("length",))
 def _bincount(input: Array, weights: Array | None, length: int) -> Array:
     if weights is None:
         return add_at(xp.zeros(length, np.int64), input.astype(np.int64), 1)

@@ -36,4 +36,3 @@ cpdef run_kernel(Kernel kernel, list operands)
 cpdef _apply(Kernel kernel, list operands, bint on_host=*, spare=*)
 
 cdef list _as_arrays(items, list dtypes)
-cpdef numpy_form(Kernel kernel)

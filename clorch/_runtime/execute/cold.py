@@ -12,13 +12,15 @@ import numpy as np
 
 from clorch._runtime.execute import hot, policy
 from clorch._runtime.host import blas
+from clorch._runtime.host.forms import numpy_form
 from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.ir.bounds import Span
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.ir.kernel import Function, Kernel
+from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.limit import Limit
 from clorch._runtime.ir.program import Evaluation, Program, single
 from clorch._runtime.memory import exhaustion
+from clorch._runtime.memory.padded import Padded
 from clorch._runtime.memory.value import Absent, Value
 from clorch._runtime.observe import timeline
 from clorch._runtime.system import interrupts, malloc
@@ -201,17 +203,7 @@ def _as_arrays(items: Sequence[Any], dtypes: list[Any]) -> list[Any]:
     return arrays
 
 
-def numpy_form(kernel: Kernel) -> Function | None:
-    """The kernel as a function of NumPy arrays, or None if only XLA can run it."""
-    if kernel.portable:
-        return kernel.function
-    if "numpy" not in kernel.derived:
-        from clorch._runtime.host import interpreter  # Many programs never need its rules.
-
-        kernel.derived["numpy"] = interpreter.translate(kernel.jaxpr)
-    form: Function | None = kernel.derived["numpy"]
-    return form
-
-
 def _for_xla(operand: Any, spec: Any) -> Any:
+    if type(operand) is Padded:
+        return operand.exact()
     return operand if hasattr(operand, "shape") else np.asarray(operand, spec.dtype._numpy)

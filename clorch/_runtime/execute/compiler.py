@@ -77,7 +77,7 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics, name: str 
     from jax.experimental import serialize_executable
 
     text, device, stored = lowered.as_text(), members[0], None
-    options = _options(text, device, settings)
+    options = options_for(text, device, settings)
     storable = "callback" not in text  # The text does not say which Python function a callback runs.
     if name is None:
         name = _digest(text, options, *map(_target, members))
@@ -110,7 +110,7 @@ def _compiled_afresh(lowered: Any, device: Any, options: dict[str, Any]) -> Any:
     return lowered.compile(compiler_options={name: options[name] for name in options if name not in refused})
 
 
-def _options(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
+def options_for(text: str, device: Any, settings: Numerics) -> dict[str, Any]:
     # Excess precision would skip the rounding of half types between ops, which PyTorch always does.
     wanted: dict[str, Any] = {"xla_allow_excess_precision": False}
     if device.platform == "gpu":

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from clorch._runtime.system.drafts import draft_of
@@ -59,6 +60,21 @@ def write(key: str, payload: bytes) -> None:
     except OSError as error:
         message = f"clorch cannot keep compiled programs in {folder()}: {error.strerror}. Set CLORCH_CACHE_DIR"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+@contextlib.contextmanager
+def one_rank_at_a_time(key: str | None) -> Iterator[None]:
+    """The ranks on a machine need the same programs at the same moment. One compiles, and the others then load."""
+    with contextlib.ExitStack() as stack:
+        if key is not None and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+            with contextlib.suppress(OSError, ImportError):
+                import fcntl
+
+                folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+                path = _path(key).with_suffix(".clorch-lock")
+                fcntl.flock(stack.enter_context(path.open("ab")), fcntl.LOCK_EX)
+                stack.callback(path.unlink, missing_ok=True)
+        yield
 
 
 def discard(key: str) -> None:

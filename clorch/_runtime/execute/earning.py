@@ -7,9 +7,10 @@ import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from clorch._runtime.execute import prices, regions
+from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.program import Part, Program, parts
 
 _K = TypeVar("_K")
@@ -19,6 +20,9 @@ _V = TypeVar("_V")
 _RECORDING, _LEAST_PROSPECT = 10, 200
 # A thread's first program also pays for importing JAX and starting XLA.
 _START = 1_000_000
+
+# In steps. On an accelerator a launch costs more, and a shorter program is not cut.
+_LONGEST_UNCUT, _LONGEST_MERGED = 512, 4096
 
 _LONGEST_PERIOD, _REST = 8, 15
 _MOST_HISTORIES, _MOST_DIVISIONS, _MOST_OUTLINES = 4096, 32, 256
@@ -35,19 +39,31 @@ class History:
     last_seen: int = 0
     period: int = 0
     regular_returns: int = 0
+    # The launches that one executable would have saved, and whether it is being compiled.
+    launches: int = 0
+    is_merging: bool = False
 
     def is_hot(self) -> bool:
         return self.hot_from is not None and self.hot_from <= _seen.time
 
 
-class Course:
-    """How a program runs: whole if there are no `parts`. `choices` has a bool for whether each is hot, or a course."""
+class Padding(NamedTuple):
+    """Run this program instead, with these sizes as its first scalars."""
 
-    def __init__(self, choices: Sequence[bool | Course], parts: Sequence[Part] = ()) -> None:
+    program: Program
+    sizes: list[int]
+
+
+class Course:
+    """How a program runs: whole if there are no `parts`. `choices` has one for each, where True means hot."""
+
+    def __init__(self, choices: Sequence[Choice], parts: Sequence[Part] = ()) -> None:
         self.choices, self.parts = choices, parts
         # What the compiler should begin on, for a later run.
         self.upcoming: Sequence[Program] = ()
 
+
+Choice = bool | Course | Padding
 
 COLD, HOT = Course([False]), Course([True])
 
@@ -84,7 +100,7 @@ def earned_course(program: Program) -> Course:
     _seen.is_promising = False
     course = _examined(program)
     if course is COLD and not _seen.is_promising:
-        _remember(_seen.resting, outline, _REST, _MOST_OUTLINES)
+        remember(_seen.resting, outline, _REST, _MOST_OUTLINES)
     if _seen.upcoming:
         course = Course(course.choices, course.parts)
         course.upcoming, _seen.upcoming = _seen.upcoming, []
@@ -92,14 +108,28 @@ def earned_course(program: Program) -> Course:
 
 
 def all_hot(program: Program) -> Course:
-    divided = _regions_of(program)
+    divided = regions_of(program)
     return Course([True] * len(divided), divided) if divided else HOT
+
+
+def settled_course(program: Program) -> Course:
+    """For an accelerator's program whose regions are compiled. In a long run it earns one executable for them all."""
+    history, course = history_of(program), all_hot(program)
+    if len(course.parts) > 1 and len(program.steps) <= _LONGEST_MERGED:
+        history.launches += len(course.parts) - 1
+        # As long again gives the compiler time to finish.
+        rounds = history.launches * prices.LAUNCH / history.estimate.price
+        if rounds >= 2:
+            return HOT
+        if rounds >= 1 and not history.is_merging:
+            history.is_merging, course.upcoming = True, [program]
+    return course
 
 
 def _examined(program: Program) -> Course:
     if history_of(program).hot_from == 0:
         return all_hot(program)
-    divided = _regions_of(program)
+    divided = regions_of(program)
     # Equal regions are decided together.
     counts: dict[Program, int] = {}
     for region in [part.program for part in divided] or [program]:
@@ -132,7 +162,7 @@ def _steady_pieces(region: Program) -> list[tuple[Part, bool]]:
     """If earlier regions had the same ops at other sizes: its parts, and whether each has always kept its shapes."""
     outline = regions.outline(region)
     steady = _seen.outlines.get(outline) or [step[0] for step in region.steps]
-    _remember(_seen.outlines, outline, steady, _MOST_OUTLINES)
+    remember(_seen.outlines, outline, steady, _MOST_OUTLINES)
     regions.note_changes(steady, region)
     cuts = regions.steady_cuts(steady)
     if len(cuts) == 2 or not _may_pay(steady, cuts):
@@ -164,19 +194,21 @@ def _has_earned(program: Program, history: History, saving: float) -> bool:
     return history.is_hot()
 
 
-def _regions_of(program: Program) -> list[Part]:
+def regions_of(program: Program) -> list[Part]:
     """Empty if it stays whole."""
+    if program.steps[0][0].device is not CPU and len(program.steps) <= _LONGEST_UNCUT:
+        return []
     divided = _seen.divisions.get(program)
     if divided is None:
         cuts = regions.repeating_cuts(program)
         if len(cuts) == 2:
             return []
         divided = parts(program, cuts)
-    _remember(_seen.divisions, program, divided, _MOST_DIVISIONS)
+    remember(_seen.divisions, program, divided, _MOST_DIVISIONS)
     return divided
 
 
-def _remember(memory: OrderedDict[_K, _V], key: _K, item: _V, most: int) -> None:
+def remember(memory: OrderedDict[_K, _V], key: _K, item: _V, most: int) -> None:
     memory[key] = item
     memory.move_to_end(key)
     if len(memory) > most:
@@ -186,7 +218,7 @@ def _remember(memory: OrderedDict[_K, _V], key: _K, item: _V, most: int) -> None
 def history_of(program: Program) -> History:
     key = hash(program)
     history = _seen.histories.get(key) or History(prices.of_program(program))
-    _remember(_seen.histories, key, history, _MOST_HISTORIES)
+    remember(_seen.histories, key, history, _MOST_HISTORIES)
     return history
 
 

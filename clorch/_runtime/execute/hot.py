@@ -9,13 +9,10 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from clorch._runtime.execute import cache, compiler, spreading, strict, xla_threads
-from clorch._runtime.ir import devices, dtypes, numerics
-from clorch._runtime.ir.arrays import tracing
-from clorch._runtime.ir.layout import spec_of
-from clorch._runtime.ir.program import Program, evaluate, scalar_specs
+from clorch._runtime.execute import cache, compiler, disk, spreading, xla_threads
+from clorch._runtime.execute.lowering import Lowering
+from clorch._runtime.ir import devices, numerics
+from clorch._runtime.ir.program import Program
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.observe import timeline
 from clorch._runtime.system import interrupts, malloc, thread_count, tuning
@@ -41,14 +38,7 @@ class Executable:
     def __init__(self, program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> None:
         self.program, self.settings, self.key = program, settings, (program, settings, placement)
         self.device: devices.device = program.steps[0][0].device
-        self.scalar_positions: dict[Any, list[int]] = {}
-        for position, spec in enumerate(scalar_specs(program)):
-            self.scalar_positions.setdefault(spec.dtype, []).append(position)
-        self.scalar_positions.setdefault(dtypes.float32, []).append(-1)  # The zero that `strict` needs.
-        self.argument_order = [*program.donated, *sorted(set(range(len(program.inputs))) - set(program.donated))]
-        self.host_inputs = [
-            at for at, i in enumerate(self.argument_order) if program.inputs[i].device is not self.device
-        ]
+        self.lowering = Lowering(program, settings)
         self.has_run = False
         self.target = devices.jax_device(self.device)
         self.is_on_cpu = self.target.platform == "cpu"
@@ -58,63 +48,39 @@ class Executable:
         self.device_count, self.is_claimed = len(members), False
         start = time.perf_counter()
         name = None if placement is not None else compiler.name_of(program, self.target, settings)
-        counts = len(self.argument_order) + len(self.scalar_positions), len(program.outputs) + self.is_on_cpu
-        made = None if name is None else compiler.load(name, *counts, members)
-        if made is None:
-            with timeline.span("trace", program):
-                lowered = self._lower(placement)
-            compiling = time.perf_counter()
-            made = compiler.compile(lowered, members, settings, name)
+        counts = len(self.lowering.specs), len(program.outputs) + self.is_on_cpu
+        with disk.one_rank_at_a_time(name):
+            made = None if name is None else compiler.load(name, *counts, members)
+            if made is None:
+                with timeline.span("trace", program):
+                    lowered = self._lowered(placement)
+                compiling = time.perf_counter()
+                made = compiler.compile(lowered, members, settings, name)
         self.compiled, self.nbytes, was_stored = made
         timeline.report("load" if was_stored else "compile", program, start if was_stored else compiling)
         self.seconds = time.perf_counter() - start
         self.allocated_bytes = _allocated_bytes(self.compiled)
         if placement is not None:
-            self.compiled = placement.launcher(self.compiled, self.argument_order, self.target)
+            self.compiled = placement.launcher(self.compiled, self.lowering.order, self.target)
 
-    def _lower(self, placement: spreading.Placement | None) -> Any:
-        sharding = devices.sharding_on(self.target)
-        specs = [self.program.inputs[index] for index in self.argument_order]
-        specs += [spec_of((len(found),), dtype, self.device) for dtype, found in self.scalar_positions.items()]
-        if placement is not None:
-            with tracing(self.settings):
-                return placement.lower(self._traced, self.program, self.argument_order, specs, self.is_on_cpu)
-        # A stored program would not say which arguments had been dropped as unused.
-        donated = range(len(self.program.donated))
-        jitted = jax.jit(self._traced, donate_argnums=donated, out_shardings=sharding, keep_unused=True)
-        with tracing(self.settings):
-            return jitted.lower(*(jax.ShapeDtypeStruct(s.shape, s.dtype._numpy, sharding=sharding) for s in specs))
-
-    def _traced(self, *arguments: Any) -> list[Any]:
-        count = len(self.argument_order)
-        inputs = dict(zip(self.argument_order, arguments[:count], strict=True))
-        scalars = {
-            position: jax.lax.index_in_dim(packed, index, keepdims=False)
-            for packed, positions in zip(arguments[count:], self.scalar_positions.values(), strict=True)
-            for index, position in enumerate(positions)
-        }
-        mark = [xla_threads.beginning()] if self.is_on_cpu else []
-        with strict.compiling(zero=scalars.pop(-1), calls_loops=self.is_on_cpu and self.key[2] is None):
-            return evaluate(self.program, _in_order(inputs), _in_order(scalars), strict.apply) + mark
+    def _lowered(self, placement: spreading.Placement | None) -> Any:
+        if placement is None:
+            return self.lowering.lowered(self.target)
+        return self.lowering.lowered_for_several(placement, self.is_on_cpu)
 
     def launch(
         self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any], may_donate: bool = True
     ) -> None:
         """Start a run, and append the list of its results to `delivered`, where a Ctrl-C cannot lose them."""
-        arguments = [inputs[index] for index in self.argument_order]
-        for position in self.host_inputs:
-            arguments[position] = np.asarray(arguments[position])
-        scalars = [*scalars, 0.0]
-        for dtype, positions in self.scalar_positions.items():
-            arguments.append(np.array([scalars[position] for position in positions], dtype._numpy))
+        arguments = self.lowering.arguments(inputs, scalars)
         lane = (threading.get_ident(), self.device)
         # Waiting for the previous run lets recording overlap execution, yet keeps one run's memory in use at a time.
         # A GPU's runs share memory by taking turns on one stream, and it would stand idle during the launch.
         if self.target.platform != "gpu":
             _wait_for(lane)
-        has_room = self.allocated_bytes < _LARGE_BYTES or exhaustion.has_room(self.target, self.allocated_bytes)
+        is_sure_to_fit = self._has_room() and self.has_run if self.device is devices.CPU else self._made_room(lane)
         with jax.enable_x64(True):
-            if not (self.has_run and has_room and may_donate):
+            if not (is_sure_to_fit and may_donate):
                 self._run_on_copies(arguments, delivered)
             elif timeline.listener is None:
                 self._run_donating(arguments, delivered)
@@ -126,6 +92,24 @@ class Executable:
         cache.counters.hits += self.has_run  # The first run was counted when the program was compiled or loaded.
         self.has_run = True
         _in_flight[lane] = delivered[-1][-1]
+
+    def _has_room(self) -> bool:
+        if self.allocated_bytes < _LARGE_BYTES:
+            return True
+        on_host = self.device is devices.CPU
+        return (
+            exhaustion.host_has_room(self.allocated_bytes)
+            if on_host
+            else exhaustion.has_room(self.target, self.allocated_bytes)
+        )
+
+    def _made_room(self, lane: tuple[int, devices.device]) -> bool:
+        """An accelerator says what it has left, and a trial on copies of the state would need far more."""
+        if not self._has_room():
+            _wait_for(lane)  # Earlier runs may still hold buffers.
+            if not self._has_room():
+                raise MemoryError(f"a program needs {self.allocated_bytes:,} bytes more on {self.device}")
+        return True
 
     def _run_donating(self, arguments: list[Any], delivered: list[Any]) -> None:
         """The inputs are gone once the run has begun, and its results return through JAX's Python frames."""
@@ -154,10 +138,6 @@ def _allocated_bytes(compiled: Any) -> int:
     if analysis is None:
         return 0
     return int(analysis.temp_size_in_bytes + analysis.output_size_in_bytes - analysis.alias_size_in_bytes)
-
-
-def _in_order(by_position: dict[int, Any]) -> list[Any]:
-    return [by_position[position] for position in range(len(by_position))]
 
 
 def _spare_copy(array: Any) -> Any:

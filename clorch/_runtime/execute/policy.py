@@ -7,26 +7,23 @@ import enum
 import os
 from collections.abc import Sequence
 
-from clorch._runtime.execute import prices
+from clorch._runtime.execute import accelerating, prices
 from clorch._runtime.execute.earning import COLD, HOT, Course, History, all_hot, count_return, earned_course, history_of
-from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.program import Program, Step
 from clorch._runtime.memory import exhaustion
-from clorch._runtime.system import tuning
+from clorch._runtime.system import backends, tuning
 
 EXECUTORS = ("auto", "cold", "hot", "repeats")
 
-# An accelerator's program is small if NumPy runs it in this share of the time that compiling it would take.
-_SMALL_SHARE_OF_PRICE = 0.025
 # From these sizes on, an accelerator takes longer over a kernel than Python does, and over the lot than a launch does.
 _HEAVY_KERNEL_ELEMENTS, _HEAVY_PROGRAM_ELEMENTS = 4_000_000, 200_000_000
 
 # A kernel beyond both, such as an optimizer's, is many passes over memory for NumPy and one for XLA.
 _FEW_OPERANDS, _FEW_ELEMENTS = 4, 1 << 16
 
-# The microseconds that a replay takes to record a step, and the share of a captured function's time that is worth its compilation.
+# The microseconds that a replay takes to record a step, and the share of its time that is worth a compilation.
 _REPLAYING, _WORTHWHILE_SHARE = 2, 0.25
 # With less, a program is not worth a launch however often it repeats.
 _LEAST_REPEATED_PROSPECT = 60
@@ -73,6 +70,11 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
     """Count one more sighting of `program`, and say how to run it."""
     if lockstep or executor == "cold" or not tuning.backend_is_usable():
         return COLD
+    course = _wanted_course(program, cut, allowance)
+    return course if course is COLD or _is_on_accelerator(program) or backends.host_devices() else COLD
+
+
+def _wanted_course(program: Program, cut: Cut, allowance: Allowance | None) -> Course:
     if executor == "hot":
         return all_hot(program)
     # Kernel by kernel, results do not depend on where segments were cut. Which thread runs an orphan is a matter of
@@ -81,7 +83,10 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
         return COLD
     if cut is Cut.CAPTURED:
         return HOT
-    if (allowance is not None or _compiles_what_repeats(program)) and _is_hot_at_once(program, cut, allowance):
+    is_hot = (allowance is not None or executor == "repeats") and _is_hot_at_once(program, cut, allowance)
+    if _is_on_accelerator(program):
+        return accelerating.course_of(program, is_training=cut in (Cut.STEP, Cut.OVERLAP))
+    if is_hot:
         return all_hot(program)
     return earned_course(program)
 
@@ -90,7 +95,7 @@ def is_compiled_when_captured(program: Program) -> bool:
     """Otherwise a replay records its kernels one by one, and they take their chances as any others do."""
     if executor == "cold" or (deterministic and chooses()) or not tuning.backend_is_usable():
         return False
-    if executor != "auto" or devices.is_accelerator_in_use():
+    if executor != "auto" or any(step[0].device is not CPU for step in program.steps):
         return True
     estimate = prices.of_program(program)
     return estimate.saving + len(program.steps) * _REPLAYING > _WORTHWHILE_SHARE * estimate.time
@@ -100,34 +105,26 @@ def _is_hot_at_once(program: Program, cut: Cut, allowance: Allowance | None) -> 
     history = history_of(program)
     if history.hot_from is not None:
         return history.is_hot()
-    is_faster = history.estimate.saving > 0 or _compiles_what_repeats(program)
+    is_faster = history.estimate.saving > 0 or executor == "repeats" or _is_on_accelerator(program)
     if allowance is not None and allowance.programs > 0 and is_faster:
         allowance.programs -= 1
-    elif not (_compiles_what_repeats(program) and _has_repeated(program, history, cut)):
+    elif not (executor == "repeats" and _has_repeated(history, cut)):
         return False
     history.hot_from = 0
     return True
 
 
-def _compiles_what_repeats(program: Program) -> bool:
-    """Cold, an accelerator's work is on the host or is compiled kernel by kernel, so there is little to wait for."""
-    return executor == "repeats" or _is_on_accelerator(program)
-
-
-def _has_repeated(program: Program, history: History, cut: Cut) -> bool:
-    is_training = cut in (Cut.STEP, Cut.OVERLAP)
-    if history.estimate.prospect < _LEAST_REPEATED_PROSPECT and not is_training:
+def _has_repeated(history: History, cut: Cut) -> bool:
+    if history.estimate.prospect < _LEAST_REPEATED_PROSPECT and cut is not Cut.STEP:
         return False
     count_return(history)
-    is_steady = cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
-    compiles_when_cold = _is_on_accelerator(program) and not _is_small(program)
-    return is_steady or (compiles_when_cold and (history.sightings > 1 or is_training))
+    return cut is not Cut.BOUND and history.regular_returns >= (2 if history.period == 1 else 3)
 
 
 def borrows_the_host(program: Program) -> bool:
     """Whether an accelerator's program that is not hot runs on NumPy, so that a new shape costs no compilation."""
     is_free_to_choose = chooses() and not (deterministic or lockstep)
-    return _is_on_accelerator(program) and is_free_to_choose and _is_small(program)
+    return _is_on_accelerator(program) and is_free_to_choose and accelerating.is_small(program)
 
 
 def is_compiled_alone(kernel: Kernel) -> bool:
@@ -156,8 +153,3 @@ def is_worth_overlapping(steps: Sequence[Step]) -> bool:
 
 def _is_on_accelerator(program: Program) -> bool:
     return program.steps[0][0].device is not CPU
-
-
-def _is_small(program: Program) -> bool:
-    estimate = prices.of_program(program)
-    return estimate.time < _SMALL_SHARE_OF_PRICE * estimate.price

@@ -14,7 +14,7 @@ from clorch._runtime.ir.program import Program, Step
 # For calling a kernel that has a loop, one that is written for NumPy, and one whose jaxpr is interpreted.
 _CALL_LOOP, _CALL_NUMPY, _CALL_INTERPRETER = 2, 5, 25
 _CALL_FOR_OPERAND = 0.5
-_LAUNCH, _LAUNCH_FOR_OPERAND = 150, 2
+LAUNCH, _LAUNCH_FOR_OPERAND = 150, 2
 # For each microsecond. NumPy takes several passes over many kernels' arrays, on one thread.
 _NUMPY_ELEMENTS, _LOOP_ELEMENTS, _MULTIPLICATIONS = 2000, 6000, 75_000
 # What XLA saves of NumPy's time and of a pointwise loop's by fusing, and what it adds to any other loop's.
@@ -62,7 +62,7 @@ def time_of(steps: Sequence[Step]) -> float:
 
 
 def of_program(program: Program) -> Estimate:
-    launch = _LAUNCH + (len(program.inputs) + len(program.outputs)) * _LAUNCH_FOR_OPERAND
+    launch = LAUNCH + (len(program.inputs) + len(program.outputs)) * _LAUNCH_FOR_OPERAND
     total = Estimate(0, -launch, _COMPILE_PROGRAM)
     for step in program.steps:
         own = of_kernel(step[0])
@@ -75,4 +75,4 @@ def of_program(program: Program) -> Estimate:
 
 def saving_of(kernels: list[Kernel]) -> float:
     """That of a program of these, at most."""
-    return sum([of_kernel(kernel).saving for kernel in kernels]) - _LAUNCH
+    return sum([of_kernel(kernel).saving for kernel in kernels]) - LAUNCH

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.program import Program
 
@@ -49,13 +50,19 @@ def _cut_repeats(kernels: list[Kernel], cuts: set[int]) -> None:
         if not period:
             start += 1
             continue
-        size = -(-_SHORTEST_REGION // period) * period
+        is_on_cpu = kernels[start].device is CPU
+        size = -(-_SHORTEST_REGION // period) * period if is_on_cpu else period
         while 2 * size <= min(_AMPLE_REGION, (stop - start) // _FEWEST_LAUNCHES):
             size *= 2
         for first in range(start + _landmark(kernels[start : start + period]), stop + 1, size):
             cuts.add(first)
             if first + size <= stop:
                 cuts.update(range(first, first + size, _LONGEST_REGION))
+        # An accelerator compiles what is left too. In halves, any number of turns takes the same few programs.
+        while not is_on_cpu and size > period:
+            size //= 2
+            first += size * (first + size <= stop)
+            cuts.add(first)
         start = stop
 
 
@@ -84,8 +91,11 @@ def _stretch_from(kernels: list[Kernel], returns: list[int], start: int) -> tupl
 
 
 def _landmark(turn: list[Kernel]) -> int:
-    """A place in a turn that does not depend on where the turn is taken to begin, as a bound may cut it anywhere."""
-    marks = [(kernel.op, kernel.elements) for kernel in turn]
+    """A place in a turn that does not depend on where the turn is taken to begin, as a bound may cut it anywhere.
+
+    On an accelerator it does not depend on sizes either.
+    """
+    marks = [(kernel.op, kernel.elements if kernel.device is CPU else 0) for kernel in turn]
     least = min(marks)
     return min([(marks[place:] + marks[:place], place) for place in range(len(marks)) if marks[place] == least])[1]
 

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clorch._runtime.execute import cold, hot, policy
-from clorch._runtime.execute.earning import COLD, Course
+from clorch._runtime.execute import cold, fitting, hot, policy
+from clorch._runtime.execute.earning import COLD, Choice, Course, Padding
 from clorch._runtime.ir.program import Part, Program, result_count
 from clorch._runtime.memory.value import Value
 from clorch._runtime.system import interrupts
@@ -23,12 +23,12 @@ def _hot(program: Program, course: Course) -> Iterator[Program]:
         if isinstance(choice, Course):
             yield from _hot(each, choice)
         elif choice:
-            yield each
+            yield choice.program if isinstance(choice, Padding) else each
 
 
 def run(
     program: Program,
-    course: Course | bool,
+    choice: Choice,
     executables: dict[Program, hot.Executable],
     inputs: list[Value],
     scalars: Sequence[Any],
@@ -36,10 +36,14 @@ def run(
     may_donate: bool = True,
 ) -> None:
     """Append the list of its results to `delivered`, where a Ctrl-C cannot lose them."""
-    if isinstance(course, Course) and course.parts:
-        _Regions(program, course, executables, inputs, scalars).deliver(delivered, may_donate)
-    elif course.choices[0] if isinstance(course, Course) else course:
-        executables[program].launch([value.for_launch() for value in inputs], scalars, delivered, may_donate)
+    if isinstance(choice, Course) and choice.parts:
+        _Regions(program, choice, executables, inputs, scalars).deliver(delivered, may_donate)
+    elif isinstance(choice, Course):
+        run(program, choice.choices[0], executables, inputs, scalars, delivered, may_donate)
+    elif choice:
+        if isinstance(choice, Padding):
+            program, scalars = choice.program, [*choice.sizes, *scalars]
+        executables[program].launch([*map(fitting.for_launch, inputs, program.inputs)], scalars, delivered, may_donate)
     else:
         cold.run(program, inputs, scalars, delivered, on_host=policy.borrows_the_host(program), may_donate=may_donate)
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import importlib.metadata
-import importlib.util
-import os
 import re
 import threading
 from typing import Any
 
-from clorch._runtime.system import tuning
+from clorch._runtime.system import backends, tuning
 from clorch._runtime.system.deferred import jax
 
 _KNOWN_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hip", "hpu", "mtia", "ipu", "lazy", "vulkan")
-_BACKENDS = ("cuda", "rocm", "tpu", "METAL")
 
 
 class device:
@@ -72,7 +67,7 @@ DeviceLike = device | str | int
 
 def _parse(text: str) -> tuple[str, int | None]:
     if text == "auto":
-        return "cuda" if gpus() else "cpu", None
+        return "cuda" if gpu_count() else "cpu", None
     match = re.fullmatch(r"([a-z_]+)(?::(0|[1-9]\d*))?", text)
     if match is None:
         raise RuntimeError(f"Invalid device string: '{text}'")
@@ -109,11 +104,19 @@ def resolve(given: DeviceLike | None) -> device:
     if named.type != "cuda":
         raise RuntimeError(f"clorch has no '{named.type}' device. Use 'cpu' or 'cuda'")
     index = selection.cuda_index if named.index is None else named.index
-    if not gpus():
-        raise AssertionError("Torch not compiled with CUDA enabled: JAX finds no GPU. Install clorch's 'cuda12' extra")
-    if index >= len(gpus()):
-        raise RuntimeError(f"CUDA error: invalid device ordinal {index}, there are {len(gpus())} devices")
+    if index >= gpu_count():
+        raise _absence(index)
     return _cuda(index)
+
+
+def _absence(index: int) -> Exception:
+    if gpu_count():
+        return RuntimeError(f"CUDA error: invalid device ordinal {index}, there are {gpu_count()} devices")
+    if backends.accelerators():
+        return RuntimeError("No CUDA GPUs are available. Check the driver and CUDA_VISIBLE_DEVICES")
+    return AssertionError(
+        "Torch not compiled with CUDA enabled: JAX has no plug-in. Install clorch's 'cuda12' or 'cuda13' extra"
+    )
 
 
 @functools.cache
@@ -125,30 +128,26 @@ def is_accelerator_in_use() -> bool:
     return _cuda.cache_info().currsize > 0
 
 
-@functools.cache
-def accelerator_backends() -> list[str]:
-    """The backends that JAX has a plug-in for and may use, best first. This starts none."""
-    plugins = " ".join(plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins")).lower()
-    if importlib.util.find_spec("libtpu") is not None:
-        plugins += " tpu"
-    allowed = os.environ.get("JAX_PLATFORMS", "").lower().replace("gpu", "cuda,rocm") or plugins
-    return [backend for backend in _BACKENDS if backend.lower() in plugins and backend.lower() in allowed]
+def gpu_count() -> int:
+    """Where it can be, this is known without starting a backend, so that a process may still fork."""
+    count = backends.count_before_starting()
+    return len(gpus()) if count is None else count
 
 
 @functools.cache
 def gpus() -> list[Any]:
-    """The devices that go by the name "cuda": those of the first backend that has any."""
-    for backend in accelerator_backends():
-        tuning.before_backend_starts()
-        with contextlib.suppress(RuntimeError):
-            return list(jax.local_devices(backend=backend))
-    return []
+    """The JAX devices that go by the name "cuda". This starts the backend."""
+    return backends.start_gpus()
 
 
 def jax_device(place: device) -> Any:
     """The JAX device behind a resolved device. This starts the backend."""
-    tuning.before_backend_starts()
-    return jax.local_devices(backend="cpu")[0] if place is CPU else gpus()[place.index or 0]
+    tuning.require_usable_backend()
+    if place is not CPU:
+        return gpus()[place.index or 0]
+    if not backends.host_devices():
+        raise RuntimeError("This needs JAX's CPU backend, but JAX has started without it. Add cpu to JAX_PLATFORMS")
+    return backends.host_devices()[0]
 
 
 def sharding_on(jax_device: Any) -> Any:

@@ -35,6 +35,14 @@ def body_of(equation: Any) -> Any:
     return None
 
 
+def scan_counts(params: dict[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many its state."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carry, _ = params["ft_in"].unpack()  # Newer releases of JAX describe the inputs as a tree.
+    return len(constants), len(carry)
+
+
 def is_literal(atom: Any) -> bool:
     """The class is in `jax.extend`, which is slow to import."""
     return hasattr(atom, "val")

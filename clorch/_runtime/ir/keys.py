@@ -17,7 +17,7 @@ from clorch._runtime.ir.dtypes import dtype
 from clorch._runtime.ir.layout import Layout, Spec
 from clorch._runtime.system.deferred import jax
 
-_SPELLED_BY_REPR = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range, dtype, device)
+_SPELLED_BY_REPR = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range, dtype)
 # Their code changes only with their version, which whoever stores a key must keep beside it.
 _VERSIONED_PACKAGES = ("builtins", "clorch", "jax", "math", "ml_dtypes", "numpy", "operator", "_operator")
 
@@ -44,6 +44,8 @@ def _spelled(item: Any, within: tuple[int, ...]) -> str:
 
 
 def _parts(item: Any) -> tuple[str, Iterable[Any]]:
+    if isinstance(item, device):  # So that ranks, each on its own GPU, share programs.
+        return "device", [item.type]
     if isinstance(item, Spec):
         return "Spec", (item.shape, item.dtype, item.device)
     if isinstance(item, Layout):

@@ -14,6 +14,7 @@ from clorch._runtime.ir.arrays import cast, xp
 from clorch._runtime.ir.bounds import Bounds, Span
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.ir.outlines import AnySize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,4 +68,4 @@ def witness(limit: Limit, spec: Spec) -> Kernel:
         return [flat[limit._allows(limit._converted(flat)).argmin()]]
 
     picked = spec_of((), spec.dtype, spec.device)
-    return Kernel("witness", {"limit": limit}, pick, [spec], [picked], spec.device, portable=True)
+    return Kernel("witness", {"limit": limit}, AnySize(pick, limit), [spec], [picked], spec.device, portable=True)

@@ -32,7 +32,7 @@ _under_way: weakref.WeakKeyDictionary[_Download, int] = weakref.WeakKeyDictionar
 def start(value: Value) -> Value:
     """`value` on the CPU. Whatever reads the result waits for the copy."""
     is_ordinary = value.source is None or type(value.source) is segment.Segment
-    if not is_ordinary or not is_jax_array(value.array()):
+    if not is_ordinary or not is_jax_array(value.computed()):
         return value.moved_to(CPU)
     finish(leaving=_MOST_BYTES_UNDER_WAY)
     value.data.copy_to_host_async()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from typing import Any, TypeVar
 
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Spec
-from clorch._runtime.system.deferred import is_jax_array
+from clorch._runtime.memory.padded import Padded
+from clorch._runtime.system.deferred import is_jax_array, jax
 
 _T = TypeVar("_T")
 
@@ -26,6 +28,8 @@ after_late_shortage: list[Callable[[str], object]] = []
 after_loss: list[Callable[[], None]] = []
 # For each JAX device, the most memory that a launch is known to have needed since someone last cleared the entry.
 peaks: dict[Any, int] = {}
+# The share of each GPU's memory that the user has allowed, if not all.
+shares: dict[Any, float] = {}
 
 
 class OutOfMemoryError(RuntimeError, MemoryError):
@@ -46,7 +50,7 @@ def filled(data: Any) -> Any:
 
 def is_unusable(data: Any) -> bool:
     """Whether `data` is a buffer that was consumed, or whose run failed. This waits for the run."""
-    if not is_jax_array(data):
+    if not (is_jax_array(data) or type(data) is Padded):
         return False
     try:
         data.block_until_ready()
@@ -108,14 +112,28 @@ def host_has_room(nbytes: int) -> bool:
 
 def has_room(device: Any, nbytes: int) -> bool:
     """Whether a JAX device seems able to provide this much more."""
-    if device.platform == "cpu":
+    if device.platform == "cpu" and not (device in shares or device in peaks):  # Counting its arrays is slow.
         return host_has_room(nbytes)
-    statistics = device.memory_stats() or {}
-    needed = statistics.get("bytes_in_use", 0) + nbytes
-    if needed > statistics.get("bytes_limit", needed):
+    figures = statistics(device)
+    needed = figures.get("bytes_in_use", 0) + nbytes
+    if needed > figures.get("bytes_limit", needed) * shares.get(device, 1):
         return False
     peaks[device] = max(peaks.get(device, 0), needed)
     return True
+
+
+def statistics(card: Any) -> dict[str, int]:
+    """The allocator's figures. A simulated GPU has the host's memory, and knows its peak only from being asked."""
+    if card.platform != "cpu":
+        return dict(card.memory_stats() or {})
+    arrays = [array for array in jax.live_arrays("cpu") if not array.is_deleted() and card in array.devices()]
+    used = sum(math.prod(array.sharding.shard_shape(array.shape)) * array.dtype.itemsize for array in arrays)
+    peak = peaks[card] = max(peaks.get(card, 0), used)
+    return {
+        "bytes_in_use": used,
+        "peak_bytes_in_use": peak,
+        "bytes_limit": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    }
 
 
 @functools.cache

@@ -24,4 +24,4 @@ def spread(value: Value, sharding: jax.sharding.NamedSharding) -> Value:
     if spreading.sharding_of(value.data) == sharding:
         return value
     with jax.enable_x64(True):
-        return Value(value.spec, jax.device_put(value.data, sharding, may_alias=False))
+        return Value(value.spec, jax.device_put(value.array(), sharding, may_alias=False))

@@ -11,6 +11,7 @@ cdef class Value:
     cdef _begin(self, Spec spec, source, slot)
     cpdef hold(self, data)
     cpdef array(self)
+    cpdef computed(self)
     cpdef numpy(self)
     cpdef for_launch(self)
 

@@ -12,6 +12,7 @@ from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.bounds import Bounds
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.memory import exhaustion
+from clorch._runtime.memory.padded import Padded
 from clorch._runtime.system.deferred import jax
 
 _RECURRING_LAUNCHES = 3
@@ -27,7 +28,7 @@ _forget, _ndarray = from_xla.discard, np.ndarray
 
 
 class Value:
-    """Either `data` is a NumPy or JAX array, or `source.run()` makes it one or raises."""
+    """Either `data` is a NumPy array, a JAX array or a `Padded` one, or `source.run()` makes it one or raises."""
 
     __slots__ = (
         *("__weakref__", "bounds", "data", "is_spread", "launches", "lent"),
@@ -52,12 +53,22 @@ class Value:
         self.is_spread = False
 
     def hold(self, data: Any) -> None:
-        self.data = data
-        if type(data) is not _ndarray:
+        """An array that is larger than the spec says is padded."""
+        if type(data) is _ndarray:
+            self.data = data
+        else:
+            is_padded = self.spec.device is not devices.CPU and data.shape != self.spec.shape
+            self.data = Padded(data, self.spec.shape) if is_padded else data
             self.is_spread = type(getattr(data, "sharding", None)) is jax.sharding.NamedSharding
             from_xla.add(weakref.ref(self, _forget))
 
     def array(self) -> Any:
+        if type(self.computed()) is Padded:
+            self.data = self.data.exact()
+        return self.data
+
+    def computed(self) -> Any:
+        """Its `data`."""
         source = self.source
         while self.data is None:
             source.run()
@@ -69,7 +80,7 @@ class Value:
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """The data on the host. It may be shared with other values, so never write to it."""
-        array = self.array()
+        array = self.computed()
         try:
             return array if type(array) is _ndarray else np.asarray(exhaustion.filled(array))
         except exhaustion.SUSPECTS as error:
@@ -90,10 +101,10 @@ class Value:
 
     def _uploaded(self, is_large: bool) -> Any:
         if self.spec.device is devices.CPU:
-            self.data = exhaustion.filled(_copied_to(devices.CPU, self.data, may_alias=self.lent or is_large))
+            self.data = exhaustion.filled(copied_to(devices.CPU, self.data, may_alias=self.lent or is_large))
             return self.data
         if self.uploaded is None:  # The host's copy stays, for checks.
-            self.uploaded = _copied_to(self.spec.device, self.data)
+            self.uploaded = copied_to(self.spec.device, self.data)
         return self.uploaded
 
     def moved_to(self, device: devices.device) -> Value:
@@ -105,18 +116,17 @@ class Value:
             return moved
         if device is devices.CPU:
             return Value(spec, self.numpy())
-        array = self.array()
-        is_on_host = self.spec.device is devices.CPU or type(array) is _ndarray
+        is_on_host = type(self.computed()) is _ndarray or self.spec.device is devices.CPU
         if is_on_host and spec.dtype._category <= dtypes.INTEGRAL and spec.size <= MOST_KEPT_ON_HOST:
             return Value(spec, np.array(self.numpy()))
-        return Value(spec, _copied_to(device, array))
+        return Value(spec, copied_to(device, self.data.buffer if type(self.data) is Padded else self.data))
 
 
 def _suits_xla(array: np.ndarray[Any, Any]) -> bool:
     return array.flags.c_contiguous and array.ctypes.data % _XLA_ALIGNMENT == 0
 
 
-def _copied_to(device: devices.device, array: Any, may_alias: bool = False) -> Any:
+def copied_to(device: devices.device, array: Any, may_alias: bool = False) -> Any:
     try:
         with jax.enable_x64(True):
             return jax.device_put(array, devices.jax_device(device), may_alias=may_alias)

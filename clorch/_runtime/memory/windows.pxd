@@ -9,6 +9,7 @@ cdef class _Box:
 cdef class _Access:
     cdef Layout home, window
     cdef _Box box
+    cdef tuple runs
     cdef dict slicing, gathering
 
     cdef Kernel kernel(self, make, offset)

@@ -12,13 +12,17 @@ import numpy as np
 from clorch._runtime.ir import bounds, dtypes
 from clorch._runtime.ir.arrays import on_numpy, set_at, xp
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.ir.kernel import Kernel
+from clorch._runtime.ir.kernel import Function, Kernel
 from clorch._runtime.ir.layout import Layout, Shape, Spec, spec_of
+from clorch._runtime.ir.outlines import AnySize
 from clorch._runtime.loops.arrays import contiguous
+from clorch._runtime.memory.window_axes import Run, WindowFunction, one_run, shortest_runs, stays_within
 from clorch._runtime.system.deferred import jax
 
 _OFFSET = spec_of((), dtypes.int64, CPU)
 _CACHED_KERNELS = 1 << 14
+
+Runs = tuple[Run, ...] | None
 
 
 class _Box:
@@ -45,13 +49,17 @@ class _Access:
 
     def __init__(self, home: Layout, window: Layout) -> None:
         self.home, self.window, self.box = home, window, _box(home, window)
+        # Only an accelerator's kernels are ever padded.
+        self.runs = None if home.device is CPU or home.dtype is not window.dtype else shortest_runs(home, window)
         self.slicing: dict[Any, Kernel] = {}
         self.gathering: dict[Any, Kernel] = {}
 
-    def kernel(self, make: Callable[[Layout, Layout, _Box | None], Kernel], offset: int) -> Kernel:
+    def kernel(self, make: Callable[..., Kernel], offset: int) -> Kernel:
         box = self.box if self.box is not None and self.box.holds(offset) else None
-        kernels = self.gathering if box is None else self.slicing
-        return kernels.get(make) or kernels.setdefault(make, make(self.home, self.window, box))
+        kernels, key, runs = self.gathering if box is None else self.slicing, make, self.runs
+        if runs is not None and offset and not stays_within(runs, self.home, self.window, offset):
+            key, runs = (make, None), one_run(self.home, self.window)  # type: ignore[assignment]
+        return kernels.get(key) or kernels.setdefault(key, make(self.home, self.window, box, runs))
 
 
 _cached_access = functools.lru_cache(_CACHED_KERNELS)(_Access)
@@ -94,11 +102,15 @@ def placer(home: Layout, window: Layout, offset: int) -> Kernel:
     return _access(home, window).kernel(_placer, offset)
 
 
-def _statics(home: Layout, window: Layout, box: _Box | None) -> dict[str, Any]:
-    return {"home": home.strides, "window": window.strides, "is_slice": box is not None}
+def _kernel(op: str, function: Function, home: Layout, window: Layout, box: _Box | None, runs: Runs) -> Kernel:
+    statics = {"home": home.strides, "window": window.strides, "is_slice": box is not None}
+    arrays = {"read_window": [home], "write_window": [home, window], "place_window": [window]}[op]
+    inputs, output = [*[each.spec for each in arrays], _OFFSET], window.spec if op == "read_window" else home.spec
+    function = function if runs is None else WindowFunction(function, op, home, window, runs)
+    return Kernel(op, statics, function, inputs, [output], home.device, portable=True)
 
 
-def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+def _reader(home: Layout, window: Layout, box: _Box | None, runs: Runs) -> Kernel:
     # A view of a small part would keep the next write from reusing the memory.
     is_small_part = 8 * window.spec.nbytes < home.spec.nbytes
 
@@ -115,14 +127,13 @@ def _reader(home: Layout, window: Layout, box: _Box | None) -> Kernel:
         distinct = tuple(size if step else 1 for size, step in zip(window.shape, window.strides, strict=True))
         return [xp.broadcast_to(_unflatten(taken, distinct, window.order), window.shape)]
 
-    rule = bounds.OF_FIRST if window.dtype is home.dtype else None
-    statics, inputs = _statics(home, window, box), [home.spec, _OFFSET]
-    kernel = Kernel("read_window", statics, read, inputs, [window.spec], home.device, portable=True, bounds=rule)
+    kernel = _kernel("read_window", read, home, window, box, runs)
+    kernel.bounds = bounds.OF_FIRST if window.dtype is home.dtype else None
     kernel.fusible_elements = 0  # NumPy takes a view.
     return kernel
 
 
-def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
+def _writer(home: Layout, window: Layout, box: _Box | None, runs: Runs) -> Kernel:
     def write(array: Any, update: Any, offset: Any, in_place: bool = False) -> list[Any]:
         flat = reinterpret(flatten(array, home), window.dtype)
         if on_numpy():
@@ -135,26 +146,24 @@ def _writer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
             flat = jax.lax.dynamic_update_slice(flat.reshape(box.grid), block, box.starts(offset)).reshape(-1)
         return [unflatten(reinterpret(flat, home.dtype), home)]
 
-    statics, inputs = _statics(home, window, box), [home.spec, window.spec, _OFFSET]
-    kernel = Kernel("write_window", statics, write, inputs, [home.spec], home.device, portable=True)
+    kernel = _kernel("write_window", write, home, window, box, runs)
     kernel.bounds = (lambda old, new: [old | new], [0, 1]) if window.dtype is home.dtype else None
     kernel.in_place_form, kernel.fusible_elements = functools.partial(write, in_place=True), 0
     return kernel
 
 
-def _placer(home: Layout, window: Layout, box: _Box | None) -> Kernel:
-    write = _writer(home, window, box).function
+def _placer(home: Layout, window: Layout, box: _Box | None, runs: Runs) -> Kernel:
+    write = _writer(home, window, box, None).function
 
     def place(update: Any, offset: Any) -> Sequence[Any]:
         return write(xp.zeros(home.shape, home.dtype._numpy), update, offset, in_place=True)
 
-    statics, inputs = _statics(home, window, box), [window.spec, _OFFSET]
-    return Kernel("place_window", statics, place, inputs, [home.spec], home.device, portable=True)
+    return _kernel("place_window", place, home, window, box, runs)
 
 
 @functools.lru_cache(_CACHED_KERNELS)
 def flipper(spec: Spec) -> Kernel:
-    return Kernel("flip", {}, lambda array: [flipped(array)], [spec], [spec], spec.device, portable=True)
+    return Kernel("flip", {}, AnySize(lambda array: [flipped(array)]), [spec], [spec], spec.device, portable=True)
 
 
 def flipped(array: Any) -> Any:

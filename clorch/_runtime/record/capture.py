@@ -45,6 +45,9 @@ class Watch:
 
 
 class Capture(segment.Segment, Recorder):
+    # Whether it is that of a CUDA graph.
+    is_graph = False
+
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []
@@ -81,7 +84,10 @@ class Capture(segment.Segment, Recorder):
         )
 
     def refusal(self, deed: str, line: str | None = None) -> CaptureError:
-        self.failure = CaptureError(f"clorch.jit cannot capture this function. At\n{line or user_line()}\nit {deed}")
+        subject = (
+            "A CUDA graph cannot capture this block" if self.is_graph else "clorch.jit cannot capture this function"
+        )
+        self.failure = CaptureError(f"{subject}. At\n{line or user_line()}\nit {deed}")
         return self.failure
 
     @contextlib.contextmanager

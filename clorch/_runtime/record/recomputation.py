@@ -12,6 +12,7 @@ from clorch._runtime.ir.arrays import on_numpy, xp
 from clorch._runtime.ir.devices import CPU, device
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.ir.outlines import AnySize
 from clorch._runtime.memory.value import StandIn, Value, levels_of
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
@@ -63,7 +64,9 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         return [xp.where(always, array, xp.zeros_like(array)) for array in arrays[:count]]
 
     unchanged = (lambda *bounds: bounds, range(1, count + 1))
-    return Kernel("fence", {}, fence, (_FLAG, *specs), specs[:count], place, portable=True, bounds=unchanged)
+    return Kernel(
+        "fence", {}, AnySize(fence, count), (_FLAG, *specs), specs[:count], place, portable=True, bounds=unchanged
+    )
 
 
 def drop(value: Value) -> None:

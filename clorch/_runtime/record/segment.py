@@ -211,7 +211,7 @@ def check_later(result: Value, late: LateCheck) -> None:
                 return pending.checks.append(late)
     for operand in late.operands:  # The segment was cut meanwhile.
         if type(operand) is Value:
-            operand.array()
+            operand.computed()
     late_checks.follow([late], (), [result])
 
 

@@ -80,11 +80,6 @@ TABLE = (
     ),
     Entry(
         MISSING,
-        ".cuda.make_graphed_callables .cuda.graph_pool_handle",
-        "There are no CUDA graphs. clorch.jit replays a whole step in the same way.",
-    ),
-    Entry(
-        MISSING,
         ".utils.cpp_extension .classes .ops .library",
         "clorch cannot load PyTorch's C++ or CUDA operators. Write the op in torch functions, or use clorch.call_jax.",
     ),

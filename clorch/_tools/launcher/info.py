@@ -11,6 +11,7 @@ from clorch._core.tensor.fields import IS_COMPILED
 from clorch._runtime.execute import disk, policy
 from clorch._runtime.ir import devices
 from clorch._runtime.loops import library
+from clorch._runtime.system.backends import accelerators
 from clorch._runtime.system.thread_count import cores
 
 
@@ -21,7 +22,7 @@ def main(arguments: list[str]) -> int:
         "clorch": f"{version.clorch}, following PyTorch {version.pytorch}",
         "python": f"{platform.python_version()} on {platform.platform()}",
         **{package: importlib.metadata.version(package) for package in ("jax", "jaxlib", "numpy")},
-        "plug-ins": ", ".join(devices.accelerator_backends()) or "none",
+        "plug-ins": ", ".join(accelerators()) or "none",
         "cpu": f"{platform.machine()}, {cores()} cores",
         **{f"cuda:{index}": _described(index) for index in range(cuda.device_count())},
         "auto": str(devices.resolve("auto")),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clorch._runtime.host.primitives.registry import Equation, Function, rule
+from clorch._runtime.ir.jaxprs import scan_counts
 
 
 @rule("scan", widens=False)
@@ -16,7 +17,7 @@ def _scan(equation: Equation) -> Function | None:
     body = equation.translate(params["jaxpr"])
     if body is None:
         return None
-    constant_count, carry_count = _scan_counts(params)
+    constant_count, carry_count = scan_counts(params)
     steps = range(params["length"])[:: -1 if params["reverse"] else 1]
 
     def scan(*arrays: Any) -> list[Any]:
@@ -31,13 +32,6 @@ def _scan(equation: Equation) -> Function | None:
         return [*carry, *stacks]
 
     return scan
-
-
-def _scan_counts(params: dict[str, Any]) -> tuple[int, int]:
-    if "num_consts" in params:
-        return params["num_consts"], params["num_carry"]
-    constants, carry, _ = params["ft_in"].unpack()  # Newer releases of JAX describe the inputs as a tree.
-    return len(constants), len(carry)
 
 
 @rule("while", widens=False)

@@ -33,7 +33,7 @@ class _BaseDataLoaderIter:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
         self._is_stream = isinstance(loader.dataset, IterableDataset)
         self._fetcher = Fetcher(loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last)
-        self._pin_memory = loader.pin_memory and bool(devices.gpus())
+        self._pin_memory = loader.pin_memory and devices.gpu_count() > 0
         if loader.pin_memory and not self._pin_memory:
             warnings.warn("pin_memory=True has no effect, as there is no accelerator", stacklevel=4)
         self._sources = {**randomness.GLOBAL_SOURCES, **randomness.sources_in(loader)}

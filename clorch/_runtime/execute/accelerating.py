@@ -1,0 +1,155 @@
+"""Where an accelerator's program runs: on the host while that has cost little, and then compiled, padded if need be."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from clorch._runtime.execute import earning, prices
+from clorch._runtime.execute.earning import COLD, Course, Padding
+from clorch._runtime.host.forms import numpy_form
+from clorch._runtime.ir.program import Part, Program, parts
+from clorch._runtime.padding import capacities
+from clorch._runtime.padding.families import Family, member
+
+# Work borrows the host until that has taken this share of what compiling it would. Training is sure to go on.
+_BORROWED_SHARE_OF_PRICE, _BORROWED_TRAINING_STEPS = 0.025, 2
+# The host would have to download a program's inputs.
+_MOST_BORROWED_BYTES = 1 << 20
+# With less, a program is not worth a launch however often it repeats.
+_LEAST_PROSPECT = 60
+# Two shapes are common, as with the last batch of an epoch. A third suggests that there will be no end to them.
+_CHANGES_BEFORE_PADDING = 2
+# In microseconds: what padding costs the host for each step, and the device for each element that it adds.
+_PADDING_STEP, _PADDING_ELEMENT = 1, 4e-6
+_MOST_FAMILIES = 512
+
+
+class _Known(threading.local):
+    def __init__(self) -> None:
+        self.families: OrderedDict[Any, Family] = OrderedDict()
+
+
+_known = _Known()
+
+
+class _Region(NamedTuple):
+    program: Program
+    family: Family
+    # The true size for each of the family's symbols.
+    sizes: list[int]
+    count: int
+
+
+def course_of(program: Program, is_training: bool) -> Course:
+    """Count one more sighting of `program`."""
+    history = earning.history_of(program)
+    if history.hot_from is not None:
+        return earning.settled_course(program)
+    is_trifling = history.estimate.prospect < _LEAST_PROSPECT and not is_training
+    if is_trifling and is_small(program) and not _needs_xla(program):
+        return COLD
+    sighting = _Sighting(is_training)
+    course = sighting.course(program, earning.regions_of(program))
+    # Padding that has cost as much as a compilation gives way to a program for these very sizes.
+    history.missed += sighting.waste
+    if all(choice is True for choice in course.choices) or history.missed >= history.estimate.price:
+        history.hot_from = 0
+    return course
+
+
+def is_small(program: Program) -> bool:
+    estimate = prices.of_program(program)
+    return estimate.time < _BORROWED_SHARE_OF_PRICE * estimate.price and not _reads_much(program)
+
+
+def _reads_much(program: Program) -> bool:
+    return sum([spec.nbytes for spec in program.inputs]) > _MOST_BORROWED_BYTES
+
+
+class _Sighting:
+    """The regions of one program get their capacities from one table, so that buffers pass between them as they are."""
+
+    def __init__(self, is_training: bool) -> None:
+        self.is_training = is_training
+        self.table: dict[int, int] = {}
+        self.ordinals: dict[Any, int] = {}
+        self.uses_device = self.is_varying = False
+        self.waste = 0.0
+
+    def course(self, program: Program, divided: list[Part]) -> Course:
+        programs = [part.program for part in divided] or [program]
+        counts: dict[Program, int] = {}
+        for each in programs:
+            counts[each] = counts.get(each, 0) + 1
+        regions = [self._noted(each, count) for each, count in counts.items()]
+        has_earned = [_has_outgrown_the_host(region, self.is_training) for region in regions]
+        self.uses_device |= True in has_earned
+        self.is_varying |= any(region.family.changes >= _CHANGES_BEFORE_PADDING for region in regions)
+        # Between two launches, a region on the host would make the device wait.
+        are_hot = [
+            own or (self.uses_device and region.family.sightings > 1)
+            for region, own in zip(regions, has_earned, strict=True)
+        ]
+        self._choose_capacities(
+            [region for region, is_hot in zip(regions, are_hot, strict=True) if is_hot and self.is_varying]
+        )
+        chosen = {
+            region.program: is_hot and self._compiled(region) for region, is_hot in zip(regions, are_hot, strict=True)
+        }
+        return Course([chosen[each] for each in programs], divided)
+
+    def _noted(self, program: Program, count: int) -> _Region:
+        present = member(program)
+        # A model's stages may differ only in their widths, yet each keeps its own.
+        ordinal = self.ordinals[present.key] = self.ordinals.get(present.key, -1) + 1
+        family = _known.families.get((present.key, ordinal)) or Family(present)
+        earning.remember(_known.families, (present.key, ordinal), family, _MOST_FAMILIES)
+        family.note(present)
+        return _Region(program, family, family.true_sizes(present), count)
+
+    def _choose_capacities(self, regions: list[_Region]) -> None:
+        sizes = {size for region in regions for size in region.sizes}
+        if not sizes <= self.table.keys():
+
+            def elements(table: Mapping[int, int]) -> int:
+                return sum(
+                    region.count * region.family.elements(region.program, [*map(table.__getitem__, region.sizes)])
+                    for region in regions
+                )
+
+            steps = sum(region.count * len(region.program.steps) for region in regions)
+            self.table = capacities.chosen(sizes, elements, steps) | self.table
+            added = elements(self.table) - elements({size: size for size in sizes})
+            self.waste += steps * _PADDING_STEP + added * _PADDING_ELEMENT
+
+    def _compiled(self, region: _Region) -> bool | Course | Padding:
+        program, family = region.program, region.family
+        if not (self.is_varying and family.changes):
+            return True
+        if (padded := family.padded(program, tuple([self.table[size] for size in region.sizes]))) is not None:
+            return Padding(padded, region.sizes)
+        if len(program.steps) == 1:
+            return not is_small(program)
+        cuts = {0, len(program.steps), *family.exact_steps, *[index + 1 for index in family.exact_steps]}
+        return self.course(program, parts(program, sorted(cuts)))
+
+
+def _has_outgrown_the_host(region: _Region, is_training: bool) -> bool:
+    estimate = prices.of_program(region.program)
+    region.family.borrowed += region.count * estimate.time
+    is_spent = region.family.borrowed >= _BORROWED_SHARE_OF_PRICE * estimate.price
+    is_spent |= is_training and region.family.sightings > _BORROWED_TRAINING_STEPS
+    return is_spent or _reads_much(region.program) or _needs_xla(region.program)
+
+
+def _needs_xla(program: Program) -> bool:
+    """Then the host would compile too, and for each size."""
+    return any(numpy_form(step[0]) is None for step in program.steps)
+
+
+def forget() -> None:
+    global _known
+    _known = _Known()

@@ -1,0 +1,1 @@
+"""Sizes that change, on an accelerator: one executable serves every size up to the capacity of its buffers."""
