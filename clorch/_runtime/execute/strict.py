@@ -18,7 +18,7 @@ import numpy as np
 
 from clorch._runtime.execute import strict_forms
 from clorch._runtime.ir.arrays import cast, is_for_xla_cpu, jaxpr_of
-from clorch._runtime.ir.jaxprs import body_of, is_literal
+from clorch._runtime.ir.jaxprs import body_of, is_literal, live_equations
 from clorch._runtime.ir.kernel import Kernel, abstract
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.system.deferred import jax
@@ -85,7 +85,7 @@ def _evaluate(called: Any, arguments: Sequence[Any], zero: Any) -> list[Any]:
         return np.asarray(atom.val, atom.aval.dtype) if is_literal(atom) else found[atom]
 
     met = _met_by_other_ops(jaxpr)
-    for equation in jaxpr.eqns:
+    for equation in live_equations(jaxpr):
         operands = [*map(read, equation.invars)]
         if equation.primitive.name in _PRODUCTS and equation.outvars[0] not in met:
             results: Sequence[Any] = [equation.primitive.bind(*operands, **equation.params)]

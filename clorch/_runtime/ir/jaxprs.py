@@ -48,6 +48,16 @@ def is_literal(atom: Any) -> bool:
     return hasattr(atom, "val")
 
 
+def live_equations(jaxpr: Any) -> list[Any]:
+    """Those that a result depends on. A pullback has no use for most of its forward half."""
+    needed, live = {atom for atom in jaxpr.outvars if not is_literal(atom)}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or not needed.isdisjoint(equation.outvars):
+            needed.update(atom for atom in equation.invars if not is_literal(atom))
+            live.append(equation)
+    return live[::-1]
+
+
 def sources(called: Any) -> list[frozenset[int]]:
     """For each result, the arguments that it varies with. Deciding an integer or a boolean does not count."""
     jaxpr = getattr(called, "jaxpr", called)

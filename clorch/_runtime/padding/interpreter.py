@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime.ir.jaxprs import body_of, is_literal
+from clorch._runtime.ir.jaxprs import body_of, is_literal, live_equations
 from clorch._runtime.ir.sizes import capacities
 from clorch._runtime.padding import control, indexing, reductions, shapes  # noqa: F401 - they register their rules
 from clorch._runtime.padding.operands import RULES, Equation, Operand, fitted
@@ -27,7 +27,7 @@ def evaluate(called: Any, buffers: Sequence[Any], values: Mapping[str, Any]) -> 
             found[variable] = fitted(result, capacities(variable.aval.shape))
 
     write(jaxpr.invars, buffers)
-    for equation in jaxpr.eqns:
+    for equation in live_equations(jaxpr):
         operands = [*map(read, equation.invars)]
         body = body_of(equation)
         write(

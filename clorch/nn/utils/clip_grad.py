@@ -61,7 +61,7 @@ def _total_norm_in_loop(tensors: Sequence[Array]) -> Array:
     portable=True,
     differentiable=False,
     loops=Loops(_total_norm_in_loop, when=lambda order: order == 2),
-    shape=lambda tensors_spec: () if all(spec.size for spec in tensors_spec) else None,
+    shape=lambda tensors_spec, order: () if order == 2 or all(spec.size for spec in tensors_spec) else None,
 )
 def _total_norm(tensors: Sequence[Array], order: float) -> Array:
     norms = [_vector_norm(tensor, order) for tensor in tensors]
