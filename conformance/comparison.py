@@ -237,7 +237,7 @@ def _distribution(ours: Array, theirs: Array) -> Iterator[tuple[str, str]]:
     for name, expected in statistics(theirs).items():
         both = np.sort(found[name]), np.sort(expected)
         points = np.concatenate(both)
-        points += 1e-4 * abs(points) + 1e-6  # So that rounding does not split a value that many draws share.
+        points = points + 1e-4 * abs(points) + 1e-6  # So that rounding does not split a value that many draws share.
         distance = abs(np.searchsorted(both[0], points) - np.searchsorted(both[1], points)).max() / DRAWS
         if distance > _LARGEST_DISTANCE:
             yield "values", f"the {name} of {DRAWS} draws has another distribution (distance {distance:.2f})"

@@ -16,7 +16,9 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="workloads, or entries of the conformance suite")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(JAX_PLATFORMS="cpu", CLORCH_SIMULATED_GPUS="1", CLORCH_CACHE_DIR=cache, TF_CPP_MIN_LOG_LEVEL="2")
+        os.environ.update(
+            JAX_PLATFORMS="cpu", CLORCH_SIMULATED_GPUS="1", CLORCH_CACHE_DIR=cache, TF_CPP_MIN_LOG_LEVEL="2"
+        )
         if given.part is None:  # The workloads take clorch for `torch`, and the ops need the real one.
             return max(
                 os.spawnv(os.P_WAIT, sys.executable, [sys.executable, "-m", __package__, part]) != 0 for part in PARTS

@@ -38,7 +38,8 @@ def _kernels(names: Sequence[str]) -> dict[str, Kernel]:
     def noted(program: Program, *others: Any, **options: Any) -> None:
         for kernel in (step[0] for step in program.steps if step[0].device is not CPU):
             found[_name(kernel)] = max(found.get(_name(kernel), kernel), kernel, key=lambda each: each.elements)
-        run(program, *others, **options | {"on_host": True})
+        options["on_host"] = True
+        run(program, *others, **options)
 
     with (
         mock.patch.object(cold, "run", noted),

@@ -134,7 +134,10 @@ def check_irregular(names: Sequence[str], most_programs: int = 40) -> list[str]:
 @contextlib.contextmanager
 def _with_cudnn() -> Iterator[None]:
     """JAX asks the card and the library for their versions before it traces the call."""
-    answers = {"check_cudnn_version": lambda: 91002, "check_compute_capability": lambda wanted: float(wanted) <= 9}
+    answers: dict[str, Any] = {
+        "check_cudnn_version": lambda: 91002,
+        "check_compute_capability": lambda wanted: float(wanted) <= 9,
+    }
     with (
         mock.patch.multiple("jax._src.cudnn.fused_attention_stablehlo", **answers),
         mock.patch.object(fused_attention, "cudnn_serves", lambda *signature: True),

@@ -70,6 +70,20 @@ def test_training_on_batches_of_any_length():
     assert compilations() <= 4
 
 
+def test_strided_convolutions_recurrent_layers_and_selections_take_any_length():
+    def gradients(lib, device, length):
+        lib.manual_seed(0)
+        convolution, recurrent = lib.nn.Conv1d(2, 3, 5, stride=2).to(device), lib.nn.RNN(3, 2).to(device)
+        x = sample(lib, 2, 2, length).to(device).requires_grad_()
+        states = recurrent(convolution(x).permute(2, 0, 1).flip(0))[0]
+        total = states.topk(3, 0).values.sum() + lib.nn.functional.avg_pool1d(states, 2).square().mean()
+        return total, lib.autograd.grad(total, [x, *convolution.parameters(), *recurrent.parameters()])
+
+    for length in (20, 31, 44, 27, 38, 25):
+        assert_matches(gradients(clorch, "cuda", length), gradients(torch, "cpu", length), tolerance=1e-4)
+    assert compilations() == 3
+
+
 def test_a_loop_of_any_number_of_turns_takes_the_same_regions():
     def summed(lib, device, turns):
         inputs, state = sample(lib, turns, 3).to(device), lib.zeros(3, device=device)

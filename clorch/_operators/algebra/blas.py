@@ -137,7 +137,7 @@ def addbmm_(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alph
     },
 )
 def _addr(input: Array, vec1: Array, vec2: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array:
-    checks.require_broadcastable_to(input.shape, (len(vec1), len(vec2)))
+    checks.require_broadcastable_to(input.shape, (vec1.shape[0], vec2.shape[0]))
     return _weighted(input, beta) + scaled(vec1[:, None], alpha) * vec2
 
 

@@ -28,7 +28,7 @@ def _check_offsets(input_spec: Spec, offsets: Array) -> None:
 @op(portable=True, differentiable=False, check=_check_offsets, sizes=("count",))
 def _membership(input: Raw, offsets: Raw, count: int, padding_idx: int | None) -> tuple[Array, Array]:
     """Each index's bag, and each of the `count` bags' size. An index that is in none gets bag number `count`."""
-    starts = add_at(xp.zeros(len(input) + 1, np.int64), xp.clip(offsets, 0, len(input)), 1)
+    starts = add_at(xp.zeros(input.size + 1, np.int64), xp.clip(offsets, 0, input.size), 1)
     bags = xp.clip(xp.cumsum(starts)[:-1] - 1, 0, count)
     if padding_idx is not None:
         bags = xp.where(input == padding_idx, count, bags)
@@ -86,7 +86,7 @@ def _embedding_bag(
 @op(promote=Promote.MATCH, refuses=(COMPLEX,), differentiable=False, limits=_row_limits)
 def _largest_rows(weight: Array, input: Raw, bags: Raw, count: int) -> Array:
     """For each bag and column, the first of its rows that has the largest value. Row 0 for an empty bag."""
-    rows, shape, length = table_rows(input, weight), (count + 1, weight.shape[1]), len(input)
+    rows, shape, length = table_rows(input, weight), (count + 1, weight.shape[1]), input.size
     members = weight[rows]
     largest = jnp.full(shape, -jnp.inf, weight.dtype).at[bags].max(members)
     places = jnp.where((members == largest[bags]) | jnp.isnan(members), jnp.arange(length)[:, None], length)

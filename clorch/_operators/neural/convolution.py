@@ -11,6 +11,7 @@ from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
 from clorch._operators.toolkit import Array, Delegation, Promote, Tensor, by_layout, checks, composite, formats, op, xp
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.ir.sizes import is_symbolic
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_tbc"]
 
@@ -52,7 +53,7 @@ def _convolved_shape(
     shape = [sizes[0], kernel[0] if sizes[1] else 0]
     for dim, step in enumerate(stride):
         room = sizes[dim + 2] + before[dim] + after[dim] - dilation[dim] * (kernel[dim + 2] - 1) - 1
-        if room < 0:
+        if not is_symbolic(room) and room < 0:
             reach = [spacing * (size - 1) + 1 for size, spacing in zip(kernel[2:], dilation, strict=True)]
             padded = list(map(sum, zip(sizes[2:], before, after, strict=True)))
             raise RuntimeError(

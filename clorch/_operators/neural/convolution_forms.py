@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from clorch._operators.toolkit import Array, cast, dtypes, xp
 from clorch._runtime.ir.arrays import convolution_precision, is_for_xla_cpu
+from clorch._runtime.ir.sizes import at_capacity, cut, varies
 from clorch._runtime.system.deferred import jax, with_vjp
 
 # More taps than this take too long to compile one by one.
@@ -48,6 +49,14 @@ def convolve_transposed(data: Array, filters: Array, geometry: Geometry, sizes: 
 
 
 def native(data: Array, filters: Array, geometry: Geometry, spread: Sequence[int] | None = None) -> Array:
+    if not varies(data):
+        return _native(data, filters, geometry, spread)
+    # JAX cannot transpose a strided convolution whose sizes are symbols. More zeros behind the data change nothing.
+    shape = jax.eval_shape(lambda data, filters: _native(data, filters, geometry, spread), data, filters).shape
+    return cut(_native(at_capacity(data), filters, geometry, spread), shape)
+
+
+def _native(data: Array, filters: Array, geometry: Geometry, spread: Sequence[int] | None) -> Array:
     spatial = len(geometry.stride)
     layout = (0, spatial + 1, *range(1, spatial + 1))
     return jax.lax.conv_general_dilated(

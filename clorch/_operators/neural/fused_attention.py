@@ -115,7 +115,7 @@ class _Flash:
 
         def with_others(*others: Array) -> Any:
             replaced = dict(zip((output, totals), others, strict=True))
-            return structure.unflatten([replaced.get(place, each) for place, each in enumerate(kept)])
+            return jax.tree.unflatten(structure, [replaced.get(place, each) for place, each in enumerate(kept)])
 
         return result, kept[totals], with_others
 

@@ -37,7 +37,7 @@ def kl_div(
         callsite.warn(message)
     reduction = chosen_reduction(size_average, reduce, "sum" if by_batch else reduction)
     loss = reduced(divergences(input, target, log_target), reduction)
-    return loss / len(input) if by_batch and input.ndim else loss
+    return loss / input.shape[0] if by_batch and input.ndim else loss
 
 
 @composite()

@@ -93,7 +93,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
         )
     if weight.ndim == 2 and input.size == input.shape[-1] > 0:
         # For a single row XLA's other form is up to six times slower, and decoding is made of these.
-        result = product(weight, input.reshape(-1)).reshape(*input.shape[:-1], len(weight))
+        result = product(weight, input.reshape(-1)).reshape(*input.shape[:-1], weight.shape[0])
     else:
         result = product(input, weight.T)
     if bias is None:
@@ -114,5 +114,5 @@ def bilinear(input1: Array, input2: Array, weight: Array, bias: Array | None = N
     if bias is not None and bias.shape != weight.shape[:1]:
         raise RuntimeError(f"bilinear needs a bias of shape [{len(weight)}], not {list(bias.shape)}")
     totals = ((as_rows(input1) @ weight) * as_rows(input2)).sum(-1, dtype=weight.dtype)
-    result = totals.T.reshape(*input1.shape[:-1], len(weight))
+    result = totals.T.reshape(*input1.shape[:-1], weight.shape[0])
     return result if bias is None else result + bias

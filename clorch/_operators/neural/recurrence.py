@@ -88,7 +88,7 @@ def _gradients(
 
     from_hidden, *earlier_states = residuals
     start = (list(grad[1:]), None if w_hr is None else xp.zeros_like(w_hr))
-    saved = (grad[0], _liveness(len(projected), lengths), projected, from_hidden, earlier_states)
+    saved = (grad[0], _liveness(projected.shape[0], lengths), projected, from_hidden, earlier_states)
     (for_states, for_w_hr), (for_input, for_hidden) = _scan(step, start, saved, not reverse)
     return for_input, for_states, matmul(as_rows(for_hidden).T, as_rows(earlier_states[0])), for_hidden, for_w_hr
 
@@ -112,7 +112,7 @@ def _recur(
         new, output = _advance(cell, live, from_input, from_hidden, states, w_hr)
         return new, (output, from_hidden, states)
 
-    inputs = (projected, _liveness(len(projected), lengths))
+    inputs = (projected, _liveness(projected.shape[0], lengths))
     last, (outputs, from_hidden, earlier_states) = _scan(step, list(states), inputs, reverse)
     return outputs, *last, from_hidden, *earlier_states
 

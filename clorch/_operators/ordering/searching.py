@@ -29,6 +29,7 @@ from clorch._operators.toolkit import (
     set_at,
     xp,
 )
+from clorch._runtime.ir.sizes import capacity
 from clorch._runtime.system.deferred import jax
 
 __all__ = ["bucketize", "isin", "nonzero_static", "searchsorted"]
@@ -54,7 +55,7 @@ def bisect(rows: Array, values: Array, right: bool) -> Array:
 
     bounds = xp.zeros(values.shape, np.int64), xp.full(values.shape, size, np.int64)
     if size and not on_numpy():
-        return jax.lax.fori_loop(0, size.bit_length(), halve, bounds)[0]
+        return jax.lax.fori_loop(0, capacity(size).bit_length(), halve, bounds)[0]
     for step in range(size.bit_length()):
         bounds = halve(step, bounds)
     return bounds[0]

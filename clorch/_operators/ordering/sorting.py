@@ -30,6 +30,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.ir.sizes import is_symbolic
 from clorch._runtime.system.deferred import jax
 
 __all__ = ["argsort", "msort", "sort", "topk"]
@@ -99,6 +100,8 @@ def msort(input: Tensor) -> Any:
 def _leading_order(input: Array, k: int, axis: int, largest: bool) -> Array:
     if on_numpy():
         return stable_order(input, axis, largest)[(*[slice(None)] * axis, slice(k))]
+    if is_symbolic(k) or is_symbolic(input.shape[axis]):
+        return xp.take(stable_order(input, axis, largest), xp.arange(k), axis)
     keys = constant(input)
     if input.dtype.kind == "f":
         # XLA orders by bits, so the signs of zeros and NaNs would count.
@@ -120,11 +123,12 @@ def _leading_shapes(input_spec: Spec, k: int, dim: int) -> list[Shape] | None:
     bounds=selection_bounds,
     returns=named_result("topk", "values indices"),
     shape=_leading_shapes,
+    sizes=("k",),
 )
 def _topk(input: Array, k: int, dim: int, largest: bool) -> tuple[Array, Array]:
     axis = checks.wrap_dim(dim, input.ndim)
     size = input.shape[axis] if input.ndim else 1
-    if not 0 <= k <= size:
+    if not (is_symbolic(k) or is_symbolic(size) or 0 <= k <= size):
         raise RuntimeError(f"topk(): selected index k out of range: {k} for a dimension of size {size}")
     if not input.ndim:
         return input, xp.zeros((), np.int64)

@@ -40,7 +40,7 @@ class _Region(NamedTuple):
     family: Family
     # The true size for each of the family's symbols.
     sizes: list[int]
-    count: int
+    repeats: int
 
 
 def course_of(program: Program, is_training: bool) -> Course:
@@ -116,11 +116,11 @@ class _Sighting:
 
             def elements(table: Mapping[int, int]) -> int:
                 return sum(
-                    region.count * region.family.elements(region.program, [*map(table.__getitem__, region.sizes)])
+                    region.repeats * region.family.elements(region.program, [*map(table.__getitem__, region.sizes)])
                     for region in regions
                 )
 
-            steps = sum(region.count * len(region.program.steps) for region in regions)
+            steps = sum(region.repeats * len(region.program.steps) for region in regions)
             self.table = capacities.chosen(sizes, elements, steps) | self.table
             added = elements(self.table) - elements({size: size for size in sizes})
             self.waste += steps * _PADDING_STEP + added * _PADDING_ELEMENT
@@ -139,7 +139,7 @@ class _Sighting:
 
 def _has_outgrown_the_host(region: _Region, is_training: bool) -> bool:
     estimate = prices.of_program(region.program)
-    region.family.borrowed += region.count * estimate.time
+    region.family.borrowed += region.repeats * estimate.time
     is_spent = region.family.borrowed >= _BORROWED_SHARE_OF_PRICE * estimate.price
     is_spent |= is_training and region.family.sightings > _BORROWED_TRAINING_STEPS
     return is_spent or _reads_much(region.program) or _needs_xla(region.program)

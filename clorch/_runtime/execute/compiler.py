@@ -44,6 +44,7 @@ def name_of(program: Program, device: Any, settings: Numerics) -> str | None:
         return None
     # Some of JAX's settings change what a kernel is traced to.
     flags = {name: value for name, value in jax.config.values.items() if isinstance(value, bool | int | str)}
+    flags.pop("jax_cuda_visible_devices", None)  # Ranks differ in this.
     return _digest(key, source, settings, policy.deterministic, sorted(flags.items()), np.__version__, _target(device))
 
 

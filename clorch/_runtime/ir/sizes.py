@@ -84,7 +84,9 @@ def at_capacity(array: Any, fill: Any = 0) -> Any:
 
 
 def cut(buffer: Any, shape: Sequence[Size]) -> Any:
-    return jax.lax.slice(buffer, [0] * len(shape), shape)
+    """A pad, unlike a slice, needs no proof that the buffer is large enough."""
+    edges = [(0, size - most, 0) for size, most in zip(shape, buffer.shape, strict=True)]
+    return jax.lax.pad(buffer, np.zeros((), buffer.dtype), edges)
 
 
 def evaluated(size: Size, values: Mapping[str, Any]) -> Any:
@@ -113,5 +115,5 @@ def _computed(node: Any, values: Mapping[str, Any], number: Callable[[int], Any]
         case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(power))):
             return functools.reduce(operator.mul, [of(node.left)] * power)
         case ast.BinOp():
-            return _OPERATORS[type(node.op)](of(node.left), of(node.right))  # type: ignore[index]
+            return _OPERATORS[type(node.op)](of(node.left), of(node.right))
     return functions[node.func.id](*map(of, node.args))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.outlines import outline
-from clorch._runtime.ir.program import Program
+from clorch._runtime.ir.program import Program, Step
 from clorch._runtime.ir.sizes import SMALLEST
 
 _MOST_PROGRAMS = 64
@@ -26,7 +26,8 @@ class Member(NamedTuple):
 
 
 def member(program: Program) -> Member:
-    parts, sizes, constants = [], [], []
+    sizes: list[int] = []
+    parts, constants = [], []
     for step in program.steps:
         own = outline(step[0])
         parts.append((own.form, step[1:]))
@@ -112,7 +113,7 @@ class Family:
         from clorch._runtime.padding import kernels  # Most programs never need its rules.
 
         count, inputs = len(capacities), list(program.inputs)
-        steps = [(kernels.sizes_kernel(count, program.steps[0][0].device), *[None] * count)]
+        steps: list[Step] = [(kernels.sizes_kernel(count, program.steps[0][0].device), *[None] * count)]
         for index, (sample, symbols) in enumerate(self._steps(program)):
             used, sources = kernels.used(symbols), program.steps[index][1:]
             if (kernel := kernels.padded(sample, symbols, capacities) if used else sample) is None:

@@ -90,7 +90,8 @@ def _sources(equation: Equation, old: list[Size], new: list[Size]) -> Any:
     flat: Any = 0
     for axis, size in enumerate(new):
         flat = flat * jnp.asarray(equation.value(size), dtype) + positions(capacities(new), axis).astype(dtype)
-    flat, source, step = flat.reshape(-1), 0, 1
+    source: Any = 0
+    flat, step = flat.reshape(-1), 1
     for size in reversed(old):
         true = jnp.asarray(equation.value(size), dtype)
         flat, source, step = lax.div(flat, true), source + lax.rem(flat, true) * step, step * capacity(size)

@@ -70,7 +70,7 @@ def cauchy(stream: Stream, count: int, dtype: dtypes.dtype, median: Any, sigma: 
 
 def integers(stream: Stream, count: int, dtype: dtypes.dtype, low: Any, span: Any) -> Any:
     """For fewer than `LONG_RANGE` possible values."""
-    if count <= FEW and type(low) is type(span) is int:
+    if type(low) is type(span) is int and count <= FEW:
         return np.array([word % span + low for word in stream.words(count).tolist()], np.int64)
     return (stream.words(count) % span).astype(np.int64) + low
 

@@ -60,7 +60,7 @@ def _index_of_rank(count: int | None) -> int | None:
     """Each GPU that a process opens costs it hundreds of megabytes there, so with a rank for each, it opens one."""
     launched = [os.environ.get(name, "") for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE")]
     rank, size = map(int, launched) if all(map(str.isdecimal, launched)) else local_rank or (0, 1)
-    if size == 1 or size != count or jax.config.values["jax_cuda_visible_devices"] != "all":
+    if size == 1 or size != count or not tuning.is_enabled() or jax.config.values["jax_cuda_visible_devices"] != "all":
         return None
     return rank if chosen_index is None else chosen_index
 
