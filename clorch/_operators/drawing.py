@@ -112,7 +112,10 @@ def _keyed(
     dtype: dtypes.dtype,
     device: devices.device,
 ) -> Any:
-    return _samples(distribution, KeyedStream(seed, offset), math.prod(shape), dtype, parameters).reshape(shape)
+    stream = KeyedStream(seed, offset)
+    precision = stream.precision(dtype.to_real() if dtype.is_complex else dtype)
+    parameters = [cast(each, precision) if each.dtype.kind == "f" else each for each in parameters]
+    return _samples(distribution, stream, math.prod(shape), dtype, parameters).reshape(shape)
 
 
 def normal_choice(layout: Layout, mean: float = 0.0, std: float = 1.0) -> Choice:

@@ -28,7 +28,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
-from clorch._runtime.ir.arrays import total
+from clorch._runtime.ir.arrays import is_for_accelerator, total
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.loops.arrays import row_totals
 
@@ -50,7 +50,9 @@ def _total_bounds(input: bounds.Bounds, input_spec: Spec, dim: Any) -> bounds.Bo
 
 
 def as_double(array: Array) -> Array:
-    """For errors that would add up, as in a running total, which PyTorch too keeps in double precision."""
+    """For errors that would add up, as in a running total, which PyTorch too keeps in double precision on the CPU."""
+    if is_for_accelerator():  # Most are slow at it, and add in trees.
+        return cast(array, dtypes.widened(dtypes.of(array)))
     wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(array.dtype.kind)
     return array if wide is None else cast(array, wide)
 

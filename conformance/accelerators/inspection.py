@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import re
 from typing import Any
+from unittest import mock
 
 import jax
 from jax.experimental import topologies
@@ -28,6 +29,8 @@ gpu_device_info {
 platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
 dnn_version_info { major: 9 minor: 10 patch: 2 }
 """
+# JAX asks the library, which is not installed.
+_CUSOLVER_VERSION = 11705
 # Compiling these needs the libraries, and so a card.
 _LIBRARY_CALL = re.compile(r"stablehlo\.convolution|@__cudnn|@cu(solver|sparse|hybrid|blas)?_")
 _DOUBLE_ARRAY = re.compile(r"tensor<((?:\d+x)+)(?:complex<)?f64")
@@ -46,6 +49,7 @@ class Findings:
 @functools.cache
 def h100() -> Any:
     jax.devices()  # Starting a backend registers the plug-in.
+    mock.patch("jax._src.lax.linalg.cuda_versions", cusolver_get_version=lambda: _CUSOLVER_VERSION).start()
     return topologies.get_topology_desc("h100", "cuda", target_config=_H100, topology="1x1x1").devices[0]
 
 

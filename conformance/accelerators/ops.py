@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import io
 import tomllib
@@ -16,7 +17,7 @@ from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.program import Program, single
 from conformance import cli
-from conformance.accelerators.inspection import inspect
+from conformance.accelerators.inspection import Findings, inspect
 
 _EXPECTED = Path(__file__).with_name("expected.toml")
 _SAMPLING = (
@@ -50,11 +51,18 @@ def _kernels(names: Sequence[str]) -> dict[str, Kernel]:
     return found
 
 
+def _inspected(kernel: Kernel) -> Findings:
+    try:
+        return inspect(single(kernel))
+    except Exception as error:
+        return Findings([f"{type(error).__name__}: {str(error).splitlines()[0]}"], collections.Counter())
+
+
 def check(names: Sequence[str]) -> list[str]:
     """Prints totals, and returns what was not expected."""
     tables = tomllib.loads(_EXPECTED.read_text())["expected"]
     expected = {(op, table["fault"]) for table in tables for op in table["ops"]}
-    found = {name: inspect(single(kernel)) for name, kernel in sorted(_kernels(names).items())}
+    found = {name: _inspected(kernel) for name, kernel in sorted(_kernels(names).items())}
     faults = {(name, fault) for name, own in found.items() for fault in own.faults}
     faults |= {(name, "memory") for name, own in found.items() if (own.temporary_bytes or 0) > _MOST_TEMPORARY_BYTES}
     compiled = sum(own.temporary_bytes is not None for own in found.values())

@@ -99,6 +99,17 @@ def test_a_loop_of_any_number_of_turns_takes_the_same_regions():
     assert counts[-1] == counts[-10] <= 30
 
 
+def test_a_loop_that_grows_a_tensor_and_reads_nothing():
+    def grown(lib, device, turns):
+        weight, rows = (sample(lib, size, 4).to(device) for size in (4, 3))
+        for _ in range(turns):
+            rows = lib.cat([rows, (rows @ weight / 4).cos().mean(0, keepdim=True)])
+        return rows
+
+    assert_matches(grown(clorch, "cuda", 3600), grown(torch, "cpu", 3600), tolerance=1e-4)
+    assert compilations() <= 30
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_random_draws_do_not_depend_on_the_padding(dtype):
     def drawn(length):

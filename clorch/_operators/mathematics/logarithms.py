@@ -11,7 +11,6 @@ import numpy as np
 
 from clorch._operators.mathematics.portable import log_of_one_plus, power_of_two, weighted
 from clorch._operators.operands import either_number
-from clorch._operators.reductions import as_double
 from clorch._operators.toolkit import (
     ALL,
     BOOLEAN,
@@ -77,7 +76,7 @@ def _exact_at_powers(logarithm: Array, input: Array, base: int) -> Array:
     if input.dtype.kind == "c":
         return logarithm
     nearest = xp.rint(logarithm)
-    is_power = cast(xp.power(base, as_double(nearest)), input.dtype) == input
+    is_power = cast(xp.power(base, cast(nearest, np.dtype(np.float64))), input.dtype) == input
     return xp.where(is_power & (input >= np.finfo(input.dtype).tiny), nearest, logarithm)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import collections
 import threading
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ _MOST_FAMILIES = 512
 
 class _Known(threading.local):
     def __init__(self) -> None:
-        self.families: OrderedDict[Any, Family] = OrderedDict()
+        self.families: collections.OrderedDict[Any, Family] = collections.OrderedDict()
 
 
 _known = _Known()
@@ -81,10 +81,7 @@ class _Sighting:
 
     def course(self, program: Program, divided: list[Part]) -> Course:
         programs = [part.program for part in divided] or [program]
-        counts: dict[Program, int] = {}
-        for each in programs:
-            counts[each] = counts.get(each, 0) + 1
-        regions = [self._noted(each, count) for each, count in counts.items()]
+        regions = self._noted(collections.Counter(programs), {part.program: part.reads for part in divided})
         has_earned = [_has_outgrown_the_host(region, self.is_training) for region in regions]
         self.uses_device |= True in has_earned
         self.is_varying |= any(region.family.changes >= _CHANGES_BEFORE_PADDING for region in regions)
@@ -101,14 +98,23 @@ class _Sighting:
         }
         return Course([chosen[each] for each in programs], divided)
 
-    def _noted(self, program: Program, count: int) -> _Region:
-        present = member(program)
-        # A model's stages may differ only in their widths, yet each keeps its own.
-        ordinal = self.ordinals[present.key] = self.ordinals.get(present.key, -1) + 1
-        family = _known.families.get((present.key, ordinal)) or Family(present)
-        earning.remember(_known.families, (present.key, ordinal), family, _MOST_FAMILIES)
-        family.note(present)
-        return _Region(program, family, family.true_sizes(present), count)
+    def _noted(self, counts: Mapping[Program, int], reads: Mapping[Program, list[int]]) -> list[_Region]:
+        members = {program: member(program) for program in counts}
+        alike: dict[Any, list[Program]] = {}
+        for program, own in members.items():
+            alike.setdefault(own.key, []).append(program)
+        families = {}
+        for key, programs in alike.items():
+            # A loop's turns read the same weights. A model's stages may differ only in width, yet each keeps its own.
+            are_turns = len(programs) > _CHANGES_BEFORE_PADDING and _share_an_array(programs, reads)
+            for place, program in enumerate(programs):
+                self.ordinals[key] = self.ordinals.get(key, -1) + (not (are_turns and place))
+                family = families[program] = _known.families.get((key, self.ordinals[key])) or Family(members[program])
+                earning.remember(_known.families, (key, self.ordinals[key]), family, _MOST_FAMILIES)
+                family.note(members[program])
+        return [
+            _Region(each, family, family.true_sizes(members[each]), counts[each]) for each, family in families.items()
+        ]
 
     def _choose_capacities(self, regions: list[_Region]) -> None:
         sizes = {size for region in regions for size in region.sizes}
@@ -135,6 +141,11 @@ class _Sighting:
             return not is_small(program)
         cuts = {0, len(program.steps), *family.exact_steps, *[index + 1 for index in family.exact_steps]}
         return self.course(program, parts(program, sorted(cuts)))
+
+
+def _share_an_array(programs: list[Program], reads: Mapping[Program, list[int]]) -> bool:
+    arrays = [{source for source, spec in zip(reads[each], each.inputs, strict=True) if spec.ndim} for each in programs]
+    return bool(set.intersection(*arrays))
 
 
 def _has_outgrown_the_host(region: _Region, is_training: bool) -> bool:

@@ -5,12 +5,14 @@ XLA inlines every call, so only separate programs keep its time from growing wit
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._runtime.ir import outlines
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Kernel
-from clorch._runtime.ir.program import Program
+from clorch._runtime.ir.program import Program, Step
 
 # A shorter stretch of repeats stays in its program, where it fuses and costs no launch.
 _SHORTEST_STRETCH, _FEWEST_REPEATS = 160, 3
@@ -30,7 +32,7 @@ def repeating_cuts(program: Program) -> list[int]:
     kernels = [step[0] for step in program.steps]
     cuts = {0, len(kernels)}
     if len(kernels) >= _SHORTEST_STRETCH:
-        _cut_repeats(kernels, cuts)
+        _cut_repeats(kernels if kernels[0].device is CPU else _without_sizes(kernels), cuts)
     if len(cuts) > 2 or len(kernels) > _LONGEST_WHOLE or len(program.inputs) > _LONGEST_WHOLE:
         for index in range(len(kernels)):
             kernel = kernels[index]
@@ -40,6 +42,27 @@ def repeating_cuts(program: Program) -> list[int]:
     for number in range(1, len(ordered)):
         cuts.update(range(ordered[number - 1], ordered[number], _LONGEST_REGION))
     return sorted(cuts)
+
+
+def _without_sizes(kernels: list[Kernel]) -> list[Kernel]:
+    """One kernel stands for all of its form, since an accelerator's turns may be padded to be alike."""
+    firsts: dict[Any, Kernel] = {}
+    return [firsts.setdefault(outlines.outline(kernel).form, kernel) for kernel in kernels]
+
+
+def next_turn(steps: Sequence[Step]) -> int:
+    """Where the next turn of a loop should begin. If its segments all end there, no new piece is left over."""
+    places: dict[Kernel, list[int]] = {}
+    for index, kernel in enumerate(_without_sizes([step[0] for step in steps[len(steps) // 2 :]]), len(steps) // 2):
+        places.setdefault(kernel, []).append(index)
+    regular = [
+        (own[-2] - own[-1], kernel.op, 2 * own[-1] - own[-2])
+        for kernel, own in places.items()
+        if len(own) > 1
+        and len({after - before for before, after in itertools.pairwise(own)}) == 1
+        and 2 * own[-1] - own[-2] >= len(steps)
+    ]
+    return min(regular)[2] if regular else len(steps)
 
 
 def _cut_repeats(kernels: list[Kernel], cuts: set[int]) -> None:

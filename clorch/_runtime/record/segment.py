@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime.execute import background, cache, hot, policy, running, spreading
+from clorch._runtime.execute import background, cache, hot, policy, regions, running, spreading
 from clorch._runtime.execute.policy import Cut
 from clorch._runtime.ir import limit
 from clorch._runtime.ir.devices import CPU, META, device
@@ -56,7 +56,7 @@ class _Bequest:
 
 
 class Segment(Recording):
-    is_orphan = has_compiled = False
+    is_orphan = is_extended = has_compiled = False
     is_on_accelerator = True
     # What ending at `most_steps` counts as.
     cut_when_full = Cut.BOUND
@@ -67,6 +67,14 @@ class Segment(Recording):
         super().__init__()
         self.lock = threading.RLock()
         self.checks: list[LateCheck] = []
+
+    def waits_for_next_turn(self) -> bool:
+        """Asked when an accelerator's segment is full. It is extended only once."""
+        if self.is_extended or self.cut_when_full is not Cut.BOUND or len(self.steps) < self.most_steps:
+            return False
+        self.is_extended, self.most_steps = True, regions.next_turn(self.steps)
+        self.next_audit_step = self.most_steps
+        return len(self.steps) < self.most_steps
 
     def run(self, cut: Cut = Cut.READ) -> None:
         """Compute every result that is still referred to. If this is interrupted, it can be called again."""
@@ -147,7 +155,7 @@ def _is_on_accelerator(value: Value) -> bool:
 def _open(state: ThreadState, place: device) -> Segment:
     segment = state.segments.get(id(place))
     if segment is not None and not segment.sealed:
-        if not segment.is_full():
+        if not segment.is_full() or (place is not CPU and segment.waits_for_next_turn()):
             return segment
         segment.run(segment.cut_when_full)
     if state.capture is not None:
