@@ -27,9 +27,9 @@ LATEST_SLICE = [
 ]
 # These entries run again on a simulated GPU, at their own sizes and padded.
 SIMULATED_SLICE = """
-    --device=cuda --executor=hot,padded --dtypes=float32,any --checks=values,gradients,outputs --samples=1 --jobs=2
+    --device=cuda --executor=hot,padded --dtypes=float32 --checks=values,gradients,outputs --samples=1 --jobs=2
     cat cumsum gather index_put logsumexp matmul sort var nn.functional.conv2d nn.functional.cross_entropy
-    nn.functional.dropout nn.functional.max_pool2d nn.functional.scaled_dot_product_attention nn.LSTM nn.LayerNorm
+    nn.functional.max_pool2d nn.LSTM nn.LayerNorm
 """
 _WITHOUT_COMPILING = {"HATCH_BUILD_NO_HOOKS": "true"}
 

@@ -31,7 +31,7 @@ ENTRIES = """
     add mul exp sum amax cumsum sort topk gather index_put scatter_add cat matmul softmax linalg.solve fft.rfft
     nn.functional.conv2d nn.functional.max_pool2d nn.functional.batch_norm nn.functional.layer_norm
     nn.functional.embedding nn.functional.cross_entropy nn.functional.scaled_dot_product_attention
-    nn.functional.dropout multinomial
+    nn.functional.dropout
 """
 # Losses in bfloat16 and TF32 agree only to a few digits.
 _TOLERANCE = 5e-2

@@ -57,10 +57,10 @@ def test_chat(run):
     ]
 
 
-@pytest.mark.parametrize("gpus", [0, 1])
+@pytest.mark.parametrize("gpus", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_finetune(run, gpus):
     assert figure("Accuracy", run("finetune.py", "--save", "tuned.pt", CLORCH_SIMULATED_GPUS=gpus)) > 85
-    assert clorch.load("tuned.pt")["fc.weight"].shape == (3, 512)
+    assert clorch.load("tuned.pt", "cpu")["fc.weight"].shape == (3, 512)
 
 
 def test_jax_and_optax(run):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from clorch._runtime.execute import earning, prices
@@ -112,6 +112,7 @@ class _Sighting:
                 family = families[program] = _known.families.get((key, self.ordinals[key])) or Family(members[program])
                 earning.remember(_known.families, (key, self.ordinals[key]), family, _MOST_FAMILIES)
                 family.note(members[program])
+        _spare_the_newcomers(families.values())
         return [
             _Region(each, family, family.true_sizes(members[each]), counts[each]) for each, family in families.items()
         ]
@@ -141,6 +142,15 @@ class _Sighting:
             return not is_small(program)
         cuts = {0, len(program.steps), *family.exact_steps, *[index + 1 for index in family.exact_steps]}
         return self.course(program, parts(program, sorted(cuts)))
+
+
+def _spare_the_newcomers(families: Collection[Family]) -> None:
+    """A piece that only some lengths of a loop leave over would be compiled exactly, and then again."""
+    newcomers = [family for family in families if family.sightings == 1]
+    varied = [family for family in families if family.changes >= _CHANGES_BEFORE_PADDING] if newcomers else []
+    varying = {size for family in varied for size in family.true_sizes(family.latest)}
+    for family in newcomers if varying else ():
+        family.presume(varying.difference(*[each.fixed_sizes() for each in varied]))
 
 
 def _share_an_array(programs: list[Program], reads: Mapping[Program, list[int]]) -> bool:

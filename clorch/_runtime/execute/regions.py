@@ -19,7 +19,7 @@ _SHORTEST_STRETCH, _FEWEST_REPEATS = 160, 3
 # A region takes enough repeats to reach the first length. In a long stretch it doubles up to the second, which saves
 # launches. None is longer than the third.
 _SHORTEST_REGION, _AMPLE_REGION, _LONGEST_REGION = 32, 256, 512
-_FEWEST_LAUNCHES = 6
+_FEWEST_LAUNCHES, _PARTS = 6, 4
 # How many of a kernel's next returns are tried as the period.
 _TRIED_RETURNS = 8
 # A kernel with this many operands, such as an optimizer's, is as dear to compile as a region.
@@ -74,18 +74,18 @@ def _cut_repeats(kernels: list[Kernel], cuts: set[int]) -> None:
             start += 1
             continue
         is_on_cpu = kernels[start].device is CPU
-        size = -(-_SHORTEST_REGION // period) * period if is_on_cpu else period
-        while 2 * size <= min(_AMPLE_REGION, (stop - start) // _FEWEST_LAUNCHES):
-            size *= 2
+        size, growth = (-(-_SHORTEST_REGION // period) * period, 2) if is_on_cpu else (period, _PARTS)
+        while growth * size <= min(_AMPLE_REGION, (stop - start) // _FEWEST_LAUNCHES):
+            size *= growth
         for first in range(start + _landmark(kernels[start : start + period]), stop + 1, size):
             cuts.add(first)
             if first + size <= stop:
                 cuts.update(range(first, first + size, _LONGEST_REGION))
-        # An accelerator compiles what is left too. In halves, any number of turns takes the same few programs.
+        # An accelerator compiles what is left too. In quarters, any number of turns takes the same few programs.
         while not is_on_cpu and size > period:
-            size //= 2
-            first += size * (first + size <= stop)
-            cuts.add(first)
+            size //= _PARTS
+            cuts.update(range(first, stop + 1, size))
+            first += (stop - first) // size * size
         start = stop
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clorch._runtime.ir.kernel import Kernel
@@ -78,6 +78,15 @@ class Family:
         self.places = [self.symbols.index(symbol) for symbol in range(len(numbers))]
         self._programs.clear()
         self._terms = None
+
+    def presume(self, varying: Collection[int]) -> None:
+        """For a new family: these sizes vary in its neighbours, and are likely to here."""
+        if not self.changes and any(size in varying for size in self.latest.sizes):
+            self.changes = 1
+            self._tell_apart(self.latest.sizes, [size + (size in varying) for size in self.latest.sizes])
+
+    def fixed_sizes(self) -> set[int]:
+        return {size for size, symbol in zip(self.latest.sizes, self.symbols, strict=True) if symbol is None}
 
     def true_sizes(self, present: Member) -> list[int]:
         """One for each symbol."""
