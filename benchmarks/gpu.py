@@ -35,8 +35,8 @@ ENTRIES = """
 """
 # Losses in bfloat16 and TF32 agree only to a few digits.
 _TOLERANCE = 5e-2
-# The shares of the time by which conformance and the compilers must be done.
-_CONFORMED, _WARMED = 0.25, 0.5
+# The share of the time that conformance may take, and that by which the compilers must be done.
+_CONFORMED, _WARMED = 0.25, 0.55
 _CORES_TO_COMPILE = 2
 
 
@@ -115,6 +115,8 @@ def main() -> int:
     args, start = parser.parse_args(), time.monotonic()
     if not set(args.names) <= {*TRAINING, *GPU_TRAINING}:
         parser.error("names must be training workloads")
+    if subprocess.run([sys.executable, "hatch_build.py"]).returncode:
+        print("clorch could not be compiled, and will be slower", file=sys.stderr)
     card = _answer("import clorch; print(clorch.cuda.get_device_name() if clorch.cuda.is_available() else '')")
     is_real = card not in ("", "Simulated GPU")
     if not is_real:
