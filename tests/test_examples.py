@@ -67,3 +67,10 @@ def test_jax_and_optax(run):
     printed = run("jax_and_optax.py")
     assert figure("before", printed) > 10
     assert figure("after", printed) < 0.15
+
+
+def test_distributed_on_simulated_gpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", ROOT / "examples/distributed.py", "--quick")
+    accuracies = re.findall(r"accuracy ([\d.]+)%", run_clorch(*launch, CLORCH_SIMULATED_GPUS=2).stdout)
+    assert float(accuracies[-1]) > 90

@@ -71,7 +71,7 @@ def course_of(program: Program, cut: Cut, allowance: Allowance | None = None) ->
     if lockstep or executor == "cold" or not tuning.backend_is_usable():
         return COLD
     course = _wanted_course(program, cut, allowance)
-    return course if course is COLD or _is_on_accelerator(program) or backends.host_devices() else COLD
+    return course if course is COLD or _is_on_accelerator(program) or backends.has_host() else COLD
 
 
 def _wanted_course(program: Program, cut: Cut, allowance: Allowance | None) -> Course:

@@ -7,6 +7,7 @@ import functools
 import importlib.metadata
 import importlib.util
 import os
+import sys
 from typing import Any
 
 from clorch._runtime.system import nvml, tuning
@@ -103,6 +104,11 @@ def _devices_of(backend: str) -> list[Any]:
 def host_devices() -> list[Any]:
     """Empty if other code has started JAX without its CPU backend."""
     return _devices_of("cpu")
+
+
+def has_host() -> bool:
+    """This leaves importing JAX to whichever thread needs it first."""
+    return "jax" not in sys.modules or bool(host_devices())
 
 
 def start_gpus() -> list[Any]:
