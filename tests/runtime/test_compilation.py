@@ -119,9 +119,9 @@ def test_stats_count_and_print():
 
 
 def test_ynnpack_gets_the_sums_of_a_step_unless_it_has_a_convolution(monkeypatch):
-    chosen, options = [], compiler._options
+    chosen, options = [], compiler.options_for
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    monkeypatch.setattr(compiler, "_options", lambda *given: chosen.append(options(*given)) or chosen[-1])
+    monkeypatch.setattr(compiler, "options_for", lambda *given: chosen.append(options(*given)) or chosen[-1])
     with torch.executor("hot"):
         torch.ones(3, 131).relu().softmax(1).clamp(0, 1).sum().item()
         torch.nn.functional.conv1d(torch.ones(1, 1, 131), torch.ones(1, 1, 3)).sum().item()

@@ -92,8 +92,8 @@ def test_jaxs_own_cache_leaves_no_broken_program_in_ours(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("is_hint", [False, True])
 def test_only_a_speed_hint_is_dropped_when_jax_refuses_it(is_hint, monkeypatch):
-    options = compiler._options
-    monkeypatch.setattr(compiler, "_options", lambda *arguments: options(*arguments) | {"xla_unheard_of": True})
+    options = compiler.options_for
+    monkeypatch.setattr(compiler, "options_for", lambda *arguments: options(*arguments) | {"xla_unheard_of": True})
     monkeypatch.setattr(compiler, "_SPEED_HINTS", ("xla_unheard_of",) * is_hint)
     with clorch.executor("hot"):
         largest = clorch.ones(137 + is_hint, 3).cumsum(0).max()
