@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch._operators.neural import attention, attention_loops
+from clorch._operators.neural import attention, attention_blocks, attention_loops
 from tests.loops.trials import check, check_specials, needs_loops, seeds
 from tests.oracle import agree, sample
 
@@ -84,7 +84,7 @@ def test_compiled_programs_call_the_loops(monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(attention, "_SCORES_ON_CPU", 1)
+    monkeypatch.setattr(attention_blocks, "_SCORES_ON_CPU", 1)
     monkeypatch.setattr(attention, "_TRIALS_AT_ONCE", 100)
 
 
