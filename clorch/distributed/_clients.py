@@ -14,7 +14,7 @@ from typing import Any
 
 from clorch._runtime.ir import devices
 from clorch._runtime.system import backends, tuning
-from clorch._runtime.system.deferred import jax
+from clorch._runtime.system.deferred import import_jax, jax
 from clorch.distributed import _network
 
 # When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.
@@ -23,6 +23,7 @@ NEVER = 20 * 24 * 3600
 
 @contextlib.contextmanager
 def _jaxlib() -> Iterator[tuple[Any, Any]]:
+    import_jax()  # It silences XLA's notes, but only if it comes before jaxlib.
     try:
         yield importlib.import_module("jaxlib._jax"), importlib.import_module("jaxlib.xla_client")
     except (ImportError, AttributeError, TypeError) as error:

@@ -156,3 +156,11 @@ def test_ranks_of_different_jobs_cannot_form_a_later_group(attend):
     for rank in (attend(0, job="one"), attend(1, job="another")):
         with pytest.raises(dist.DistStoreError, match="stays with the ranks of its first group"):
             rank.result()
+
+
+def test_joining_prints_none_of_xlas_notes(monkeypatch, tmp_path):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # JAX sets it, and this process may have imported JAX.
+    program = tmp_path / "join.py"
+    program.write_text("import torch.distributed as d; d.init_process_group('gloo'); d.destroy_process_group()")
+    output = finish(start("-m", "clorch", PROGRAMS / "forked.py", 2, free_port(), program))
+    assert ".cc:" not in output  # Each note names its source file. Gloo's own greeting cannot be turned off.
