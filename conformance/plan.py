@@ -13,7 +13,7 @@ EXECUTORS = ("cold", "hot")
 PADDED = "padded"
 DEVICES = ("cpu", "cuda")
 
-_COMPILED_WHEN_QUICK = 1 / 3
+_COMPILED_WHEN_QUICK = 1 / 6
 
 
 @dataclass(frozen=True)
