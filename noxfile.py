@@ -1,9 +1,11 @@
 """Each session makes its own environment. `nox` alone runs what CI runs."""
 
+import contextlib
 import platform
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import nox
@@ -62,17 +64,18 @@ def _run_tests(session: nox.Session) -> None:
     if not session.posargs:
         session.run("python", "-m", "conformance", "--quick")
         session.run("python", "-m", "conformance", *SIMULATED_SLICE.split(), env={"CLORCH_SIMULATED_GPUS": "1"})
-        _run_uncompiled(session)
-
-
-def _run_uncompiled(session: nox.Session) -> None:
-    with tempfile.TemporaryDirectory() as copy:
-        for folder in ("clorch", "tests", "conformance"):
-            shutil.copytree(folder, Path(copy, folder), ignore=shutil.ignore_patterns("*.so", "*.pyd"))
-        shutil.copy("pyproject.toml", copy)
-        with session.chdir(copy):
+        with _in_uncompiled_copy(session):
             _require_recorder(session, compiled=False)
             _pytest(session, *UNCOMPILED_SLICE)
+
+
+@contextlib.contextmanager
+def _in_uncompiled_copy(session: nox.Session) -> Iterator[None]:
+    made = shutil.ignore_patterns(".*", "__pycache__", "*.so", "*.pyd", "build", "dist", "site")
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(".", copy, ignore=made, dirs_exist_ok=True)
+        with session.chdir(copy):
+            yield
 
 
 @nox.session
@@ -110,10 +113,12 @@ def tests(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def latest(session: nox.Session) -> None:
     """A slice of the tests on the newest JAX that clorch admits, which is what most users install."""
-    # Unoptimized, the recorder compiles in a third of the time.
-    _install(session, "--upgrade", "-e", ".", "jax", "numpy", "pytest", "pytest-xdist", env={"CFLAGS": "-O0"})
-    _require_recorder(session, compiled=shutil.which("cc") is not None)
-    _pytest(session, *(session.posargs or LATEST_SLICE))
+    # Compiling in the checkout would change clorch under the other tests, which run at the same time.
+    with _in_uncompiled_copy(session):
+        # Unoptimized, the recorder compiles in a third of the time.
+        _install(session, "--upgrade", "-e", ".", "jax", "numpy", "pytest", "pytest-xdist", env={"CFLAGS": "-O0"})
+        _require_recorder(session, compiled=shutil.which("cc") is not None)
+        _pytest(session, *(session.posargs or LATEST_SLICE))
 
 
 @nox.session(python=NEWEST_PYTHON)
