@@ -63,7 +63,9 @@ class _Visit:
     latest: _Visit
 
     def __init__(self, pool: ffi.Pool, keeps_subnormals: bool) -> None:
-        self.pool, self.size, self.keeps_subnormals = pool, pool.size(), keeps_subnormals
+        self.pool, self.size = pool, pool.size()
+        # The program that gives the pool back is compiled as other JAX code is, so its thread has XLA's own mode.
+        self.mode = _PYTHONS_MODE if keeps_subnormals else _present_mode()
         self.visited: set[int] = set()
         self.complete, self.patience = threading.Event(), 0.0
         self.unfinished = 0
@@ -83,15 +85,11 @@ class _Visit:
         return len(self.visited) >= self.size
 
 
-_modes_found: dict[int, Any] = {}
-
-
 @ffi.Task
 def _arrive(_: Any) -> None:
-    visit, thread = _Visit.latest, threading.get_ident()
-    found = _modes_found.setdefault(thread, _present_mode())
-    _libc.fesetenv(_PYTHONS_MODE if visit.keeps_subnormals else found)
-    visit.visited.add(thread)
+    visit = _Visit.latest
+    _libc.fesetenv(visit.mode)
+    visit.visited.add(threading.get_ident())
     if len(visit.visited) >= visit.size:
         visit.complete.set()
     visit.complete.wait(visit.patience)

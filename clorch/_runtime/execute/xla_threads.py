@@ -50,9 +50,9 @@ def beginning() -> Any:
 
 def _begin(pool: ffi.Pool) -> None:
     global _beginnings
-    xla_pool.keep_subnormals()
     if xla_pool.present != _wanted:
         xla_pool.arrange(pool, _wanted)
+    xla_pool.keep_subnormals()  # Not earlier, since arranging may copy this thread's mode.
     _beginnings += 1
     with contextlib.suppress(RuntimeError):
         _begun.release()

@@ -97,9 +97,10 @@ static void *(*_Atomic arranging_handler)(XlaFrame *);
 
 static void *begin_for_xla(XlaFrame *frame) {
     if (has_answered(frame)) return NULL;
-    fesetenv(FE_DFL_ENV);
     void *(*arrange)(XlaFrame *) = arranging_handler;
-    return arrange ? arrange(frame) : NULL;
+    if (arrange) return arrange(frame);
+    fesetenv(FE_DFL_ENV);
+    return NULL;
 }
 
 static PyObject *begin_with(PyObject *module, PyObject *address) {
