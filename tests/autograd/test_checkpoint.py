@@ -240,7 +240,7 @@ def test_a_transformers_memory_grows_only_by_each_blocks_input():
         return planned_bytes(model, model.parameters(), batch)
 
     batch = clorch.randn(64, 32, 32, requires_grad=True)
-    assert transformer_bytes(3) - transformer_bytes(2) < 3 * batch.nbytes
+    assert transformer_bytes(3) - transformer_bytes(2) < 2 * batch.nbytes
 
 
 @pytest.fixture(scope="module")

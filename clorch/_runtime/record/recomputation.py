@@ -61,7 +61,11 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         for earlier in arrays[count:]:
             always |= earlier[(0,) * earlier.ndim] != 0
         always = jax.lax.optimization_barrier(always)
-        return [xp.where(always, array, xp.zeros_like(array)) for array in arrays[:count]]
+        kept, zeros = list(arrays[:count]), lambda: [xp.zeros_like(array) for array in arrays[:count]]
+        if place is CPU:  # XLA would fuse what makes a value into a selection, and keep all its operands.
+            return jax.lax.cond(always, lambda: kept, zeros)
+        # On a GPU, a branch waits for the host.
+        return [xp.where(always, array, zero) for array, zero in zip(kept, zeros(), strict=True)]
 
     unchanged = (lambda *bounds: bounds, range(1, count + 1))
     return Kernel(
