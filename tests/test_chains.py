@@ -14,7 +14,7 @@ FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cos
 
 
 @pytest.mark.filterwarnings("ignore:clorch has spent most of its time")
-@pytest.mark.parametrize("seed", range(len(STEPS)))
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n % 3 > 0)) for n in range(len(STEPS))])
 def test_chain(seed):
     expectation = Expectation(drawn(seed))
     for way in ("cold", "hot", ("repeats", "jit")[seed % 2]):

@@ -17,9 +17,7 @@ def values(finished):
     return json.loads(finished.stdout.splitlines()[-1])["values"]
 
 
-@pytest.mark.parametrize(
-    "name", ["mlp", "cnn", long("resnet"), "lstm", "gpt-small", long("gpt-deep"), long("gpt-long")]
-)
+@pytest.mark.parametrize("name", ["mlp", "cnn", "gpt-small", *map(long, ["resnet", "lstm", "gpt-deep", "gpt-long"])])
 def test_training_gives_pytorchs_first_five_losses(name):
     arguments = (WORKLOADS / "train.py", name, "--steps", 5)
     assert values(run_clorch(*arguments)) == pytest.approx(values(run_python(*arguments)), abs=2e-3)

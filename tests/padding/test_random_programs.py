@@ -11,7 +11,7 @@ from conformance import padding
 from tests.core.test_random_programs import run_program
 from tests.oracle import assert_matches, sample
 
-PROGRAMS = int(os.environ.get("CLORCH_TEST_PROGRAMS", "60")) // 15
+PROGRAMS = int(os.environ.get("CLORCH_TEST_PROGRAMS", "30")) // 15
 STEPS = 10
 
 

@@ -53,10 +53,10 @@ def test_a_loop_reuses_its_memory(executor, elements):
         import ctypes
         ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # Huge pages would hide the faults.
         x = clorch.rand({elements})
-        for step in range(20):
-            before = faults() if step == 10 else None if step < 10 else before
+        for step in range(50):  # Each of XLA's threads has a heap to fill first.
+            before = faults() if step == 30 else None if step < 30 else before
             (y := x * 2 + x)[0].item()
-        print((faults() - before) * resource.getpagesize() // 10)
+        print((faults() - before) * resource.getpagesize() // 20)
     """
     assert int(run(source, CLORCH_EXECUTOR=executor)[0]) < elements * 4 // 2
 
