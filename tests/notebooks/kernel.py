@@ -41,7 +41,7 @@ class Kernel:
 
     def traceback(self, source):
         cell = self.run(source, fails=True)
-        assert len(cell.outputs) == 1
+        assert len(cell.outputs) == 1, cell.outputs
         return tracebacks(cell)[0]
 
 

@@ -229,7 +229,9 @@ def test_running_a_cell_again_compiles_nothing(kernel):
 def test_training_goes_on_after_interrupts(kernel):
     kernel.run("step = new_training(8)\nfirst = [step() for _ in range(5)][0]")
     for delay in (0.02, 0.03, 0.05):
-        assert "KeyboardInterrupt" in kernel.traceback(f"repeat_until_interrupted(step, {delay})")
+        # Python prints an interrupt that JAX's hook drops, so the traceback may not be the only output.
+        (shown,) = tracebacks(kernel.run(f"repeat_until_interrupted(step, {delay})", fails=True))
+        assert "KeyboardInterrupt" in shown
     assert kernel.text("[step() for _ in range(200)][-1] < first / 10, torch.is_grad_enabled()") == "(True, True)"
 
 

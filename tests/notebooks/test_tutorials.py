@@ -30,6 +30,7 @@ def test_autograd():
     assert plots == 2
 
 
+@pytest.mark.long
 def test_bayesian_regression():
     text, plots = run("bayesian_regression.ipynb")
     assert float(re.search(r"exact posterior: (\S+)", text)[1]) == pytest.approx(0, abs=0.01)

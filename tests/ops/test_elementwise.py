@@ -16,6 +16,7 @@ BINARY = "gammainc gammaincc xlog1py xlogy zeta"
 POLYNOMIALS = "chebyshev_polynomial_u shifted_chebyshev_polynomial_v hermite_polynomial_h legendre_polynomial_p"
 
 
+@pytest.mark.long
 def test_special_functions_at_poles_and_infinities():
     def body(lib):
         x = lib.tensor(EDGES)

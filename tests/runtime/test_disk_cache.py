@@ -82,6 +82,7 @@ def test_source_that_changed_after_the_import_names_no_program(monkeypatch):
     assert sources.fingerprint.__wrapped__() is None
 
 
+@pytest.mark.long
 def test_jaxs_own_cache_leaves_no_broken_program_in_ours(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

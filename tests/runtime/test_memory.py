@@ -47,6 +47,7 @@ print(*peaks)
 
 
 @pytest.mark.parametrize("loop", ["reads", "never_reads", "never_reads_or_steps", "holds_large_inputs"])
+@pytest.mark.long
 def test_peak_memory_stops_growing(loop):
     halfway, end = map(int, run_python("-c", SCRIPT, loop).stdout.split())
     assert end - halfway < 4 << 20
