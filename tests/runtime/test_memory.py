@@ -46,8 +46,15 @@ print(*peaks)
 """
 
 
-@pytest.mark.parametrize("loop", ["reads", "never_reads", "never_reads_or_steps", "holds_large_inputs"])
-@pytest.mark.long
+@pytest.mark.parametrize(
+    "loop",
+    [
+        pytest.param("reads", marks=pytest.mark.long),
+        pytest.param("never_reads", marks=pytest.mark.long),
+        "never_reads_or_steps",
+        "holds_large_inputs",
+    ],
+)
 def test_peak_memory_stops_growing(loop):
     halfway, end = map(int, run_python("-c", SCRIPT, loop).stdout.split())
     assert end - halfway < 4 << 20
