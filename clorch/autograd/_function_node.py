@@ -33,7 +33,7 @@ def _is_among(tensor: Tensor, items: Sequence[Any]) -> bool:
 class BackwardCFunction(Node):
     """It has one edge for each tensor argument, and shows the attributes of `ctx` as its own."""
 
-    runs_without_gradients = True
+    runs_without_gradients = takes_sparse_gradients = True
     output_specs: Sequence[Spec | None]
 
     def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:

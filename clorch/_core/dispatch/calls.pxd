@@ -18,6 +18,7 @@ cdef class Entry:
     cdef bint takes_out
 
     cpdef call(self, tuple args, dict kwargs)
+    cdef _call(self, ThreadState state, tuple args, dict kwargs)
     cdef run(self, ThreadState state, tuple args, dict kwargs)
     cdef tuple planned(self, ThreadState state, tuple args, dict kwargs)
 

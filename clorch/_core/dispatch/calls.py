@@ -35,7 +35,14 @@ class Entry:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         state = this_thread()
         if applies(state, args, kwargs):
-            return overriding.dispatch(self.function, args, kwargs)
+            return overriding.take_over(self, args, kwargs)
+        return self._call(state, args, kwargs)
+
+    def plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The call as if nothing overrode it. The ops that it calls in turn may be."""
+        return self._call(this_thread(), args, dict(kwargs))
+
+    def _call(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs and self.takes_out and "out" in kwargs:
             return into(kwargs.pop("out"), self.function, self.forms, args, kwargs)
         return self.run(state, args, kwargs)

@@ -1,3 +1,4 @@
+from clorch._core.tensor.making cimport is_hollow
 from clorch._runtime.record.threads cimport ThreadState
 
 cdef object _observer

@@ -1,4 +1,4 @@
-"""`__torch_function__`: subclasses, other tensor-like types and modes may take over a call."""
+"""Who may take over a call: first modes and types with `__torch_function__`, then dispatchers and hollow tensors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import is_hollow
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.record.threads import Interceptor, ThreadState, hiding, this_thread
 
@@ -68,12 +70,10 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
 
 
 def applies(state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether a call must go through `dispatch`."""
-    if state.interceptor is not None or (_observer is not None and _observer.is_idle):
+    """Whether a call must go through `take_over`."""
+    if state.interceptor is not None or state.dispatcher is not None or (_observer is not None and _observer.is_idle):
         return True
-    if _may_override(args, True) or (kwargs and _may_override(kwargs.values(), True)):
-        return bool(overriders((*args, *kwargs.values())))
-    return False
+    return _may_override(args, True) or (bool(kwargs) and _may_override(kwargs.values(), True))
 
 
 def _may_override(arguments: Iterable[Any], looks_inside: bool) -> bool:
@@ -84,9 +84,24 @@ def _may_override(arguments: Iterable[Any], looks_inside: bool) -> bool:
         if isinstance(argument, (tuple, list)):
             if looks_inside and _may_override(argument, False):
                 return True
-        elif getattr(kind, "__torch_function__", disabled) is not disabled:
+        elif getattr(kind, "__torch_function__", disabled) is not disabled or is_hollow(argument):
             return True
     return False
+
+
+def take_over(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    state, given = this_thread(), (*args, *kwargs.values())
+    if state.interceptor is not None or (_observer is not None and _observer.is_idle) or overriders(given):
+        return dispatch(entry.function, args, kwargs)
+    if state.dispatcher is not None:
+        return state.dispatcher.take_over(entry, args, kwargs)
+    hollow = [
+        item for each in given for item in (each if isinstance(each, tuple | list) else (each,)) if is_hollow(item)
+    ]
+    if not hollow:
+        return entry.plainly(args, kwargs)
+    # A wrapper may hold a sparse tensor, and not the other way round.
+    return min(hollow, key=lambda tensor: tensor.layout is not strided)._take_over(entry, args, kwargs)
 
 
 def is_overridden(arguments: Sequence[Any]) -> bool:

@@ -1,6 +1,7 @@
 cimport cython
 from clorch._core.tape.node cimport Node
 from clorch._core.tensor.fields cimport TensorBase
+from clorch._core.tensor.making cimport is_hollow
 
 cdef class Pass:
     cdef object __weakref__

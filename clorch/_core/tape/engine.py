@@ -11,6 +11,8 @@ from clorch._core.tape import anomalies
 from clorch._core.tape.graph import Grads, accumulate, rows_of_sum
 from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import is_hollow
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 
@@ -80,7 +82,9 @@ class Pass:
         grads = self.arrived.get(node)
         if grads is None:
             grads = self.arrived[node] = [None] * node.output_count
-        if grads[index] is None:
+        if is_hollow(grad) or is_hollow(grads[index]):
+            grads[index] = _hollow_sum(node, grads[index], grad)
+        elif grads[index] is None:
             grads[index] = grad
         elif grad is not None:
             total = grads[index] + grad
@@ -118,6 +122,16 @@ class Pass:
             for index, edge in enumerate(edges):
                 if edge is not None and wanted[index]:
                     self.send(edge, results[index])
+
+
+def _hollow_sum(node: Node, earlier: Any, grad: Any) -> Any:
+    if grad is None:
+        return earlier
+    if grad.layout is not strided and not node.takes_sparse_gradients:
+        grad = grad.to_dense()
+    if earlier is None:
+        return grad
+    return grad + earlier if earlier.layout is not strided and grad.layout is strided else earlier + grad
 
 
 def _order_from(starts: list[Node]) -> dict[Node, float]:

@@ -1,7 +1,7 @@
 cimport cython
 from clorch._core.tape.node cimport Node
 from clorch._core.tensor.fields cimport TensorBase
-from clorch._core.tensor.making cimport dense_layout, value_of, wrap
+from clorch._core.tensor.making cimport dense_layout, is_hollow, value_of, wrap
 from clorch._runtime.record.threads cimport this_thread
 
 cdef class Closure(Node):

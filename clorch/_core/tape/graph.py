@@ -8,7 +8,8 @@ from typing import Any
 
 from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import dense_layout, is_hollow, value_of, wrap
 from clorch._core.tensor.placement import Placement
 from clorch._runtime.ir import dtypes
 from clorch._runtime.record.threads import this_thread
@@ -33,7 +34,7 @@ class Closure(Node):
 class AccumulateGrad(Node):
     """Where a leaf's gradient ends. It runs as soon as that is complete, whatever its sequence number."""
 
-    runs_without_gradients = True
+    runs_without_gradients = takes_sparse_gradients = True
 
     def __init__(self, variable: Tensor) -> None:
         self._begin(())
@@ -69,6 +70,8 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
 
 def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
     earlier = tensor._grad
+    if is_hollow(grad) or is_hollow(earlier):
+        return _add_hollow_to_grad(tensor, earlier, grad)
     rows = grad._held_rows if earlier is None else rows_of_sum(earlier, grad)
     if this_thread().grad:
         tensor._grad = grad.clone() if earlier is None else earlier + grad
@@ -79,6 +82,17 @@ def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
     total: Any = tensor._grad
     if rows is not total._held_rows:
         total._held_rows = rows
+
+
+def _add_hollow_to_grad(tensor: Tensor, earlier: Tensor | None, grad: Tensor) -> None:
+    if earlier is None:
+        tensor._grad = grad.clone()
+    elif earlier.layout is not strided and grad.layout is strided:
+        tensor._grad = grad + earlier
+    elif this_thread().grad or not is_hollow(earlier):
+        tensor._grad = earlier + grad
+    else:
+        earlier.add_(grad)
 
 
 def rows_of_sum(first: Tensor, second: Tensor) -> Tensor | None:

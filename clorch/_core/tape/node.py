@@ -33,6 +33,8 @@ class Node:
 
     # Whether `pull_back` is called even if every gradient that arrives is None.
     runs_without_gradients = False
+    # Whether a sparse gradient reaches it as it is. Otherwise that is made dense.
+    takes_sparse_gradients = False
 
     def __init__(self, edges: Sequence[Edge | None]) -> None:
         self._begin(edges)

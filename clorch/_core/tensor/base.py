@@ -50,6 +50,9 @@ class Tensor(TensorBase):
     _unwritable_because: str | None
     _history_is_lost: bool
 
+    # A subclass that is hollow has a static method here, which gets the entry, the args and the kwargs of each op.
+    _take_over: Any = None
+
     def __hash__(self) -> int:
         return id(self)
 

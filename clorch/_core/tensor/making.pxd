@@ -16,3 +16,4 @@ cpdef TensorBase wrap(Value value, Layout layout=*)
 cpdef Layout dense_layout(TensorBase tensor)
 cpdef Value value_of(TensorBase tensor)
 cpdef on_host(TensorBase tensor)
+cpdef bint is_hollow(item) except -1

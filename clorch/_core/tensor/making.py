@@ -8,7 +8,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import FIELDS, IS_COMPILED, TensorBase
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.storage import Storage, holding
-from clorch._runtime.memory.value import Value
+from clorch._runtime.memory.value import Absent, Value
 from clorch._runtime.record.threads import this_thread
 
 _allocate, _TENSOR = TensorBase.__new__, Tensor
@@ -52,6 +52,17 @@ def if_tensor(item: Any) -> Tensor | None:
     """The item if it is a tensor, and otherwise None. Compiled code then knows its fields."""
     tensor: Any = item if isinstance(item, TensorBase) else None
     return tensor
+
+
+def is_hollow(item: Any) -> bool:
+    """Whether it is a tensor whose class carries out its ops, such as a sparse tensor or a wrapper."""
+    return type(item) is not _TENSOR and isinstance(item, TensorBase) and item._take_over is not None  # type: ignore[attr-defined]
+
+
+def hollow(cls: type[Tensor], layout: Layout, reason: str, offset: int = 0) -> Any:
+    """An instance of `cls` with no elements of its own. To read them raises with `reason`."""
+    home = layout_of(layout.spec)
+    return over(holding(Value(home.spec, None, Absent(NotImplementedError, reason)), home), layout, offset, cls)
 
 
 def wrap(value: Value, layout: Layout | None = None) -> Tensor:

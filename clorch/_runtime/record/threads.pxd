@@ -4,7 +4,7 @@ cdef class ThreadState:
     cdef public Py_ssize_t backward_passes
     cdef public dict segments
     cdef readonly tuple transforms, levels
-    cdef readonly object capture, interceptor
+    cdef readonly object capture, interceptor, dispatcher
 
 cdef object _local
 

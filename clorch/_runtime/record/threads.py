@@ -24,6 +24,10 @@ class Interceptor(Transform):
     """It is given each call of an op, in Python."""
 
 
+class Dispatcher(Transform):
+    """It is given each call that the interceptors and the arguments' `__torch_function__` have let through."""
+
+
 class ThreadState:
     def __init__(self) -> None:
         self.grad, self.inference = True, False
@@ -41,18 +45,21 @@ class ThreadState:
         self.set_transforms(())
 
     def set_transforms(self, transforms: tuple[Any, ...]) -> None:
-        """The innermost comes last. The other three fields say what the stack holds, so that no op searches it."""
-        levels, capture, interceptor = [], None, None
+        """The innermost comes last. The other fields say what the stack holds, so that no op searches it."""
+        levels, capture, interceptor, dispatcher = [], None, None, None
         for transform in transforms:
             if isinstance(transform, FunctionTransform):
                 levels.append(transform)
             elif isinstance(transform, Recorder):
                 capture = transform
+            elif isinstance(transform, Dispatcher):
+                dispatcher = transform
             else:
                 interceptor = transform
         self.levels: tuple[Any, ...] = tuple(levels)
         self.capture: Any = capture
         self.interceptor: Any = interceptor
+        self.dispatcher: Any = dispatcher
         self.transforms = transforms
 
     def push(self, transform: Transform) -> None:
