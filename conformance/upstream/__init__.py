@@ -1,0 +1,1 @@
+"""Runs PyTorch's own test files, unedited, under both libraries."""

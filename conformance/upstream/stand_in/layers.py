@@ -1,0 +1,75 @@
+"""What tests of `nn` share. The tables of layers are empty, since the `module_db` suite covers those."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from conformance.upstream.stand_in.cases import TestCase
+
+__all__ = [
+    "CriterionTest",
+    "NNTestCase",
+    "NewModuleTest",
+    "_create_basic_net",
+    "_test_module_empty_input",
+    "criterion_tests",
+    "module_tests",
+    "new_module_tests",
+]
+
+NNTestCase = TestCase
+module_tests: list[Any] = []
+new_module_tests: list[Any] = []
+criterion_tests: list[Any] = []
+
+
+class NewModuleTest:
+    """A row that a test file adds to those tables. It is skipped with them."""
+
+    check_bfloat16 = check_half = check_complex = with_tf32 = False
+
+    def __init__(self, **row: Any) -> None:
+        self.row = row
+
+    def get_name(self) -> str:
+        return f"test_row_{self.row.get('fullname') or self.row.get('module_name')}_{id(self)}"
+
+    def __call__(self, case: TestCase, **options: Any) -> None:
+        case.skipTest("The module_db suite covers tables of layers")
+
+    test_cuda = __call__
+
+
+CriterionTest = NewModuleTest
+
+
+def _create_basic_net() -> tuple[Any, Any, Any]:
+    class Layer(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.layer_dummy_param = torch.nn.Parameter(torch.empty(3, 5))
+            self.layer_dummy_buf = torch.nn.Buffer(torch.zeros(1, 3, 3, 7))
+
+    class Net(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.l1 = Layer()
+            self.dummy_param = torch.nn.Parameter(torch.empty(3, 5))
+            self.dummy_buf = torch.nn.Buffer(torch.zeros(7, 3, 3, 1))
+
+    net = Net()
+    return Layer(), net, torch.nn.Sequential(net, net)
+
+
+def _test_module_empty_input(
+    case: TestCase, module: Any, inp: Any, check_size: bool = True, inference: bool = False
+) -> None:
+    output = module(inp if inference else inp.requires_grad_())
+    if check_size:
+        case.assertEqual(output.shape, inp.shape)
+    if not inference:
+        output.backward(torch.rand_like(output))
+        for tensor in (inp, *(each for each in module.parameters() if each.requires_grad)):
+            case.assertEqual(tensor.grad, torch.zeros_like(tensor))
