@@ -67,7 +67,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if f"{name}.".startswith(f"{stand_in.PACKAGE}."):
-            return importlib.machinery.ModuleSpec(name, self, is_package=True)
+            return importlib.machinery.ModuleSpec(name, self, is_package=name.count(".") == 2 or "opinfo" in name)
         found = importlib.machinery.PathFinder.find_spec(name, [str(self.folder)] if path is None else path)
         if found is None or found.origin is None or not Path(found.origin).is_relative_to(self.folder):
             return None

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from conformance.upstream.stand_in.closeness import Closeness
-from conformance.upstream.stand_in.conveniences import set_warn_always_context
+from conformance.upstream.stand_in.conveniences import DeterministicGuard, set_warn_always_context
 
 __all__ = ["SEED", "TestCase", "load_tests", "run_tests", "set_rng_seed"]
 
@@ -118,6 +118,10 @@ class TestCase(unittest.TestCase):
     @contextlib.contextmanager
     def assertLeaksNoCudaTensors(self, name: str | None = None) -> Iterator[None]:
         yield
+
+    def check_nondeterministic_alert(self, fn: Callable[[], Any], caller_name: str, should_alert: bool = True) -> None:
+        with DeterministicGuard(True), self.assertRaises(RuntimeError) if should_alert else contextlib.nullcontext():
+            fn()
 
     def compare_with_numpy(
         self, torch_fn: Any, np_fn: Any, tensor_like: Any, device: Any = None, dtype: Any = None, **options: Any

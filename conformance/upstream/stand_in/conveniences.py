@@ -61,35 +61,37 @@ def download_file(url: str, binary: bool = True) -> str:
     raise unittest.SkipTest("It needs the network")
 
 
-@contextlib.contextmanager
-def _setting(read: Callable[[], Any], write: Callable[[Any], Any], value: Any) -> Iterator[None]:
-    before = read()
-    write(value)
-    try:
-        yield
-    finally:
-        write(before)
+class _Setting(contextlib.ContextDecorator):
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], Any], value: Any) -> None:
+        self.read, self.write, self.value = read, write, value
+
+    def __enter__(self) -> None:
+        self.before = self.read()
+        self.write(self.value)
+
+    def __exit__(self, *exception: object) -> None:
+        self.write(self.before)
 
 
 def set_default_dtype(dtype: Any) -> Any:
-    return _setting(torch.get_default_dtype, torch.set_default_dtype, dtype)
+    return _Setting(torch.get_default_dtype, torch.set_default_dtype, dtype)
 
 
 def set_warn_always_context(is_on: bool) -> Any:
-    return _setting(torch.is_warn_always_enabled, torch.set_warn_always, is_on)
+    return _Setting(torch.is_warn_always_enabled, torch.set_warn_always, is_on)
 
 
 def freeze_rng_state() -> Any:
-    return _setting(torch.get_rng_state, torch.set_rng_state, torch.get_rng_state())
+    return _Setting(torch.get_rng_state, torch.set_rng_state, torch.get_rng_state())
 
 
 def disable_gc() -> Any:
-    return _setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)
+    return _Setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)
 
 
 def AlwaysWarnTypedStorageRemoval(is_on: bool) -> Any:
     storage = torch.storage
-    return _setting(
+    return _Setting(
         storage._get_always_warn_typed_storage_removal, storage._set_always_warn_typed_storage_removal, is_on
     )
 
@@ -108,7 +110,7 @@ def _set_determinism(switches: tuple[bool, bool, bool]) -> None:
 
 
 def DeterministicGuard(deterministic: bool, *, warn_only: bool = False, fill_uninitialized_memory: bool = True) -> Any:
-    return _setting(_determinism, _set_determinism, (deterministic, warn_only, fill_uninitialized_memory))
+    return _Setting(_determinism, _set_determinism, (deterministic, warn_only, fill_uninitialized_memory))
 
 
 def wrapDeterministicFlagAPITest(test: Callable[..., Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ __all__ = [
     "NNTestCase",
     "NewModuleTest",
     "_create_basic_net",
+    "_create_scaling_case",
+    "_create_scaling_models_optimizers",
     "_test_module_empty_input",
     "criterion_tests",
     "module_tests",
@@ -73,3 +76,18 @@ def _test_module_empty_input(
         output.backward(torch.rand_like(output))
         for tensor in (inp, *(each for each in module.parameters() if each.requires_grad)):
             case.assertEqual(tensor.grad, torch.zeros_like(tensor))
+
+
+def _create_scaling_models_optimizers(
+    device: Any = "cpu", optimizer_ctor: Any = torch.optim.SGD, optimizer_kwargs: Any = None
+) -> tuple[Any, ...]:
+    """Two equal models, and an optimizer for each."""
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)).to(device)
+    models, options = (model, copy.deepcopy(model)), {"lr": 1.0} | (optimizer_kwargs or {})
+    return *models, *(optimizer_ctor(each.parameters(), **options) for each in models)
+
+
+def _create_scaling_case(device: Any = "cpu", dtype: Any = torch.float32, **optimizer: Any) -> tuple[Any, ...]:
+    """Those, four batches, a loss, and the step at which a test spoils the gradient."""
+    batches = [tuple(torch.randn(2, 8, 8, dtype=dtype, device=device)) for _ in range(4)]
+    return *_create_scaling_models_optimizers(device, **optimizer), batches, torch.nn.MSELoss(), 2
