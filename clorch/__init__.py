@@ -142,6 +142,7 @@ if _TYPE_CHECKING:
         xpu,
         zoo,
     )
+    from clorch._dispatching.tags import DispatchKey, Tag
     from clorch._operators.algebra.extreme_eigenpairs import lobpcg
     from clorch._operators.quantizing import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
     from clorch._tools.explain import explain
@@ -173,6 +174,7 @@ _LAZY_MODULES = """
     testing torch_version types vision xpu zoo
 """
 _LAZY_MEMBERS = {
+    "_dispatching.tags": "DispatchKey Tag",
     "_tools.explain": "explain",
     "_tools.notebook": "load_ipython_extension unload_ipython_extension",
     "_operators.algebra.extreme_eigenpairs": "lobpcg",

@@ -5,8 +5,23 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from clorch._core.support.missing import missing_names as _missing_names
 
 if _TYPE_CHECKING:
-    from clorch.utils import _pytree, checkpoint, data, deterministic, dlpack, hooks, model_zoo, tensorboard
+    from clorch.utils import (
+        _mode_utils,
+        _python_dispatch,
+        _pytree,
+        checkpoint,
+        data,
+        deterministic,
+        dlpack,
+        flop_counter,
+        hooks,
+        model_zoo,
+        tensorboard,
+    )
 
-_LAZY = ("_pytree", "checkpoint", "data", "deterministic", "dlpack", "hooks", "model_zoo", "tensorboard")
+_LAZY = """
+    _mode_utils _python_dispatch _pytree checkpoint data deterministic dlpack flop_counter hooks model_zoo
+    tensorboard
+"""
 
-__getattr__ = _missing_names(__name__, {name: name for name in _LAZY})
+__getattr__ = _missing_names(__name__, {name: name for name in _LAZY.split()})
