@@ -16,8 +16,10 @@ __all__ = [
     "_create_basic_net",
     "_create_scaling_case",
     "_create_scaling_models_optimizers",
+    "_test_bfloat16_ops",
     "_test_module_empty_input",
     "criterion_tests",
+    "loss_reference_fns",
     "module_tests",
     "new_module_tests",
 ]
@@ -91,3 +93,49 @@ def _create_scaling_case(device: Any = "cpu", dtype: Any = torch.float32, **opti
     """Those, four batches, a loss, and the step at which a test spoils the gradient."""
     batches = [tuple(torch.randn(2, 8, 8, dtype=dtype, device=device)) for _ in range(4)]
     return *_create_scaling_models_optimizers(device, **optimizer), batches, torch.nn.MSELoss(), 2
+
+
+def _test_bfloat16_ops(
+    case: TestCase, op: Any, device: Any, inp_dims: Any = (), prec: float = 1e-2, scale_factor: float = 1.0
+) -> None:
+    """From numbers that bfloat16 holds, it gives nearly float32's result and gradient."""
+    data, weights = (torch.randn(inp_dims) * scale_factor).bfloat16(), torch.randn(inp_dims).bfloat16()
+    found = []
+    for dtype in (torch.float32, torch.bfloat16):
+        input = data.to(device, dtype, copy=True).requires_grad_()
+        output = op.to(dtype)(input)
+        output.backward(weights.to(device, dtype))
+        found.append((output, input.grad))
+    case.assertEqual(found[0], found[1], atol=prec, rtol=prec, exact_dtype=False)
+
+
+def _reduced(losses: Any, reduction: str) -> Any:
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+def _cosine_embedding(first: Any, second: Any, target: Any, margin: float = 0.0, reduction: str = "mean") -> Any:
+    cosine = (first * second).sum(-1) / (first.norm(dim=-1) * second.norm(dim=-1))
+    return _reduced(torch.where(target == 1, 1 - cosine, (cosine - margin).relu()), reduction)
+
+
+def _margin_ranking(first: Any, second: Any, target: Any, margin: float = 0.0, reduction: str = "mean") -> Any:
+    return _reduced((margin + target * (second - first)).relu(), reduction)
+
+
+def _triplet_margin(anchor: Any, positive: Any, negative: Any, swap: bool = False, reduction: str = "mean") -> Any:
+    pairs = ((anchor, positive), (anchor, negative), (positive, negative))
+    near, far, between = ((first - second + 1e-6).norm(dim=-1) for first, second in pairs)
+    return _reduced((1 + near - (far.minimum(between) if swap else far)).relu(), reduction)
+
+
+def _cross_entropy(logits: Any, probabilities: Any, weight: Any = None, reduction: str = "mean") -> Any:
+    terms = (probabilities * (logits.logsumexp(1, keepdim=True) - logits)).movedim(1, -1)
+    return _reduced((terms if weight is None else terms * weight).sum(-1), reduction)
+
+
+loss_reference_fns = {
+    "CosineEmbeddingLoss": _cosine_embedding,
+    "CrossEntropyLoss": _cross_entropy,
+    "MarginRankingLoss": _margin_ranking,
+    "TripletMarginLoss": _triplet_margin,
+}
