@@ -6,7 +6,7 @@ from clorch._core.tape.node cimport Node
 from clorch._core.tape.pullback cimport Recipe
 from clorch._core.tape.saved cimport Packed, as_they_are, save
 from clorch._core.tensor.fields cimport TensorBase
-from clorch._core.tensor.making cimport bare, if_tensor, on_host, value_of, wrap
+from clorch._core.tensor.making cimport bare, if_tensor, is_hollow, on_host, value_of, wrap
 from clorch._runtime.execute.cold cimport run_check, run_kernel
 from clorch._runtime.ir.layout cimport Layout, Spec
 from clorch._runtime.memory.storage cimport holding

@@ -15,7 +15,7 @@ from clorch._core.tape.pullback import Recipe
 from clorch._core.tape.saved import Packed, Saved, as_they_are, packed, released_error, save
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import TensorBase
-from clorch._core.tensor.making import bare, if_tensor, on_host, value_of, wrap
+from clorch._core.tensor.making import bare, if_tensor, is_hollow, on_host, value_of, wrap
 from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import policy
 from clorch._runtime.execute.cold import run_check, run_kernel
@@ -27,6 +27,8 @@ from clorch._runtime.record.segment import record_in
 from clorch._runtime.record.threads import ThreadState, this_thread
 
 _ndarray = np.ndarray
+# Set by Python dispatch, which must see a pullback that a mode or a wrapper tensor meets.
+dispatched_pullback: Any = None
 
 
 def apply(state: ThreadState, plan: Plan, operands: tuple[Any, ...]) -> list[Tensor]:
@@ -223,9 +225,13 @@ class KernelNode(Node):
         return tuple(is_wanted and any(index in each for each in sources) for index, is_wanted in enumerate(wanted))
 
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        state = this_thread()
+        if state.dispatcher is not None or is_hollow(grads[0]) or (len(grads) > 1 and True in map(is_hollow, grads)):
+            dispatched: Grads = dispatched_pullback(self, grads, wanted)
+            return dispatched
         if self.held is None:
             raise released_error()
-        held, recipe, state = as_they_are(self.held, self.saved, self), self.recipe, this_thread()
+        held, recipe = as_they_are(self.held, self.saved, self), self.recipe
         is_an_op = state.grad or (bool(state.levels) and any(map(tangents.is_dual, (*grads, *self.duals))))
         is_usual = wanted is recipe.needs and self.output_count == 1 and not is_an_op
         plan = recipe.usual if is_usual else None
