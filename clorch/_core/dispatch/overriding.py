@@ -95,9 +95,8 @@ def take_over(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dispatch(entry.function, args, kwargs)
     if state.dispatcher is not None:
         return state.dispatcher.take_over(entry, args, kwargs)
-    hollow = [
-        item for each in given for item in (each if isinstance(each, tuple | list) else (each,)) if is_hollow(item)
-    ]
+    items = [item for each in given for item in (each if isinstance(each, tuple | list) else (each,))]
+    hollow = [item for item in items if is_hollow(item) and (state.subclasses_dispatch or item.layout is not strided)]
     if not hollow:
         return entry.plainly(args, kwargs)
     # A wrapper may hold a sparse tensor, and not the other way round.

@@ -1,5 +1,5 @@
 cdef class ThreadState:
-    cdef public bint grad, inference, subclasses_override, eager
+    cdef public bint grad, inference, subclasses_override, subclasses_dispatch, eager
     cdef public object autocast, pack, bequest
     cdef public Py_ssize_t backward_passes
     cdef public dict segments

@@ -35,7 +35,7 @@ class ThreadState:
         self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...] | None] | None = None
         # Turns each value that the tape is about to save into what it keeps instead.
         self.pack: Callable[[Any], Any] | None = None
-        self.subclasses_override = True
+        self.subclasses_override = self.subclasses_dispatch = True
         # Whether CPU ops on computed data run at once, whatever their size.
         self.eager = False
         self.backward_passes = 0
