@@ -72,5 +72,7 @@ def under_pytorch(file: Path, limit: float) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] | None = cache.read(kept)
     if outcomes is None:
         outcomes = run(file, ORACLE, None, limit)
+        if not any(each.status == "passed" for each in outcomes.values()):
+            raise RuntimeError(f"No test of {file} passes under PyTorch: {list(outcomes.values())[:1]}")
         cache.write(kept, outcomes)
     return outcomes

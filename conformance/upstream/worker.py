@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from conformance.upstream import loading
+from conformance.upstream import loading, stand_in
 
 SETTINGS = "CLORCH_UPSTREAM_SETTINGS"
 ORACLE = "pytorch"
@@ -26,6 +26,10 @@ ORACLE = "pytorch"
 def _prepare(settings: dict[str, Any]) -> None:
     if settings["runner"] != ORACLE:
         importlib.import_module("clorch").install()
+    else:  # PyTorch imports a part of the package that the stand-in replaces.
+        del importlib.import_module("torch.testing")._internal
+        for name in [each for each in sys.modules if each.startswith(stand_in.PACKAGE)]:
+            del sys.modules[name]
     loading.install(Path(settings["file"]).parent)
 
 
