@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import importlib
 import inspect
@@ -12,7 +13,6 @@ from clorch._core.dispatch.calls import Entry
 from clorch._core.dispatch.define import entry_of
 from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import with_pytorch_keywords
-from clorch._core.support.refusals import Refused
 from clorch._tools.check.values import TENSOR, Instance, Named, Version, release_of
 from clorch._tools.launcher.aliases import own_name
 
@@ -100,11 +100,26 @@ def signature(path: str) -> inspect.Signature | None:
         return None
 
 
+def always_raises(found: Any) -> bool:
+    """Whether no call of a function or class, or reading of a property, can succeed."""
+    if inspect.isclass(found):
+        return always_raises(found.__new__) or always_raises(found.__init__)
+    function = inspect.unwrap(found.fget if isinstance(found, property) else found) if _has_code(found) else None
+    if not inspect.isfunction(function):
+        return False
+    steps = dis.get_instructions(function)
+    return _returns(function) == "NoReturn" or not any(step.opname.startswith(("RETURN", "YIELD")) for step in steps)
+
+
+def _has_code(found: Any) -> bool:
+    return isinstance(found, property) or inspect.isroutine(found)
+
+
 @functools.cache
 def refusal(path: str) -> str | None:
     """The message of a function or class that exists only to raise."""
     function, declared = look_up(path).found, signature(path)
-    if _returns(function) != "NoReturn" and not (inspect.isclass(function) and issubclass(function, Refused)):
+    if not always_raises(function):
         return None
     required = [None for each in (declared.parameters.values() if declared else ()) if each.default is each.empty]
     try:
