@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from clorch._core.dispatch.promotion import promote_types
-from clorch._core.tensor.making import on_host, over, wrap
+from clorch._core.tensor.making import numbers_of, over, wrap
 from clorch._core.tensor.size import Size
 from clorch._operators.factories import empty
 from clorch._operators.toolkit import Tensor, cast, dtypes, method
-from clorch._runtime.ir import devices
+from clorch._runtime.ir import devices, half_complex
 from clorch._runtime.ir.arrays import with_numpy
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.ir.layout import layout_of, spec_of
 from clorch._runtime.memory import windows
 from clorch._runtime.memory.exhaustion import allocating
 from clorch._runtime.memory.storage import Storage
-from clorch._runtime.memory.value import from_host
+from clorch._runtime.memory.value import Value
 from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 
@@ -36,9 +36,11 @@ def tensor(
     """A new tensor that holds a copy of `data`."""
     if isinstance(data, Tensor):
         result: Tensor = data.detach().to(device=device, dtype=dtype, copy=True)
+    elif hasattr(type(data), "_as_tensor"):  # A storage, whose memory is shared and not copied.
+        result = data._as_tensor(dtype).to(device=device)
     else:
-        array = allocating(_host_array, data, None if dtype is None else dtypes.resolve(dtype))
-        value, place = from_host(array), devices.resolve(device)
+        value = allocating(_host_value, data, None if dtype is None else dtypes.resolve(dtype))
+        place = devices.resolve(device)
         result = wrap(value if place is CPU else value.moved_to(place))
     if pin_memory:
         result = result.pin_memory()
@@ -47,11 +49,11 @@ def tensor(
     return result
 
 
-def _host_array(data: Any, dtype: dtypes.dtype | None) -> np.ndarray[Any, Any]:
+def _host_value(data: Any, dtype: dtypes.dtype | None) -> Value:
     if isinstance(data, np.ndarray | np.generic):
-        dtype = dtype or dtypes.of(data)
-        dtypes.of(data)
-        return np.array(with_numpy(cast, data, dtype), order="C")
+        own = dtypes.of(data)
+        dtype = dtype or own
+        return Value(spec_of(data.shape, dtype, CPU), np.array(with_numpy(_stored_as, data, dtype), order="C"))
     found: set[Any] = set()
     plain = _plain(data, found)
     try:
@@ -67,8 +69,11 @@ def _host_array(data: Any, dtype: dtypes.dtype | None) -> np.ndarray[Any, Any]:
         raise TypeError(f"can't convert a complex number to {dtype}")
     if dtype._category == dtypes.INTEGRAL and found & {int, float} and array.size:
         _require_fit(array, dtype)
-    converted: np.ndarray[Any, Any] = np.asarray(with_numpy(cast, array, dtype))
-    return converted
+    return Value(spec_of(array.shape, dtype, CPU), np.asarray(with_numpy(_stored_as, array, dtype)))
+
+
+def _stored_as(array: Any, dtype: dtypes.dtype) -> Any:
+    return half_complex.packed(cast(array, dtypes.complex64)) if dtype is dtypes.complex32 else cast(array, dtype)
 
 
 def _require_fit(array: np.ndarray[Any, Any], dtype: dtypes.dtype) -> None:
@@ -194,7 +199,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
         raise RuntimeError("numpy() would lose the graph of a tensor that requires grad. Call .detach().numpy().")
     if self._layout.flipped:
         raise RuntimeError("NumPy has no conjugate or negative views. Call .resolve_conj().resolve_neg().numpy()")
-    if self.dtype._numpy.type.__module__ != "numpy":
+    if not self.dtype._is_in_numpy:
         raise TypeError(f"Got unsupported ScalarType: NumPy has no {self.dtype}. Use tensor.float().numpy()")
     return windows.host_window(self._storage.share(), self._layout, self._offset)
 
@@ -220,7 +225,7 @@ def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar:
 
 @method
 def tolist(self: Tensor) -> Any:
-    return on_host(self).tolist()
+    return numbers_of(self).tolist()
 
 
 @method
@@ -229,13 +234,13 @@ def item(self: Tensor) -> Any:
         raise RuntimeError(
             f"Cannot read one number from a tensor of {self.numel()} elements. Use tolist(), or reduce it first"
         )
-    return on_host(self).item()
+    return numbers_of(self).item()
 
 
 def _only_element(tensor: Tensor) -> Any:
     if tensor._layout.spec.size != 1:
         raise ValueError("A tensor converts to a Python number only if it has exactly one element")
-    return on_host(tensor).item()
+    return numbers_of(tensor).item()
 
 
 def _real(number: Any) -> Any:
@@ -251,7 +256,7 @@ def is_nonzero(input: Tensor) -> bool:
         raise RuntimeError(
             f"Boolean value of Tensor with {'more than one value' if count else 'no values'} is ambiguous"
         )
-    return bool(on_host(input).item())
+    return bool(numbers_of(input).item())
 
 
 @method
@@ -278,4 +283,4 @@ def __complex__(self: Tensor) -> complex:
 def __index__(self: Tensor) -> int:
     if self._layout.spec.size != 1 or self.dtype._category > dtypes.INTEGRAL:
         raise TypeError("To serve as a Python index, a tensor must hold exactly one integer")
-    return int(on_host(self).item())
+    return int(numbers_of(self).item())

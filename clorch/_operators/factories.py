@@ -137,7 +137,7 @@ def require_representable(number: Any, dtype: dtypes.dtype) -> Any:
         lowest = -limits.max if limits.min == 0 and isinstance(number, int) else limits.min
         fits = lowest <= number.real <= limits.max
     else:
-        fits = not float(ml_dtypes.finfo(dtype._numpy).max) < abs(number.real) < math.inf
+        fits = not float(ml_dtypes.finfo(dtype.to_real()._numpy).max) < abs(number.real) < math.inf
     if not fits or (number.imag and not dtype.is_complex):
         raise RuntimeError(f"value {number} cannot be converted to type {dtype} without overflow")
     return number

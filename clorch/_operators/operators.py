@@ -37,7 +37,7 @@ def _left_to_numpy(function: Callable[..., Any], self: Tensor, array: Any) -> An
     NumPy cannot take every tensor. The others stay in clorch, where PyTorch raises.
     """
     is_readable = self.is_cpu and not (this_thread().grad and self.requires_grad) and not this_thread().levels
-    if is_readable and self.dtype._numpy.type.__module__ == "numpy" and capture.current() is None:
+    if is_readable and self.dtype._is_in_numpy and capture.current() is None:
         return NotImplemented
     other = tensor(array, device="cpu")
     common = promote_types(self.dtype, other.dtype)

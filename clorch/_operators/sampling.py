@@ -42,7 +42,7 @@ def _uniform(dtype: dtypes.dtype, low: float = 0.0, high: float = 1.0) -> Choice
     require_kind("uniform_", dtype, INEXACT)
     if low == 0 and high == 1:
         return (distributions.unit_uniform,)
-    largest = float(ml_dtypes.finfo(dtype._numpy).max)
+    largest = float(ml_dtypes.finfo(dtype.to_real()._numpy).max)
     if not (abs(low) <= largest and abs(high) <= largest and high - low <= largest):
         raise RuntimeError(
             f"uniform_: from={low}, to={high} and their difference must not be out of bounds for {dtype}"

@@ -20,6 +20,7 @@ _STEMS = {
     dtypes.bfloat16: "BFloat16",
     dtypes.float32: "Float",
     dtypes.float64: "Double",
+    dtypes.complex32: "ComplexHalf",
     dtypes.complex64: "ComplexFloat",
     dtypes.complex128: "ComplexDouble",
 }

@@ -11,7 +11,7 @@ import numpy as np
 from clorch._core.dispatch.promotion import promote_types
 from clorch._core.dispatch.signature import as_number
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host
+from clorch._core.tensor.making import numbers_of
 from clorch._operators.construction import as_tensor
 from clorch._runtime.ir import dtypes
 
@@ -119,7 +119,8 @@ class _Criteria:
         if actual.is_meta or expected.is_meta:
             return None
         common = promote_types(actual.dtype, expected.dtype)
-        first, second = (np.asarray(on_host(each)).astype(common._numpy, copy=False) for each in (actual, expected))
+        wide = dtypes.complex64 if common is dtypes.complex32 else common
+        first, second = (np.asarray(numbers_of(each)).astype(wide._numpy, copy=False) for each in (actual, expected))
         return self._values(first, second, *self._tolerances_for(actual.dtype, expected.dtype))
 
     def _tolerances_for(self, *compared: dtypes.dtype) -> tuple[float, float]:

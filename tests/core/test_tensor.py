@@ -31,12 +31,10 @@ def test_promotion_of_every_pair_of_dtypes():
     def body(lib):
         operands = [lib.ones(shape, dtype=getattr(lib, name)) for name in DTYPES for shape in [(2,), ()]]
         pairs = itertools.product(operands, [*operands, True, 2, 2.5, 2j])
-        # PyTorch makes complex32, which clorch lacks, of float16 and a complex number.
+        # PyTorch does not divide in complex32.
         results = [
-            (left * right, left / right)
+            (left * right,) if lib.result_type(left, right) == lib.complex32 else (left * right, left / right)
             for left, right in pairs
-            if lib.float16 not in (left.dtype, getattr(right, "dtype", None))
-            or not lib.result_type(left, right).is_complex
         ]
         return [str(result.dtype) for pair in results for result in pair]
 

@@ -122,7 +122,7 @@ PROGRAMS = {
         {}.values(), numpy.linalg.solve(x, x), frame.coalesce(1)
         unknown.int_repr()  # warning torch.Tensor.int_repr
         def typed(given: torch.Tensor, *rest: torch.Tensor):
-            given.chalf()  # error torch.Tensor.chalf
+            given.q_scale()  # error torch.Tensor.q_scale
             rest.index(given)
         class Wrapper(torch.Tensor):
             def __torch_dispatch__(cls): pass  # error torch.Tensor.__torch_dispatch__

@@ -6,10 +6,10 @@ cdef object _ndarray
 cdef class Binding:
     cdef readonly object body, traits, device, compute, result
     cdef readonly Signature signature
-    cdef readonly list slots, conversions
+    cdef readonly list slots, packed_slots, conversions
     cdef readonly dict places
     cdef readonly tuple detail
-    cdef readonly bint is_widened
+    cdef readonly bint is_widened, packs_results, unpacks
     cdef public bint returns_several
     cdef public list result_dtypes
     cdef public object derivative, advisor, family
@@ -26,9 +26,10 @@ cdef class Call:
     cdef readonly dict statics
     cdef readonly list specs
 
+    cdef list _results(self, arrays)
     cdef dict _arguments(self, arrays)
 
-    @cython.locals(name=str, is_spec=bint)
+    @cython.locals(name=str, is_spec=bint, statics=dict, specs=list)
     cpdef dict named(self, names, by_slot)
 
 cdef _picked(place, by_slot)

@@ -14,7 +14,7 @@ from clorch._core.dispatch.promotion import Promote
 from clorch._core.dispatch.signature import Role, Signature, as_number
 from clorch._core.dispatch.traits import Traits
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.ir import devices, dtypes, keys
+from clorch._runtime.ir import devices, dtypes, half_complex, keys
 from clorch._runtime.ir.arrays import cast, xp
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.ir.outlines import Parameters
@@ -51,6 +51,10 @@ class Binding:
                 self._place(position, argument)
         self.device = self._common_device(dict(zip(signature.names, arguments, strict=True)).get("device"))
         self.compute, self.result = self._dtypes()
+        self.packed_slots = [index for index, slot in enumerate(self.slots) if slot.spec.dtype is dtypes.complex32]
+        self.packs_results = self._is_for_half_complex(arguments)
+        # Whether the body and the rules see complex64 in place of complex32.
+        self.unpacks = self.packs_results or bool(self.packed_slots)
         self.conversions = self._conversions()
         self.is_widened = self.compute is not self.result
         # All that decides what the body computes, besides its static arguments and the specs.
@@ -114,9 +118,16 @@ class Binding:
             raise NotImplementedError(f'"{self.signature.name}" not implemented for {seen}')
         return compute, result
 
+    def _is_for_half_complex(self, arguments: Sequence[Any]) -> bool:
+        """A dtype that is asked for decides, then promotion, then the first complex tensor."""
+        deciding = [argument for argument in arguments if type(argument) is dtypes.dtype]
+        deciding += [self.result] if self.result is not None else []
+        deciding += [slot.spec.dtype for slot in self.slots if slot.spec.dtype.is_complex and not slot.number_type]
+        return bool(deciding) and deciding[0] is dtypes.complex32
+
     def _conversions(self) -> list[tuple[int, dtypes.dtype]]:
         """Each slot that is converted, and to what, in order."""
-        found = []
+        found = [(index, dtypes.complex64) for index in self.packed_slots]
         for index, slot in enumerate(self.slots):
             target = self._conversion(slot)
             if target is not None and target is not slot.spec.dtype:
@@ -145,6 +156,8 @@ class Binding:
         if not self.conversions:
             return arrays
         converted = list(arrays)
+        for index in self.packed_slots:
+            converted[index] = half_complex.unpacked(converted[index])
         for index, dtype in self.conversions:
             if converted[index] is not None:
                 converted[index] = cast(converted[index], dtype)
@@ -180,6 +193,17 @@ class Call:
         self.binding, self.statics, self.specs = binding, statics, specs
 
     def __call__(self, *arrays: Any) -> list[Any]:
+        results = self._results(arrays)
+        if self.binding.packs_results:
+            for index in range(len(results) - self.binding.traits.residuals):
+                results[index] = _halved(results[index])
+        return results
+
+    def unpacked(self, *arrays: Any) -> list[Any]:
+        """As `half_complex.without_packing` needs it."""
+        return self._results(arrays)
+
+    def _results(self, arrays: Sequence[Any]) -> list[Any]:
         binding = self.binding
         returned = binding.body(**self._arguments(binding.converted(arrays)))
         if type(returned) is _ndarray and not binding.is_widened:  # The commonest case on the cold path.
@@ -215,21 +239,33 @@ class Call:
         return [arrays[0]]
 
     def _arguments(self, arrays: Sequence[Any]) -> dict[str, Any]:
-        arguments = self.statics.copy()
+        arguments = _unpacked_statics(self.statics) if self.binding.unpacks else self.statics.copy()
         for name, place in self.binding.places.items():
             arguments[name] = _picked(place, arrays)
         return arguments
 
     def named(self, names: Sequence[str], by_slot: Sequence[Any]) -> dict[str, Any]:
         """The arguments for a rule that has these parameters, given something for each input of the kernel."""
-        arguments = {}
+        arguments, statics, specs = {}, self.statics, self.specs
+        if self.binding.unpacks:
+            statics, specs = _unpacked_statics(statics), list(map(half_complex.unpacked_spec, specs))
         for name in names:
             is_spec = name.endswith("_spec")
             parameter = name[:-5] if is_spec else name
             place = self.binding.places.get(parameter)
-            source = self.specs if is_spec else by_slot
-            arguments[name] = self.statics[parameter] if place is None else _picked(place, source)
+            source = specs if is_spec else by_slot
+            arguments[name] = statics[parameter] if place is None else _picked(place, source)
         return arguments
+
+
+def _unpacked_statics(statics: dict[str, Any]) -> dict[str, Any]:
+    return {name: dtypes.complex64 if static is dtypes.complex32 else static for name, static in statics.items()}
+
+
+def _halved(result: Any) -> Any:
+    if result.dtype == np.complex64:
+        return half_complex.packed(result)
+    return cast(result, dtypes.float16) if result.dtype == np.float32 else result
 
 
 def _without_ints(static: Any, found: list[int]) -> Any:

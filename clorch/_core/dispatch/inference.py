@@ -46,7 +46,10 @@ def result_specs(call: Call, shapes: Sequence[Shape] | None) -> list[Spec]:
             raise
         raise RuntimeError(f"{binding.signature.name}: {error}") from None
     found = [shapes[0] if shapes and is_shrunk else result.shape for result in results]
-    return [spec_of(shape, dtypes.of(result), binding.device) for shape, result in zip(found, results, strict=True)]
+    types = [dtypes.of(result) for result in results]
+    if binding.packs_results:
+        types = [dtypes.complex32 if each is dtypes.uint32 else each for each in types]
+    return [spec_of(shape, dtype, binding.device) for shape, dtype in zip(found, types, strict=True)]
 
 
 def _results_of_loop(call: Call, shapes: Sequence[Shape]) -> list[Spec]:

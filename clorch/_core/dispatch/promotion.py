@@ -31,13 +31,15 @@ _BARELY_SUPPORTED = {dtypes.uint16, dtypes.uint32, dtypes.uint64, *dtypes.FLOAT8
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     if type1 is type2:
         return type1
+    if type1._refusal or type2._refusal:
+        raise RuntimeError(f"There is no promotion between {type1} and {type2}")
     low, high = sorted((type1, type2), key=lambda each: (each._category, each.itemsize))
     if {low, high} & _BARELY_SUPPORTED and not (
         low._category == INTEGRAL and high.itemsize > 1 and high.is_floating_point
     ):
         raise RuntimeError(f"Promotion for uint16, uint32, uint64 and float8 types is not supported: {type1}, {type2}")
-    if high is dtypes.complex64 and low is dtypes.float64:
-        return dtypes.complex128
+    if high.is_complex and low.is_floating_point:
+        return promote_types(low, high.to_real()).to_complex()
     if low._category == high._category and low.itemsize == high.itemsize:
         return dtypes.float32 if high.is_floating_point else _SIGNED_BY_SIZE[2 * high.itemsize]
     return high
@@ -81,4 +83,4 @@ def decide(kind: Promote, name: str, operands: Sequence[Spec | type], place: dev
     if result._category in (BOOLEAN, INTEGRAL):
         result = {Promote.FLOAT: dtypes.default, Promote.LONG: dtypes.int64}.get(kind, result)
     exact = kind is Promote.EXACT or (kind is Promote.MATMUL and place is not CPU)
-    return result if exact else dtypes.widened(result), result
+    return result if exact and result is not dtypes.complex32 else dtypes.widened(result), result

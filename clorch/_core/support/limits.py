@@ -36,6 +36,8 @@ class finfo(_Limits):
         real = dtypes.default if type is None else dtypes.resolve(type).to_real()
         if not real.is_floating_point:
             raise TypeError(f"torch.finfo() describes floating point dtypes, and {real} is not one. Use torch.iinfo")
+        if real._refusal:
+            raise NotImplementedError(real._refusal)
         limits = ml_dtypes.finfo(real._numpy)
         self.dtype = real._name
         self.bits = 8 * real.itemsize
@@ -54,7 +56,7 @@ class iinfo(_Limits):
 
     def __init__(self, type: Any) -> None:
         integer = dtypes.resolve(type)
-        if integer._category != dtypes.INTEGRAL:
+        if integer._category != dtypes.INTEGRAL or (integer._refusal and not integer._name.startswith("q")):
             raise TypeError(f"torch.iinfo() describes integer dtypes, and {integer} is not one")
         limits = np.iinfo(integer._numpy)
         self.dtype = integer._name

@@ -6,6 +6,7 @@ from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import FIELDS, IS_COMPILED, TensorBase
+from clorch._runtime.ir import dtypes, half_complex
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.storage import Storage, holding
 from clorch._runtime.memory.value import Absent, Value
@@ -94,3 +95,9 @@ def value_of(tensor: Tensor) -> Value:
 def on_host(tensor: Tensor) -> Any:
     """The elements as a NumPy array, computed now. Use it at once, and do not write to it."""
     return tensor._storage.peek(tensor._layout, tensor._offset)
+
+
+def numbers_of(tensor: Tensor) -> Any:
+    """As `on_host`, which gives the bits of a complex32 tensor. This gives complex64."""
+    array = on_host(tensor)
+    return half_complex.unpacked(array) if tensor._layout.dtype is dtypes.complex32 else array

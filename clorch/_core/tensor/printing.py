@@ -11,7 +11,7 @@ import numpy as np
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
 from clorch._core.transforms import tangents
-from clorch._runtime.ir import dtypes
+from clorch._runtime.ir import dtypes, half_complex
 
 __all__ = ["set_printoptions"]
 
@@ -118,6 +118,8 @@ class _Table:
             axes += [(2, (size - edge) * step), (edge, step)] if is_elided else [(size, step)]
         window = layout.restrided(*zip(*axes, strict=True)).with_flip(layout.flipped) if any(self.elided) else layout
         elements = np.asarray(tensor._storage.peek(window, tensor._offset)).reshape(shape)
+        if layout.dtype is dtypes.complex32:
+            elements = half_complex.unpacked(elements)
         self.shown = elements.astype(np.float64) if dtypes.of(elements).is_floating_point else elements
         deciding = self.shown
         if dtypes.of(elements) is dtypes.float8_e8m0fnu:  # It has no zero, and its least value stands for one.

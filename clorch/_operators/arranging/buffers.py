@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor.making import on_host, over
+from clorch._core.tensor.making import numbers_of, over
 from clorch._operators.construction import tensor
 from clorch._operators.factories import empty
 from clorch._operators.toolkit import Tensor, checks, dtypes, formats, method
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.ir.layout import layout_of, spec_of
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.observe import callsite
 
@@ -46,7 +47,8 @@ def frombuffer(
     if memory.readonly:
         callsite.warn("The given buffer is not writable, yet writes to the tensor will reach it")
     storage = Storage.sharing(np.frombuffer(memory, dtype._numpy, available if count < 0 else count, offset))
-    result: Tensor = over(storage, storage.layout).requires_grad_(requires_grad)
+    layout = layout_of(spec_of(storage.layout.shape, dtype, devices.CPU))
+    result: Tensor = over(storage, layout).requires_grad_(requires_grad)
     return result
 
 
@@ -85,7 +87,7 @@ def _map(name: str, target: Tensor, others: list[Tensor], function: Callable[...
             raise TypeError(f"{name} takes only CPU tensors of one dtype")
         if each.requires_grad:
             raise RuntimeError(f"Can't call {name}() on a tensor that requires grad. Use detach().{name}() instead.")
-    columns = [on_host(each.expand(target.shape)).ravel().tolist() for each in (target, *others)]
+    columns = [numbers_of(each.expand(target.shape)).ravel().tolist() for each in (target, *others)]
     results = [function(*elements) for elements in zip(*columns, strict=True)]
     for result in results:
         if not isinstance(result, int | float | complex | np.generic | Tensor):

@@ -61,6 +61,11 @@ def _complex(real: Array, imag: Array) -> Array:
     return from_parts(real, imag)
 
 
+@composite(OUT, name="complex")
+def _half_complex(real: Tensor, imag: Tensor) -> Any:
+    return _complex(real.float(), imag.float()).chalf()
+
+
 def _radius_gradient(grad: Array, result: Array) -> Array:
     return xp.where(result == 0, 0, (grad * result).real / xp.abs(result))
 
@@ -79,6 +84,8 @@ def _require_matching_out(part: Tensor, out: Tensor | None) -> None:
 @composite()
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Any:
     _require_matching_out(real, out)
+    if real.dtype is dtypes.float16 and isinstance(imag, Tensor) and imag.dtype is dtypes.float16:
+        return _half_complex(real, imag, out=out)
     return _complex(real, imag, out=out)
 
 
@@ -120,8 +127,8 @@ def view_as_real(input: Tensor) -> Tensor:
 
 @composite()
 def view_as_complex(input: Tensor) -> Tensor:
-    if input.dtype not in (dtypes.float32, dtypes.float64):
-        raise RuntimeError(f"view_as_complex: the input must be float32 or float64, not {input.dtype}")
+    if input.dtype not in (dtypes.float16, dtypes.float32, dtypes.float64):
+        raise RuntimeError(f"view_as_complex: the input must be float16, float32 or float64, not {input.dtype}")
     if input.shape[-1:] != (2,):
         raise RuntimeError("view_as_complex: the last size must be 2, for the real and imaginary parts")
     if is_neg(input):

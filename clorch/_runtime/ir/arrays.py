@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from clorch._runtime.host import blas
-from clorch._runtime.ir import dtypes
+from clorch._runtime.ir import dtypes, half_complex
 from clorch._runtime.ir.numerics import Numerics
 from clorch._runtime.loops import arrays as looped
 from clorch._runtime.loops.library import loops
@@ -100,11 +100,16 @@ def _precision(allows_tf32: bool) -> str:
 
 
 def cast(array: Any, dtype: dtypes.dtype | np.dtype[Any]) -> Any:
-    """Convert as PyTorch does: imaginary parts are dropped, and small types are reached through int64 or float32."""
+    """Convert as PyTorch does: imaginary parts are dropped, and small types are reached through int64 or float32.
+
+    For complex32 the result is complex64, rounded. Bits that are packed already stay so.
+    """
     target = dtype._numpy if isinstance(dtype, dtypes.dtype) else dtype
     source = array.dtype
     if source == target:
         return array
+    if dtype is dtypes.complex32:
+        return half_complex.rounded(array.astype(np.complex64))
     if (
         source.itemsize + target.itemsize == 6
         and type(array) is np.ndarray

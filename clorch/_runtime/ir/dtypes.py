@@ -11,23 +11,33 @@ import numpy as np
 BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 _by_numpy: dict[np.dtype[Any], dtype] = {}
+by_name: dict[str, dtype] = {}
 
 
 class dtype:
     """The type of a tensor's elements. Each one exists once, so compare with `is` or `==`."""
 
     __module__ = "clorch"
-    __slots__ = ("_category", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize")
+    __slots__ = (
+        *("_category", "_is_in_numpy", "_name", "_numpy", "_refusal"),
+        *("is_complex", "is_floating_point", "is_signed", "itemsize"),
+    )
 
-    def __init__(self, name: str, scalar_type: Any, category: int) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, scalar_type: Any, category: int, *, is_borrowed: builtins.bool = False, refusal: str = ""
+    ) -> None:
+        """A borrowed scalar type only lends its size. With a refusal, no tensor can have the dtype."""
+        self._name, self._refusal = name, refusal
         self._numpy: np.dtype[Any] = np.dtype(scalar_type)
         self._category = category
         self.itemsize = self._numpy.itemsize
         self.is_floating_point = category == FLOATING
         self.is_complex = category == COMPLEX
-        self.is_signed = self._numpy.kind not in "ub" and name != "float8_e8m0fnu"
-        _by_numpy[self._numpy] = self
+        self.is_signed = self.is_complex or (self._numpy.kind not in "ub" and name != "float8_e8m0fnu")
+        self._is_in_numpy = not is_borrowed and self._numpy.type.__module__ == "numpy"
+        by_name[name] = self
+        if not is_borrowed:
+            _by_numpy[self._numpy] = self
 
     def __repr__(self) -> str:
         return f"torch.{self._name}"
@@ -36,12 +46,12 @@ class dtype:
         return self._name
 
     def to_real(self) -> dtype:
-        return {complex64: float32, complex128: float64}.get(self, self)
+        return {complex32: float16, complex64: float32, complex128: float64}.get(self, self)
 
     def to_complex(self) -> dtype:
         if self._category < FLOATING:
             raise RuntimeError(f"{self} has no complex counterpart")
-        return complex128 if self in (float64, complex128) else complex64
+        return {float16: complex32, float64: complex128}.get(self.to_real(), complex64)
 
 
 bool = dtype("bool", np.bool_, BOOLEAN)
@@ -62,6 +72,7 @@ float16 = dtype("float16", np.float16, FLOATING)
 bfloat16 = dtype("bfloat16", ml_dtypes.bfloat16, FLOATING)
 float32 = dtype("float32", np.float32, FLOATING)
 float64 = dtype("float64", np.float64, FLOATING)
+complex32 = dtype("complex32", np.uint32, COMPLEX, is_borrowed=True)  # See `half_complex.py`.
 complex64 = dtype("complex64", np.complex64, COMPLEX)
 complex128 = dtype("complex128", np.complex128, COMPLEX)
 
@@ -99,6 +110,8 @@ def of_number(number_type: type) -> dtype:
 
 def widened(narrow: dtype) -> dtype:
     """The dtype that arithmetic runs in: floats narrower than 32 bits compute in float32."""
+    if narrow is complex32:
+        return complex64
     return float32 if narrow.is_floating_point and narrow.itemsize < 4 else narrow
 
 
@@ -110,4 +123,6 @@ def set_default_dtype(d: dtype, /) -> None:
     global default
     if not isinstance(d, dtype) or not d.is_floating_point:
         raise TypeError(f"The default dtype has to be floating point, and {d} is not")
+    if d.itemsize == 1:
+        raise TypeError(f"{d} has no arithmetic, so it cannot be the default dtype")
     default = d

@@ -19,6 +19,8 @@ class Spec:
     __slots__ = ("__weakref__", "device", "dtype", "nbytes", "ndim", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: dtype, device: device) -> None:
+        if dtype._refusal:
+            raise NotImplementedError(dtype._refusal)
         self.shape, self.dtype, self.device = shape, dtype, device
         self.ndim = len(shape)
         self.size = math.prod(shape)

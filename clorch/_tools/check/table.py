@@ -49,7 +49,7 @@ TABLE = (
     ),
     Entry(
         MISSING,
-        """.ao .quantization .nn.quantized .nn.qat .nn.intrinsic .qint8 .quint8 .qint32 .quantize_per_tensor
+        """.ao .quantization .nn.quantized .nn.qat .nn.intrinsic .quantize_per_tensor
         .quantize_per_channel .Tensor.dequantize .Tensor.int_repr .Tensor.q_per_channel_axis
         .Tensor.q_per_channel_scales .Tensor.q_per_channel_zero_points .Tensor.q_scale .Tensor.q_zero_point
         .Tensor.qscheme""",
@@ -66,11 +66,6 @@ TABLE = (
         MISSING,
         ".nested .masked.MaskedTensor .masked.masked_tensor .Tensor.to_padded_tensor",
         "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor.",
-    ),
-    Entry(
-        MISSING,
-        ".complex32 .chalf .Tensor.chalf",
-        "clorch has no complex32. Use complex64.",
     ),
     Entry(
         MISSING,
