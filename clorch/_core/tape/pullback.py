@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from clorch._core.dispatch.advising import PullbackAdvisor
 from clorch._core.dispatch.plan import Derivative, Plan, Rule
 from clorch._core.tape.graph import is_differentiable
-from clorch._runtime.ir import jaxprs, outlines
+from clorch._runtime.ir import half_complex, jaxprs, outlines
 from clorch._runtime.ir.arrays import cast, conjugate, summed_to, xp
 from clorch._runtime.ir.kernel import Kernel
 from clorch._runtime.ir.layout import Spec, layout_of, spec_of
@@ -79,15 +79,17 @@ class Recipe:
         outputs = [spec_of(forward.inputs[i].shape, forward.inputs[i].dtype, forward.device) for i in targets]
         statics = {"of": forward, "wanted": wanted, "present": present}
         portable, detail = forward.portable and not uncovered, (self.derivative.node, held, uncovered)
+        function = half_complex.packing(pull_back, inputs, outputs)
         kernel = Kernel(
-            "pullback", statics, pull_back, inputs, outputs, forward.device, portable=portable, detail=detail
+            "pullback", statics, function, inputs, outputs, forward.device, portable=portable, detail=detail
         )
         if forward.advisor is not None:
             kernel.advisor = PullbackAdvisor(forward, held, targets, present)
         name = self.derivative.node.removesuffix("0") + "Backward0"
         # JAX makes constants of empty arrays, which would hide what they came from.
         is_flat = self.derivative.flat_gradient or not all(spec.size for spec in (*forward.inputs, *forward.outputs))
-        sources = None if is_flat else functools.cache(lambda: jaxprs.sources(kernel.jaxpr))
+        is_readable = not is_flat and function is pull_back  # Packed elements look like integers.
+        sources = functools.cache(lambda: jaxprs.sources(kernel.jaxpr)) if is_readable else None
         derivative = Derivative(name, saves=(frozenset(), False), sources=sources, flat_gradient=is_flat)
         return Plan(kernel, [layout_of(spec) for spec in outputs], derivative)
 
@@ -160,11 +162,12 @@ def _vjp(forward: Kernel, operands: Sequence[Any], targets: Sequence[int], grads
     primals = [
         _zeros(spec) if operand is None else operand for operand, spec in zip(operands, forward.inputs, strict=True)
     ]
+    body = half_complex.without_packing(forward.function)
     with_grad = [index for index, grad in enumerate(grads) if grad is not None]
 
     def function(*varied: Any) -> list[Any]:
         replaced = dict(zip(targets, varied, strict=True))
-        results = forward.function(*[replaced.get(index, primal) for index, primal in enumerate(primals)])
+        results = body(*[replaced.get(index, primal) for index, primal in enumerate(primals)])
         return [cast(results[index], forward.outputs[index].dtype) for index in with_grad]
 
     _, pull_back = jax.vjp(function, *[primals[index] for index in targets])
@@ -178,4 +181,4 @@ def _fit(grad: Any, spec: Spec) -> Any:
 
 
 def _zeros(spec: Spec) -> Any:
-    return xp.zeros(spec.shape, spec.dtype._numpy)
+    return xp.zeros(spec.shape, half_complex.unpacked_spec(spec).dtype._numpy)

@@ -10,7 +10,7 @@ from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable, r
 from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import value_of
+from clorch._core.tensor.making import is_hollow, value_of
 from clorch._core.tensor.placement import Placement
 from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import policy
@@ -27,7 +27,10 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
 
     `earlier` is the copy of `target` that `source` was made from. Where they agree, the memory is left alone.
     """
-    edge = edge_of(source) if this_thread().grad and source._requires_grad else None
+    state = this_thread()
+    if state.dispatcher is not None or (is_hollow(target) and state.subclasses_dispatch):
+        return target.copy_(source)  # type: ignore[no-any-return]
+    edge = edge_of(source) if state.grad and source._requires_grad else None
     require_writable(target, edge is not None)
     value = value_of(source)
     with target._storage.lock():
@@ -82,7 +85,7 @@ def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     is_usual = not (this_thread().grad or this_thread().transforms)
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
-        is_whole = storage.layout is layout and origin.layout is source._layout
+        is_whole = storage.layout is layout and origin.layout is source._layout and not is_hollow(target)
         if is_usual and is_whole and counter and storage.shared is origin.shared is None and layout.spec.size:
             storage.replace(origin.value, layout)
             counter[0] += 1
