@@ -19,7 +19,8 @@ from clorch._runtime.ir.layout import Layout
 from clorch._runtime.memory import windows
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.memory.value import Value, without_data
-from clorch.storage import TypedStorage, UntypedStorage, _checked_layout
+from clorch.storage import TypedStorage, UntypedStorage
+from clorch.storage._layouts import checked_layout
 
 __getattr__ = missing_names(__name__)
 
@@ -87,7 +88,7 @@ def _rebuild_tensor_v3(
 def _saved_layout(dtype: Any, device: Any, offset: int, size: Any, stride: Any) -> Layout:
     if not isinstance(size, tuple | list) or not isinstance(stride, tuple | list) or len(size) > 64:
         raise RuntimeError("A saved tensor's size and stride must be tuples of at most 64 integers")
-    return _checked_layout(dtypes.resolve(dtype), device, offset, size, stride)
+    return checked_layout(dtypes.resolve(dtype), device, offset, size, stride)
 
 
 def _arrange(cell: Storage, layout: Layout) -> None:

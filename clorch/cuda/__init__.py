@@ -6,6 +6,7 @@ from clorch.cuda import amp, nvtx, profiler
 from clorch.cuda._devices import *
 from clorch.cuda._monitoring import *
 from clorch.cuda._runtime_api import *
+from clorch.cuda._storage_types import *
 from clorch.cuda._tensor_types import *
 from clorch.cuda.graphs import *
 from clorch.cuda.memory import *

@@ -1,4 +1,4 @@
-"""PyTorch's zip format: one folder holding `data.pkl`, and the bytes of each storage as `data/KEY`."""
+"""Reads PyTorch's zip format: one folder holding `data.pkl`, and the bytes of each storage as `data/KEY`."""
 
 from __future__ import annotations
 
@@ -11,18 +11,17 @@ import sys
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 
+from clorch.serialization import _options
+
 SIGNATURE = b"PK\x03\x04"
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ALIGNMENT = 64
-_ZIP64_FROM = 1 << 30
-_ZIP64_FIELD_BYTES = 20
-_CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 16 << 20
 _THREAD_FROM_BYTES = 1 << 20
 
 # PyTorch never compresses, but a checkpoint may have been zipped again. Weights shrink by a tenth or so.
@@ -44,54 +43,17 @@ def require_modest_expansion(claimed: int, stored: int, free: int = _FREE_BYTES)
         )
 
 
-class _Counting:
-    """Makes zipfile stream, and count positions from the archive's start wherever in the file that is."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.written = file, 0
-
-    def write(self, data: Any) -> int:
-        self.file.write(data)
-        self.written += len(data)
-        return len(data)
-
-    def tell(self) -> int:
-        return self.written
-
-    def flush(self) -> None:
-        pass
-
-
-def write(file: IO[bytes], pickled: bytes, records: Iterable[tuple[str, Any]], with_byteorder: bool) -> None:
-    sink: Any = _Counting(file)
-    with zipfile.ZipFile(sink, "w") as archive:
-
-        def add(name: str, data: Any) -> None:
-            info, zip64 = zipfile.ZipInfo(f"archive/{name}"), len(data) >= _ZIP64_FROM
-            # Padding in an extra field aligns the data, so that it can be used where it is mapped.
-            header = _LOCAL_HEADER.size + len(info.filename) + 4 + zip64 * _ZIP64_FIELD_BYTES
-            padding = -(sink.written + header) % _ALIGNMENT
-            info.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
-            with archive.open(info, "w", force_zip64=zip64) as record:
-                write_chunks(record, data)
-
-        add("data.pkl", pickled)
-        if with_byteorder:
-            add("byteorder", sys.byteorder.encode())
-        for key, data in records:
-            add(f"data/{key}", data)
-        add("version", b"3\n")
-
-
-def write_chunks(file: IO[bytes], data: Any) -> None:
-    for start in range(0, len(data), _CHUNK_BYTES):
-        file.write(memoryview(data)[start : start + _CHUNK_BYTES])
+def _is_zipfile(f: IO[bytes]) -> bool:
+    start = f.tell()
+    head = f.read(len(SIGNATURE))
+    f.seek(start)
+    return head == SIGNATURE
 
 
 def read_exactly(file: Any, nbytes: int, on_chunk: Callable[[memoryview], None] | None = None) -> np.ndarray[Any, Any]:
     data, filled = np.empty(nbytes, np.uint8), 0
     while filled < nbytes:
-        count = _read_into(file, data.data[filled : filled + _CHUNK_BYTES])
+        count = _read_into(file, data.data[filled : filled + CHUNK_BYTES])
         if not count:
             raise damaged(f"a record ends after {filled} of its {nbytes} bytes")
         if on_chunk is not None:
@@ -101,8 +63,9 @@ def read_exactly(file: Any, nbytes: int, on_chunk: Callable[[memoryview], None] 
 
 
 def _read_into(file: Any, target: memoryview) -> int:
-    if isinstance(file, io.BufferedIOBase | io.FileIO):
-        return file.readinto(target)
+    # A raw file's subclass that defines only `read` inherits a `readinto` that does not work.
+    with contextlib.suppress(AttributeError, NotImplementedError, io.UnsupportedOperation):
+        return int(file.readinto(target) or 0)
     chunk = file.read(len(target))
     target[: len(chunk)] = chunk
     return len(chunk)
@@ -137,7 +100,10 @@ class _Checksums:
         self._wait()
         for entry, checksum in self.found.items():
             if checksum != entry.CRC:
-                raise damaged(f"the checksum of {entry.filename} does not match")
+                raise damaged(
+                    f"the checksum of {entry.filename} does not match. If the data was changed on purpose, "
+                    "as through a shared mapping, load it with mmap=True"
+                )
 
 
 class Archive:
@@ -152,14 +118,22 @@ class Archive:
         self.entries = {entry.filename: entry for entry in self.zip.infolist()}
         self.folder = self._folder()
         self._check_sizes()
-        self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+        self.writes_through = mapped and _options.get_default_mmap_options() == getattr(mmap, "MAP_SHARED", -1)
+        self.mapping: Any = None
+        if self.writes_through:
+            self.mapping = np.memmap(file.name, np.uint8, "r+")
+        elif mapped:
+            self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.checksums = _Checksums()
         self.pickled = self._read("data.pkl").tobytes()
-        order = self._read("byteorder").tobytes() if self.folder + "byteorder" in self.entries else b"little"
+        is_stated = self.folder + "byteorder" in self.entries
+        order = self._read("byteorder").tobytes() if is_stated else _options.assumed_byte_order().encode()
         self.checksums.verify()
         if order not in (b"little", b"big"):
             raise damaged(f"its byte order is {order[:20]!r}")
         self.swapped = order.decode() != sys.byteorder
+        if self.swapped and self.writes_through:
+            raise RuntimeError("A file in the other byte order cannot be mapped with MAP_SHARED")
 
     def _folder(self) -> str:
         found = [name for name in self.entries if name.partition("/")[2] == "data.pkl"]
@@ -180,15 +154,16 @@ class Archive:
         require_modest_expansion(sum(entry.file_size for entry in entries), self.size)
         require_modest_expansion(pickled.file_size, pickled.compress_size, _FREE_PICKLE_BYTES)
 
-    def record(self, key: str, nbytes: int) -> np.ndarray[Any, Any]:
+    def size_of(self, key: str) -> int:
+        return self._entry(f"data/{key}").file_size
+
+    def record(self, key: str) -> np.ndarray[Any, Any]:
         entry = self._entry(f"data/{key}")
-        if entry.file_size != nbytes:
-            raise damaged(f"storage {key} should have {nbytes} bytes, but its record has {entry.file_size}")
         if self.mapping is None:
             return self._read(f"data/{key}")
         if entry.compress_type != zipfile.ZIP_STORED:
             raise RuntimeError("mmap=True needs a checkpoint that is not compressed")
-        return np.frombuffer(self.mapping, np.uint8, nbytes, self._start(entry))
+        return np.frombuffer(self.mapping, np.uint8, entry.file_size, self._start(entry))
 
     def _entry(self, name: str) -> zipfile.ZipInfo:
         entry = self.entries.get(self.folder + name)

@@ -11,15 +11,18 @@ import numpy as np
 
 from clorch import storage
 from clorch.serialization import _names
-from clorch.serialization._archive import damaged, read_exactly, write_chunks
+from clorch.serialization._archive import damaged, read_exactly
+from clorch.serialization._archive_writer import write_chunks
 from clorch.serialization._opcodes import Global, instructions
 
-_MAGIC = 0x1950A86A20F9469CFC6C
-_VERSION = 1001
-_PLATFORM = {"protocol_version": _VERSION, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+PROTOCOL_VERSION = 1001
+_TYPE_SIZES = {"short": 2, "int": 4, "long": 4}
+_PLATFORM = {"protocol_version": PROTOCOL_VERSION, "little_endian": True, "type_sizes": _TYPE_SIZES}
 # The first pickle holds only the magic number: as bytes from protocol 2 on, and as digits before.
-_MAGIC_SPELLINGS = (_MAGIC.to_bytes(10, "little"), str(_MAGIC).encode())
-_ITEMSIZES = {kind.__name__: dtype.itemsize for dtype, kind in storage._CLASSES.items()} | {"UntypedStorage": 1}
+_MAGIC_SPELLINGS = (MAGIC_NUMBER.to_bytes(10, "little"), str(MAGIC_NUMBER).encode())
+_ITEMSIZES = {name: dtype.itemsize for dtype, name in storage._dtype_to_storage_type_map().items()}
+_ITEMSIZES["UntypedStorage"] = 1
 
 HEAD_BYTES = 32
 
@@ -29,7 +32,7 @@ def recognizes(head: bytes) -> bool:
 
 
 def write(file: IO[bytes], pickled: bytes, storages: dict[str, storage.TypedStorage], protocol: int) -> None:
-    for header in (_MAGIC, _VERSION, _PLATFORM):
+    for header in (MAGIC_NUMBER, PROTOCOL_VERSION, _PLATFORM):
         file.write(pickle.dumps(header, protocol))
     file.write(pickled + pickle.dumps(list(storages), protocol))
     for each in storages.values():
@@ -52,7 +55,7 @@ class _Clamped:
 class Stream:
     """A checkpoint in this format. Finding the storages first lets tensors have their data as they are built."""
 
-    swapped = False
+    swapped = writes_through = False
 
     def __init__(self, file: IO[bytes]) -> None:
         start = file.tell()
@@ -68,7 +71,7 @@ class Stream:
             keys = dict.fromkeys(key for key in self._constants() if isinstance(key, str))
         except (ValueError, OverflowError) as error:
             raise damaged(f"one of its pickles cannot be read ({error})") from None
-        if _VERSION not in version:
+        if PROTOCOL_VERSION not in version:
             raise RuntimeError("The checkpoint has a protocol version that is not known")
         self.places = {key: self._skip_storage(key, itemsizes) for key in keys}
         self.end = file.tell()
@@ -95,10 +98,13 @@ class Stream:
         self.file.seek(start + nbytes)
         return start, nbytes
 
-    def record(self, key: str, nbytes: int) -> np.ndarray[Any, Any]:
-        start, found = self.places.get(key, (0, None))
-        if found != nbytes:
-            raise damaged(f"storage {key} should have {nbytes} bytes, but its record has {found or 0}")
+    def size_of(self, key: str) -> int:
+        if key not in self.places:
+            raise damaged(f"the record of storage {key} is missing")
+        return self.places[key][1]
+
+    def record(self, key: str) -> np.ndarray[Any, Any]:
+        start, nbytes = self.places[key]
         self.file.seek(start)
         data = read_exactly(self.file, nbytes)
         self.file.seek(self.end)  # Several checkpoints may follow each other in one file.

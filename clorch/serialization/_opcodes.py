@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _PUTS = frozenset({"PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"})
 _GETS = frozenset({"GET", "BINGET", "LONG_BINGET"})
 # The longest reference to a storage takes this many instructions.
-_KEPT = 12
+_KEPT = 14
 
 
 class Global(NamedTuple):

@@ -76,7 +76,7 @@ def _encode(text: str, encoding: str) -> bytes:
 def _built_in() -> dict[str, Any]:
     plain = [*_CONTAINERS, bytes, bytearray, complex]
     ours = [*_REBUILDERS, _tensor._rebuild_from_type_v2, _names._get_layout, Tensor, Parameter]
-    storages = [storage.TypedStorage, storage.UntypedStorage, *storage._CLASSES.values()]
+    storages = [storage.TypedStorage, storage.UntypedStorage, *storage.NAMED["cpu"].values()]
     allowed = dict(map(_entry, [*plain, *ours, *storages, devices.device]))
     return allowed | {repr(dtype): dtype for dtype in dtypes._by_numpy.values()} | {"_codecs.encode": _encode}
 

@@ -1,9 +1,10 @@
-"""What `data_ptr` returns."""
+"""Where a storage lies: what `data_ptr` returns, and in which file."""
 
 from __future__ import annotations
 
 import mmap
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -28,3 +29,11 @@ def address_of(storage: Storage) -> int:
         if len(_reservations.get(storage, b"")) != nbytes:
             _reservations[storage] = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
         return int(np.frombuffer(_reservations[storage], np.uint8).ctypes.data)
+
+
+def mapped_file_of(storage: Storage) -> np.memmap[Any, Any] | None:
+    """The mapping through which writes to the storage reach a file."""
+    owner = storage.shared
+    while owner is not None and not (isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap)):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    return owner if owner is not None and owner.mode in ("r+", "w+") else None

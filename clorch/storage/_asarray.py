@@ -12,7 +12,7 @@ from clorch._operators.construction import from_numpy, tensor
 from clorch._operators.interchange import from_dlpack
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
-from clorch.storage import TypedStorage, is_storage
+from clorch.storage import TypedStorage, UntypedStorage
 
 
 def _alias_of(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
@@ -23,11 +23,8 @@ def _alias_of(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
         return None
     if isinstance(obj, np.ndarray):
         return from_numpy(obj)
-    if is_storage(obj):
-        if isinstance(obj, TypedStorage) and dtype not in (None, obj.dtype):
-            raise RuntimeError(f"Expected a storage of {dtype} or an UntypedStorage, but got one of {obj.dtype}")
-        # PyTorch takes its dtype from the elements, and those of an untyped storage are Python ints.
-        return TypedStorage(wrap_storage=obj.untyped(), dtype=dtype or getattr(obj, "dtype", dtypes.int64))._flat()
+    if isinstance(obj, TypedStorage | UntypedStorage):
+        return obj._as_tensor(dtype)
     if hasattr(obj, "__dlpack__"):
         imported: Tensor = from_dlpack(obj)
         return imported

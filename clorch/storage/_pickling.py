@@ -6,12 +6,13 @@ import copy
 from collections import OrderedDict
 from typing import Any
 
-from clorch import _utils, storage
+from clorch import _utils
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import over
 from clorch._tensor import _rebuild_from_type_v2
 from clorch.storage._tensor_methods import untyped_storage
+from clorch.storage._typed_storage import NAMED
 
 
 @method
@@ -32,7 +33,7 @@ def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         return _utils._rebuild_meta_tensor_no_storage, arguments
     window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())
     flags = [{"conj" if layout.dtype.is_complex else "neg": True}] if layout.flipped else []
-    if layout.dtype in storage._CLASSES:
+    if layout.dtype in NAMED["cpu"]:
         return _utils._rebuild_tensor_v2, (tensor.storage(), *window, *flags)
     return _utils._rebuild_tensor_v3, (untyped_storage(tensor), *window, layout.dtype, *flags)
 

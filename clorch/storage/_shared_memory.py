@@ -19,7 +19,8 @@ from clorch._runtime.ir.devices import CPU
 from clorch._runtime.memory import leases
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.system.drafts import scratch_folder
-from clorch.storage import UntypedStorage, _handle
+from clorch.storage._addresses import mapped_file_of
+from clorch.storage._untyped_storage import UntypedStorage, handle_of
 
 strategy = "file_descriptor"
 
@@ -101,11 +102,19 @@ def _reduce(storage: UntypedStorage) -> tuple[Any, ...]:
     """A CPU tensor that is sent to another process becomes shared, as in PyTorch."""
     if storage.device is not CPU:
         return storage.__reduce__()
+    mapping = mapped_file_of(storage._cell)
+    if mapping is not None and storage.nbytes() and mapping.filename and os.path.exists(mapping.filename):
+        start = mapping.offset + storage._cell.shared.ctypes.data - mapping.ctypes.data
+        return _mapped_again, (mapping.filename, start, storage.nbytes())
     share(storage)
     file = _files[storage._cell]
     # The receiver's link lies outside this process's folder, which may be gone before it is received.
     ticket = reduction.DupFd(file) if isinstance(file, int) else _new_link(file, _memory_folder())
     return _attached, (ticket, storage.nbytes(), storage._cell.layout.dtype)
+
+
+def _mapped_again(filename: str, start: int, nbytes: int) -> UntypedStorage:
+    return handle_of(Storage.sharing(np.asarray(np.memmap(filename, np.uint8, "r+", start, nbytes))))
 
 
 def _attached(ticket: Any, nbytes: int, dtype: dtypes.dtype) -> UntypedStorage:
@@ -117,7 +126,7 @@ def _attached(ticket: Any, nbytes: int, dtype: dtypes.dtype) -> UntypedStorage:
     with open(file, "r+b", buffering=0, closefd=isinstance(file, str)) as opened:
         cell = Storage.sharing(_mapped(opened.fileno(), nbytes, dtype))
     _hold(cell, file)
-    return _handle(cell)
+    return handle_of(cell)
 
 
 reduction.ForkingPickler.register(UntypedStorage, _reduce)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,42 +13,48 @@ from clorch._operators.arguments import given_once, require_tensors
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.ir.layout import layout_of, spec_of
+from clorch._runtime.memory.storage import Storage
 from clorch.autograd.graph import increment_version
-from clorch.storage import (
-    _CLASSES,
-    TypedStorage,
-    UntypedStorage,
-    _checked_layout,
-    _Elements,
-    _handle,
-    _pinned,
-    _shared_memory,
-    _typed,
-)
-from clorch.storage._addresses import address_of
+from clorch.storage import _shared_memory
+from clorch.storage._addresses import address_of, mapped_file_of
+from clorch.storage._elements import Elements
+from clorch.storage._layouts import checked_layout
+from clorch.storage._typed_storage import NAMED, TypedStorage, _typed
+from clorch.storage._untyped_storage import UntypedStorage, handle_of
+
+_pinned: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 @method
 def untyped_storage(self: Tensor) -> UntypedStorage:
-    return _handle(self._storage)
+    return handle_of(self._storage)
 
 
 @method
 def storage(self: Tensor) -> TypedStorage:
-    return _typed(_handle(self._storage), self.dtype)
+    return _typed(handle_of(self._storage), self.dtype)
 
 
 @method
-def storage_type(self: Tensor) -> type[TypedStorage]:
-    if self.dtype not in _CLASSES:
-        raise RuntimeError(f"{self.dtype} has no storage class of its own")
-    return _CLASSES[self.dtype]
+def _typed_storage(self: Tensor) -> TypedStorage:
+    return storage(self)
+
+
+@method
+def storage_type(self: Tensor) -> type[TypedStorage] | None:
+    return NAMED.get(self.device.type, {}).get(self.dtype)
 
 
 @method
 def data_ptr(self: Tensor) -> int:
     """On the CPU, the first element's address. C code may keep it, and read and write there."""
     return address_of(self._storage) + self._offset * self.itemsize if self.numel() else 0
+
+
+@method
+def const_data_ptr(self: Tensor) -> int:
+    """As `data_ptr`, for C code that only reads."""
+    return data_ptr(self)
 
 
 @method
@@ -61,7 +68,7 @@ def is_set_to(self: Tensor, tensor: Tensor) -> bool:
 @method
 def set_(
     self: Tensor,
-    source: Tensor | _Elements | None = None,
+    source: Tensor | Elements | None = None,
     storage_offset: int = 0,
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
@@ -69,7 +76,7 @@ def set_(
     """Make this tensor a window onto the memory of `source`."""
     if source is None:
         source = UntypedStorage(device=self.device)
-    if not isinstance(source, Tensor | _Elements):
+    if not isinstance(source, Tensor | Elements):
         raise TypeError(f"set_(): source takes a tensor or a storage, not {type(source).__name__}")
     if isinstance(source, Tensor | TypedStorage) and source.dtype is not self.dtype:
         raise RuntimeError(f"Could not set a tensor of type {self.dtype} to data of type {source.dtype}")
@@ -84,7 +91,7 @@ def set_(
         cell, start = source._cell, 0
         layout = layout_of(spec_of((source.nbytes() // self.itemsize,), self.dtype, self.device))
     if size is not None:
-        layout = _checked_layout(self.dtype, self.device, storage_offset, size, stride or None)
+        layout = checked_layout(self.dtype, self.device, storage_offset, size, stride or None)
         if layout.span:
             cell.grow((start + storage_offset + layout.span) * self.itemsize)
     if cell is not self._storage:
@@ -145,13 +152,15 @@ def is_pinned(self: Tensor, device: DeviceLike | None = None) -> bool:
 
 @method
 def share_memory_(self: Tensor) -> Tensor:
-    _shared_memory.share(self.untyped_storage())
+    if not is_shared(self):
+        _shared_memory.share(self.untyped_storage())
     return self
 
 
 @method
 def is_shared(self: Tensor) -> bool:
-    return self.is_cuda or _shared_memory.is_shared(self.untyped_storage())
+    is_in_file = mapped_file_of(self._storage) is not None
+    return self.is_cuda or is_in_file or _shared_memory.is_shared(self.untyped_storage())
 
 
 @method

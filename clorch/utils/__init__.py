@@ -16,12 +16,13 @@ if _TYPE_CHECKING:
         flop_counter,
         hooks,
         model_zoo,
+        serialization,
         tensorboard,
     )
 
 _LAZY = """
     _mode_utils _python_dispatch _pytree checkpoint data deterministic dlpack flop_counter hooks model_zoo
-    tensorboard
+    serialization tensorboard
 """
 
 __getattr__ = _missing_names(__name__, {name: name for name in _LAZY.split()})

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import importlib
 import json
-import math
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
+from typing import Any
 
 from clorch import serialization
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import wrap
-from clorch._runtime.ir import dtypes
-from clorch._runtime.memory.value import from_host
 from clorch.hub._fetching import checksum
+from clorch.serialization import _safetensors
 
 Location = str | os.PathLike[str]
 
@@ -32,22 +27,6 @@ _WEIGHT_FILES = (
 _LARGEST_JSON_BYTES = 64 << 20
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_SAFETENSORS_DTYPES = {
-    "BOOL": dtypes.bool,
-    "BF16": dtypes.bfloat16,
-    "C64": dtypes.complex64,
-    "F8_E4M3": dtypes.float8_e4m3fn,
-    "F8_E4M3FNUZ": dtypes.float8_e4m3fnuz,
-    "F8_E5M2": dtypes.float8_e5m2,
-    "F8_E5M2FNUZ": dtypes.float8_e5m2fnuz,
-    "F8_E8M0": dtypes.float8_e8m0fnu,
-    **{f"F{bits}": getattr(dtypes, f"float{bits}") for bits in (16, 32, 64)},
-    **{
-        f"{kind[0].upper()}{bits}": getattr(dtypes, f"{kind}{bits}")
-        for kind in ("int", "uint")
-        for bits in (8, 16, 32, 64)
-    },
-}
 
 
 def from_extra(module: str) -> Any:
@@ -138,22 +117,4 @@ def _tensors_in(path: Path) -> dict[str, Tensor]:
         if not (isinstance(tensors, Mapping) and all(isinstance(tensor, Tensor) for tensor in tensors.values())):
             raise ValueError(f"{path} must hold a state dict, and nothing but tensors")
         return dict(tensors)
-    safetensors = from_extra("safetensors")
-    try:
-        # Its NumPy reader has no float8, so it only checks the header and says what is in the file.
-        with safetensors.safe_open(path, framework="numpy") as file:
-            parts = {key: file.get_slice(key) for key in file.offset_keys()}
-            types = {key: (part.get_dtype(), part.get_shape()) for key, part in parts.items()}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is not a valid safetensors file: {error}") from None
-    with path.open("rb") as contents:
-        # The format allows no gaps, so the tensors follow the header and each other.
-        contents.seek(int.from_bytes(contents.read(8), "little"), os.SEEK_CUR)
-        return {key: _next_tensor(contents, *own) for key, own in types.items()}
-
-
-def _next_tensor(contents: BinaryIO, code: str, shape: list[int]) -> Tensor:
-    if code not in _SAFETENSORS_DTYPES:
-        raise ValueError(f"{contents.name} holds a tensor of type {code}, which clorch does not have")
-    array = np.fromfile(contents, _SAFETENSORS_DTYPES[code]._numpy, math.prod(shape)).reshape(shape)
-    return wrap(from_host(array))
+    return _safetensors.read(path)

@@ -11,7 +11,7 @@ cdef class Storage:
     cdef object __weakref__
     cdef public Value value
     cdef public Layout layout
-    cdef public object shared, lease, sharding, _lock
+    cdef public object shared, lease, sharding, identity, _lock
     cdef public list witness
 
     cdef _begin(self, Value value, Layout layout)

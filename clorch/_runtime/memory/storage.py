@@ -46,8 +46,10 @@ class Storage:
     as the `lease` vouches for it.
     """
 
-    __slots__ = ("__weakref__", "_lock", "layout", "lease", "sharding", "shared", "value", "witness")
+    __slots__ = ("__weakref__", "_lock", "identity", "layout", "lease", "sharding", "shared", "value", "witness")
     lease: leases.Lease
+    # Unset or None until a script asks for the storage. Then, what it knows the storage by.
+    identity: Any
 
     def __init__(self, value: Value, layout: Layout) -> None:
         self._begin(value, layout)
@@ -271,18 +273,25 @@ class Storage:
 
     def grow(self, nbytes: int) -> None:
         """Make room for `nbytes`, keeping the contents."""
-        if nbytes <= self.layout.spec.nbytes:
-            return
+        if nbytes > self.layout.spec.nbytes:
+            self.resize(nbytes + -nbytes % self.layout.dtype.itemsize)
+
+    def resize(self, nbytes: int) -> None:
+        """Hold exactly `nbytes`, starting with as much of the contents as fits."""
         if self._twin():
             capture.refuse("resizes a tensor that is older than the call")
         with self.lock():
             if self.is_shared(needs_all=True, may_move=True):
-                raise RuntimeError("This storage is not resizable: NumPy shares its memory")
-            old, dtype, device = self.layout, self.layout.dtype, self.layout.device
-            layout = layout_of(spec_of((-(-nbytes // dtype.itemsize),), dtype, device))
+                raise RuntimeError("This storage is not resizable: NumPy, a file or another process shares its memory")
+            old, device = self.layout, self.layout.device
+            dtype = dtypes.uint8 if nbytes % old.dtype.itemsize else old.dtype
+            layout = layout_of(spec_of((nbytes // dtype.itemsize,), dtype, device))
             flat = allocating(np.zeros, layout.shape if device is not META else 0, dtype._numpy)
-            if device is not META:
-                flat[: old.spec.size] = windows.flatten(self.value.numpy(), old)
+            if flat.size and old.spec.size:
+                kept = windows.flatten(self.value.numpy(), old).view(np.uint8)[:nbytes]
+                flat.view(np.uint8)[: kept.size] = kept
+            if nbytes < old.spec.nbytes:
+                self.tell_watchers()
             self.value, self.layout = Value(layout.spec, flat).moved_to(device), layout
 
     def is_on_host(self) -> bool:

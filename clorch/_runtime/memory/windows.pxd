@@ -10,6 +10,7 @@ cdef class _Access:
     cdef Layout home, window
     cdef _Box box
     cdef tuple runs
+    cdef object last_offset
     cdef dict slicing, gathering
 
     cdef Kernel kernel(self, make, offset)

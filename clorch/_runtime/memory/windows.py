@@ -51,10 +51,13 @@ class _Access:
         self.home, self.window, self.box = home, window, _box(home, window)
         # Only an accelerator's kernels are ever padded.
         self.runs = None if home.device is CPU or home.dtype is not window.dtype else shortest_runs(home, window)
+        self.last_offset = _last_offset(home.spec.nbytes, window)
         self.slicing: dict[Any, Kernel] = {}
         self.gathering: dict[Any, Kernel] = {}
 
     def kernel(self, make: Callable[..., Kernel], offset: int) -> Kernel:
+        if offset > self.last_offset and self.window.spec.size:
+            raise _outside(self.home.spec.nbytes, self.window, offset)
         box = self.box if self.box is not None and self.box.holds(offset) else None
         kernels, key, runs = self.gathering if box is None else self.slicing, make, self.runs
         if runs is not None and offset and not stays_within(runs, self.home, self.window, offset):
@@ -67,6 +70,17 @@ _cached_access = functools.lru_cache(_CACHED_KERNELS)(_Access)
 
 def _access(home: Layout, window: Layout) -> _Access:
     return _cached_access(home, window)
+
+
+def _last_offset(nbytes: int, window: Layout) -> int:
+    return nbytes // window.dtype.itemsize - window.span
+
+
+def _outside(nbytes: int, window: Layout, offset: int) -> RuntimeError:
+    return RuntimeError(
+        f"A tensor of size {list(window.shape)} at offset {offset} lies outside its storage, which was resized to "
+        f"{nbytes} bytes. Resize the storage back before using the tensor"
+    )
 
 
 def _box(home: Layout, window: Layout) -> _Box | None:
@@ -199,7 +213,14 @@ def host_window(flat: np.ndarray[Any, Any], window: Layout, offset: int) -> np.n
     if window.spec.size == 0:
         return np.empty(window.shape, dtype._numpy)
     strides = [step * dtype.itemsize for step in window.strides]
-    return np.ndarray(window.shape, dtype._numpy, flat, offset * dtype.itemsize, strides)
+    if not flat.size:  # NumPy checks no window of an empty buffer.
+        raise _outside(0, window, offset)
+    try:
+        return np.ndarray(window.shape, dtype._numpy, flat, offset * dtype.itemsize, strides)
+    except (TypeError, ValueError):
+        if offset > _last_offset(flat.nbytes, window):
+            raise _outside(flat.nbytes, window, offset) from None
+        raise
 
 
 def _positions(window: Layout) -> Any:
