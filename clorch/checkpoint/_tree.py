@@ -15,14 +15,14 @@ from clorch._core.tensor.making import on_host, wrap
 from clorch._core.tensor.size import Size
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import layout_of, packed_strides
-from clorch._runtime.memory.value import from_host
+from clorch._runtime.memory.value import from_host_as
 
 Array = np.ndarray[Any, Any]
 
 _DEEPEST = 100
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "Size": Size, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
-_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in dtypes._by_numpy.values()}
+_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in dtypes.by_name.values()}
 
 # For each type that holds no others: the type, and the functions to JSON and back.
 _ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -86,6 +86,7 @@ class Encoder:
             self.windows[window] = {
                 "type": "Tensor",
                 **self._array(on_host(whole)),
+                "dtype": whole.dtype._name,
                 "order": list(layout.order if layout.dense else range(tensor.ndim)),
                 "device": tensor.device.type if self.is_replica else str(tensor.device),
                 "requires_grad": tensor.requires_grad,
@@ -140,7 +141,7 @@ class Decoder:
     def _tensor(self, node: dict[str, Any]) -> Tensor:
         if node["array"] in self.tensors:
             return self.tensors[node["array"]]
-        value, order = from_host(self._array(node)), node["order"]
+        value, order = from_host_as(self._array(node), _DTYPES[node["dtype"]]), node["order"]
         if sorted(order) != list(range(value.spec.ndim)):
             raise ValueError(f"{order} is not an order of {value.spec.ndim} dimensions")
         place = devices.device(node["device"])

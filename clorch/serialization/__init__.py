@@ -30,11 +30,11 @@ from clorch.serialization._options import (
     set_default_mmap_options,
     skip_data,
 )
-from clorch.serialization._options import _serialization_tls as _serialization_tls
 from clorch.serialization._restricted import add_safe_globals, clear_safe_globals, get_safe_globals, safe_globals
 from clorch.serialization._save import DEFAULT_PROTOCOL as DEFAULT_PROTOCOL
 from clorch.serialization._save import save
 from clorch.serialization._sources import SourceChangeWarning
+from clorch.storage._pickling import thread_options as _serialization_tls
 
 __all__ = [
     "LoadEndianness",

@@ -10,7 +10,6 @@ from typing import IO, Any
 import numpy as np
 
 from clorch import storage
-from clorch.serialization import _names
 from clorch.serialization._archive import damaged, read_exactly
 from clorch.serialization._archive_writer import write_chunks
 from clorch.serialization._opcodes import Global, instructions
@@ -85,7 +84,6 @@ class Stream:
             if each.opcode == "BINPERSID":
                 for tag, kind, key in zip(each.recent, each.recent[1:], each.recent[2:], strict=False):
                     if tag == "storage" and isinstance(kind, Global):
-                        _names.require_supported(*kind)
                         yield str(key), _ITEMSIZES.get(kind.name, 0)
 
     def _skip_storage(self, key: str, itemsizes: dict[str, int]) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from clorch._core.support.renamed import names_that_left
 from clorch._runtime.ir import devices
 from clorch._runtime.observe import callsite
 from clorch.serialization import _archive, _bounded, _legacy, _names, _opcodes, _restricted, _safetensors
@@ -16,6 +17,8 @@ from clorch.serialization._save import FileLike
 from clorch.serialization._storages import Checkpoint, Storages
 from clorch.storage import UntypedStorage
 from clorch.utils.serialization import config
+
+__getattr__ = names_that_left(__name__, "clorch.serialization._locations", "default_restore_location")
 
 MapLocation = Callable[[UntypedStorage, str], Any] | devices.device | str | dict[str, str] | None
 

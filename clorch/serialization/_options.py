@@ -6,9 +6,9 @@ import contextlib
 import enum
 import mmap
 import sys
-import threading
 from collections.abc import Iterator
 
+from clorch.storage._pickling import thread_options
 from clorch.utils.serialization import config
 
 MAP_PRIVATE, MAP_SHARED = (getattr(mmap, name, None) for name in ("MAP_PRIVATE", "MAP_SHARED"))
@@ -69,18 +69,10 @@ class set_default_mmap_options:
         config.load.mmap_flags = self._before
 
 
-class _ThreadOptions(threading.local):
-    skip_data = False
-    materialize_fake_tensors = False
-
-
-_serialization_tls = _ThreadOptions()
-
-
 @contextlib.contextmanager
 def skip_data(materialize_fake_tensors: bool = False) -> Iterator[None]:
     """In this thread, `save` leaves zeros in place of the storages' bytes, and `load` does not read them."""
-    options = _serialization_tls
+    options = thread_options
     before = options.skip_data, options.materialize_fake_tensors
     options.skip_data, options.materialize_fake_tensors = True, materialize_fake_tensors
     try:

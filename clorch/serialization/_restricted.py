@@ -78,7 +78,7 @@ def _built_in() -> dict[str, Any]:
     ours = [*_REBUILDERS, _tensor._rebuild_from_type_v2, _names._get_layout, Tensor, Parameter]
     storages = [storage.TypedStorage, storage.UntypedStorage, *storage.NAMED["cpu"].values()]
     allowed = dict(map(_entry, [*plain, *ours, *storages, devices.device]))
-    return allowed | {repr(dtype): dtype for dtype in dtypes._by_numpy.values()} | {"_codecs.encode": _encode}
+    return allowed | {repr(dtype): dtype for dtype in dtypes.by_name.values()} | {"_codecs.encode": _encode}
 
 
 def modern_name(module: str, name: str) -> tuple[str, str]:

@@ -9,11 +9,12 @@ import pickle
 import sys
 from typing import IO, Any
 
-from clorch.serialization import _legacy, _names, _options, _sources
+from clorch.serialization import _legacy, _names, _sources
 from clorch.serialization._archive_writer import ArchiveWriter
 from clorch.serialization._destination import replacing
 from clorch.serialization._locations import location_tag
 from clorch.storage import NAMED, TypedStorage, UntypedStorage
+from clorch.storage._pickling import thread_options
 
 DEFAULT_PROTOCOL = 2
 
@@ -31,7 +32,7 @@ def save(
     """Write `obj` to a path or a binary file. A path keeps its old contents unless the whole save succeeds."""
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
         raise AttributeError(f"f takes a path, or an object that has a 'write' attribute, not {type(f).__name__}")
-    if _options._serialization_tls.skip_data and not _use_new_zipfile_serialization:
+    if thread_options.skip_data and not _use_new_zipfile_serialization:
         raise RuntimeError("skip_data needs the zip format. Leave out _use_new_zipfile_serialization=False")
     references = _References(legacy=not _use_new_zipfile_serialization)
 
@@ -59,7 +60,7 @@ def _write_archive(
     if with_byte_order:
         archive.add("byteorder", sys.byteorder.encode())
     for key, each in storages.items():
-        if _options._serialization_tls.skip_data:
+        if thread_options.skip_data:
             archive.reserve(f"data/{key}", each.nbytes())
         else:
             archive.add(f"data/{key}", each.untyped()._bytes())
@@ -86,7 +87,7 @@ class _References:
         return None
 
     def _to_storage(self, given: TypedStorage | UntypedStorage) -> tuple[Any, ...]:
-        dtype, untyped = given._dtype, given.untyped()
+        dtype, untyped = getattr(given, "dtype", given._dtype), given.untyped()
         if dtype not in NAMED["cpu"]:
             raise RuntimeError(f"A storage of {dtype} can only be saved as its untyped()")
         key = self.keys.setdefault(given._cdata, str(len(self.keys)))

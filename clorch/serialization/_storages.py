@@ -9,9 +9,10 @@ import numpy as np
 
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.memory.storage import Storage as Cell
-from clorch.serialization import _archive, _legacy, _options, _sources
+from clorch.serialization import _archive, _legacy, _sources
 from clorch.serialization._locations import restorer
 from clorch.storage import TypedStorage, UntypedStorage, is_storage
+from clorch.storage._pickling import thread_options
 from clorch.storage._untyped_storage import handle_of, holding, swapped
 
 Checkpoint = _archive.Archive | _legacy.Stream
@@ -54,7 +55,7 @@ class Storages:
             raise _archive.damaged(f"storage {key} should have {nbytes} bytes, but its record has {found}")
         if self.needs_no_data:
             return UntypedStorage(nbytes, device=devices.META)
-        if _options._serialization_tls.skip_data:
+        if thread_options.skip_data:
             return holding(np.zeros(count, dtype._numpy))
         data = checkpoint.record(key)
         flat = (swapped(data, dtype) if checkpoint.swapped else data).view(dtype._numpy)

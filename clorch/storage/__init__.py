@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 from clorch._core.support.missing import missing_names
-from clorch._runtime.ir import dtypes
+from clorch._runtime.ir import dtypes, unheld_dtypes
 from clorch.storage._elements import Elements
 from clorch.storage._typed_storage import NAMED as NAMED
 from clorch.storage._typed_storage import TypedStorage, named
@@ -24,6 +24,11 @@ __all__ = [
     "HalfStorage",
     "IntStorage",
     "LongStorage",
+    "QInt8Storage",
+    "QInt32Storage",
+    "QUInt2x4Storage",
+    "QUInt4x2Storage",
+    "QUInt8Storage",
     "ShortStorage",
     "Storage",
     "TypedStorage",
@@ -44,6 +49,11 @@ FloatStorage = Storage = named("FloatStorage", dtypes.float32)
 DoubleStorage = named("DoubleStorage", dtypes.float64)
 ComplexFloatStorage = named("ComplexFloatStorage", dtypes.complex64)
 ComplexDoubleStorage = named("ComplexDoubleStorage", dtypes.complex128)
+QInt8Storage = named("QInt8Storage", unheld_dtypes.qint8)
+QInt32Storage = named("QInt32Storage", unheld_dtypes.qint32)
+QUInt8Storage = named("QUInt8Storage", unheld_dtypes.quint8)
+QUInt4x2Storage = named("QUInt4x2Storage", unheld_dtypes.quint4x2)
+QUInt2x4Storage = named("QUInt2x4Storage", unheld_dtypes.quint2x4)
 
 
 def is_storage(obj: object, /) -> bool:

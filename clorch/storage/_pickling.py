@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections import OrderedDict
 from typing import Any
 
@@ -10,9 +11,20 @@ from clorch import _utils
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import over
+from clorch._runtime.observe import callsite
 from clorch._tensor import _rebuild_from_type_v2
 from clorch.storage._tensor_methods import untyped_storage
 from clorch.storage._typed_storage import NAMED
+
+
+class _ThreadOptions(threading.local):
+    """What `serialization.skip_data` sets."""
+
+    skip_data = False
+    materialize_fake_tensors = False
+
+
+thread_options = _ThreadOptions()
 
 
 @method
@@ -29,6 +41,8 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
 def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
     layout = tensor._layout
     if tensor.is_meta:
+        if thread_options.skip_data:
+            callsite.warn("A meta tensor is saved with no storage, so skip_data reserves no room for it")
         arguments = (layout.dtype, layout.shape, layout.strides, tensor.requires_grad)
         return _utils._rebuild_meta_tensor_no_storage, arguments
     window: tuple[Any, ...] = (tensor._offset, layout.shape, layout.strides, tensor.requires_grad, OrderedDict())

@@ -7,6 +7,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core.tensor.base import Tensor
 from clorch._operators.construction import tensor
 from clorch._operators.factories import empty
@@ -41,7 +43,7 @@ class TypedStorage(Elements):
         made = object.__new__(cls)
         made.dtype = dtypes.default if dtype is None else dtypes.resolve(dtype)
         if wrap_storage is None:
-            made._untyped_storage = handle_of(_new_cell(args, made.dtype, CPU if device is None else device))
+            made._untyped_storage = handle_of(_new_cell(args, made._dtype, CPU if device is None else device))
         elif args or device is not None or dtype is None:
             raise RuntimeError("A typed storage takes 'wrap_storage' together with its dtype, and with nothing else")
         elif not isinstance(wrap_storage, UntypedStorage):
@@ -76,7 +78,7 @@ class TypedStorage(Elements):
 
     @property
     def _dtype(self) -> dtypes.dtype:  # type: ignore[override]
-        return self.dtype
+        return _element_dtype(self.dtype)
 
     def untyped(self) -> UntypedStorage:
         return self._untyped_storage
@@ -115,7 +117,7 @@ class TypedStorage(Elements):
     def _as_tensor(self, dtype: dtypes.dtype | None) -> Tensor:
         if dtype not in (None, self.dtype):
             raise RuntimeError(f"Expected a storage of {dtype} or an UntypedStorage, but got one of {self.dtype}")
-        return self._flat()
+        return self._flat(self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _typed, (self._untyped_storage, self.dtype)
@@ -151,6 +153,11 @@ def named(name: str, dtype: dtypes.dtype, device_type: str = "cpu") -> Any:
     module = "clorch" if device_type == "cpu" else f"clorch.{device_type}"
     members = {"dtype": dtype, "_device_type": device_type, "__module__": module}
     return NAMED[device_type].setdefault(dtype, _Named(name, (TypedStorage,), members))
+
+
+def _element_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
+    """A quantized storage holds plain integers, since the scale belongs to a tensor."""
+    return dtypes.of(np.empty(0, dtype._numpy)) if dtype._name.startswith("q") else dtype
 
 
 def _new_cell(args: tuple[Any, ...], dtype: dtypes.dtype, device: DeviceLike) -> Cell:

@@ -11,11 +11,13 @@ import pytest
 import torch
 
 import clorch
-from clorch.serialization import _archive
+from clorch.serialization import _archive_writer
 from tests.oracle import assert_matches, fail_alike, sample
 
 DTYPES = [name for name in dir(clorch) if repr(getattr(clorch, name)) == f"torch.{name}"]
-DTYPES = [name for name in DTYPES if isinstance(getattr(clorch, name), clorch.dtype)]
+DTYPES = [
+    name for name in DTYPES if isinstance(getattr(clorch, name), clorch.dtype) and not getattr(clorch, name)._refusal
+]
 DIRECTIONS = pytest.mark.parametrize(("writer", "reader"), [(clorch, torch), (torch, clorch), (clorch, clorch)])
 # Written by clorch 0.1.0 from `contents(clorch)`. Every later version must read it.
 KEPT = pathlib.Path(__file__).with_name("written_by_0_1_0.pt")
@@ -152,7 +154,7 @@ def test_a_mapped_file_can_be_saved_over(tmp_path):
 
 @pytest.mark.parametrize("reader", [clorch, torch])
 def test_zip64(reader, monkeypatch, tmp_path):
-    monkeypatch.setattr(_archive, "_ZIP64_FROM", 0)
+    monkeypatch.setattr(_archive_writer, "_ZIP64_FROM", 0)
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
     clorch.save(contents(clorch), tmp_path / "a.pt")
     assert b"PK\x06\x06" in (tmp_path / "a.pt").read_bytes()
@@ -196,7 +198,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     clorch.save(1, path)
     with pytest.raises((pickle.PicklingError, AttributeError)):
         clorch.save(lambda: 0, path)
-    monkeypatch.setattr(_archive, "write_chunks", interrupted)
+    monkeypatch.setattr(_archive_writer, "write_chunks", interrupted)
     with pytest.raises(KeyboardInterrupt):
         clorch.save(2, path)
     assert (clorch.load(path), os.listdir(tmp_path)) == (1, ["a.pt"])

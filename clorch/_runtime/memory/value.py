@@ -188,6 +188,11 @@ def without_data(spec: Spec) -> Value:
     return Value(spec, None, _META)
 
 
+def from_host_as(array: np.ndarray[Any, Any], dtype: dtypes.dtype) -> Value:
+    """As `from_host`, for a dtype that the array's own may not tell, such as complex32."""
+    return Value(spec_of(array.shape, dtype, devices.CPU), array)
+
+
 def from_host(array: np.ndarray[Any, Any]) -> Value:
     """A CPU value that takes over `array`, which nobody may write to afterwards."""
     return Value(spec_of(array.shape, dtypes.of(array), devices.CPU), array)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime.ir import bounds, dtypes
+from clorch._runtime.ir import bounds, dtypes, half_complex
 from clorch._runtime.ir.arrays import on_numpy, set_at, xp
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import Function, Kernel
@@ -181,6 +181,8 @@ def flipper(spec: Spec) -> Kernel:
 
 
 def flipped(array: Any) -> Any:
+    if array.dtype == dtypes.complex32._numpy:  # No integer tensor is flipped.
+        return half_complex.conjugated(array)
     return array.conj() if array.dtype.kind == "c" else -array
 
 
@@ -201,7 +203,8 @@ def _unflatten(flat: Any, shape: Shape, order: Shape) -> Any:
 def reinterpret(flat: Any, dtype: dtypes.dtype) -> Any:
     if flat.dtype == dtype._numpy:
         return flat
-    if dtype.is_complex and not isinstance(flat, np.ndarray):  # JAX's own view would spread a NaN to both parts.
+    # JAX's own view would spread a NaN to both parts.
+    if dtype._numpy.kind == "c" and not isinstance(flat, np.ndarray):
         parts = reinterpret(flat, dtype.to_real())
         return jax.lax.complex(parts[0::2], parts[1::2])
     return (np.ascontiguousarray(flat) if isinstance(flat, np.ndarray) else flat).view(dtype._numpy)

@@ -13,7 +13,7 @@ import numpy as np
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host, wrap
 from clorch._runtime.ir import dtypes
-from clorch._runtime.memory.value import from_host
+from clorch._runtime.memory.value import from_host_as
 from clorch._utils import _get_obj_state
 
 Message = list[bytes]
@@ -39,7 +39,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _received(data: np.ndarray[Any, Any], dtype: dtypes.dtype, shape: tuple[int, ...]) -> Tensor:
-    return wrap(from_host(data.view(dtype._numpy).reshape(shape)))
+    return wrap(from_host_as(data.view(dtype._numpy).reshape(shape), dtype))
 
 
 def encode(content: Any) -> Message:

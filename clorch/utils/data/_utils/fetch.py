@@ -11,7 +11,7 @@ import numpy as np
 
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host, wrap
-from clorch._runtime.memory.value import from_host
+from clorch._runtime.memory.value import from_host_as
 from clorch._runtime.record import segment
 from clorch.utils.data._utils.collate import collate_tensor_fn, default_collate, default_collate_fn_map
 from clorch.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples
@@ -79,5 +79,5 @@ def _behaves_as(dataset: Any, base: type) -> bool:
 
 def _rows(tensor: Tensor, rows: np.ndarray[Any, Any]) -> Any:
     if tensor.is_cpu and not tensor.requires_grad:
-        return wrap(from_host(np.ascontiguousarray(on_host(tensor)[rows])))
+        return wrap(from_host_as(np.ascontiguousarray(on_host(tensor)[rows]), tensor.dtype))
     return tensor[rows].contiguous()
