@@ -10,10 +10,19 @@ from typing import Any
 from clorch._core.dispatch import overriding
 from clorch._core.support.missing import missing_names
 from clorch._core.support.refusals import Refused
+from clorch._dispatching import modes, wrappers
+from clorch._dispatching.calls import below_autograd
+from clorch._dispatching.schemas import FunctionSchema as FunctionSchema
+from clorch._dispatching.tags import DispatchKey as DispatchKey
+from clorch._dispatching.tags import Tag as Tag
 from clorch._operators.copies import parse_to
 from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.record.threads import this_thread
 
 _disabled_torch_function_impl = overriding.disabled
+_disabled_torch_dispatch_impl = wrappers.disabled
+_DisableTorchDispatch = modes.no_dispatch
+_AutoDispatchBelowAutograd = _AutoDispatchBelowADInplaceOrView = below_autograd
 DisableTorchFunctionSubclass = overriding.without_subclasses
 
 
@@ -29,6 +38,18 @@ class Graph(Refused, reason="clorch has no TorchScript graphs"):
 
 class Value(Refused, reason="clorch has no TorchScript graphs"):
     pass
+
+
+def parse_schema(schema: str) -> FunctionSchema:
+    return FunctionSchema(schema)
+
+
+def _len_torch_dispatch_stack() -> int:
+    return len(modes.entered())
+
+
+def _is_torch_function_enabled() -> bool:
+    return this_thread().subclasses_override
 
 
 def _get_accelerator() -> devices.device:

@@ -9,6 +9,7 @@ from clorch._core.support import renamed as _renamed
 from clorch._core.support.missing import missing_names as _missing_names
 from clorch._core.tape.shortage import *
 from clorch._core.tensor.printing import *
+from clorch._dispatching import wrappers as _wrapper_subclasses
 from clorch._operators import expanded_writes as _expanded_writes
 from clorch._operators import operators as _python_operators
 from clorch._operators import subclassing as _subclassing

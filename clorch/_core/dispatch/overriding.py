@@ -93,6 +93,12 @@ def take_over(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     state, given = this_thread(), (*args, *kwargs.values())
     if state.interceptor is not None or (_observer is not None and _observer.is_idle) or overriders(given):
         return dispatch(entry.function, args, kwargs)
+    return past_functions(entry, args, kwargs)
+
+
+def past_functions(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The rest of a call, once no `__torch_function__` is left to ask."""
+    state, given = this_thread(), (*args, *kwargs.values())
     if state.dispatcher is not None:
         return state.dispatcher.take_over(entry, args, kwargs)
     items = [item for each in given for item in (each if isinstance(each, tuple | list) else (each,))]
