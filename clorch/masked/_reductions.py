@@ -66,7 +66,9 @@ def argmin(
 def logsumexp(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: DType = None, mask: Tensor | None = None
 ) -> Any:
-    return below_all(input, mask).logsumexp(dim, keepdim).to(dtype or input.dtype)
+    terms = below_all(input, mask)
+    # The gradient's weights come from the result, which half precision would leave too coarse.
+    return terms.to(dtypes.widened(terms.dtype)).logsumexp(dim, keepdim).to(dtype or input.dtype)
 
 
 def mean(

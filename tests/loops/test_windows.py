@@ -3,9 +3,16 @@
 import math
 
 import numpy as np
+import pytest
 import torch
 
+from clorch._operators.neural import convolution_forms
 from tests.loops.trials import check, check_specials, seeds
+
+
+@pytest.fixture(autouse=True)
+def tiny_convolutions_reach_the_loops(monkeypatch):
+    monkeypatch.setattr(convolution_forms, "_MOST_TINY_WINDOWS", 0)
 
 
 def plain_for_pytorch(t, *tensors):

@@ -18,6 +18,7 @@ from clorch._operators.algebra.matrices import (
     lapack_op,
     require_factorable,
     substitute,
+    with_wide_products,
 )
 from clorch._operators.algebra.orthogonal import factor_qr
 from clorch._operators.algebra.singular import NOT_FINITE, decompose, holds_nan, singular_values
@@ -155,7 +156,11 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     right_side = b.unsqueeze(-1) if vectors else b
     if not 0 <= input.ndim - b.ndim <= 1 or right_side.shape[-2] != rows:
         raise RuntimeError(f"linalg.lstsq: a right side of shape {list(b.shape)} does not fit {list(input.shape)}")
-    driver = _driver(driver, input)
+    driver, dtype = _driver(driver, input), input.dtype
+    epsilon = float(np.finfo(dtype._numpy).eps)
+    rcond = epsilon * max(rows, columns) if rcond is None else epsilon / 2 if rcond < 0 else rcond
+    if input.is_cpu:
+        input, right_side = with_wide_products(input), with_wide_products(right_side)
     rank, values = input.new_empty(0, dtype=dtypes.int64), input.new_empty(0, dtype=input.dtype.to_real())
     if driver == "gels":
         inverse, info = _full_rank_pinv(input)
@@ -166,15 +171,14 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
             inverse,
         )
     else:
-        if rcond is not None and rcond < 0:
-            rcond = float(np.finfo(input.dtype._numpy).eps) / 2
         inverse = pinv(input, rcond)
         rank, found = _rank_and_values(input, rcond)
         values = values if driver == "gelsy" else found
-    solution = _padded(inverse @ right_side, rows)[..., :columns, :]
+    unrounded = inverse @ right_side
+    solution = _padded(unrounded.to(dtype), rows)[..., :columns, :]
     # Whether there are residuals depends on the rank, so the drivers that find it must read it.
     if rows > columns and (driver == "gels" or (driver != "gelsy" and (rank == columns).all())):
-        residuals = _squared_columns(input @ solution - right_side)
+        residuals = _squared_columns(input @ unrounded - right_side).to(dtype.to_real())
     else:
         residuals = _squared_columns(solution[..., :0]).flatten()
-    return _LeastSquares((solution.squeeze(-1) if vectors else solution, residuals, rank, values))
+    return _LeastSquares((solution.squeeze(-1) if vectors else solution, residuals, rank, values.to(dtype.to_real())))

@@ -18,6 +18,11 @@ def in_double_precision(tensor: Tensor) -> Any:
     return tensor.to(dtypes.complex128 if tensor.is_complex() else dtypes.float64)
 
 
+def with_wide_products(tensor: Tensor) -> Any:
+    """Complex products cancel within each term, which a chain of them magnifies."""
+    return in_double_precision(tensor) if tensor.dtype is dtypes.complex64 else tensor
+
+
 def require_inexact(name: str, input: Tensor) -> None:
     if input.dtype._category < FLOATING:
         raise NotImplementedError(f"{name}: the input must be floating point or complex, not {input.dtype}")

@@ -7,11 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._operators.algebra.matrices import (
-    identity_like,
-    in_double_precision,
-    require_inexact,
-)
+from clorch._operators.algebra.matrices import identity_like, require_inexact, with_wide_products
 from clorch._operators.algebra.solving import inv
 from clorch._operators.arguments import require_matrices, require_tensors
 from clorch._operators.reductions import as_double
@@ -98,11 +94,6 @@ def _zeroth_power(input: Array) -> Array:
     return xp.zeros_like(input) + xp.eye(input.shape[-1], dtype=input.dtype)
 
 
-def _for_products(matrix: Tensor) -> Any:
-    """Complex products cancel within each term, which a chain of them magnifies."""
-    return in_double_precision(matrix) if matrix.dtype is dtypes.complex64 else matrix
-
-
 @composite(METHOD | OUT)
 def matrix_power(input: Tensor, n: int) -> Any:
     require_matrices("linalg.matrix_power", input, square=True)
@@ -111,7 +102,7 @@ def matrix_power(input: Tensor, n: int) -> Any:
         return _zeroth_power(input)
     if n == 1:
         return input.clone(memory_format=formats.contiguous_format)
-    base = _for_products(input)
+    base = with_wide_products(input)
     square = inv(base) if n < 0 else base
     result: Any = None
     for position, bit in enumerate(reversed(f"{abs(n):b}")):
@@ -151,7 +142,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Any:
     is_narrow = first.dtype in (dtypes.float16, dtypes.bfloat16, dtypes.complex64)
     is_widened = is_narrow and first.is_cpu and bool(middle) and all(each.dtype is first.dtype for each in tensors)
     if is_widened:
-        matrices = [_for_products(matrix.to(dtypes.widened(first.dtype))) for matrix in matrices]
+        matrices = [with_wide_products(matrix.to(dtypes.widened(first.dtype))) for matrix in matrices]
     splits = _cheapest_splits((len(matrices[0]), *(matrix.shape[1] for matrix in matrices)))
 
     def multiplied(start: int, stop: int) -> Any:

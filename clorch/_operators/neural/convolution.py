@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from clorch._operators.neural.convolution_forms import Geometry, convolve
+from clorch._operators.neural.convolution_forms import TINY, Geometry, convolve, in_working_precision
 from clorch._operators.neural.convolution_loops import CONVOLUTION
 from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
-from clorch._operators.toolkit import Array, Delegation, Promote, Tensor, by_layout, checks, composite, formats, op, xp
+from clorch._operators.toolkit import (
+    Array,
+    Delegation,
+    Promote,
+    Tensor,
+    by_layout,
+    cast,
+    checks,
+    composite,
+    formats,
+    op,
+    xp,
+)
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.ir.sizes import is_symbolic
 
@@ -81,12 +94,13 @@ def _convolution(
     dilation: Shape,
     groups: int,
 ) -> Array:
-    _convolved_shape(input, weight, bias, stride, before, after, dilation, groups)
+    batch, _, *sizes = _convolved_shape(input, weight, bias, stride, before, after, dilation, groups)
     if not input.shape[1]:  # With no channels to read, PyTorch gives none either.
         weight, bias = weight[:0], None
     geometry = Geometry(stride, tuple(zip(before, after, strict=True)), dilation, groups)
-    result = convolve(xp.moveaxis(input, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry)
-    return xp.moveaxis(result if bias is None else result + bias, -1, 1)
+    weight, data, bias = in_working_precision(batch * math.prod(sizes), TINY, weight, input, bias)
+    result = convolve(xp.moveaxis(data, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry)
+    return cast(xp.moveaxis(result if bias is None else result + bias, -1, 1), input.dtype)
 
 
 def _sides(padding: Sizes | str, weight: Tensor, stride: Sequence[int], dilation: Sequence[int]) -> tuple[Shape, Shape]:

@@ -13,14 +13,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from clorch._operators.reductions import as_double
 from clorch._operators.toolkit import Array, cast, dtypes, xp
-from clorch._runtime.ir.arrays import convolution_precision, is_for_xla_cpu
+from clorch._runtime.ir.arrays import convolution_precision, is_for_accelerator, is_for_xla_cpu
 from clorch._runtime.ir.sizes import at_capacity, cut, varies
 from clorch._runtime.system.deferred import jax, with_vjp
 
 # More taps than this take too long to compile one by one.
 _MOST_UNROLLED_TAPS = 81
 _MERGED_CHANNELS = 32
+# The CPU sums in double precision up to this many multiplications, where the call takes most of the time anyway.
+# A transposed convolution is rarer, and its data is smaller than its result, so it can afford more.
+TINY, TINY_TRANSPOSED = 1 << 14, 1 << 17
+_MOST_TINY_WINDOWS = 256
 
 
 class Geometry(NamedTuple):
@@ -28,6 +33,18 @@ class Geometry(NamedTuple):
     padding: Sequence[tuple[int, int]]
     dilation: Sequence[int]
     groups: int
+
+
+def is_tiny(windows: int, weights: int, limit: int) -> bool:
+    """`windows` are those of the whole batch."""
+    return windows <= _MOST_TINY_WINDOWS and windows * weights <= limit
+
+
+def in_working_precision(windows: int, limit: int, weight: Array, *others: Array | None) -> list[Any]:
+    is_single = dtypes.of(weight) in (dtypes.float32, dtypes.complex64)
+    if not is_single or is_for_accelerator() or not is_tiny(windows, weight.size, limit):
+        return [weight, *others]
+    return [None if each is None else as_double(each) for each in (weight, *others)]
 
 
 def convolve(data: Array, filters: Array, geometry: Geometry) -> Array:

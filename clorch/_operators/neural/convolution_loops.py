@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from clorch._operators.neural.convolution_forms import TINY, TINY_TRANSPOSED, is_tiny
 from clorch._operators.toolkit import Array, Loops, loops
 from clorch._runtime.ir.layout import Shape, Spec
 from clorch._runtime.loops.arrays import channels_first, channels_last, column_totals, contiguous, empty
@@ -17,6 +18,8 @@ from clorch._runtime.loops.arrays import channels_first, channels_last, column_t
 _FEWEST_FEATURES = 4
 # Pixels this many channels apart would all fall into a few of the cache's sets.
 _AWKWARD_CHANNELS, _GAP = 128, 16
+
+_Multiply = Callable[[Array, Array, Array, Array | None, int, int], None]
 
 
 class _Axis(NamedTuple):
@@ -68,11 +71,26 @@ def _image_patches(image: Array, axes: Sequence[_Axis], groups: int) -> Array:
     return _patches(*_padded(image, [[axis] for axis in axes]), axes, groups, image.shape[1] // groups)
 
 
-def _weighed(patches: Array, filters: Array, bias: Array | None) -> Array:
+def _multiply_in_double(
+    result: Array, left: Array, right: Array, bias: Array | None, batched: int, summed: int
+) -> None:
+    """As `loops.multiply`, where the last axis of `right` is all that it keeps."""
+    batch, depth = right.shape[:batched], math.prod(left.shape[-summed:])
+    rows, columns = left.astype(np.float64, order="C"), right.astype(np.float64, order="C")
+    product = rows.reshape(*batch, -1, depth) @ columns.reshape(*batch, depth, -1)
+    result[...] = (product if bias is None else product + bias).reshape(result.shape)
+
+
+def _multiplier(batch: int, axes: Sequence[_Axis], weights: int, tiny: int) -> _Multiply:
+    windows = batch * math.prod([axis.windows for axis in axes])
+    return _multiply_in_double if is_tiny(windows, weights, tiny) else loops.multiply
+
+
+def _weighed(patches: Array, filters: Array, bias: Array | None, multiply: _Multiply) -> Array:
     """(batch, *windows, feature), from filters with the axes (group, channel, *taps, feature)."""
     groups, summed = len(filters), filters.ndim - 2
     result = empty((*patches.shape[:-summed], filters.shape[-1]))
-    loops.multiply(result, patches, filters, bias if groups == 1 else None, 1, summed)
+    multiply(result, patches, filters, bias if groups == 1 else None, 1, summed)
     if groups == 1:
         return result[0]
     merged = contiguous(np.moveaxis(result, 0, -2)).reshape(*result.shape[1:-1], -1)
@@ -83,18 +101,21 @@ def _by_group(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, -1, *weight.shape[1:])
 
 
-def _convolved(image: Array, weight: Array, bias: Array | None, axes: Sequence[_Axis], groups: int) -> Array:
+def _convolved(
+    image: Array, weight: Array, bias: Array | None, axes: Sequence[_Axis], groups: int, tiny: int = TINY
+) -> Array:
     filters = _by_group(weight, groups).transpose(0, *range(2, weight.ndim + 1), 1)
-    return channels_first(_weighed(_image_patches(image, axes, groups), filters, bias))
+    multiply = _multiplier(len(image), axes, weight.size, tiny)
+    return channels_first(_weighed(_image_patches(image, axes, groups), filters, bias, multiply))
 
 
-def _for_weight(image: Array, grad: Array, axes: Sequence[_Axis], groups: int) -> Array:
+def _for_weight(image: Array, grad: Array, axes: Sequence[_Axis], groups: int, tiny: int = TINY) -> Array:
     patches, summed = _image_patches(image, axes, groups), image.ndim - 1
     patches = patches.transpose(0, *range(summed + 1, patches.ndim), *range(1, summed + 1))
     grad = channels_last(grad)
     grad = grad.reshape(*grad.shape[:-1], groups, -1).transpose(summed, *range(summed), summed + 1)
     result = empty((groups, math.prod(patches.shape[1:-summed]), grad.shape[-1]))
-    loops.multiply(result, patches, grad, None, 1, summed)
+    _multiplier(len(image), axes, result.size, tiny)(result, patches, grad, None, 1, summed)
     return contiguous(result.mT).reshape(-1, *patches.shape[1:-summed])
 
 
@@ -110,17 +131,20 @@ def _phases(axis: _Axis, size: int) -> Iterator[tuple[slice, slice, _Axis]]:
                 yield slice(place, None, axis.stride), slice(tap, None, taps.step), moving
 
 
-def _for_image(grad: Array, weight: Array, axes: Sequence[_Axis], groups: int, sizes: Sequence[int]) -> Array:
+def _for_image(
+    grad: Array, weight: Array, axes: Sequence[_Axis], groups: int, sizes: Sequence[int], tiny: int = TINY
+) -> Array:
     """The transpose of `_convolved`. Each phase is a convolution with a stride of 1, so no zero is inserted."""
     all_phases = [list(_phases(axis, size)) for axis, size in zip(axes, sizes, strict=True)]
     padded, before = _padded(grad, [[phase[2] for phase in phases] for phases in all_phases])
     filters = contiguous(_by_group(weight, groups).transpose(0, 1, *range(3, weight.ndim + 1), 2))
     is_strided = max([axis.stride for axis in axes]) > 1
     result = np.zeros((len(grad), *sizes, weight.shape[1] * groups), grad.dtype) if is_strided else None
+    multiply = _multiplier(len(grad), axes, weight.size, tiny)
     for phases in itertools.product(*all_phases):
         places, taps, moving = zip(*phases, strict=True)
         patches = _patches(padded, before, moving, groups, filters.shape[1])
-        part = _weighed(patches, filters[(slice(None), slice(None), *taps)], None)
+        part = _weighed(patches, filters[(slice(None), slice(None), *taps)], None, multiply)
         if result is None:
             return channels_first(part)
         loops.copy(result[(slice(None), *places)], part)
@@ -150,7 +174,7 @@ def _transposed(
 ) -> Array:
     axes = _axes(input.shape[2:], weight.shape, padding, stride, dilation)
     sizes = [axis.margins[1] + axis.start + extra for axis, extra in zip(axes, output_padding, strict=True)]
-    result = _for_image(input, weight, axes, groups, sizes)
+    result = _for_image(input, weight, axes, groups, sizes, TINY_TRANSPOSED)
     return result if bias is None else loops.added(result, bias.reshape(-1, *[1] * len(axes)))
 
 
@@ -185,10 +209,15 @@ TRANSPOSED_CONVOLUTION = Loops(
     _transposed,
     {
         "input": lambda grad, weight, input_spec, stride, padding, dilation, groups: _convolved(
-            grad, weight, None, _axes(input_spec.shape[2:], weight.shape, padding, stride, dilation), groups
+            grad,
+            weight,
+            None,
+            _axes(input_spec.shape[2:], weight.shape, padding, stride, dilation),
+            groups,
+            TINY_TRANSPOSED,
         ),
         "weight": lambda grad, input, weight_spec, stride, padding, dilation, groups: _for_weight(
-            grad, input, _axes(input.shape[2:], weight_spec.shape, padding, stride, dilation), groups
+            grad, input, _axes(input.shape[2:], weight_spec.shape, padding, stride, dilation), groups, TINY_TRANSPOSED
         ),
         "bias": _for_bias,
     },

@@ -48,8 +48,9 @@ def cubic_lobes(distance: Any, sharpness: float) -> tuple[Any, Any]:
 
 def cubic_weights(fraction: Any) -> list[Any]:
     """The weights of four neighbours, for a point that lies `fraction` past the second."""
-    distances = (fraction + 1, fraction, 1 - fraction, 2 - fraction)
-    return [cubic_lobes(distance, -0.75)[lobe] for distance, lobe in zip(distances, (1, 0, 0, 1), strict=True)]
+    rest = 1 - fraction
+    bulge = -0.75 * fraction * rest  # Factored, the outer lobes lose no digits, and nor do their derivatives.
+    return [bulge * rest, cubic_lobes(fraction, -0.75)[0], cubic_lobes(rest, -0.75)[0], bulge * fraction]
 
 
 def interpolating_taps(resize: Resize, cubic: bool, dtype: Any) -> tuple[Table, Table]:

@@ -7,11 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._operators.neural.convolution import checked_steps, require_fit
-from clorch._operators.neural.convolution_forms import Geometry, convolve_transposed
+from clorch._operators.neural.convolution_forms import (
+    TINY_TRANSPOSED,
+    Geometry,
+    convolve_transposed,
+    in_working_precision,
+)
 from clorch._operators.neural.convolution_loops import TRANSPOSED_CONVOLUTION
 from clorch._operators.neural.windows import Sizes
 from clorch._operators.shapes import checked
-from clorch._operators.toolkit import Array, Promote, Tensor, checks, composite, formats, op, xp
+from clorch._operators.toolkit import Array, Promote, Tensor, cast, checks, composite, formats, op, xp
 from clorch._runtime.ir.layout import Shape, Spec
 
 __all__ = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
@@ -64,8 +69,10 @@ def _conv_transpose(
     sizes = _transposed_shape(input, weight, bias, stride, padding, output_padding, groups, dilation)[2:]
     sides = tuple((pad, pad - extra) for pad, extra in zip(padding, output_padding, strict=True))
     geometry = Geometry(stride, sides, dilation, groups)
-    result = convolve_transposed(xp.moveaxis(input, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry, sizes)
-    return xp.moveaxis(result if bias is None else result + bias, -1, 1)
+    windows = input.shape[0] * math.prod(input.shape[2:])
+    weight, data, bias = in_working_precision(windows, TINY_TRANSPOSED, weight, input, bias)
+    result = convolve_transposed(xp.moveaxis(data, 1, -1), xp.moveaxis(weight, (1, 0), (-2, -1)), geometry, sizes)
+    return cast(xp.moveaxis(result if bias is None else result + bias, -1, 1), input.dtype)
 
 
 def output_padding_for(

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from clorch._operators.algebra.matrices import in_double_precision
 from clorch._operators.arguments import require_tensors
 from clorch._operators.arranging.splitting import overlap_add
 from clorch._operators.mathematics.complex_numbers import view_as_real
 from clorch._operators.neural.padding import pad
 from clorch._operators.spectral import fourier
-from clorch._operators.toolkit import COMPLEX, FLOATING, METHOD, Array, Tensor, checks, composite, op, xp
+from clorch._operators.toolkit import COMPLEX, FLOATING, METHOD, Array, Tensor, checks, composite, dtypes, op, xp
 from clorch._runtime.observe import callsite
 
 __all__ = ["istft", "stft"]
 
 # Below this sum of squared windows, a sample cannot be recovered.
 _LEAST_COVERAGE = 1e-11
+# Up to here, double precision takes no noticeable time.
+_MOST_WIDENED_SAMPLES = 1 << 12
 
 
 def _pad(input: Tensor, before: int, after: int, mode: str = "constant") -> Any:
@@ -45,6 +49,13 @@ def _frame_window(name: str, input: Tensor, window: Tensor | None, width: int, n
         raise RuntimeError(f"{name}: expected a 1D window of size win_length={width}, but got {list(window.shape)}")
     before = (n_fft - width) // 2
     return _pad(window, before, n_fft - width - before)
+
+
+def _spectra(transform: Callable[..., Any], frames: Tensor, weights: Tensor, norm: str | None) -> Any:
+    is_single = {frames.dtype, weights.dtype} <= {dtypes.float32, dtypes.complex64}
+    if is_single and frames.is_cpu and frames.numel() <= _MOST_WIDENED_SAMPLES:
+        return transform(in_double_precision(frames) * weights, norm=norm).to(dtypes.complex64)
+    return transform(frames * weights, norm=norm)
 
 
 @composite(METHOD)
@@ -81,7 +92,7 @@ def stft(
         before = (n_fft - width) // 2
         signal = _pad(signal, before, n_fft - width - before, pad_mode)
     transform = fourier.fft if is_complex or onesided is False else fourier.rfft
-    spectrum = transform(signal.unfold(-1, n_fft, hop) * weights, norm="ortho" if normalized else None)
+    spectrum = _spectra(transform, signal.unfold(-1, n_fft, hop), weights, "ortho" if normalized else None)
     spectrum.transpose_(-2, -1)
     if return_complex is False:
         callsite.warn("stft: return_complex=False is deprecated. Pass True and call view_as_real on the result")
