@@ -1,8 +1,11 @@
 """`nn.grad` and the grouped and scaled matrix products."""
 
 import pytest
+import torch
 
-from tests.oracle import agree, fail_alike, sample, with_gradients
+import clorch
+from clorch._operators.neural.scaled import _scaled_mm_v2
+from tests.oracle import agree, assert_matches, fail_alike, sample, with_gradients
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,38 @@ def test_scaled_mm():
         )
 
     agree(body)
+
+
+def test_scaled_mm_under_its_top_level_signature():
+    a, b = (sample(clorch, rows, 32).to(clorch.float8_e4m3fn) for rows in (16, 48))
+    found = _scaled_mm_v2(
+        a, b.T, [clorch.ones(16, 1) * 2], [1], [], [clorch.ones(1, 48)], [1], [0], None, clorch.float32
+    )
+    assert clorch.allclose(found, 2 * a.float() @ b.float().T, atol=1e-5)
+
+
+@pytest.mark.parametrize("ranks", [(2, 2), (2, 3), (3, 2), (3, 3)])
+def test_scaled_grouped_mm_scales_each_group(ranks):
+    """PyTorch has it only on a GPU, so each group is compared with its `scaled_mm`."""
+
+    def groups(lib):
+        matrices = (sample(lib, 2, 16, 16, seed=seed).to(lib.float8_e4m3fn) for seed in (0, 1))
+        return *matrices, sample(lib, 2, 16, seed=2), sample(lib, 2, 16, seed=3), lib.nn.functional.ScalingType.RowWise
+
+    *operands, recipe = groups(torch)
+    products = [
+        torch.nn.functional.scaled_mm(a, b.T, rows[:, None], recipe, columns[None], recipe)
+        for a, b, rows, columns in zip(*operands, strict=True)
+    ]
+    a, b, rows, columns, recipe = groups(clorch)
+    join = (lambda x: clorch.cat(x.unbind(), 1)) if ranks == (2, 2) else (lambda x: x.flatten(0, 1))
+    a, rows = (join(a), rows.flatten()) if ranks[0] == 2 else (a, rows)
+    b, columns = (join(b), columns.flatten()) if ranks[1] == 2 else (b, columns)
+    offs = ends(clorch, 16, 32) if 2 in ranks else None
+    found = clorch.nn.functional.scaled_grouped_mm(a, b.mT, rows, recipe, columns, recipe, offs=offs)
+    assert_matches(found, torch.stack(products) if ranks[0] == ranks[1] else torch.cat(products, ranks[0] - 2))
+    with pytest.raises(RuntimeError, match="scale_a must be float32 of shape"):
+        clorch.nn.functional.scaled_grouped_mm(a, b.mT, rows[1:], recipe, columns, recipe, offs=offs)
 
 
 def grouped(lib, **options):

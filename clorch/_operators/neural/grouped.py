@@ -29,7 +29,7 @@ def _membership(offs: Raw, length: int) -> Array:
     return groups == xp.arange(len(offs))[:, None]
 
 
-def _require_operands(mat_a: Tensor, mat_b: Tensor, offs: Tensor | None) -> None:
+def require_operands(mat_a: Tensor, mat_b: Tensor, offs: Tensor | None) -> None:
     if mat_a.dtype not in (dtypes.float32, dtypes.bfloat16, dtypes.float16) or mat_b.dtype is not mat_a.dtype:
         raise RuntimeError(
             f"grouped_mm needs two float32, bfloat16 or float16 operands, not {mat_a.dtype} and {mat_b.dtype}"
@@ -60,7 +60,7 @@ def grouped_mm(
 
     The cuts divide the rows of `mat_a`, the columns of `mat_b`, or the shared dimension if both are 2D.
     """
-    _require_operands(mat_a, mat_b, offs)
+    require_operands(mat_a, mat_b, offs)
     if bias is not None:
         raise RuntimeError("grouped_mm does not support a bias. Add it to the result")
     if out_dtype not in (None, mat_a.dtype):

@@ -33,4 +33,6 @@ from clorch._operators.neural.unpooling import *
 from clorch.nn import _reduction as _Reduction
 from clorch.nn import grad
 
-__getattr__ = _missing_names(__name__, dict.fromkeys(("ScalingType", "SwizzleType", "scaled_mm"), "_scaled"))
+__getattr__ = _missing_names(
+    __name__, dict.fromkeys(("ScalingType", "SwizzleType", "scaled_grouped_mm", "scaled_mm"), "_scaled")
+)
