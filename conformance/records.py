@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-DTYPES = ("float32", "float64", "bfloat16", "int64", "bool", "complex64")
+DTYPES = ("float32", "float64", "bfloat16", "int64", "bool", "complex64", "float8_e4m3fn")
 # Bad inputs come with dtypes of their own, so they are recorded under this name in place of one.
 BAD_INPUTS = "bad-inputs"
 ANY_DTYPE = "any"  # For an entry that computes nothing.

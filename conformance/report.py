@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import re
 import textwrap
@@ -111,17 +112,48 @@ def by_suite(results: Results) -> Iterator[tuple[Suite, Results]]:
             yield suite, own
 
 
+def headline(suite: Suite, options: Options) -> str | None:
+    """The label of the suite's headline total, unless it has none or these options leave out a part of it."""
+    if not suite.headline or not set(suite.headline) <= set(options.checks):
+        return None
+    label = _joined(suite.headline)
+    return label if suite.headline_dtypes == DTYPES else f"{label} in {_joined(suite.headline_dtypes)}"
+
+
+def beyond_the_cpu(results: Results) -> list[str]:
+    """The entries that PyTorch itself offers in none of the suite's dtypes on a CPU."""
+    return [entry.name for entry in results if not entry.dtypes]
+
+
+def samples_run(results: Results) -> dict[str, int]:
+    """For each executor, how many samples it ran. One counts once, whatever the number of its checks."""
+    most: dict[tuple[str, Entry, str, str], int] = {}
+    for entry, verdicts in results.items():
+        for cell in (each.cell for each in verdicts if each.cell.check not in WHOLE_FAILURES):
+            batch = cell.executor, entry, cell.dtype, cell.device
+            most[batch] = max(most.get(batch, 0), cell.samples)
+    counts: collections.Counter[str] = collections.Counter()
+    for batch, samples in most.items():
+        counts[batch[0]] += samples
+    return dict(counts)
+
+
+def samples_in_words(results: Results) -> str:
+    counts = {"cold": 0, "hot": 0} | samples_run(results)
+    return _joined(tuple(f"{count:,} {'compiled' if name == 'hot' else name}" for name, count in counts.items()))
+
+
 def totals(suite: Suite, results: Results, options: Options) -> dict[str, Total]:
     """For each check, and for the headline's checks together, how many of the entries that it applies to pass."""
     checks = options.within(suite).checks
     counted = {check: _total_for(results, (check,)) for check in checks}
     counted["every check"] = _total(list(results.values()))
-    if suite.headline and set(suite.headline) <= set(checks):
-        label, every_dtype = _joined(suite.headline), suite.headline_dtypes == DTYPES
-        overall = label if every_dtype else f"{label} in {_joined(suite.headline_dtypes)}"
-        counted[overall] = _total_for(results, suite.headline, None if every_dtype else suite.headline_dtypes)
+    if label := headline(suite, options):
+        dtypes = None if suite.headline_dtypes == DTYPES else suite.headline_dtypes
+        # Its denominator is the whole suite, so an entry that could not be compared counts against it.
+        counted[label] = _total_for(results, suite.headline, dtypes)._replace(of=len(results))
         for dtype in options.dtypes:
-            counted[f"{label} in {dtype}"] = _total_for(results, suite.headline, (dtype,))
+            counted[f"{_joined(suite.headline)} in {dtype}"] = _total_for(results, suite.headline, (dtype,))
     if suite.group:
         for group in dict.fromkeys(map(suite.group, results)):
             members = [verdicts for entry, verdicts in results.items() if suite.group(entry) == group]
@@ -152,9 +184,10 @@ def _suite_summary(suite: Suite, results: Results, options: Options) -> str:
         "with rounding differences": sum(bool(having(verdicts, *REFEREED)) for verdicts in every),
         "missing": sum(any(each.cell.check == "missing" for each in faults(verdicts)) for verdicts in every),
         "with no sample to run": sum(not verdicts for verdicts in every),
+        "that PyTorch cannot run on a CPU": len(beyond_the_cpu(results)),
     }
     tally = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
-    return f"{suite.name}: {counts}\n    Entries {tally}"
+    return f"{suite.name}: {counts}\n    Entries {tally}\n    Samples run: {samples_in_words(results)}"
 
 
 def as_json(results: Results, options: Options, source: str) -> dict[str, Any]:
@@ -171,5 +204,6 @@ def as_json(results: Results, options: Options, source: str) -> dict[str, Any]:
             suite.name: {label: total._asdict() for label, total in totals(suite, own, options).items()}
             for suite, own in by_suite(results)
         },
+        "samples": {suite.name: samples_run(own) for suite, own in by_suite(results)},
         "entries": {entry.name: list(map(row, verdicts)) for entry, verdicts in results.items()},
     }

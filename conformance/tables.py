@@ -6,7 +6,19 @@ from pathlib import Path
 
 from conformance.known import Status, Verdict
 from conformance.plan import Options
-from conformance.report import REFEREED, Results, by_suite, faults, having, listed, message, totals
+from conformance.report import (
+    REFEREED,
+    Results,
+    beyond_the_cpu,
+    by_suite,
+    faults,
+    having,
+    headline,
+    listed,
+    message,
+    samples_in_words,
+    totals,
+)
 from conformance.suites import Suite
 
 _UNTESTED = "not compared: PyTorch runs no sample of it on the CPU in the chosen dtypes"
@@ -74,9 +86,27 @@ def _extent(options: Options) -> str:
     return f"For each entry and dtype, {ran}."
 
 
+def _headline(suite: Suite, results: Results, options: Options) -> list[str]:
+    lines = []
+    if label := headline(suite, options):
+        total = totals(suite, results, options)[label]
+        lines.append(
+            f"Of the {total.of} entries, **{total.passed_or_accurate}** have {label} within tolerance or at least as "
+            f"accurate as PyTorch's. {total.passed} are within tolerance."
+        )
+    if names := beyond_the_cpu(results):
+        lines.append(
+            f"PyTorch itself cannot run {len(names)} of the entries on a CPU, and those count as failures: "
+            f"{listed(f'`{name}`' for name in names)}."
+        )
+    return [*lines, ""] if lines else []
+
+
 def _section(suite: Suite, results: Results, options: Options, command: str) -> list[str]:
     return [
+        *_headline(suite, results, options),
         f"Measured by `{command}` on {listed(options.devices)}. {_extent(options)}",
+        f"Samples run: {samples_in_words(results)}.",
         "Missing entries and known differences count as failures in every column.",
         "",
         "| Check | Within tolerance | Or at least as accurate | Or rounding only | Entries it applies to |",

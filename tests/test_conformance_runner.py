@@ -198,6 +198,19 @@ def test_rounding_fails_in_the_totals_but_does_not_fail_the_run(monkeypatch, tmp
     assert "| values and gradients in float32 | 1 | 1 | 1 | 1 |" in text
 
 
+def test_the_headline_counts_every_entry_and_the_samples_that_ran(monkeypatch, capsys, tmp_path):
+    two = [entry("mul"), entry("nn.functional.batch_norm.without_cudnn")]
+    monkeypatch.setattr(cache, "entries", lambda: two)
+    page = tmp_path / "parity.md"
+    command = "--dtypes float32 --checks values,gradients --samples 3 --hot-samples 1 --jobs 0 --fresh --table"
+    assert cli.main([*command.split(), str(page)]) == 0
+    text = page.read_text()
+    assert "Of the 2 entries, **1** have values and gradients" in text
+    assert "| values and gradients | 1 | 1 | 1 | 2 |" in text
+    assert f"cannot run 1 of the entries on a CPU, and those count as failures: `{two[1].name}`" in text
+    assert all("Samples run: 3 cold and 1 compiled" in each for each in (text, capsys.readouterr().out))
+
+
 def test_the_hot_executor_can_run_fewer_samples():
     cells = replay.run_entry(entry("mul"), Options(("values",), ("float64",), hot_samples=2))
     total = cache.recording(entry("mul"), "float64", 0, None).total
