@@ -70,3 +70,22 @@ def test_mode_sees_calls_on_plain_tensors():
         return inside, lib.ones(2)
 
     agree(body)
+
+
+def test_mode_sees_activations_and_windows_as_the_functions_called():
+    def body(lib):
+        functional, x, seen = lib.nn.functional, sample(lib, 2, 3), []
+
+        class Noting(lib.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                seen.append(func)
+                return func(*args, **(kwargs or {}))
+
+        calls = {each: (x,) for each in (functional.relu, functional.elu, lib.relu, lib.selu, lib.norm)}
+        calls |= {functional.softmax: (x, 1), functional.silu: (x, True), lib.layer_norm: (x, (3,))}
+        calls |= {lib.hann_window: (4,), lib.tensordot: (x, x)}
+        with Noting():
+            results = [function(*arguments) for function, arguments in calls.items()]
+        return results, seen == list(calls)
+
+    agree(body, executors=("cold",))

@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import overridable
 from clorch._core.settings.generator import Generator
 from clorch._operators.factories import empty_like, ones_like, zeros_like
+from clorch._operators.neural.activation import _relu as relu
 from clorch._operators.neural.bags import MODES, bags_of, pool_bags
 from clorch._operators.neural.dropout import drop, dropped, dropped_with_unscaled_gradient, require_probability
 from clorch._operators.neural.embedding import embedding_renorm_
@@ -74,18 +76,17 @@ __all__ = [
 ]
 
 
-def relu(input: Tensor) -> Tensor:
-    return F.relu(input)
-
-
+@overridable
 def selu(input: Tensor) -> Tensor:
     return F.selu(input)
 
 
+@overridable
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
     return F.celu(input, alpha)
 
 
+@overridable
 def rrelu(
     input: Tensor,
     lower: float = 1 / 8,
@@ -191,18 +192,21 @@ def _reduction(number: int) -> str:
     return _numbered(REDUCTIONS, number, "reduction")
 
 
+@overridable
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 1
 ) -> Any:
     return F.binary_cross_entropy_with_logits(input, target, weight, None, None, _reduction(reduction), pos_weight)
 
 
+@overridable
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
 ) -> Any:
     return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
+@overridable
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -215,6 +219,7 @@ def ctc_loss(
     return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
 
 
+@overridable
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1) -> Any:
     return F.hinge_embedding_loss(input, target, margin, reduction=_reduction(reduction))
 
@@ -224,10 +229,12 @@ def kl_div(input: Tensor, target: Tensor, reduction: int = 1, *, log_target: boo
     return reduced(divergences(input, target, log_target), _reduction(reduction))
 
 
+@overridable
 def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1) -> Any:
     return F.margin_ranking_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
+@overridable
 def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int) -> Any:
     return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_reduction(reduction))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.neural.instance_normalization import normalized_instances, rms_norm
 from clorch._operators.neural.normalization import moments, normalized_batch, normalized_groups, statistics_dtype
 from clorch._operators.toolkit import OUT, Array, Tensor, composite, dtypes, op, xp
@@ -61,6 +62,7 @@ def instance_norm(
     return normalized_instances(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
 
 
+@overridable
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],

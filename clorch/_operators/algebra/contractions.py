@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.algebra import subscripts
 from clorch._operators.algebra.subscripts import Labels
 from clorch._operators.arguments import require_tensors
@@ -221,6 +222,7 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any) -> Any:
     return _contract(a, b, left_labels, right_labels, labels)
 
 
+@overridable
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) -> Any:
     return _tensordot(a, b, dims, out=out)
 

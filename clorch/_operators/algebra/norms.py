@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.algebra.matrices import require_factorable, require_inexact
 from clorch._operators.algebra.singular import svdvals
 from clorch._operators.algebra.solving import inv_ex
@@ -75,6 +76,7 @@ def _any_norm(input: Tensor, p: Any, dim: Any, keepdim: bool, dtype: dtypes.dtyp
     return matrix_norm(input, "nuc", axes, keepdim, dtype=dtype)
 
 
+@overridable
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -147,7 +149,8 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Any:
         raise RuntimeError(f"renorm: the input must be 2D or more, but it is {input.ndim}D")
     others = [each for each in range(input.ndim) if each != checks.wrap_dim(dim, input.ndim)]
     # The norms are taken of a copy, so that `renorm_` overwrites nothing that their gradient needs.
-    wide = input.to(dtypes.widened(input.dtype), copy=True, memory_format=formats.contiguous_format)
+    dtype = dtypes.complex128 if input.is_complex() and input.is_cpu else dtypes.widened(input.dtype)
+    wide = input.to(dtype, copy=True, memory_format=formats.contiguous_format)
     norms = vector_norm(wide, p, others, True)
     factors = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
     return (wide * factors).to(input.dtype)

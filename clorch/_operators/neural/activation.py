@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from clorch._core.dispatch.define import overridable
+from clorch._core.tensor.making import is_hollow
 from clorch._core.tensor.mutation import assign
 from clorch._operators import elementary
 from clorch._operators.toolkit import (
@@ -28,6 +30,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.arrays import erf, logistic
+from clorch._runtime.record.threads import this_thread
 
 __all__ = [
     "gelu",
@@ -48,9 +51,15 @@ activation = functools.partial(pointwise, forms=FUNCTION, promote=Promote.COMMON
 piecewise_linear = functools.partial(activation, flat_gradient=True)
 
 
+_in_place_form = functools.cache(in_place)
+
+
 def activate(function: Callable[..., Tensor], inplace: bool, input: Tensor, *arguments: Any) -> Tensor:
-    result = function(input, *arguments)
-    return assign(input, result) if inplace else result
+    if not inplace:
+        return function(input, *arguments)
+    if this_thread().dispatcher is not None or is_hollow(input):  # They must see the op that writes.
+        return _in_place_form(function)(input, *arguments)
+    return assign(input, function(input, *arguments))
 
 
 @piecewise_linear(
@@ -63,8 +72,9 @@ def _relu(input: Array) -> Array:
     return xp.maximum(0, input)  # In this order NumPy keeps -0, as PyTorch does.
 
 
+@overridable
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    return activate(_relu, inplace, input)
+    return activate(_relu, True, input) if inplace else _relu(input)
 
 
 @piecewise_linear(gradient=lambda grad, input, negative_slope: xp.where(input > 0, grad, grad * negative_slope))
@@ -72,6 +82,7 @@ def _leaky_relu(input: Array, negative_slope: Scalar = 0.01) -> Array:
     return xp.where(input > 0, input, input * negative_slope)
 
 
+@overridable
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     return activate(_leaky_relu, inplace, input, negative_slope)
 
@@ -85,12 +96,14 @@ def _hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Arra
     return xp.minimum(xp.maximum(input, lowest), highest)
 
 
+@overridable
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"min_val={min_val} is above max_val={max_val}")
     return activate(_hardtanh, inplace, input, min_val, max_val)
 
 
+@overridable
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_hardtanh, inplace, input, 0.0, 6.0)
 
@@ -143,9 +156,10 @@ def _silu(input: Array) -> Array:
     return input * logistic(input)
 
 
+@overridable
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    return activate(_silu, inplace, input)
+    return activate(_silu, True, input) if inplace else _silu(input)
 
 
 sigmoid, tanh = elementary.sigmoid, elementary.tanh
-relu_, leaky_relu_, hardtanh_ = map(in_place, (_relu, _leaky_relu, _hardtanh))
+relu_, leaky_relu_, hardtanh_ = map(_in_place_form, (_relu, _leaky_relu, _hardtanh))

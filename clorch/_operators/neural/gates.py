@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._core.settings.generator import Generator
 from clorch._core.support.limits import finfo
 from clorch._core.tensor.making import on_host
@@ -68,14 +69,17 @@ def _elu(input: Array, alpha: Scalar = 1.0, scale: Scalar = 1.0, input_scale: Sc
     return scale * xp.where(input > 0, input, alpha * xp.expm1(input * input_scale))
 
 
+@overridable
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return activate(_elu, inplace, input, alpha)
 
 
+@overridable
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_elu, inplace, input, SELU_ALPHA, SELU_SCALE)
 
 
+@overridable
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     if alpha == 0:
         raise RuntimeError("celu divides by alpha, which therefore cannot be 0")
@@ -85,10 +89,12 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 elu_ = in_place(_elu)
 
 
+@overridable
 def selu_(input: Tensor) -> Tensor:
     return selu(input, inplace=True)
 
 
+@overridable
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     return celu(input, alpha, inplace=True)
 
@@ -142,12 +148,14 @@ def randomized_relu(
     return activate(_rrelu_with_noise, inplace, input, _random_slopes(input, lower, upper, generator))
 
 
+@overridable
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
     return randomized_relu(input, lower, upper, training, inplace, None)
 
 
+@overridable
 def rrelu_(
     input: Tensor,
     lower: float = 1 / 8,
@@ -186,6 +194,7 @@ def _hardsigmoid(input: Array) -> Array:
     return _ramp(input) / 6
 
 
+@overridable
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_hardsigmoid, inplace, input)
 
@@ -195,6 +204,7 @@ def _hardswish(input: Array) -> Array:
     return input * _ramp(input) / 6
 
 
+@overridable
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_hardswish, inplace, input)
 
@@ -249,6 +259,7 @@ def _mish(input: Array) -> Array:
     return input * _mish_gate(input)
 
 
+@overridable
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(_mish, inplace, input)
 
@@ -271,6 +282,7 @@ def _threshold(input: Array, threshold: Raw, value: Raw) -> Array:
     return xp.where(input <= cast(threshold, input.dtype), cast(value, input.dtype), input)
 
 
+@overridable
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     return activate(_threshold, inplace, input, threshold, value)
 

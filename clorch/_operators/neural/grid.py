@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.neural.filters import cubic_weights
 from clorch._operators.neural.windows import flat_planes, shaped_planes
 from clorch._operators.toolkit import COMPLEX, Array, Promote, Tensor, checks, composite, constant, op, xp
@@ -108,6 +109,7 @@ def _alignment(align_corners: bool | None) -> bool:
     return bool(align_corners)
 
 
+@overridable
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Any:
@@ -139,6 +141,7 @@ def affine_grid_generator(theta: Array, size: Sequence[int], align_corners: bool
     return grid
 
 
+@overridable
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Any:
     aligned, sizes = _alignment(align_corners), checks.sizes((size,))
     if not theta.dtype.is_floating_point:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.neural.adaptive_pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from clorch._operators.neural.filters import (
     Resize,
@@ -191,6 +192,7 @@ def _warn_deprecated(name: str) -> None:
     callsite.warn(f"nn.functional.{name} is deprecated in favour of nn.functional.interpolate")
 
 
+@overridable
 def upsample(
     input: Tensor,
     size: Sizes | None = None,
@@ -202,11 +204,13 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@overridable
 def upsample_nearest(input: Tensor, size: Sizes | None = None, scale_factor: Factors | None = None) -> Any:
     _warn_deprecated("upsample_nearest")
     return interpolate(input, size, scale_factor)
 
 
+@overridable
 def upsample_bilinear(input: Tensor, size: Sizes | None = None, scale_factor: Factors | None = None) -> Any:
     _warn_deprecated("upsample_bilinear")
     return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

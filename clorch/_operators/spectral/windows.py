@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.construction import tensor
 from clorch._operators.factories import Options, Request
 from clorch._operators.toolkit import Tensor, checks
@@ -57,23 +58,28 @@ def _window(name: str, curve: Curve, length: int, periodic: bool, options: Optio
     return from_points(sampled(curve, int(length), periodic), request)
 
 
+@overridable
 def bartlett_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     return _window("bartlett_window", triangle, window_length, periodic, options)
 
 
+@overridable
 def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     return _window("blackman_window", cosine_sum(BLACKMAN), window_length, periodic, options)
 
 
+@overridable
 def hamming_window(
     window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]
 ) -> Tensor:
     return _window("hamming_window", cosine_sum((float(alpha), float(beta))), window_length, periodic, options)
 
 
+@overridable
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     return _window("hann_window", cosine_sum((0.5, 0.5)), window_length, periodic, options)
 
 
+@overridable
 def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]) -> Tensor:
     return _window("kaiser_window", kaiser_curve(float(beta)), window_length, periodic, options)
