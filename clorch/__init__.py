@@ -60,6 +60,7 @@ from clorch._operators.ordering.searching import *
 from clorch._operators.ordering.sorting import *
 from clorch._operators.products import *
 from clorch._operators.reductions import *
+from clorch._operators.refused import *
 from clorch._operators.reshaping import *
 from clorch._operators.sampling import *
 from clorch._operators.scattering import *
@@ -125,6 +126,7 @@ if _TYPE_CHECKING:
         memory,
         mps,
         multiprocessing,
+        nested,
         onnx,
         ops,
         optim,
@@ -162,6 +164,7 @@ if _TYPE_CHECKING:
         sym_min,
         while_loop,
     )
+    from clorch.cuda import AcceleratorError
     from clorch.func import vmap
     from clorch.memory._freeing import release, scope
     from clorch.serialization import load, save
@@ -171,8 +174,8 @@ torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `to
 _LAZY_MODULES = """
     _C _VF __config__ _dynamo _higher_order_ops _inductor _subclasses accelerator backends checkpoint compiler cpu cuda
     datasets distributed distributions fft func functional futures fx hub jit library linalg llm masked memory mps
-    multiprocessing onnx ops optim overrides profiler quasirandom return_types serialization signal sparse special
-    testing torch_version types vision xpu zoo
+    multiprocessing nested onnx ops optim overrides profiler quasirandom return_types serialization signal sparse
+    special testing torch_version types vision xpu zoo
 """
 _LAZY_MEMBERS = {
     "_dispatching.tags": "DispatchKey Tag",
@@ -188,6 +191,7 @@ _LAZY_MEMBERS = {
     """,
     "accelerator._modules": "get_device_module",
     "compiler": "compile",
+    "cuda": "AcceleratorError",
     "func": "vmap",
     "memory._freeing": "release scope",
     "serialization": "load save",

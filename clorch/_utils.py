@@ -21,6 +21,7 @@ from clorch._runtime.memory.storage import Storage
 from clorch._runtime.memory.value import Value, without_data
 from clorch.storage import TypedStorage, UntypedStorage
 from clorch.storage._layouts import checked_layout
+from clorch.storage._thread_options import thread_options
 
 __getattr__ = missing_names(__name__)
 
@@ -113,6 +114,23 @@ def _rebuild_meta_tensor_no_storage(
     layout = _saved_layout(dtype, META, 0, size, stride)
     home = layout if layout.dense else layout.restrided((layout.span,), (1,))
     return _with_autograd(over(wrap(without_data(home.spec), home)._storage, layout), requires_grad, None)
+
+
+def _rebuild_wrapper_subclass(
+    cls: type[Tensor],
+    dtype: dtypes.dtype,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int,
+    layout: Any,
+    device: DeviceLike,
+    requires_grad: bool,
+) -> Any:
+    saved = _saved_layout(dtype, META, storage_offset, size, stride)
+    if thread_options.restore is not None:
+        device = thread_options.restore(UntypedStorage(), str(device)).device
+    options = {"dtype": dtype, "layout": layout, "device": device, "requires_grad": requires_grad}
+    return Tensor._make_wrapper_subclass(cls, saved.shape, saved.strides, storage_offset, **options)  # type: ignore[attr-defined]
 
 
 def _rebuild_device_tensor_from_cpu_tensor(

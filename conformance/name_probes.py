@@ -71,8 +71,14 @@ def namespace_of(entry: Entry) -> str:
     return entry.name.removeprefix(PREFIX).rpartition(".")[0]
 
 
+def _existence(subject: Subject) -> Observation:
+    return {"callable()": callable(subject.op)}
+
+
 PROBES = {
-    "existence": Probe(lambda subject: {"callable()": callable(subject.op)}, ("existence",)),
+    # The headline: the existence of those names that PyTorch documents.
+    "documented": Probe(_existence, ("documented",)),
+    "existence": Probe(_existence, ("existence",)),
     "signature": Probe(_signature, ("signature",)),
     "methods": Probe(_methods, ("methods",)),
 }

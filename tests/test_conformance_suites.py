@@ -3,6 +3,7 @@
 import pytest
 
 import clorch
+from clorch._core.support.refusals import refusal
 from conformance import cache, cli, known, replay, report
 from conformance.plan import Options
 from conformance.records import Trial
@@ -152,7 +153,8 @@ def test_a_fault_in_a_scheduler_is_caught(monkeypatch, method, fault, check):
         (lambda input, p=0.5, training=1, inplace=False: None, {"signature"}),
         (lambda input, p=0.5, inplace=False, training=True: None, {"signature"}),
         (lambda input, p=0.5, training=True, *, inplace=False: None, {"signature"}),
-        (None, {"existence", "signature"}),
+        (None, {"documented", "existence", "signature"}),
+        (refusal("dropout", "it is not there"), {"missing"}),
     ],
 )
 def test_a_signature_must_have_the_same_names_kinds_order_and_defaults(monkeypatch, function, checks):
@@ -173,6 +175,12 @@ def test_public_names_are_pytorchs_own_and_not_its_imports():
     found = {each.name.removeprefix("names.") for each in cache.entries() if each.suite == "names"}
     assert {"nn.functional.conv2d", "nn.functional.gelu", "nn.functional.max_pool2d", "linalg.LinAlgError"} <= found
     assert not {f"nn.functional.{name}" for name in ("math", "Optional", "Tensor", "has_torch_function")} & found
+
+
+def test_a_documented_name_has_a_docstring_or_is_cited_in_one():
+    documented = {each.path for each in cache.entries() if "documented" in each.checks}
+    assert {"unique", "Tensor.add_", "nn.Linear", "amp.autocast", "float32", "quantize_per_tensor"} <= documented
+    assert not {"parse_ir", "int3", "cudnn_convolution", "nn", "distributions.Normal"} & documented
 
 
 def test_no_two_entries_share_a_name_or_a_file():

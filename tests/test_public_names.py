@@ -1,9 +1,12 @@
 """What is public stays in every later release, so no internal name may leak."""
 
+import operator
+
 import pytest
 import torch
 
 import clorch
+from clorch._tools.check import catalog
 
 ADDITIONS = {"call_jax", "executor", "explain", "from_jax", "install", "ix", "kernel_cache", "synchronize"}
 ADDITIONS |= {"memory", "release", "scope"}
@@ -63,3 +66,25 @@ def test_functional_has_only_pytorchs_names():
 
 def test_every_listed_name_loads():
     assert all(hasattr(clorch, name) for name in dir(clorch))
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [("nested.nested_tensor", "nested"), ("quantize_per_tensor", "quantized"), ("Tensor.q_scale", "quantized")],
+)
+def test_what_stays_out_says_so_and_is_reported(path, kind):
+    with pytest.raises(NotImplementedError, match=f"no {kind} tensors"):
+        operator.attrgetter(path)(clorch)(clorch.ones(1))
+    assert f"no {kind} tensors" in catalog.refusal(f"torch.{path}")
+
+
+def test_only_what_cannot_return_always_raises():
+    class Unbuildable:
+        def __init__(self):
+            raise RuntimeError
+
+    def unannotated():
+        raise RuntimeError
+
+    assert all(map(catalog.always_raises, (Unbuildable, unannotated, clorch.SymInt, clorch.Tensor.eig)))
+    assert not any(map(catalog.always_raises, (clorch.add, clorch.Tensor, clorch.pi, clorch.optim.Optimizer.step)))

@@ -6,6 +6,7 @@ from clorch.cuda import profiler
 from clorch.cuda._devices import index_of
 
 __all__ = [
+    "AcceleratorError",
     "CudaError",
     "DeferredCudaCallError",
     "check_error",
@@ -22,6 +23,10 @@ has_half, has_magma = True, False
 
 class cudaStatus:
     SUCCESS, ERROR_NOT_READY = 0, 34
+
+
+class AcceleratorError(RuntimeError):
+    """For `except` clauses and a script's own use. A failure inside XLA is a RuntimeError of JAX's."""
 
 
 class CudaError(RuntimeError):

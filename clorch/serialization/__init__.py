@@ -34,7 +34,7 @@ from clorch.serialization._restricted import add_safe_globals, clear_safe_global
 from clorch.serialization._save import DEFAULT_PROTOCOL as DEFAULT_PROTOCOL
 from clorch.serialization._save import save
 from clorch.serialization._sources import SourceChangeWarning
-from clorch.storage._pickling import thread_options as _serialization_tls
+from clorch.storage._thread_options import thread_options as _serialization_tls
 
 __all__ = [
     "LoadEndianness",

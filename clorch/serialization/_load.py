@@ -47,8 +47,8 @@ def load(
     options = {"encoding": "utf-8", **pickle_load_args}
     if isinstance(f, str | os.PathLike) and os.fsdecode(f).endswith(".safetensors"):
         return _load_safetensors(f, map_location)
-    with _opened(f, config.load.mmap if mmap is None else mmap) as checkpoint:
-        storages = Storages(checkpoint, map_location)
+    mapped = config.load.mmap if mmap is None else mmap
+    with _opened(f, mapped) as checkpoint, Storages(checkpoint, map_location) as storages:
         if not restricted:
             return _unrestricted(pickle_module or pickle, checkpoint.pickled, storages, options)
         unpickler: Any = _restricted.RestrictedUnpickler(checkpoint.pickled, **options)

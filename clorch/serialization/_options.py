@@ -8,7 +8,7 @@ import mmap
 import sys
 from collections.abc import Iterator
 
-from clorch.storage._pickling import thread_options
+from clorch.storage._thread_options import thread_options
 from clorch.utils.serialization import config
 
 MAP_PRIVATE, MAP_SHARED = (getattr(mmap, name, None) for name in ("MAP_PRIVATE", "MAP_SHARED"))

@@ -14,7 +14,7 @@ from clorch.serialization._archive_writer import ArchiveWriter
 from clorch.serialization._destination import replacing
 from clorch.serialization._locations import location_tag
 from clorch.storage import NAMED, TypedStorage, UntypedStorage
-from clorch.storage._pickling import thread_options
+from clorch.storage._thread_options import thread_options
 
 DEFAULT_PROTOCOL = 2
 

@@ -12,7 +12,7 @@ from clorch._runtime.memory.storage import Storage as Cell
 from clorch.serialization import _archive, _legacy, _sources
 from clorch.serialization._locations import restorer
 from clorch.storage import TypedStorage, UntypedStorage, is_storage
-from clorch.storage._pickling import thread_options
+from clorch.storage._thread_options import thread_options
 from clorch.storage._untyped_storage import handle_of, holding, swapped
 
 Checkpoint = _archive.Archive | _legacy.Stream
@@ -35,6 +35,13 @@ class Storages:
         self.needs_no_data = isinstance(map_location, str | devices.device) and str(map_location) == "meta"
         self.loaded: dict[str, UntypedStorage] = {}
         self.parts: dict[str, UntypedStorage] = {}
+
+    def __enter__(self) -> Storages:
+        self._outer, thread_options.restore = thread_options.restore, self._placed
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        thread_options.restore = self._outer
 
     def load(self, reference: Any) -> Any:
         match tuple(map(_as_text, reference)) if isinstance(reference, tuple) else None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections import OrderedDict
 from typing import Any
 
@@ -11,26 +10,22 @@ from clorch import _utils
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import over
+from clorch._dispatching.wrappers import dispatches
+from clorch._runtime.memory.value import Absent
 from clorch._runtime.observe import callsite
 from clorch._tensor import _rebuild_from_type_v2
 from clorch.storage._tensor_methods import untyped_storage
+from clorch.storage._thread_options import thread_options
 from clorch.storage._typed_storage import NAMED
-
-
-class _ThreadOptions(threading.local):
-    """What `serialization.skip_data` sets."""
-
-    skip_data = False
-    materialize_fake_tensors = False
-
-
-thread_options = _ThreadOptions()
 
 
 @method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     if type(self).__reduce__ is not object.__reduce__:
         return tuple(self.__reduce__())
+    for hook in (self._backward_hooks or {}).values():
+        if not hasattr(hook, "__torch_unserializable__"):
+            callsite.warn(f"The tensor's backward hook {hook!r} is not saved. Register it again after loading")
     rebuild, arguments = _reduce_data(self)
     state = _utils._get_obj_state(self)
     if type(self) is Tensor and not state:
@@ -40,6 +35,9 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
 
 def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
     layout = tensor._layout
+    if dispatches(tensor) and tensor._storage.shared is None and isinstance(tensor._storage.value.source, Absent):
+        geometry = (layout.dtype, layout.shape, layout.strides, tensor._offset, tensor.layout, layout.device)
+        return _utils._rebuild_wrapper_subclass, (type(tensor), *geometry, tensor.requires_grad)
     if tensor.is_meta:
         if thread_options.skip_data:
             callsite.warn("A meta tensor is saved with no storage, so skip_data reserves no room for it")
@@ -66,3 +64,9 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
         twin._grad = copy.deepcopy(self._grad, memo)
     state = _utils._get_obj_state(self)
     return _utils._set_obj_state(twin, copy.deepcopy(state, memo)) if state else twin
+
+
+@method
+def module_load(self: Tensor, other: Tensor, assign: bool = False) -> Any:
+    """What takes this tensor's place when `other` is loaded into it from a state dict."""
+    return other.detach() if assign else self.copy_(other).detach()

@@ -183,3 +183,44 @@ def test_versions_compare_by_parts(lib):
     assert check(module, (0, 3)) and not check(module, (0, 11))
     with pytest.raises(RuntimeError):
         check(module, (0, 3, 1))
+
+
+def wrapper_class(lib, monkeypatch):
+    class Wrapper(lib.Tensor):
+        __qualname__ = "Wrapper"
+
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            return NotImplemented
+
+    monkeypatch.setitem(globals(), "Wrapper", Wrapper)
+    return Wrapper
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(clorch, torch), (torch, clorch)])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_wrapper_subclass_moves_both_ways(writer, reader, device, monkeypatch):
+    made = writer.Tensor._make_wrapper_subclass(wrapper_class(writer, monkeypatch), (2, 3), (1, 2), dtype=writer.int8)
+    made.inner = writer.ones(2)
+    data, kind = saved(writer, made), wrapper_class(reader, monkeypatch)
+    with pytest.raises(pickle.UnpicklingError, match="Wrapper"):
+        reader.load(io.BytesIO(data.getvalue()))
+    with reader.serialization.safe_globals([kind]):
+        found = reader.load(data, device)
+    assert (type(found), found.shape, found.stride(), found.dtype) == (kind, (2, 3), (1, 2), reader.int8)
+    assert found.device.type == found.inner.device.type == device
+
+
+@LIBRARIES
+def test_a_hook_is_left_out_aloud(lib):
+    x = lib.ones(1, requires_grad=True)
+    x.register_hook(abs)
+    with pytest.warns(UserWarning, match="hook"):
+        assert not lib.load(saved(lib, x))._backward_hooks
+
+
+@LIBRARIES
+def test_module_load_copies_or_assigns(lib):
+    own, other = lib.zeros(1), lib.ones(1)
+    assert own.module_load(other, assign=True).is_set_to(other) and own.item() == 0
+    assert own.module_load(other).is_set_to(own) and own.item() == 1

@@ -13,6 +13,7 @@ from clorch._core.dispatch.calls import Entry
 from clorch._core.dispatch.define import entry_of
 from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import with_pytorch_keywords
+from clorch._core.support.refusals import Refused
 from clorch._tools.check.values import TENSOR, Instance, Named, Version, release_of
 from clorch._tools.launcher.aliases import own_name
 
@@ -103,16 +104,19 @@ def signature(path: str) -> inspect.Signature | None:
 def always_raises(found: Any) -> bool:
     """Whether no call of a function or class, or reading of a property, can succeed."""
     if inspect.isclass(found):
-        return always_raises(found.__new__) or always_raises(found.__init__)
-    function = inspect.unwrap(found.fget if isinstance(found, property) else found) if _has_code(found) else None
+        return issubclass(found, Refused) or _never_returns(found.__new__) or _never_returns(found.__init__)
+    function = found.fget if isinstance(found, property) else found
     if not inspect.isfunction(function):
         return False
-    steps = dis.get_instructions(function)
-    return _returns(function) == "NoReturn" or not any(step.opname.startswith(("RETURN", "YIELD")) for step in steps)
+    # A method that only raises may be there for a subclass to override.
+    is_abstract = "." in function.__qualname__.rpartition("<locals>.")[2].removeprefix("Tensor.")
+    return _returns(function) == "NoReturn" or (not is_abstract and _never_returns(inspect.unwrap(function)))
 
 
-def _has_code(found: Any) -> bool:
-    return isinstance(found, property) or inspect.isroutine(found)
+def _never_returns(function: Any) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    return not any(step.opname.startswith(("RETURN", "YIELD")) for step in dis.get_instructions(function))
 
 
 @functools.cache
