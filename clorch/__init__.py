@@ -182,6 +182,7 @@ _LAZY_MEMBERS = {
     "_tools.explain": "explain",
     "_tools.notebook": "load_ipython_extension unload_ipython_extension",
     "_operators.algebra.extreme_eigenpairs": "lobpcg",
+    "_operators.neural.scaled": "_scaled_mm_v2",
     "_operators.quantizing": "_scaled_mm fake_quantize_per_channel_affine fake_quantize_per_tensor_affine",
     "accelerator._streams": "Event Stream",
     "compiler._symbolic": """
