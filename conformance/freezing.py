@@ -63,6 +63,8 @@ class Freezer:
             case torch.nn.Module():
                 settings = {name: value for name, value in vars(thing).items() if not name.startswith("_")}
                 return Call(configured, (self(type(thing)),), self(settings))
+            case torch.nn.functional.ScalingType() | torch.nn.functional.SwizzleType():
+                return Name(f"nn.functional.{type(thing).__name__.lstrip('_')}.{thing.name}")
             case _ if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
                 fields = {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
                 return Call(self(type(thing)), (), self(fields))

@@ -13,6 +13,7 @@ from typing import Any
 import clorch
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
+from clorch._tools.check import catalog
 from conformance import cache, comparison, padding, portable, referee
 from conformance.plan import PADDED, Batch, Options, batches
 from conformance.records import Entry, Recording, Trial
@@ -44,11 +45,12 @@ class Cell:
 
 
 def is_missing(entry: Entry) -> bool:
+    """A public name that can only raise is missing too."""
     try:
-        portable.resolve(clorch, entry.path)
+        found = portable.resolve(clorch, entry.path)
     except AttributeError:
         return True
-    return False
+    return entry.suite == "names" and catalog.always_raises(found)
 
 
 def whole_failure(check: str, message: str, detail: str = "") -> list[Cell]:

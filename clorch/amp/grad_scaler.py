@@ -144,7 +144,7 @@ class GradScaler:
             if grad is not None:
                 if grad.dtype is dtypes.float16:
                     raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32")
-                by_device.setdefault(grad.device, []).append(grad)
+                by_device.setdefault(grad.device, []).append(grad._values() if grad.is_sparse else grad)
         progress = self._progress[id(optimizer)] = _Progress()
         with no_grad():
             for device, grads in by_device.items():

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, cast
 from clorch._core.dispatch import overriding
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import detached, is_hollow
 from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.devices import DeviceLike
@@ -33,15 +34,37 @@ def _initial_data(data: Tensor | None, kind: str) -> Tensor:
     return data
 
 
-class Parameter(Tensor):
+class _ParameterType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        """A wrapper keeps its own class, and is only marked."""
+        if type.__instancecheck__(cls, instance):
+            return True
+        return cls is Parameter and isinstance(instance, Tensor) and getattr(instance, "_is_param", False)
+
+
+def _parameter_of(data: Tensor, cls: type[Tensor]) -> Any:
+    if hasattr(data, "_as_parameter"):  # A DTensor is more than its storage, so it makes a parameter of itself.
+        return data._as_parameter()
+    if not is_hollow(data):
+        return detached(data, getattr(cls, "_strided_class", cls))
+    if data.layout is not strided:
+        return detached(data, data._sparse_class(cls))
+    marked = data.detach()
+    if type(marked) is not type(data):
+        raise RuntimeError(
+            f"A {type(data).__name__} can be a parameter only if its detach() gives one, not a {type(marked).__name__}"
+        )
+    marked._is_param = True
+    return marked
+
+
+class Parameter(Tensor, metaclass=_ParameterType):
     """A trainable leaf that shares its memory with `data`. Ops on it return plain tensors."""
 
     __torch_function__ = overriding.disabled
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        data = _initial_data(data, cls.__name__)
-        # A DTensor is more than its storage, so it makes a parameter of itself.
-        parameter: Any = data._as_parameter() if hasattr(data, "_as_parameter") else detached(data, cls)
+        parameter = _parameter_of(_initial_data(data, cls.__name__), cls)
         parameter.requires_grad_(requires_grad)
         return cast(Self, parameter)
 
@@ -74,7 +97,7 @@ class Buffer(Tensor, metaclass=_BufferType):
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         data = _initial_data(data, cls.__name__)
-        buffer = detached(data).requires_grad_(data.requires_grad)
+        buffer = (data.detach() if is_hollow(data) else detached(data)).requires_grad_(data.requires_grad)
         buffer.persistent, buffer._is_buffer = persistent, True
         return buffer
 

@@ -20,6 +20,7 @@ from clorch.optim import _counters
 from clorch.optim._capturing import watch_counters
 from clorch.optim._counters import Number
 from clorch.optim._kernel import _optimizer_step, collapsed
+from clorch.optim._rows import Rows
 from clorch.optim._sharding import sharded_like
 from clorch.optim.optimizer import Optimizer
 
@@ -112,6 +113,11 @@ def track_square(state: State, name: str, sample: Array, decay: Array, weight: A
     return state[name]
 
 
+def has_sparse_gradient(param: Tensor) -> bool:
+    grad = param._grad
+    return type(grad) is not Tensor and grad is not None and grad.layout is not formats.strided
+
+
 def loss_of(closure: Callable[[], Any] | None) -> Any:
     if closure is None:
         return None
@@ -138,7 +144,10 @@ class RuleOptimizer(Optimizer):
         return filled_like(param)
 
     def _kind(self, group: Group, param: Tensor) -> Hashable:
-        """What `_update` looks at in `param`. Parameters that agree on it and on the counters are updated together."""
+        """What `_update` looks at in `param`. Parameters that agree on it and on the counters are updated together.
+
+        One with a sparse gradient must be alone.
+        """
         return None
 
     def _is_started(self, group: Group, param: Tensor) -> bool:
@@ -147,13 +156,13 @@ class RuleOptimizer(Optimizer):
 
     def _check(self, group: Group, param: Tensor) -> None:
         """Raise if `param` cannot take a step. No parameter has changed yet."""
-        assert param._grad is not None
-        if param._grad._held_rows is not None and not self._takes_sparse_gradients:
+        is_sparse = has_sparse_gradient(param)
+        if is_sparse and not self._takes_sparse_gradients:
             raise RuntimeError(
                 f"{type(self).__name__} does not support sparse gradients. Use SparseAdam, Adagrad or SGD, "
                 "or make the embedding with sparse=False"
             )
-        if param._grad._held_rows is not None and unless_zero(group["weight_decay"]) is not None:
+        if is_sparse and param.layout is formats.strided and unless_zero(group["weight_decay"]) is not None:
             raise RuntimeError("Sparse gradients need weight_decay=0")
         if not self._takes_complex_parameters and param.is_complex():
             raise RuntimeError(f"{type(self).__name__} does not support complex parameters")
@@ -176,7 +185,9 @@ class RuleOptimizer(Optimizer):
 
     def _can_skip_unread(self) -> bool:
         return self._runs_only(RuleOptimizer.step) and all(
-            self._is_started(group, param) for group, params in self._stepping_params() for param in params
+            self._is_started(group, param) and not has_sparse_gradient(param)
+            for group, params in self._stepping_params()
+            for param in params
         )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -247,6 +258,7 @@ class RuleOptimizer(Optimizer):
         numbers, constants = update.arguments()
         settings = ([*numbers.values()], allowed, update.rule, update.buffers, update.means, [*numbers], constants)
         targets, results, created = [], [], []
+        is_sparse = has_sparse_gradient(params[0])
         for places in like_batches(params):
             tensors: list[Any] = []
             for place in places:
@@ -260,6 +272,17 @@ class RuleOptimizer(Optimizer):
                         created.append((state, name, buffer))
                     tensors.append(buffer)
                     targets.append(buffer)
+            if is_sparse:
+                _update_rows(tensors[1], targets, settings)
+                return created
             results += _optimizer_step(tensors, *settings)
         assign_all(targets, results)
         return created
+
+
+def _update_rows(grad: Tensor, targets: Sequence[Tensor], settings: Sequence[Any]) -> None:
+    """`targets` are one parameter and its buffers, of which the rule sees only what `grad` names."""
+    rows = Rows(grad)
+    param, *buffers = map(rows.of, targets)
+    for target, result in zip(targets, _optimizer_step([param, rows.grad, *buffers], *settings), strict=True):
+        rows.write(target, result)

@@ -10,7 +10,16 @@ from clorch._operators.toolkit import Array, Rounding, Tensor, dtypes, xp
 from clorch.optim._checks import require, require_compatible_hints, require_nonnegative
 from clorch.optim._counters import Number, stored
 from clorch.optim._kernel import rounded_to
-from clorch.optim._shell import Group, RuleOptimizer, State, Update, descent_problem, filled_like, objective
+from clorch.optim._shell import (
+    Group,
+    RuleOptimizer,
+    State,
+    Update,
+    descent_problem,
+    filled_like,
+    has_sparse_gradient,
+    objective,
+)
 from clorch.optim.optimizer import ParamsT
 
 __all__ = ["Adagrad"]
@@ -24,7 +33,6 @@ def _adagrad(
     *,
     lr: Array,
     eps: Array,
-    sparse: bool,
     state_dtype: dtypes.dtype,
     **problem: Any,
 ) -> Array:
@@ -32,8 +40,6 @@ def _adagrad(
     as_stored = functools.partial(rounded_to, dtype=state_dtype.to_real())
     total = state["sum"] = as_stored(state["sum"] + grad * grad)
     deviation = as_stored(as_stored(xp.sqrt(total)) + eps)
-    if sparse:  # A row that was never looked up must not become 0 / 0.
-        deviation = xp.where(grad == 0, 1, deviation)
     return param - lr * grad / deviation
 
 
@@ -84,12 +90,12 @@ class Adagrad(RuleOptimizer):
     def _initial_buffer(self, group: Group, name: str, param: Tensor) -> Tensor:
         return filled_like(param, self.defaults["initial_accumulator_value"])
 
-    def _kind(self, group: Group, param: Tensor) -> tuple[bool, dtypes.dtype]:
+    def _kind(self, group: Group, param: Tensor) -> tuple[int | None, dtypes.dtype]:
         """The sums keep their dtype if the model is cast after they were made."""
-        return param.grad._held_rows is not None, self.state.get(param, {}).get("sum", param).dtype
+        return id(param) if has_sparse_gradient(param) else None, self.state.get(param, {}).get("sum", param).dtype
 
     def _update(self, group: Group, param: Tensor, counters: Mapping[str, Number]) -> Update:
         lr = group["lr"] / (1 + (counters["step"] - 1) * group["lr_decay"])
-        sparse, state_dtype = self._kind(group, param)
-        settings = {"lr": lr, "eps": group["eps"], "sparse": sparse}
+        _, state_dtype = self._kind(group, param)
+        settings = {"lr": lr, "eps": group["eps"]}
         return Update(_adagrad, ("sum",), settings | objective(group), constants=(("state_dtype", state_dtype),))

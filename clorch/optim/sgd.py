@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clorch._operators.toolkit import Array, Rounding, Tensor, constant
@@ -16,6 +16,7 @@ from clorch.optim._shell import (
     Update,
     descent_problem,
     filled_like,
+    has_sparse_gradient,
     objective,
     unless_zero,
 )
@@ -101,6 +102,31 @@ class SGD(RuleOptimizer):
 
     def _initial_buffer(self, group: Group, name: str, param: Tensor) -> Tensor:
         return filled_like(param.grad)
+
+    def _step_params(self, group: Group, params: Sequence[Tensor]) -> None:
+        dense = []
+        for param in params:
+            if has_sparse_gradient(param):
+                self._step_sparsely(group, param)
+            else:
+                dense.append(param)
+        super()._step_params(group, dense)
+
+    def _step_sparsely(self, group: Group, param: Tensor) -> None:
+        """The momentum is sparse too, and holds each row that has ever had a gradient."""
+        grad, momentum = -param.grad if group["maximize"] else param.grad, unless_zero(group["momentum"])
+        if unless_zero(group["weight_decay"]) is not None:
+            grad = grad.add(param, alpha=group["weight_decay"])
+        if momentum is not None:
+            velocity = self.state[param].get("momentum_buffer")
+            if velocity is None:
+                velocity = grad.detach().clone()
+            else:
+                velocity = (velocity * momentum).add(grad, alpha=1 - group["dampening"])
+            velocity = self.state[param]["momentum_buffer"] = velocity.coalesce() if velocity.is_sparse else velocity
+            grad = velocity * momentum + grad if group["nesterov"] else velocity
+        lr = group["lr"]
+        param.add_(grad, alpha=-(lr.reshape(()) if isinstance(lr, Tensor) else lr))
 
     def _update(self, group: Group, param: Tensor, counters: Mapping[str, Number]) -> Update:
         momentum, started = unless_zero(group["momentum"]), self._is_started(group, param)

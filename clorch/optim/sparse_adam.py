@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from clorch._operators.toolkit import Array, Rounding, Tensor, xp
 from clorch.optim._checks import require, require_betas, require_nonnegative
 from clorch.optim._counters import Number
-from clorch.optim._shell import Group, RuleOptimizer, State, Update
+from clorch.optim._shell import Group, RuleOptimizer, State, Update, has_sparse_gradient
 from clorch.optim.optimizer import ParamsT
 
 __all__ = ["SparseAdam"]
@@ -19,7 +19,6 @@ def _sparse_adam(
     state: State,
     rounded: Rounding,
     *,
-    rows: Array,
     step_size: Array,
     mean_weight: Array,
     square_weight: Array,
@@ -28,12 +27,10 @@ def _sparse_adam(
 ) -> Array:
     if maximize:
         grad = -grad
-    held = rows.reshape(-1, 1) != 0
     for name, sample, weight in (("exp_avg", grad, mean_weight), ("exp_avg_sq", rounded(grad * grad), square_weight)):
-        moved = rounded(state[name] + rounded(rounded(sample - state[name]) * weight))
-        state[name] = xp.where(held, moved, state[name])
+        state[name] = rounded(state[name] + rounded(rounded(sample - state[name]) * weight))
     direction = rounded(state["exp_avg"] / rounded(rounded(xp.sqrt(state["exp_avg_sq"])) + eps))
-    return xp.where(held, param - rounded(step_size * direction), param)
+    return param - rounded(step_size * direction)
 
 
 class SparseAdam(RuleOptimizer):
@@ -58,11 +55,11 @@ class SparseAdam(RuleOptimizer):
             "maximize": maximize,
         }
         super().__init__(params, defaults)
-        if any(param.is_complex() for group in self.param_groups for param in group["params"]):
-            raise ValueError("SparseAdam takes only real parameters")
+        if any(param.is_complex() or param.is_sparse for group in self.param_groups for param in group["params"]):
+            raise ValueError("SparseAdam takes only real, strided parameters. It is their gradients that are sparse")
 
     def _check(self, group: Group, param: Tensor) -> None:
-        if param.grad._held_rows is None:
+        if not has_sparse_gradient(param):
             raise RuntimeError(
                 "SparseAdam was given a dense gradient. Use Adam, or make the embedding with sparse=True"
             )
@@ -83,7 +80,6 @@ class SparseAdam(RuleOptimizer):
     def _update(self, group: Group, param: Tensor, counters: Mapping[str, Number]) -> Update:
         (beta1, beta2), step = group["betas"], counters["step"]
         settings = {
-            "rows": param.grad._held_rows,
             "step_size": group["lr"] * (1 - beta2**step) ** 0.5 / (1 - beta1**step),
             "mean_weight": 1 - beta1,
             "square_weight": 1 - beta2,

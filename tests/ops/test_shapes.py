@@ -235,13 +235,8 @@ def test_bad_arguments(body):
     fail_alike(body)
 
 
-def test_sparse_layouts_are_refused_by_name():
-    from clorch import sparse
-
+def test_a_strided_tensor_is_its_own_dense_form():
     x = clorch.eye(2)
-    for call in (x.to_sparse, x.to_sparse_csr, lambda: clorch.sparse_coo_tensor([[0]], [1.0]), lambda: sparse.mm(x, x)):
-        with pytest.raises(NotImplementedError, match="no sparse layouts"):
-            call()
     assert x.to_dense() is x
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from clorch._operators.factories import arange
 from clorch._operators.indexing import index_limit
-from clorch._operators.neural.embedding import embedding_renorm_, table_rows, with_sparse_gradient
+from clorch._operators.neural.embedding import renormalize, table_rows
 from clorch._operators.toolkit import COMPLEX, Array, Promote, Raw, Tensor, add_at, composite, dtypes, op, xp
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Spec
@@ -83,6 +83,11 @@ def _embedding_bag(
     return add_at(totals, bags, members if factors is None else members * factors[:, None])[:-1]
 
 
+@op(portable=True, limits=_row_limits)
+def _members(input: Raw, weight: Array) -> Array:
+    return weight[table_rows(input, weight)]
+
+
 @op(promote=Promote.MATCH, refuses=(COMPLEX,), differentiable=False, limits=_row_limits)
 def _largest_rows(weight: Array, input: Raw, bags: Raw, count: int) -> Array:
     """For each bag and column, the first of its rows that has the largest value. Row 0 for an empty bag."""
@@ -130,7 +135,11 @@ def pool_bags(
         chosen = _largest_rows(weight, input, bags, count)
         return weight.gather(0, chosen).where(sizes[:, None] > 0, 0), sizes, chosen
     if sparse:
-        weight = with_sparse_gradient(weight, input, bags < count, by_frequency)
+        from clorch._operators.sparse.lookups import looked_up
+
+        counted = bags < count if padding_idx is not None or include_last_offset or not count else None
+        weight = looked_up(_members, input, weight, counted, by_frequency)
+        input, by_frequency = arange(len(input), device=input.device), False
     totals = _embedding_bag(weight, input, bags, factors, count, by_frequency)
     return totals if mode == "sum" else totals / sizes.clamp_min(1)[:, None], sizes, sizes
 
@@ -166,7 +175,7 @@ def embedding_bag(
     if factors is not None and mode != "sum":
         raise NotImplementedError(f"per_sample_weights needs mode='sum', not {mode!r}")
     if max_norm is not None:
-        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+        renormalize(weight, input, max_norm, norm_type)
     return pool_bags(
         weight, input, offsets, scale_grad_by_freq, mode, sparse, factors, include_last_offset, padding_idx
     )[0]

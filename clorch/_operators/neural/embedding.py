@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from clorch._core.tensor.making import detached
-from clorch._core.tensor.mutation import assign
-from clorch._core.transforms.tangents import linked, unchanged
+from clorch._core.dispatch.define import overridable
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.indexing import index_limit
+from clorch._operators.large_tables import on_the_spot
 from clorch._operators.toolkit import (
     Array,
     Delegation,
-    Promote,
     Raw,
     Tensor,
     add_at,
     bounds,
     by_layout,
+    cast,
     checks,
     composite,
     dtypes,
+    in_place,
     op,
     set_at,
     xp,
 )
 from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.limit import Limit, within
-from clorch._runtime.record.threads import this_thread
 
 __all__ = ["embedding", "one_hot"]
 
@@ -65,39 +65,34 @@ def _embedding(input: Raw, weight: Array, padding_idx: int | None, by_frequency:
     return weight[table_rows(input, weight)]
 
 
-@op(promote=Promote.MATCH, portable=True, limits=_row_limits, differentiable=False)
-def _embedding_renorm(input: Raw, weight: Array, max_norm: float, norm_type: float) -> Array:
+def _renormed_rows(input: Array, weight: Array, max_norm: float, norm_type: float) -> tuple[Array, Array]:
     rows = table_rows(input, weight).reshape(-1)
-    norms = xp.linalg.norm(weight[rows], norm_type, axis=1, keepdims=True)
-    return set_at(weight, rows, weight[rows] * xp.where(norms > max_norm, max_norm / (norms + 1e-7), 1))
+    members = cast(weight[rows], dtypes.widened(dtypes.of(weight)))
+    norms = xp.linalg.norm(members, norm_type, axis=1, keepdims=True)
+    return rows, cast(members * xp.where(norms > max_norm, max_norm / (norms + 1e-7), 1), weight.dtype)
 
 
-def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    return assign(input, _embedding_renorm(indices, input, max_norm, norm_type))
+def _renorm_in_place(weight: Array, input: Array, max_norm: float, norm_type: float) -> None:
+    rows, renormed = _renormed_rows(input, weight, max_norm, norm_type)
+    weight[rows] = renormed
 
 
-@op(portable=True, differentiable=False)
-def _rows_among(input: Raw, counted: Raw | None, rows: int) -> Array:
-    places = xp.clip(input, 0, rows)
-    return set_at(xp.zeros(rows + 1, bool), places if counted is None else xp.where(counted, places, rows), True)[:-1]
+@op(portable=True, limits=_row_limits, differentiable=False, overwrite=_renorm_in_place)
+def _embedding_renorm(weight: Array, input: Raw, max_norm: float, norm_type: float) -> Array:
+    return set_at(weight, *_renormed_rows(input, weight, max_norm, norm_type))
 
 
-def with_sparse_gradient(weight: Tensor, input: Tensor, counted: Tensor | None, by_frequency: bool) -> Tensor:
-    """`weight`, for one lookup. Its gradient stays dense, but carries the rows that PyTorch's sparse one would hold.
+_renorm_ = in_place(_embedding_renorm, Form.ANY_TARGET)
 
-    Those are the elements of `input`, or the ones that `counted` marks.
-    """
-    if not (this_thread().grad and weight.requires_grad):
-        return weight
-    rows = _rows_among(input, counted, len(weight))
 
-    def marked(grad: Tensor) -> Tensor:
-        if by_frequency:
-            raise RuntimeError("scale_grad_by_freq is not supported with sparse gradients")
-        grad._held_rows = rows
-        return grad
+@overridable
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Any:
+    return _renorm_(input, indices, max_norm, norm_type)
 
-    return linked(detached(weight), weight, "SparseRowsBackward0", marked, unchanged)
+
+def renormalize(weight: Tensor, input: Tensor, max_norm: float, norm_type: float) -> None:
+    with on_the_spot(weight, input):
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
 
 
 @by_layout()
@@ -119,11 +114,13 @@ def embedding(
     if max_norm is None and not sparse:
         return Delegation(_embedding, input, weight, padding_idx, scale_grad_by_freq)
     if max_norm is not None:
-        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
-    if sparse:
-        counted = None if padding_idx is None else input != padding_idx
-        weight = with_sparse_gradient(weight, input, counted, scale_grad_by_freq)
-    return _embedding(input, weight, padding_idx, scale_grad_by_freq)
+        renormalize(weight, input, max_norm, norm_type)
+    if not sparse:
+        return _embedding(input, weight, padding_idx, scale_grad_by_freq)
+    from clorch._operators.sparse.lookups import looked_up
+
+    counted = None if padding_idx is None else input != padding_idx
+    return looked_up(lambda *pair: _embedding(*pair, padding_idx, False), input, weight, counted, scale_grad_by_freq)
 
 
 def _class_limits(num_classes: int) -> dict[str, Limit]:

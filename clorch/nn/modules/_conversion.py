@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from clorch._C import _parse_to
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import is_hollow
 from clorch._operators.factories import empty_like
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import DeviceLike
@@ -15,18 +17,37 @@ from clorch.nn.modules._members import Members
 from clorch.nn.parameter import Parameter
 
 
+def _is_wrapper(*tensors: Tensor) -> bool:
+    return any(is_hollow(each) and each.layout is strided for each in tensors)
+
+
+def _become(wrapper: Tensor, other: Tensor) -> None:
+    """What a wrapper wraps is among its attributes."""
+    wrapper._storage, wrapper._layout, wrapper._offset = other._storage, other._layout, other._offset
+    vars(wrapper).update(vars(other))
+    slots = other.__getstate__()
+    for name, value in slots[1].items() if isinstance(slots, tuple) else ():
+        setattr(wrapper, name, value)
+
+
 def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Parameter:
     """Converts in place, so that optimizers and ties keep working. As in PyTorch, the meta device is the exception."""
     with no_grad():
         data, grad = convert(parameter), parameter.grad
         new_grad = None if grad is None else convert(grad)
-    if data.is_meta != parameter.is_meta:
+    if _is_wrapper(data) and type(data) is type(parameter):
+        _become(parameter, data)
+        parameter.grad = new_grad
+        return parameter
+    if data.is_meta != parameter.is_meta or data.layout is not parameter.layout or _is_wrapper(data, parameter):
         parameter = Parameter(data, parameter.requires_grad)
         parameter.grad = new_grad
         return parameter
     parameter.data = data
-    if grad is not None:
+    if grad is not None and grad.layout is new_grad.layout:
         grad.data = new_grad
+    elif grad is not None:
+        parameter.grad = new_grad
     return parameter
 
 

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import enum
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, wrap
 from clorch._operators import construction
+from clorch._operators.arranging.strided_only import sparse_coo_tensor
 from clorch._operators.factories import zeros_like
+from clorch._operators.joining import cat
 from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
 from clorch._runtime.ir import dtypes
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributed import _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
-from clorch.distributed._meeting import flat, store
+from clorch.distributed._meeting import Meeting, flat, store
 from clorch.futures import Future
-
-
-class _Use(enum.IntEnum):
-    """What kind of gradient a parameter has got since the last averaging. Among ranks, the greatest counts."""
-
-    NONE, DENSE, SPARSE = range(3)
 
 
 @op(promote=Promote.COMMON, portable=True, differentiable=False)
@@ -37,8 +32,10 @@ def _scaled_vector(tensors: Sequence[Array], factor: Scalar) -> Array:
 class Averager:
     """One collective a step for each dtype and device. Its hooks go when it does."""
 
-    def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup) -> None:
+    def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup, sparse: Container[Tensor]) -> None:
+        """`sparse` are the parameters whose gradients will be sparse. Each is averaged by itself."""
         self.parameters, self.group = parameters, group
+        self.tables = [each for each in parameters.values() if each in sparse]
         self.is_armed, self.divisor = False, group.size()
         self.hook: Callable[[GradBucket], Any] | None = None
         self.unused: list[str] = []
@@ -47,7 +44,7 @@ class Averager:
         buckets: dict[Any, list[Tensor]] = {}
         note_use = weakref.WeakMethod(self._note_use)
         for parameter in parameters.values():
-            if parameter.numel():
+            if parameter.numel() and parameter not in sparse:
                 buckets.setdefault((parameter.dtype, parameter.device), []).append(parameter)
             hook = parameter.register_post_accumulate_grad_hook(lambda leaf: (method := note_use()) and method(leaf))
             weakref.finalize(self, hook.remove).atexit = False
@@ -62,6 +59,12 @@ class Averager:
         self.is_armed, self.divisor = self.is_armed or is_armed, divisor
 
     def _note_use(self, parameter: Tensor) -> None:
+        is_table = any(parameter is table for table in self.tables)
+        if parameter._grad is not None and parameter._grad.is_sparse != is_table:
+            raise RuntimeError(
+                "DistributedDataParallel needs sparse gradients for the weights of embeddings with sparse=True, and "
+                f"strided ones for all else, but one of {list(parameter.shape)} got a {parameter._grad.layout} one"
+            )
         self.used.add(id(parameter))
         if self.is_armed:
             engine.passes.afterwards[self._average] = None
@@ -83,6 +86,8 @@ class Averager:
             vectors = [self._packed(bucket, takes_part) for bucket in self.buckets]
             _lockstep.hold_until_updated(id(self), self.parameters.values())
             uses = [self._reduce(index, vector, takes_part) for index, vector in enumerate(vectors)]
+            for index, table in enumerate(self.tables, len(vectors)):
+                self._reduce_rows(index, table, takes_part)
             _lockstep.hold_until_updated(id(self), self.parameters.values(), is_repeat=uses == self.last_uses)
         self.last_uses = uses
 
@@ -92,39 +97,51 @@ class Averager:
         vector: Tensor = _scaled_vector(grads, 1 if self.hook else 1 / self.divisor)
         return vector
 
-    def _use_of(self, parameter: Tensor) -> _Use:
-        if id(parameter) not in self.used:
-            return _Use.NONE
-        return _Use.DENSE if _rows_of(parameter) is None else _Use.SPARSE
+    def _bucket(self, index: int, parameters: list[Tensor], vector: Tensor) -> GradBucket:
+        return GradBucket(index, index == len(self.buckets) + len(self.tables) - 1, parameters, vector)
 
     def _reduce(self, index: int, vector: Tensor, takes_part: bool) -> list[int]:
-        """Average one bucket, and return how the ranks together have used its parameters."""
+        """Average one bucket, and return which of its parameters any rank has used."""
         bucket = self.buckets[index]
-        uses: list[int] = [self._use_of(each) if takes_part else _Use.NONE for each in bucket]
+        uses: list[int] = [takes_part and id(each) in self.used for each in bucket]
         purpose = f"the averaging of {len(vector)} {vector.dtype} gradients{' by a hook' * bool(self.hook)}"
-        meeting = self.group._meet(purpose, vector.device, detail=set(uses) == {_Use.DENSE})
+        meeting = self.group._meet(purpose, vector.device, detail=all(uses))
         if not all(meeting.details):
             own_uses = construction.tensor(uses, dtype=dtypes.uint8, device=vector.device)
             uses = meeting.all_reduce(own_uses, "MAX").tolist()
         if self.hook is None:
             means = meeting.run(_programs.all_reduce, vector, "SUM", tuple(tuple(each.shape) for each in bucket))
         else:
-            means = _through(self.hook, GradBucket(index, bucket is self.buckets[-1], bucket, vector))
+            means = _through(self.hook, self._bucket(index, bucket, vector))
         for parameter, mean, use in zip(bucket, means, uses, strict=True):
-            rows = self._rows_anywhere(parameter, takes_part) if use == _Use.SPARSE else None
-            if takes_part and use != _Use.NONE:
-                _set_gradient(parameter, mean, rows)
+            if takes_part and use:
+                _set_gradient(parameter, mean)
         return uses
 
-    def _rows_anywhere(self, parameter: Tensor, takes_part: bool) -> Tensor:
-        rows = _rows_of(parameter) if takes_part else None
-        if rows is None:  # A dense gradient holds every row.
-            rows = parameter.new_full((len(parameter),), takes_part and id(parameter) in self.used, dtype=dtypes.bool)
-        return self.group._meet("the rows of a sparse gradient", rows.device).all_reduce(rows, "MAX")
+    def _reduce_rows(self, index: int, table: Tensor, takes_part: bool) -> None:
+        """The ranks exchange only the rows that they hold, unless a hook needs a buffer."""
+        own = table._grad.coalesce() if takes_part and table._grad is not None else None
+        count, is_used = 0 if own is None else own._nnz(), takes_part and id(table) in self.used
+        meeting = self.group._meet("the averaging of a sparse gradient", table.device, detail=[is_used, count])
+        if not any(used for used, _ in meeting.details):
+            return
+        counts = [count for _, count in meeting.details]
+        rows = _gathered(meeting, counts, table.new_zeros(0, dtype=dtypes.int64) if own is None else own.indices()[0])
+        if self.hook is None:
+            values = _gathered(meeting, counts, table[:0] if own is None else own.values() / self.divisor)
+        else:
+            rows, vector = rows.unique(), flat(zeros_like(table) if own is None else own.to_dense())
+            values = _through(self.hook, self._bucket(index, [table], vector))[0][rows]
+        if takes_part:
+            table._grad = sparse_coo_tensor(rows[None], values, table.shape).coalesce()
 
 
-def _rows_of(parameter: Tensor) -> Tensor | None:
-    return None if parameter._grad is None else parameter._grad._held_rows
+def _gathered(meeting: Meeting, counts: Sequence[int], part: Tensor) -> Any:
+    """Every rank's part, in order. They are padded to a power of two, so that few programs are compiled."""
+    padded = part.new_zeros((1 << max(counts).bit_length(), *part.shape[1:]))
+    padded[: len(part)] = part
+    parts = meeting.run(_programs.all_gather, flat(padded))[0].view(len(counts), *padded.shape)
+    return cat([each[:count] for each, count in zip(parts, counts, strict=True)])
 
 
 def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> list[Tensor]:
@@ -139,9 +156,8 @@ def _through(hook: Callable[[GradBucket], Any], bucket: GradBucket) -> list[Tens
     return bucket.gradients()
 
 
-def _set_gradient(parameter: Tensor, mean: Tensor, rows: Tensor | None) -> None:
+def _set_gradient(parameter: Tensor, mean: Tensor) -> None:
     if parameter._grad is None:
         parameter._grad = wrap(value_of(mean.reshape(parameter.shape)), dense_layout(parameter))
     else:
         store(parameter._grad, mean)
-    parameter._grad._held_rows = rows

@@ -19,6 +19,7 @@ from clorch.distributed._movements import broadcast_together
 from clorch.distributed.algorithms.join import Join, Joinable, JoinHook
 from clorch.futures import Future
 from clorch.nn.modules.module import Module
+from clorch.nn.modules.sparse import Embedding, EmbeddingBag
 from clorch.nn.parallel._gradients import Averager
 from clorch.nn.parameter import is_lazy
 
@@ -105,7 +106,8 @@ class DistributedDataParallel(Module, Joinable):
 
     def _watch_gradients(self) -> None:
         trained = self._kept(pair for pair in self.module.named_parameters() if pair[1].requires_grad)
-        self._averager = Averager(trained, self.process_group)
+        tables = (each for each in self.module.modules() if isinstance(each, Embedding | EmbeddingBag))
+        self._averager = Averager(trained, self.process_group, {each.weight for each in tables if each.sparse})
 
     def _require_same_shapes(self, parameters: Iterable[Tensor]) -> None:
         outline = [(each.shape, each.dtype, each.requires_grad) for each in parameters]

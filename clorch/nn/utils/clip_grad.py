@@ -140,7 +140,7 @@ def clip_grads_with_norm_(
     parameters: _Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scale the gradients by `max_norm / total_norm`, if that is less than 1."""
-    for device, grads in _by_device(_grads_of(parameters)):
+    for device, grads in _by_device([each._values() if each.is_sparse else each for each in _grads_of(parameters)]):
         norm, batches = total_norm.to(device), [[grads[place] for place in places] for places in like_batches(grads)]
         scaled = [new for batch in batches for new in _scaled_to_norm(batch, float(max_norm), norm)]
         _assign_all([grad for batch in batches for grad in batch], scaled)

@@ -1,0 +1,13 @@
+"""Sparse tensors, loaded when the first is made. These modules add the rules by which ops treat them."""
+
+from clorch._operators.sparse import (
+    arithmetic,
+    conversion,
+    copies,
+    members,
+    printing,
+    products,
+    rearranging,
+    reductions,
+    sampled_products,
+)
