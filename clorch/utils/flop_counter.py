@@ -81,20 +81,23 @@ class _Counting(TorchDispatchMode):
         self.counter = counter
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if func.namespace == "clorch" and func._opname == "tape_pullback" and _is_product(args[0]):
-            raise NotImplementedError(
-                "A backward pass can be counted only if its forward pass ran inside the counter too"
-            )
         result = func(*args, **(kwargs or {}))
         if (formula := self.counter.flop_registry.get(func.overloadpacket)) is not None:
-            count = formula(*args, **(kwargs or {}), out_val=result)
-            for name in self.counter.mod_tracker.parents:
-                self.counter.flop_counts[name][func.overloadpacket] += count
+            self._count(func.overloadpacket, formula(*args, **(kwargs or {}), out_val=result))
+        elif func.name() == "clorch::tape_pullback":
+            self._count_pullback(args[0].recipe.kernel, args[2])
         return result
 
+    def _count(self, packet: OpOverloadPacket, count: int) -> None:
+        for name in self.counter.mod_tracker.parents:
+            self.counter.flop_counts[name][packet] += count
 
-def _is_product(node: Any) -> bool:
-    return any(word in node.name().lower() for word in ("mm", "matmul", "linear", "conv"))
+    def _count_pullback(self, kernel: Any, wanted: Sequence[bool]) -> None:
+        """Of an op that ran before the counter was entered. Each factor's gradient costs what the product did."""
+        if kernel.advisor is not None and (multiplications := kernel.advisor.multiplications(kernel)):
+            factors = wanted[1:3] if kernel.op in ("addmm", "baddbmm") else wanted[:2]
+            packet = aten.convolution_backward if "conv" in kernel.op else aten.mm
+            self._count(packet, 2 * multiplications * sum(factors))
 
 
 class FlopCounterMode:
