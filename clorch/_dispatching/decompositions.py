@@ -97,6 +97,8 @@ def _sum_to_size(self: Tensor, size: Sequence[int]) -> Any:
     rehearsed(Tensor.sum_to_size, self, size)
     padded = [*[0] * (self.ndim - len(size)), *size]
     dims = [dim for dim in range(self.ndim) if dim < self.ndim - len(size) or padded[dim] != self.size(dim)]
+    if not size:
+        return self.sum()
     total = self.sum(dims, True) if dims else self
     return total if total.ndim == len(size) else total.view(size)
 

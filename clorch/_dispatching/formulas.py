@@ -66,7 +66,7 @@ class Formula(Rerun):
 
     def results_read(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         self._note_facts("result", outputs[0] if outputs else None)
-        return outputs if self.read & {"result", "results"} else ()
+        return outputs[1:] if "others" in self.read else outputs if self.read & {"result", "results"} else ()
 
     def pulled(self, saved: Sequence[Tensor], grads: list[Any], wanted: list[bool]) -> Any:
         inputs, results = dict(zip(self.inputs_read, saved, strict=False)), saved[len(self.inputs_read) :]
@@ -74,7 +74,7 @@ class Formula(Rerun):
         known = (
             named | self.facts | {"grad": grads[0], "grads": grads, "results": results, "arguments": [*named.values()]}
         )
-        known["result"] = results[0] if results else None
+        known["result"], known["others"] = results[0] if results else None, results
         found: list[Any] = [None] * len(wanted)
         for key, rule in self.rules.items():
             if isinstance(key, tuple):

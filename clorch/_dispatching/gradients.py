@@ -1,9 +1,9 @@
 """Gradients written with operators, so that a handler sees a backward pass as it would in PyTorch.
 
-A rule's parameters are picked by name: `grad` or `grads`, `result` or `results`, an argument of the schema, or
-`arguments` for all those that are no tensors, in their places. A name with `_shape`, `_dtype` or `_place` (the layout
-and the offset) saves no tensor. A tuple of names shares one rule, which takes `wanted`. Rules serve real numbers, and may
-leave a gradient broadcast.
+A rule's parameters are picked by name: `grad` or `grads`; `result`, `results`, or `others` for all but the first; an
+argument of the schema, or `arguments` for all that are no tensors, in their places. A name with `_shape`, `_dtype` or
+`_place` (the layout and the offset) saves no tensor. A tuple of names shares one rule, which takes `wanted`. Rules
+serve real numbers, and may leave a gradient broadcast.
 """
 
 from __future__ import annotations
@@ -75,9 +75,9 @@ def _convolution(grad: Tensor, input: Tensor, weight: Tensor, bias_shape: Any, a
 
 
 def _layer_norm(
-    grad: Tensor, input: Tensor, normalized_shape: Any, results: Any, weight: Any, bias: Any, wanted: Any
+    grad: Tensor, input: Tensor, normalized_shape: Any, others: Any, weight: Any, bias: Any, wanted: Any
 ) -> Any:
-    return aten.native_layer_norm_backward.default(grad, input, normalized_shape, *results[1:], weight, bias, wanted)
+    return aten.native_layer_norm_backward.default(grad, input, normalized_shape, *others, weight, bias, wanted)
 
 
 def _batch_norm(
@@ -86,16 +86,16 @@ def _batch_norm(
     weight: Any,
     running_mean: Any,
     running_var: Any,
-    results: Any,
+    others: Any,
     arguments: Any,
     wanted: Any,
 ) -> Any:
-    statistics = (running_mean, running_var, *results[1:])
+    statistics = (running_mean, running_var, *others)
     return aten.native_batch_norm_backward.default(grad, input, weight, *statistics, arguments[5], arguments[7], wanted)
 
 
-def _group_norm(grad: Tensor, input: Tensor, results: Any, weight: Any, arguments: Any, wanted: Any) -> Any:
-    return aten.native_group_norm_backward.default(grad, input, *results[1:], weight, *arguments[3:7], wanted)
+def _group_norm(grad: Tensor, input: Tensor, others: Any, weight: Any, arguments: Any, wanted: Any) -> Any:
+    return aten.native_group_norm_backward.default(grad, input, *others, weight, *arguments[3:7], wanted)
 
 
 def _attention(
@@ -118,8 +118,8 @@ def _embedding(grad: Tensor, indices: Tensor, weight_shape: Any, padding_idx: in
 
 
 def _nll_loss(name: str) -> Rules:
-    def rule(grad: Tensor, self: Tensor, target: Tensor, weight: Any, arguments: Any, results: Any) -> Any:
-        return getattr(aten, name).default(grad, self, target, weight, *arguments[3:], results[1])
+    def rule(grad: Tensor, self: Tensor, target: Tensor, weight: Any, arguments: Any, others: Any) -> Any:
+        return getattr(aten, name).default(grad, self, target, weight, *arguments[3:], others[0])
 
     return {"self": rule}
 
@@ -187,8 +187,8 @@ RULES: dict[str, Rules] = {
         "value": lambda grad, mask: grad.masked_fill(~mask, 0).sum(),
     },
     "max_pool2d_with_indices": {
-        "self": lambda grad, self, arguments, results: aten.max_pool2d_with_indices_backward.default(
-            grad, self, *arguments[1:], results[1]
+        "self": lambda grad, self, arguments, others: aten.max_pool2d_with_indices_backward.default(
+            grad, self, *arguments[1:], others[0]
         )
     },
     "mean": {"self": _averaged},

@@ -85,6 +85,8 @@ _BY_FUNCTIONAL_NAME = {theirs: name for name, theirs in functions.IN_FUNCTIONAL.
 def _packet_of(function: Function) -> tuple[Any, bool]:
     """The operators that the function may stand for, and whether it takes their arguments in their order."""
     name = function.__name__
+    if name in dir(object):
+        return None, False
     for qualified in (name, f"linalg_{name}", f"special_{name}", f"fft_{name}"):
         if hasattr(aten, qualified) and function in functions.natives(qualified):
             return getattr(aten, qualified), True

@@ -14,6 +14,7 @@ from typing import Any
 
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import is_hollow
 from clorch._runtime.ir import dtypes
 from clorch._runtime.record import capture
 from clorch._runtime.record.threads import this_thread
@@ -58,6 +59,8 @@ class CapturedFunction:
             return self._run_python(args, kwargs)
         tensors: list[Tensor] = []
         key = (_signature((args, kwargs), tensors), _modes())
+        if any(map(is_hollow, tensors)):  # A recording's inputs are elements, and these have none of their own.
+            return self._run_python(args, kwargs)
         with self._lock:
             if self._disabled and key in self._disabled:
                 self._note_miss("it calls a function that compiler.disable wraps", stacklevel=3)

@@ -11,7 +11,7 @@ import numpy as np
 
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._core.tensor.making import dense_layout, is_hollow, value_of, wrap
 from clorch._runtime.ir.layout import Layout
 from clorch._runtime.ir.program import Program
 from clorch._runtime.memory.storage import Storage, birth_listeners
@@ -113,6 +113,8 @@ class Recording:
         return self._source(operand) if type(operand) is Value else (operand,)
 
     def _result(self, tensor: Tensor) -> Result:
+        if is_hollow(tensor):
+            raise self.capture.refusal("returns a sparse tensor or a wrapper, or leaves one as a gradient")
         return Result(self._source(value_of(tensor)), dense_layout(tensor), tensor.requires_grad)
 
     def leaked(self) -> list[Value]:

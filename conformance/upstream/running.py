@@ -18,6 +18,8 @@ from conformance import cache
 from conformance.upstream.worker import ORACLE, SETTINGS
 
 _HERE = Path(__file__).parent
+# On a busy machine PyTorch's spinning threads would take many times as long.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0"}
 
 
 @dataclasses.dataclass
@@ -47,7 +49,7 @@ def run(file: Path, runner: str, only: Sequence[str] | None, limit: float) -> di
         chosen, log, printed = (Path(scratch, name) for name in ("chosen", "log", "printed"))
         settings = {"file": str(file), "runner": runner, "chosen": str(chosen), "log": str(log)}
         paths = os.pathsep.join(filter(None, [str(_HERE.parents[1]), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {SETTINGS: json.dumps(settings), "PYTHONPATH": paths}
+        environment = os.environ | {SETTINGS: json.dumps(settings), "PYTHONPATH": paths, **_NO_SPINNING}
         while True:
             chosen.write_text(json.dumps({"only": only, "done": list(outcomes)}), encoding="utf-8")
             log.write_bytes(b"")
