@@ -8,13 +8,15 @@ from typing import Any
 from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable
 from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached, value_of
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import is_hollow, value_of
 from clorch._core.tensor.mutation import adopt_history, require_writable
 from clorch._core.transforms import batches
 from clorch._operators.factories import zeros
 from clorch._runtime.ir.layout import Spec
+from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
-from clorch.autograd._context import FunctionCtx
+from clorch.autograd._context import FunctionCtx, without_history
 from clorch.autograd.graph import increment_version
 
 _MADE_IN_FUNCTION = (
@@ -45,6 +47,9 @@ class BackwardCFunction(Node):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_ctx"), name)
+
+    def output_spec(self, index: int) -> Spec | None:
+        return self.output_specs[index]
 
     def apply(self, *grads: Tensor | None) -> Any:
         return self._backward(self._ctx, *grads)
@@ -99,7 +104,8 @@ class BackwardCFunction(Node):
             grad = grad.sum_to_size(spec.shape)
         if grad.device is not spec.device and grad.ndim:
             raise RuntimeError(f"{invalid} - expected device {spec.device} but got {grad.device}")
-        fitted: Tensor = grad.to(spec.device, spec.dtype)
+        keeps_dtype = self.edges[index][0].grad_dtype is not None  # type: ignore[index]
+        fitted: Tensor = grad.to(spec.device, grad.dtype if keeps_dtype else spec.dtype)
         return fitted
 
 
@@ -110,6 +116,8 @@ def connect(
     for tensor in ctx.dirty_tensors:
         if not _is_among(tensor, returned):
             raise RuntimeError("A tensor was passed to mark_dirty() but not returned by forward. Return it too.")
+        if not _is_among(tensor, args):
+            callsite.warn("mark_dirty() is only for inputs of forward, and this tensor is not one")
         increment_version(tensor)
     outputs = list(returned)
     for index, output in enumerate(returned):
@@ -124,10 +132,16 @@ def connect(
             require_writable(output, tracked=True)
             adopt_history(output, (node, index))
         else:
-            outputs[index] = _attached(output.view_as(output) if _is_among(output, args) else output, node, index)
+            outputs[index] = _attached(_alias(output) if _is_among(output, args) else output, node, index)
     if node is not None:
         node.output_count, node.output_specs = len(outputs), [_spec_of(output) for output in outputs]
+        if not ctx._materialize_non_diff_grads:
+            node.output_specs = [_spec_of(each) if getattr(each, "requires_grad", False) else None for each in outputs]
     return outputs
+
+
+def _alias(input: Tensor) -> Any:
+    return input.detach() if is_hollow(input) and input.layout is not strided else input.view_as(input)
 
 
 def _attached(output: Tensor, node: Node, index: int) -> Tensor:
@@ -140,7 +154,7 @@ def _attached(output: Tensor, node: Node, index: int) -> Tensor:
 
 def _outside_graph(output: Tensor, is_dirty: bool, is_input: bool, recording: bool) -> Any:
     if not output.requires_grad:
-        return output.view_as(output) if is_input and not is_dirty else output
+        return _alias(output) if is_input and not is_dirty else output
     if not recording and (is_dirty or (output._base is not None and not is_input)):
         return output
-    return output.detach_() if is_dirty and output._base is None else detached(output, type(output))
+    return output.detach_() if is_dirty and output._base is None else without_history(output)

@@ -43,29 +43,57 @@ def by_vmap_rule(function: Any, level: Level, *args: Any) -> Any:
     return pytrees.refilled(returned[0], examples)
 
 
-def add_tangents(function: Any, ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any]) -> None:
-    """Give the outputs what `jvp` returns for them."""
+def add_tangents(
+    function: Any, ctx: FunctionCtx, args: Sequence[Any], made: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    """Give the outputs what `jvp` returns for them. `made` is what `forward` returned in their place."""
     for level in tangents.each_level():
         given = [tangents.tangent_of(arg, level) for arg in args]
         if all(tangent is None for tangent in given):
             continue
         seeds = [
-            arg.new_zeros(arg.shape) if seed is None and isinstance(arg, Tensor) and ctx.materialize_grads else seed
+            _zeros_for(arg) if seed is None and ctx.materialize_grads else seed
             for arg, seed in zip(args, given, strict=True)
         ]
+        versions = [None if tangent is None else _version_of(tangent) for tangent in given]
         returned = function.jvp(ctx, *seeds)
         found = returned if isinstance(returned, tuple) else (returned,)
         if len(found) != len(outputs):
             raise RuntimeError(f"jvp returned {len(found)} tangents for {len(outputs)} outputs")
-        for output, tangent in zip(outputs, found, strict=True):
-            if tangent is not None and isinstance(output, Tensor) and is_differentiable(output.dtype):
-                _add_tangent(ctx, output, level, tangent)
+        for position, (output, tangent) in enumerate(zip(outputs, found, strict=True)):
+            if tangent is None:
+                continue
+            if not _has_derivative(output) or any(made[position] is each for each in ctx.non_differentiable):
+                raise RuntimeError(f"Output {position} is not differentiable, so jvp must return None for it")
+            tangents.require_fitting(output, tangent)
+            if not any(output is each for each in ctx.dirty_tensors):
+                _add_tangent(output, level, tangent)
+                continue
+            for arg, earlier, version in zip(args, given, versions, strict=True):
+                if (
+                    arg is output
+                    and earlier is not None
+                    and (tangent is not earlier or _version_of(tangent) == version)
+                ):
+                    raise RuntimeError("forward wrote to an input, so jvp must write to its tangent, and return that")
+            tangents.set_tangent(output, level, tangent)
 
 
-def _add_tangent(ctx: FunctionCtx, output: Tensor, level: tangents.DualLevel, tangent: Tensor) -> None:
-    tangents.require_fitting(output, tangent)
+def _has_derivative(item: Any) -> bool:
+    return isinstance(item, Tensor) and is_differentiable(item.dtype)
+
+
+def _zeros_for(arg: Any) -> Any:
+    return arg.new_zeros(arg.shape) if _has_derivative(arg) else None
+
+
+def _version_of(tensor: Tensor) -> int | None:
+    return tensor._counter[0] if tensor._counter else None
+
+
+def _add_tangent(output: Tensor, level: tangents.DualLevel, tangent: Tensor) -> None:
     shared = tangents.tangent_of(output, level)
-    if shared is None or any(output is each for each in ctx.dirty_tensors):
+    if shared is None:
         tangents.set_tangent(output, level, tangents.copied(tangent))
-    elif shared._storage is not tangent._storage:
+    elif shared._storage is not tangent._storage or tangent._base is None:
         raise RuntimeError("forward returned an input or a view of one, so jvp must return that view of its tangent")

@@ -7,33 +7,42 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clorch._core.tape.saved import Packed, packing
+from clorch._core.tape.packing import PackedByHook
+from clorch._core.tape.saved import Packed, Packer, packing
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import value_of, wrap
+from clorch._core.tensor.making import is_hollow
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.threads import this_thread
 
 
 class _ThisThread(threading.local):
     refusal: str | None = None
+    allowance: _Allowance | None = None
 
 
 _this_thread = _ThisThread()
 
 
-class _PackedByHook(Packed):
-    def __init__(self, hooks: saved_tensors_hooks, value: Value) -> None:
-        self.unpack_hook, self.spec = hooks.unpack_hook, value.spec
-        with packing(None):
-            self.stored = hooks.pack_hook(wrap(value))
+def are_allowed() -> bool:
+    return _this_thread.refusal is None
 
-    def unpack(self) -> Value:
-        tensor = self.unpack_hook(self.stored)
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"unpack_hook returned {type(tensor)}, not a tensor")
-        if tensor.shape != self.spec.shape:
-            raise RuntimeError(f"unpack_hook returned shape {list(tensor.shape)}, not {list(self.spec.shape)}")
-        return value_of(tensor.to(self.spec.device, self.spec.dtype))
+
+def _require_allowed() -> None:
+    if not are_allowed():
+        raise RuntimeError(_this_thread.refusal)
+
+
+class _Hooks:
+    """The top of a thread's stack of packers."""
+
+    checks_versions = False
+
+    def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+        self.outer: Packer | None = this_thread().pack
+
+    def __call__(self, value: Value, tensor: Tensor | None) -> Packed:
+        return PackedByHook(self.pack_hook, self.unpack_hook, value, tensor)
 
 
 class saved_tensors_hooks:
@@ -41,23 +50,23 @@ class saved_tensors_hooks:
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
-        self._outer: list[Any] = []
 
     def __enter__(self) -> None:
-        if _this_thread.refusal is not None:
-            raise RuntimeError(_this_thread.refusal)
-        self._outer.append(this_thread().pack)
-        this_thread().pack = lambda value: _PackedByHook(self, value)
+        _require_allowed()
+        this_thread().pack = _Hooks(self.pack_hook, self.unpack_hook)
 
     def __exit__(self, *exception: object) -> None:
-        this_thread().pack = self._outer.pop()
+        innermost = this_thread().pack
+        if not isinstance(innermost, _Hooks):
+            raise RuntimeError("saved_tensors_hooks was left more often than it was entered")
+        this_thread().pack = innermost.outer
 
 
 class save_on_cpu(saved_tensors_hooks):
     """Within the block, the tape keeps what it saves in the host's memory."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
-        super().__init__(Tensor.cpu, lambda tensor: tensor)  # type: ignore[attr-defined]
+        super().__init__(lambda tensor: (tensor.device, tensor.detach().cpu()), lambda kept: kept[1].to(kept[0]))
 
 
 @contextlib.contextmanager
@@ -70,3 +79,42 @@ def disable_saved_tensors_hooks(error_message: str) -> Iterator[None]:
         yield
     finally:
         _this_thread.refusal = previous
+
+
+class _Allowance:
+    """A packer that keeps each value, which no write can reach, and checks no version."""
+
+    checks_versions = False
+
+    def __call__(self, value: Value, tensor: Tensor | None) -> Packed:
+        return _Unchanging(self, value, tensor.detach().clone() if tensor is not None and is_hollow(tensor) else None)
+
+
+class _Unchanging(Packed):
+    def __init__(self, allowance: _Allowance, value: Value, copy: Tensor | None) -> None:
+        self.allowance, self.value, self.copy = allowance, value, copy
+
+    def unpack(self) -> Value:
+        if _this_thread.allowance is not self.allowance:
+            raise AssertionError(
+                "The backward pass must run in the allow_mutation_on_saved_tensors block that recorded it"
+            )
+        return self.value
+
+    def unpack_tensor(self) -> Tensor | None:
+        self.unpack()
+        return self.copy
+
+
+@contextlib.contextmanager
+def allow_mutation_on_saved_tensors() -> Iterator[Any]:
+    """Within the block, writing to a saved tensor is allowed: the backward pass sees what it held before."""
+    if _this_thread.allowance is not None:
+        raise RuntimeError("allow_mutation_on_saved_tensors blocks do not nest")
+    _require_allowed()
+    allowance = _this_thread.allowance = _Allowance()
+    try:
+        with packing(allowance):
+            yield allowance
+    finally:
+        _this_thread.allowance = None

@@ -6,16 +6,25 @@ import inspect
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from clorch._core.dispatch.define import composite, method, tensor_property
 from clorch._core.dispatch.destinations import Form
-from clorch._core.tape.graph import gradient_holders, is_differentiable, refresh_view
+from clorch._core.tape.graph import (
+    AccumulateGrad,
+    gradient_holders,
+    is_differentiable,
+    lost_history_error,
+    refresh_view,
+)
 from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached, over
+from clorch._core.tensor.formats import strided
+from clorch._core.tensor.making import detached, is_hollow, over
+from clorch._runtime.ir import dtypes
 from clorch._runtime.observe import callsite
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd import _backward
 
 
@@ -23,18 +32,24 @@ from clorch.autograd import _backward
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     if not isinstance(requires_grad, bool):
         raise TypeError(f"requires_grad must be a bool, not {type(requires_grad).__name__}")
-    if self.grad_fn is not None:
+    if not self.is_leaf:
         if not requires_grad:
             raise RuntimeError(
                 "requires_grad can be changed only on a leaf, and this tensor was computed. Use detach() instead."
             )
     elif requires_grad and not is_differentiable(self.dtype):
         raise RuntimeError(f"A {self.dtype} tensor cannot require grad: that takes a floating point or complex dtype")
+    if requires_grad and self._counter is None and not self._requires_grad and not this_thread().inference:
+        raise RuntimeError("A tensor made in inference mode can come to require grad only in that mode. Use a clone()")
     self._requires_grad = requires_grad
     return self
 
 
-@tensor_property(setter=inspect.unwrap(requires_grad_))
+def _refuse_deletion(self: Tensor) -> NoReturn:
+    raise RuntimeError("This attribute of a tensor cannot be deleted")
+
+
+@tensor_property(setter=inspect.unwrap(requires_grad_), deleter=_refuse_deletion)
 def requires_grad(self: Tensor) -> bool:
     if self._base is not None:
         refresh_view(self)
@@ -44,17 +59,58 @@ def requires_grad(self: Tensor) -> bool:
 @tensor_property()
 def grad_fn(self: Tensor) -> Node | None:
     refresh_view(self)
+    if self._history_is_lost:
+        raise lost_history_error(self)
     return self._node
 
 
 @tensor_property()
 def is_leaf(self: Tensor) -> bool:
-    return self.grad_fn is None
+    refresh_view(self)
+    return self._node is None
+
+
+@tensor_property()
+def volatile(self: Tensor) -> bool:
+    callsite.warn("No tensor is volatile any more. Use torch.no_grad()")
+    return False
 
 
 @tensor_property()
 def output_nr(self: Tensor) -> int:
     return self._output_index
+
+
+def _accumulator_of(leaf: Tensor) -> Node | None:
+    return None if leaf._accumulator is None else leaf._accumulator()
+
+
+def _grad_dtype(tensor: Tensor) -> dtypes.dtype | None:
+    node = _accumulator_of(tensor)
+    return tensor.dtype if node is None or node.grad_dtype is None else node.grad_dtype or None
+
+
+def _require_leaf(tensor: Tensor) -> None:
+    if not tensor.is_leaf:
+        raise RuntimeError("Only a leaf has a grad_dtype")
+
+
+def _set_grad_dtype(self: Tensor, dtype: dtypes.dtype | None) -> None:
+    if dtype is not None and not isinstance(dtype, dtypes.dtype):
+        raise RuntimeError(f"grad_dtype takes a dtype or None, not {type(dtype).__name__}")
+    _require_leaf(self)
+    if dtype is not None and self._grad is not None and self._grad.dtype is not dtype:
+        raise RuntimeError(f"The gradient is {self._grad.dtype} already. Set grad to None before choosing {dtype}")
+    node = _accumulator_of(self) or AccumulateGrad(self)
+    node.grad_dtype, gradient_holders[id(self)] = dtype or False, self
+    self._accumulator = lambda: node  # type: ignore[assignment]  # The choice lives on the node, so that must stay.
+
+
+@tensor_property(setter=_set_grad_dtype)
+def grad_dtype(self: Tensor) -> dtypes.dtype | None:
+    """What a leaf's gradients are converted to. None leaves them as they come."""
+    _require_leaf(self)
+    return _grad_dtype(self)
 
 
 def _set_grad(self: Tensor, grad: Any) -> None:
@@ -63,7 +119,7 @@ def _set_grad(self: Tensor, grad: Any) -> None:
             raise TypeError(f"grad takes a tensor or None, not {type(grad).__name__}")
         if grad is self:
             raise RuntimeError("A tensor cannot be its own grad")
-        if grad._layout.spec is not self._layout.spec:
+        if grad.shape != self.shape or grad.device is not self.device or _grad_dtype(self) not in (None, grad.dtype):
             raise RuntimeError(
                 f"A gradient of {grad.dtype} {list(grad.shape)} on {grad.device} does not fit a tensor of "
                 f"{self.dtype} {list(self.shape)} on {self.device}"
@@ -88,6 +144,12 @@ def _set_data(self: Tensor, data: Any) -> None:
         raise TypeError(f"data takes a tensor, not {type(data).__name__}")
     if self._requires_grad and not is_differentiable(data.dtype):
         raise RuntimeError("This tensor requires grad, so its new data needs a floating point or complex dtype")
+    if data.layout is not self.layout or is_hollow(data) != is_hollow(self):
+        raise RuntimeError(
+            f"The data of a {self.layout} {type(self).__name__} cannot be a {data.layout} {type(data).__name__}"
+        )
+    if data.layout is not strided:
+        vars(self).update(vars(data.detach()))
     self._storage.tell_watchers()
     if data._layout is not self._layout or data._offset != self._offset:
         self._tangents = None
@@ -96,9 +158,9 @@ def _set_data(self: Tensor, data: Any) -> None:
     self._storage, self._layout, self._offset = data._storage, data._layout, data._offset
 
 
-@tensor_property(setter=_set_data)
+@tensor_property(setter=_set_data, deleter=_refuse_deletion)
 def data(self: Tensor) -> Tensor:
-    return over(self._storage, self._layout, self._offset)
+    return self.detach() if is_hollow(self) else over(self._storage, self._layout, self._offset)
 
 
 @composite(Form.METHOD)
@@ -110,6 +172,8 @@ def detach(input: Tensor) -> Tensor:
 def detach_(input: Tensor) -> Tensor:
     if input._base is not None:
         raise RuntimeError("detach_() does not work on a view. Use detach().")
+    if input._node is not None:
+        input._storage.tell_watchers()
     input._node, input._output_index, input._requires_grad, input._tangents = None, 0, False, None
     return input
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clorch._core.support.missing import missing_names
 from clorch._core.tape.graph import is_differentiable
@@ -14,7 +14,11 @@ from clorch._runtime.record.threads import this_thread
 
 __all__ = ["UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual", "unpack_dual"]
 
-__getattr__ = missing_names(__name__)
+
+def __getattr__(name: str) -> Any:
+    if name == "_current_level":  # Scripts ask it whether forward mode is on.
+        return -1 if _open_level() is None else 0
+    return missing_names(__name__)(name)
 
 
 class UnpackedDualTensor(NamedTuple):

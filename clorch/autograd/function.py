@@ -11,11 +11,11 @@ from typing import Any
 from clorch._core.tape.graph import Grads, attach, edge_of, is_differentiable
 from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached
 from clorch._core.transforms import tangents
+from clorch._runtime.observe import callsite
 from clorch._runtime.record.batching import Level
 from clorch._runtime.record.threads import this_thread
-from clorch.autograd._context import FunctionCtx
+from clorch.autograd._context import FunctionCtx, without_history
 from clorch.autograd._function_node import BackwardCFunction, connect
 from clorch.autograd._function_rules import add_tangents, batching_level, by_vmap_rule
 from clorch.autograd.grad_mode import no_grad
@@ -33,13 +33,18 @@ class FunctionMeta(type):
         cls._backward_cls = type(f"{name}Backward", (BackwardCFunction,), {"_forward_cls": cls})
 
 
-class Function(metaclass=FunctionMeta):
+class Function(FunctionCtx, metaclass=FunctionMeta):
     """Subclass it with static `forward` and `backward` methods, and call `apply`.
 
     `forward` takes `ctx` first, unless the class defines `setup_context(ctx, inputs, output)`.
     """
 
     generate_vmap_rule = False
+    # Whether reading `ctx.saved_tensors` drops them, and whether `backward` gets its gradients as one list.
+    clear_saved_tensors_on_access = boxed_grads_call = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        callsite.warn(f"{type(self).__name__} needs no instance. Call its apply() on the class", DeprecationWarning)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"A Function is not called through an instance. Use {type(self).__name__}.apply(...)")
@@ -80,23 +85,27 @@ class Function(metaclass=FunctionMeta):
                 return forward(*args)  # Any derivative is taken outside `vmap`, and so is that of the rule.
         ctx = FunctionCtx()
         ctx.needs_input_grad = tuple([isinstance(arg, Tensor) and arg.requires_grad for arg in args])
-        node = (
-            cls._backward_cls(cls._pull_back, ctx, args) if this_thread().grad and any(ctx.needs_input_grad) else None
-        )
+        node = None
+        if this_thread().grad and any(ctx.needs_input_grad):
+            node = cls._backward_cls(cls._pull_back, ctx, args)
+            ctx._belong_to(node, cls.clear_saved_tensors_on_access)
         with no_grad(), tangents.hidden() if this_thread().levels else _AS_IT_IS:
             if takes_ctx:
                 returned = forward(ctx, *args)
             else:
                 returned = forward(*args)
                 cls.setup_context(ctx, args, returned)
-        outputs = connect(node, ctx, args, returned if isinstance(returned, tuple) else [returned])
+        made = returned if isinstance(returned, tuple) else [returned]
+        outputs = connect(node, ctx, args, made)
         if this_thread().levels:
-            add_tangents(cls, ctx, args, outputs)
+            add_tangents(cls, ctx, args, made, outputs)
         ctx._end_forward(node, outputs, args)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
     @classmethod
-    def _pull_back(cls, ctx: FunctionCtx, *grads: Tensor | None) -> Any:
+    def _pull_back(cls, ctx: FunctionCtx, *grads: Any) -> Any:
+        if cls.boxed_grads_call:
+            grads = (list(grads),)
         if cls.vjp is Function.vjp:
             return cls.backward(ctx, *grads)
         if cls.backward is not Function.backward:
@@ -108,6 +117,7 @@ class InplaceFunction(Function):
     """An older base class."""
 
     def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
         self.inplace = inplace
 
 
@@ -141,15 +151,21 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
     def backward(ctx: Any, *args: Any) -> Any:
         with no_grad():
             returned = fn(ctx, *args)
-        edges = [edge_of(arg) for arg in args if isinstance(arg, Tensor)] if this_thread().grad else []
-        if not any(edges):
+        if not this_thread().grad or not any(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
             return returned
         grads = list(returned) if isinstance(returned, tuple) else [returned]
-        node = Error(edges)
+        # As in PyTorch, the node leads only to leaves of its own, so a pass that aims at other tensors skips it.
+        are_tensors = [isinstance(grad, Tensor) and is_differentiable(grad.dtype) for grad in grads]
+        node = Error(
+            [
+                edge_of(without_history(grad).requires_grad_()) if is_tensor else None
+                for grad, is_tensor in zip(grads, are_tensors, strict=True)
+            ]
+        )
         node.output_count = len(grads)
-        for index, grad in enumerate(grads):
-            if isinstance(grad, Tensor) and is_differentiable(grad.dtype):
-                grads[index] = detached(grad)
+        for index, is_tensor in enumerate(are_tensors):
+            if is_tensor:
+                grads[index] = without_history(grads[index])
                 attach(grads[index], node, index)
         return tuple(grads) if isinstance(returned, tuple) else grads[0]
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
+from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 
 __all__ = [
@@ -40,7 +41,8 @@ class _Mode:
     @overload
     def __new__(cls, *args: bool, **kwargs: bool) -> Self: ...
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+        first = args[0] if args else kwargs.get("mode")
+        return cls()(first) if callable(first) else super().__new__(cls)
 
     def _apply(self) -> None:
         raise NotImplementedError
@@ -56,6 +58,9 @@ class _Mode:
         return copy.copy(self)
 
     def __call__(self, function: _F) -> _F:
+        if isinstance(function, type):
+            callsite.warn("Decorating a class wraps only its construction. Decorate its methods instead", FutureWarning)
+
         def call(*args: Any, **kwargs: Any) -> Any:
             with copy.copy(self):
                 return function(*args, **kwargs)
@@ -137,6 +142,26 @@ class set_multithreading_enabled(contextlib.ContextDecorator):
 
 def is_multithreading_enabled() -> bool:
     return getattr(set_multithreading_enabled._this_thread, "enabled", True)
+
+
+class enforce_grad_layout_policy(contextlib.ContextDecorator):
+    """False permits a leaf's gradient to have other strides than the leaf. Here they cost nothing, so it never does."""
+
+    def __init__(self, enable: bool = True) -> None:
+        if not isinstance(enable, bool):
+            raise TypeError(
+                f"enforce_grad_layout_policy(): argument 'enable' must be bool, not {type(enable).__name__}"
+            )
+        self.mode = enable
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def clone(self) -> Self:
+        return type(self)(self.mode)
 
 
 class inference_mode(_Mode):

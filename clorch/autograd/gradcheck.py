@@ -1,8 +1,8 @@
-"""Checks gradients against finite differences. A complex number counts as two real ones."""
+"""Checks gradients against finite differences."""
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,163 +11,109 @@ import numpy as np
 from clorch._core.tape import engine
 from clorch._core.tape.graph import edge_of, is_differentiable
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host
-from clorch._operators.construction import tensor
+from clorch._core.tensor.formats import strided
+from clorch._operators.joining import stack
 from clorch._runtime.ir import dtypes
+from clorch._runtime.observe import callsite
 from clorch.autograd._backward import grad
+from clorch.autograd._estimates import Blocks, Jacobian, from_reals, reals_of, requiring_grad, tupled
 
-__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
-
-Matrix = np.ndarray[Any, Any]
+__all__ = ["GradcheckError", "get_analytical_jacobian", "get_numerical_jacobian", "gradcheck", "gradgradcheck"]
 
 
 class GradcheckError(RuntimeError):
     """A gradient failed a check."""
 
 
-def _tupled(given: Any) -> tuple[Any, ...]:
-    return tuple(given) if isinstance(given, tuple | list) else (given,)
-
-
-def _requiring_grad(items: Sequence[Any]) -> dict[int, Tensor]:
-    return {index: item for index, item in enumerate(items) if isinstance(item, Tensor) and item.requires_grad}
-
-
-def _reals(source: Tensor) -> Matrix:
-    wide = np.complex128 if source.is_complex() else np.float64
-    return np.array(on_host(source), wide, order="C").reshape(-1).view(np.float64)
-
-
-def _from_reals(reals: Matrix, like: Tensor) -> Tensor:
-    values = reals.view(np.complex128) if like.is_complex() else reals
-    return tensor(values.reshape(like.shape), dtype=like.dtype, device=like.device)
-
-
-class _Directions:
-    """The directions in which a tensor is probed: each of its axes, or one random direction."""
-
-    def __init__(self, like: Tensor, rng: np.random.Generator | None) -> None:
-        self.size = like.numel() * (2 if like.is_complex() else 1)
-        self.random = None if rng is None else rng.random(self.size)
-        if self.random is not None:
-            self.random /= np.linalg.norm(self.random)
-        self.count = self.size if rng is None else min(self.size, 1)
-        # Along a random direction the errors of all elements add up.
-        self.weight = 1.0 if self.random is None else float(self.random.sum())
-
-    def vector(self, index: int) -> Matrix:
-        return np.eye(1, self.size, index)[0] if self.random is None else self.random
-
-    def project(self, reals: Matrix) -> Any:
-        return reals if self.random is None else reals @ self.random
-
-
-class _Check:
-    def __init__(self, func: Callable[..., Any], arguments: tuple[Any, ...], eps: float, fast_mode: bool) -> None:
-        self.func, self.arguments, self.eps = func, arguments, eps
-        self.inputs = _requiring_grad(arguments)
-        returned = _tupled(func(*arguments))
-        # With no differentiable output, every floating one has to be constant.
-        self.outputs = _requiring_grad(returned) or {
-            index: item
-            for index, item in enumerate(returned)
-            if isinstance(item, Tensor) and is_differentiable(item.dtype)
-        }
-        rng = np.random.default_rng(0) if fast_mode else None
-        self.steps = {index: _Directions(each, rng) for index, each in self.inputs.items()}
-        self.seeds = {index: _Directions(each, rng) for index, each in self.outputs.items()}
-
-    def _blocks(self) -> dict[tuple[int, int], Matrix]:
-        return {(o, i): np.zeros((self.steps[i].count, self.seeds[o].count)) for o in self.outputs for i in self.inputs}
-
-    def _outputs_at(self, input: Tensor, reals: Matrix) -> dict[int, Matrix]:
-        # In place, since the function may reach the tensor by another way than its argument.
-        input.data.copy_(_from_reals(reals, input))
-        returned = _tupled(self.func(*self.arguments))
-        return {index: _reals(returned[index]) for index in self.outputs}
-
-    def numerical(self) -> dict[tuple[int, int], Matrix]:
-        blocks = self._blocks()
-        for i, input in self.inputs.items():
-            original, centre = input.detach().clone(), _reals(input)
-            try:
-                for row in range(self.steps[i].count):
-                    step = self.eps * self.steps[i].vector(row)
-                    above, below = self._outputs_at(input, centre + step), self._outputs_at(input, centre - step)
-                    for o in self.outputs:
-                        blocks[o, i][row] = self.seeds[o].project((above[o] - below[o]) / (2 * self.eps))
-            finally:
-                input.data.copy_(original)
-        return blocks
-
-    def _gradients(self, output: Tensor, seed: Matrix) -> dict[int, Matrix]:
-        if not output.requires_grad:
-            return {}
-        found = grad(output, self.inputs.values(), _from_reals(seed, output), retain_graph=True, allow_unused=True)
-        return {i: _reals(each) for i, each in zip(self.inputs, found, strict=True) if each is not None}
-
-    def analytical(self) -> dict[tuple[int, int], Matrix]:
-        blocks = self._blocks()
-        for o, output in self.outputs.items():
-            for column in range(self.seeds[o].count):
-                for i, reals in self._gradients(output, self.seeds[o].vector(column)).items():
-                    blocks[o, i][:, column] = self.steps[i].project(reals)
-        return blocks
-
-    def by_forward_mode(self) -> dict[tuple[int, int], Matrix]:
-        from clorch.autograd import forward_ad
-
-        blocks = self._blocks()
-        for i, input in self.inputs.items():
-            for row in range(self.steps[i].count):
-                with forward_ad.dual_level():
-                    dual = forward_ad.make_dual(input, _from_reals(self.steps[i].vector(row), input))
-                    returned = _tupled(self.func(*self.arguments[:i], dual, *self.arguments[i + 1 :]))
-                    for o in self.outputs:
-                        if (tangent := forward_ad.unpack_dual(returned[o]).tangent) is not None:
-                            blocks[o, i][row] = self.seeds[o].project(_reals(tangent))
-        return blocks
-
-    def compare(self, method: Callable[[], Any], atol: float, rtol: float, nondet_tol: float) -> None:
-        analytical, repeated = method(), method()
-        for (o, i), numerical in self.numerical().items():
-            where = f"output {o} with respect to input {i}"
-            if (np.abs(analytical[o, i] - repeated[o, i]) > nondet_tol).any():
-                raise GradcheckError(f"Backward is not reentrant: two passes differ by over {nondet_tol} for {where}")
-            if not np.allclose(analytical[o, i], numerical, rtol, atol * self.steps[i].weight * self.seeds[o].weight):
-                raise GradcheckError(
-                    f"Jacobian mismatch for {where},\nnumerical:{numerical}\nanalytical:{analytical[o, i]}"
-                )
-
-    def require_linear(self) -> None:
-        for o, output in self.outputs.items():
-            if any(reals.any() for reals in self._gradients(output, np.zeros(self.seeds[o].size)).values()):
-                raise GradcheckError(f"backward not multiplied by grad_output: zeros for output {o} give a gradient")
-
-    def require_none_is_zero(self) -> None:
-        roots = [(edge, None) for edge in map(edge_of, self.outputs.values()) if edge is not None]
-        targets = [edge for edge in map(edge_of, self.inputs.values()) if edge is not None]
-        found: dict[Any, Tensor] = {}
-        try:
-            engine.run(roots, retain_graph=True, create_graph=False, targets=targets, deliver=found.__setitem__)
-        except RuntimeError as error:
-            raise GradcheckError("The backward pass failed when an output's gradient was None") from error
-        if any(_reals(each).any() for each in found.values()):
+def _require_close(jacobian: Jacobian, found: Blocks, numerical: Blocks, mode: str, atol: float, rtol: float) -> None:
+    for (o, i), block in numerical.items():
+        if not np.allclose(found[o, i], block, rtol, atol * jacobian.steps[i].weight * jacobian.seeds[o].weight):
             raise GradcheckError(
-                "With no gradient for any output, each input's must be undefined or zero, and one is not"
+                f"Jacobian mismatch for output {o} with respect to input {i}, in {mode} mode,\n"
+                f"numerical:{block}\nanalytical:{found[o, i]}"
             )
 
 
-def _check_inputs(arguments: Sequence[Any]) -> None:
-    inputs = _requiring_grad(arguments)
+def _repeats(jacobian: Jacobian, first: Blocks, nondet_tol: float) -> bool:
+    return not any(
+        (np.abs(again - first[key]) > nondet_tol).any() for key, again in jacobian.by_backward_passes().items()
+    )
+
+
+def _require_linear(jacobian: Jacobian) -> None:
+    for o, output in jacobian.outputs.items():
+        for i, found in jacobian.gradients(output, output.new_zeros(output.shape)).items():
+            input = jacobian.inputs[i]
+            if found.layout is not strided and (found.layout, found.sparse_dim()) != (input.layout, input.sparse_dim()):
+                raise GradcheckError(f"The gradient of input {i} is sparse, and has another layout or sparse_dim")
+            if reals_of(found).any():
+                raise GradcheckError(f"backward not multiplied by grad_output: zeros for output {o} give a gradient")
+
+
+def _require_none_is_zero(jacobian: Jacobian) -> None:
+    roots = [(edge, None) for edge in map(edge_of, jacobian.outputs.values()) if edge is not None]
+    targets = [edge for edge in map(edge_of, jacobian.inputs.values()) if edge is not None]
+    found: dict[Any, Tensor] = {}
+    try:
+        engine.run(roots, retain_graph=True, create_graph=False, targets=targets, deliver=found.__setitem__)
+    except RuntimeError as error:
+        callsite.warn("gradcheck passes None as a gradient too. Pass check_undefined_grad=False to leave that out")
+        raise GradcheckError("The backward pass failed when an output's gradient was None") from error
+    if any(reals_of(each).any() for each in found.values()):
+        raise GradcheckError("With no gradient for any output, each input's must be undefined or zero, and one is not")
+
+
+def _require_no_tangent_is_zero(jacobian: Jacobian) -> None:
+    for i in jacobian.inputs:
+        with_zeros = jacobian.tangents(jacobian.zero_tangents())
+        without = jacobian.tangents({other: each for other, each in jacobian.zero_tangents().items() if other != i})
+        if not all(np.allclose(reals_of(with_zeros[o]), reals_of(without[o]), equal_nan=True) for o in with_zeros):
+            raise GradcheckError(f"A tangent of zeros for input {i} gives other tangents than none at all")
+
+
+def _require_batching(linear: Callable[[Tensor], dict[int, Tensor]], like: Tensor, what: str) -> None:
+    """`vmap` of the function must give what a loop does."""
+    from clorch.func import vmap
+
+    rng = np.random.default_rng(0)
+    seeds = [from_reals(rng.standard_normal(like.numel() * (1 + like.is_complex())), like) for _ in range(2)]
+    looped = [linear(seed.clone()) for seed in seeds]
+    if not looped[0]:
+        return
+    try:
+        batched = vmap(linear)(stack(seeds))
+    except RuntimeError as error:
+        raise GradcheckError(f"vmap failed on a batch of {what}: {error}") from error
+    for key, found in batched.items():
+        expected, tolerance = (
+            np.concatenate([reals_of(each[key]) for each in looped]),
+            1e-8 if found.dtype in _DOUBLE else 1e-4,
+        )
+        if not np.allclose(reals_of(found), expected, max(tolerance, 1e-5), tolerance, equal_nan=True):
+            raise GradcheckError(f"A batch of {what} gives other results under vmap than one at a time")
+
+
+_DOUBLE = (dtypes.float64, dtypes.complex128)
+
+
+def _checked_inputs(arguments: Sequence[Any]) -> dict[int, Tensor]:
+    inputs = requiring_grad(arguments)
     if not inputs:
         raise ValueError("gradcheck has nothing to check: no input requires grad")
     for index, input in inputs.items():
-        if input.dtype not in (dtypes.float64, dtypes.complex128):
-            message = f"Input #{index} is not in double precision, so rounding may fail the check"
-            warnings.warn(message, stacklevel=3)
+        if input.dtype not in _DOUBLE:
+            callsite.warn(f"Input #{index} is not in double precision, so rounding may fail the check")
         if input._layout.is_expanded:
             raise RuntimeError(f"Input {index} has a stride of 0, so its elements cannot be varied alone")
+    return inputs
+
+
+def _checked_outputs(returned: Sequence[Any]) -> dict[int, Tensor]:
+    tensors = {index: item for index, item in enumerate(returned) if isinstance(item, Tensor)}
+    if any(each.layout is not strided for each in tensors.values()):
+        raise ValueError("gradcheck takes no sparse outputs. Have the function return their to_dense()")
+    # With no differentiable output, every floating one has to be constant.
+    return requiring_grad(returned) or {index: each for index, each in tensors.items() if is_differentiable(each.dtype)}
 
 
 def gradcheck(
@@ -190,24 +136,33 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func` at `inputs` agree with central differences.
 
-    What `check_grad_dtypes` and `check_batched_grad` ask for always holds: each gradient is cast to its input's dtype,
-    and a batch of gradients is one pass for each. `masked` concerns only sparse tensors.
+    What `check_grad_dtypes` asks for always holds: each gradient is cast to its input's dtype.
     """
     if not check_forward_ad and not check_backward_ad:
         raise AssertionError("check_forward_ad and check_backward_ad are both False, which leaves nothing to check")
-    if check_batched_forward_grad:
-        raise NotImplementedError("gradcheck cannot check batches of tangents. Leave check_batched_forward_grad=False")
-    arguments = _tupled(inputs)
-    _check_inputs(arguments)
-    check = _Check(func, arguments, eps, fast_mode)
+    if (check_batched_grad and not check_backward_ad) or (check_batched_forward_grad and not check_forward_ad):
+        raise AssertionError("A check of batches needs that of its mode: check_backward_ad or check_forward_ad")
+    arguments = tupled(inputs)
+    varied = _checked_inputs(arguments)
+    jacobian = Jacobian(func, arguments, varied, _checked_outputs(tupled(func(*arguments))), fast_mode, bool(masked))
     try:
+        backward = jacobian.by_backward_passes() if check_backward_ad else None
+        if backward is not None and not _repeats(jacobian, backward, nondet_tol):
+            raise GradcheckError(f"Backward is not reentrant: two passes differ by more than {nondet_tol=}")
+        numerical = jacobian.by_differences(eps)
+        if backward is not None:
+            _require_close(jacobian, backward, numerical, "reverse", atol, rtol)
+            _require_linear(jacobian)
         if check_forward_ad:
-            check.compare(check.by_forward_mode, atol, rtol, nondet_tol)
-        if check_backward_ad:
-            check.compare(check.analytical, atol, rtol, nondet_tol)
-            check.require_linear()
-        if check_backward_ad and check_undefined_grad:
-            check.require_none_is_zero()
+            _require_close(jacobian, jacobian.by_tangents(), numerical, "forward", atol, rtol)
+        for o, output in jacobian.outputs.items() if check_batched_grad else ():
+            _require_batching(functools.partial(jacobian.gradients, output), output, f"gradients for output {o}")
+        for i, input in varied.items() if check_batched_forward_grad else ():
+            _require_batching(lambda tangent, i=i: jacobian.tangents({i: tangent}), input, f"tangents for input {i}")  # type: ignore[misc]
+        if check_undefined_grad and check_forward_ad:
+            _require_no_tangent_is_zero(jacobian)
+        if check_undefined_grad and check_backward_ad:
+            _require_none_is_zero(jacobian)
     except GradcheckError:
         if raise_exception:
             raise
@@ -237,23 +192,23 @@ def gradgradcheck(
     """`gradcheck` of the gradient of `func`, as a function of `inputs` and `grad_outputs`."""
     from clorch.testing import make_tensor
 
-    arguments = _tupled(inputs)
+    arguments = tupled(inputs)
     if grad_outputs is None:
         options: dict[str, Any] = {"low": -1, "high": 1, "noncontiguous": gen_non_contig_grad_outputs}
         grad_outputs = [
             make_tensor(output.shape, dtype=output.dtype, device=output.device, requires_grad=True, **options)
-            for output in _requiring_grad(_tupled(func(*arguments))).values()
+            for output in requiring_grad(tupled(func(*arguments))).values()
         ]
 
     def gradient(*both: Any) -> tuple[Tensor, ...]:
         given, seeds = both[: len(arguments)], both[len(arguments) :]
-        outputs = list(_requiring_grad(_tupled(func(*given))).values())
-        found = grad(outputs, _requiring_grad(given).values(), seeds, create_graph=True, allow_unused=True)
+        outputs = list(requiring_grad(tupled(func(*given))).values())
+        found = grad(outputs, requiring_grad(given).values(), seeds, create_graph=True, allow_unused=True)
         return tuple(each for each in found if each is not None)
 
     return gradcheck(
         gradient,
-        arguments + _tupled(grad_outputs),
+        arguments + tupled(grad_outputs),
         eps=eps,
         atol=atol,
         rtol=rtol,
@@ -266,4 +221,36 @@ def gradgradcheck(
         check_backward_ad=check_rev_over_rev,
         fast_mode=fast_mode,
         masked=masked,
+    )
+
+
+def _matrices(jacobian: Jacobian, blocks: Blocks, name: str, grad_out: float) -> tuple[Tensor, ...]:
+    callsite.warn(f"{name} is deprecated. Use gradcheck or autograd.functional.jacobian", FutureWarning)
+    if grad_out != 1.0:
+        raise ValueError(f"{name} takes only grad_out=1.0, not {grad_out}")
+    if any(each.is_complex() for each in (*jacobian.inputs.values(), *jacobian.outputs.values())):
+        raise NotImplementedError(f"{name} takes only real tensors")
+    return tuple(input.new_tensor(blocks[0, i]) for i, input in jacobian.inputs.items())
+
+
+def get_numerical_jacobian(
+    fn: Callable[[Any], Any], inputs: Any, target: Any = None, eps: float = 1e-3, grad_out: float = 1.0
+) -> tuple[Tensor, ...]:
+    """For each target, the transposed Jacobian of the first output of `fn(inputs)`."""
+    targets = requiring_grad(tupled(inputs if target is None else target))
+    jacobian = Jacobian(lambda: fn(inputs), (), targets, {0: tupled(fn(inputs))[0]})
+    return _matrices(jacobian, jacobian.by_differences(eps), "get_numerical_jacobian", grad_out)
+
+
+def get_analytical_jacobian(
+    inputs: Any, output: Tensor, nondet_tol: float = 0.0, grad_out: float = 1.0
+) -> tuple[tuple[Tensor, ...], bool, bool, bool]:
+    """The transposed Jacobians, whether a second pass agrees, and that sizes and dtypes fit, as they always do."""
+    jacobian = Jacobian(lambda: output, (), requiring_grad(tupled(inputs)), {0: output})
+    blocks = jacobian.by_backward_passes()
+    return (
+        _matrices(jacobian, blocks, "get_analytical_jacobian", grad_out),
+        _repeats(jacobian, blocks, nondet_tol),
+        True,
+        True,
     )

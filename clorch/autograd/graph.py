@@ -2,29 +2,86 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from clorch._core.support.missing import missing_names
-from clorch._core.tape import engine
+from clorch._core.tape import engine, node
 from clorch._core.tape.graph import edge_of
-from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
-from clorch.autograd._saved_hooks import disable_saved_tensors_hooks, save_on_cpu, saved_tensors_hooks
+from clorch.autograd._context import FunctionCtx
+from clorch.autograd._edges import GradientEdge, get_gradient_edge
+from clorch.autograd._saved_hooks import (
+    allow_mutation_on_saved_tensors,
+    disable_saved_tensors_hooks,
+    save_on_cpu,
+    saved_tensors_hooks,
+)
 from clorch.utils.hooks import RemovableHandle
 
 __all__ = [
+    "GradientEdge",
     "Node",
+    "allow_mutation_on_saved_tensors",
     "disable_saved_tensors_hooks",
+    "get_gradient_edge",
     "increment_version",
     "register_multi_grad_hook",
     "save_on_cpu",
     "saved_tensors_hooks",
+    "set_override_stale_capture_stream",
+    "set_warn_on_accumulate_grad_stream_mismatch",
 ]
 
 __getattr__ = missing_names(__name__)
+
+
+class Node(abc.ABC):
+    """What every `grad_fn` is an instance of, and a Function's `ctx` too."""
+
+    @abc.abstractmethod
+    def name(self) -> str:
+        """Such as `MulBackward0`."""
+
+    @property
+    @abc.abstractmethod
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input of the op, the node that gets its gradient, and which output of that node it is."""
+
+    @property
+    @abc.abstractmethod
+    def metadata(self) -> dict[Any, Any]:
+        """A dict for the script's own use."""
+
+    @abc.abstractmethod
+    def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call `fn(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
+
+    @abc.abstractmethod
+    def register_prehook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call `fn(grad_outputs)` before this node runs. It may return gradients to use in their place."""
+
+
+Node.register(node.Node)
+Node.register(FunctionCtx)
+
+
+def _require_bool(enabled: Any) -> None:
+    if not isinstance(enabled, bool):
+        raise RuntimeError(f"enabled must be a bool, not {type(enabled).__name__}")
+
+
+def set_warn_on_accumulate_grad_stream_mismatch(enabled: bool) -> None:
+    """Either way there is no warning: a device runs all its work in one order, so streams cannot mismatch."""
+    _require_bool(enabled)
+
+
+def set_override_stale_capture_stream(enabled: bool) -> None:
+    """Either way there is no error: a node keeps no stream that could go stale."""
+    _require_bool(enabled)
 
 
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
@@ -84,5 +141,5 @@ def _weak_edge(tensor: Tensor) -> Callable[[], Any]:
     if tensor.grad_fn is None:
         leaf = weakref.ref(tensor)
         return lambda: None if (alive := leaf()) is None else edge_of(alive)
-    node, index = weakref.ref(tensor.grad_fn), tensor._output_index
-    return lambda: None if node() is None else (node(), index)
+    maker, index = weakref.ref(tensor.grad_fn), tensor._output_index
+    return lambda: None if maker() is None else (maker(), index)

@@ -4,14 +4,31 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from clorch import profiler as _profiler
 from clorch._core.support.missing import missing_names
-from clorch.profiler import record_function
-from clorch.profiler._events import EventList, FunctionEventAvg
+from clorch.autograd._nvprof import EnforceUnique, load_nvprof, parse_nvprof_trace
+from clorch.profiler import DeviceType, ProfilerActivity, kineto_available, record_function
+from clorch.profiler._events import EventList, FunctionEvent, FunctionEventAvg
+from clorch.profiler._recorder import is_recording
 
-__all__ = ["emit_itt", "emit_nvtx", "profile", "record_function"]
+__all__ = [
+    "DeviceType",
+    "EnforceUnique",
+    "FunctionEvent",
+    "KinetoStepTracker",
+    "ProfilerActivity",
+    "emit_itt",
+    "emit_nvtx",
+    "kineto_available",
+    "load_nvprof",
+    "parse_nvprof_trace",
+    "profile",
+    "record_function",
+]
+
+_profiler_enabled = is_recording
 
 
 class profile(_profiler.profile):
@@ -68,6 +85,31 @@ class profile(_profiler.profile):
 
     def __str__(self) -> str:
         return "<unfinished torch.autograd.profile>" if self._events is None else self.table()
+
+
+class KinetoStepTracker:
+    """Counts steps for several requesters. The process is at the step of the one that is furthest."""
+
+    _steps: ClassVar[dict[str, int]] = {}
+    _current = 0
+
+    @classmethod
+    def init_step_count(cls, requester: str) -> None:
+        cls._steps[requester] = cls._current
+
+    @classmethod
+    def erase_step_count(cls, requester: str) -> bool:
+        return cls._steps.pop(requester, None) is not None
+
+    @classmethod
+    def increment_step(cls, requester: str) -> int:
+        cls._steps[requester] = cls._steps.get(requester, cls._current) + 1
+        cls._current = max(cls._current, cls._steps[requester])
+        return cls._current
+
+    @classmethod
+    def current_step(cls) -> int:
+        return cls._current
 
 
 def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> contextlib.AbstractContextManager[None]:

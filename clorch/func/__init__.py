@@ -6,9 +6,10 @@ from clorch.func._forward import jvp, linearize
 from clorch.func._jacobians import hessian, jacfwd, jacrev
 from clorch.func._modules import functional_call, functionalize, replace_all_batch_norm_modules_, stack_module_state
 from clorch.func._rearranging import rearrange
-from clorch.func._vmap import vmap
+from clorch.func._vmap import debug_unwrap, vmap
 
 __all__ = [
+    "debug_unwrap",
     "functional_call",
     "functionalize",
     "grad",

@@ -57,6 +57,12 @@ def vmap(
     return batched
 
 
+def debug_unwrap(tensor: Tensor, *, recurse: bool = True) -> Tensor:
+    """All the examples that a tensor under `vmap` stands for, so that they can be printed."""
+    levels = [level for level in reversed(batches.running_levels()) if batches.varies(tensor, level)]
+    return functools.reduce(batches.leave, levels if recurse else levels[:1], tensor)
+
+
 class _Mapped:
     """An argument, and the example that stands for it in the function."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import gzip
 import json
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from clorch.profiler import _table
 
@@ -30,7 +31,7 @@ _SUMMED = (
 class FunctionEventAvg:
     """The totals of some events. A `self_` figure leaves out the events inside them."""
 
-    key: str = ""
+    key: str | None = None
     count: int = 0
     cpu_time_total: float = 0.0
     self_cpu_time_total: float = 0.0
@@ -54,41 +55,93 @@ class FunctionEventAvg:
         return self.device_time_total / max(self.count, 1)
 
     def add(self, other: FunctionEventAvg) -> FunctionEventAvg:
+        self.key = other.key if self.key is None else self.key
         for figure in _SUMMED:
             setattr(self, figure, getattr(self, figure) + getattr(other, figure))
         return self
 
+    __iadd__ = add
 
-@dataclasses.dataclass(eq=False)
+
+class DeviceType(enum.Enum):
+    CPU = 0
+    CUDA = 1
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+
+    def elapsed_us(self) -> float:
+        return self.end - self.start
+
+
+class Kernel(NamedTuple):
+    name: str
+    device: int
+    duration: float
+
+
 class FunctionEvent(FunctionEventAvg):
-    """One call of an op, one labelled block, or one thing that was done with a program."""
+    """One call of an op, one node of a backward pass, one labelled block, or one thing that was done with a program."""
 
-    name: str = ""
-    category: str = ""
-    thread: int = 0
-    start: float = 0.0
-    cpu_children: list[FunctionEvent] = dataclasses.field(default_factory=list, repr=False)
+    device_type = DeviceType.CPU
 
-    def __post_init__(self) -> None:
-        self.key, self.count = re.sub(r"^ProfilerStep#\d+$", "ProfilerStep*", self.name), 1
-        self.self_cpu_time_total = self.cpu_time_total
+    def __init__(
+        self,
+        id: int,
+        name: str,
+        thread: int,
+        start_us: float,
+        end_us: float,
+        *,
+        input_shapes: list[Any] | None = None,
+        stack: list[str] | None = None,
+        sequence_nr: int = -1,
+        node_id: int = -1,
+        flops: int | None = None,
+        category: str = "cpu_op",
+    ) -> None:
+        key, duration = re.sub(r"^ProfilerStep#\d+$", "ProfilerStep*", name), end_us - start_us
+        super().__init__(
+            key, 1, duration, duration, flops=flops or 0, input_shapes=input_shapes or [], stack=stack or []
+        )
+        self.id, self.name, self.thread, self.time_range = id, name, thread, Interval(start_us, end_us)
+        self.sequence_nr, self.node_id, self.category = sequence_nr, node_id, category
+        self.cpu_children: list[FunctionEvent] = []
+        self.kernels: list[Kernel] = []
+
+    def append_kernel(self, name: str, device: int, duration: float) -> None:
+        self.kernels.append(Kernel(name, device, duration))
+        self.self_device_time_total += duration
+        self.device_time_total += duration
+
+    def append_cpu_child(self, child: FunctionEvent) -> None:
+        self.cpu_children.append(child)
+        self.self_cpu_time_total -= child.cpu_time_total
+
+    def set_cpu_parent(self, parent: FunctionEvent) -> None:
+        self.cpu_parent = parent
+
+    def __repr__(self) -> str:
+        return f"<FunctionEvent id={self.id} name={self.name} cpu_time={_table.duration(self.cpu_time_total)}>"
 
 
 def nested(events: Iterable[FunctionEvent]) -> list[FunctionEvent]:
     """The events in the order of their starts, each joined to the one that it lies in."""
-    ordered = sorted(events, key=lambda event: (event.start, -event.cpu_time_total))
+    ordered = sorted(events, key=lambda event: (event.time_range.start, -event.time_range.end))
     open_events: dict[int, list[FunctionEvent]] = {}
     for event in ordered:
         around = open_events.setdefault(event.thread, [])
-        while around and around[-1].start + around[-1].cpu_time_total < event.start + event.cpu_time_total:
+        while around and around[-1].time_range.end < event.time_range.end:
             around.pop()
         if around:
-            event.cpu_parent = around[-1]
-            around[-1].cpu_children.append(event)
-            around[-1].self_cpu_time_total -= event.cpu_time_total
-        around.append(event)
+            event.set_cpu_parent(around[-1])
+            around[-1].append_cpu_child(event)
         for outer in around:
             outer.device_time_total += event.self_device_time_total
+        around.append(event)
+        for outer in around:
             outer.cpu_memory_usage += event.self_cpu_memory_usage
             outer.device_memory_usage += event.self_device_memory_usage
     return ordered
@@ -150,6 +203,18 @@ class EventList(list[Any]):
     def __str__(self) -> str:
         return self.table()
 
+    def supported_export_stacks_metrics(self) -> list[str]:
+        return ["self_cpu_time_total", "self_cuda_time_total"]
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str) -> None:
+        """Write the lines that flame graph tools read: a stack, the outermost call first, and its microseconds."""
+        if metric not in self.supported_export_stacks_metrics():
+            raise ValueError(f"metric takes one of {self.supported_export_stacks_metrics()}, not {metric!r}")
+        with open(path, "w", encoding="utf-8") as file:
+            for event in self:
+                if event.stack and (cost := int(getattr(event, metric.replace("cuda", "device")))) > 0:
+                    print(";".join(re.sub(r"[\s;]", "_", call) for call in reversed(event.stack)), cost, file=file)
+
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         write_chrome_trace(self, path, {})
 
@@ -162,7 +227,7 @@ def write_chrome_trace(events: Iterable[FunctionEvent], path: str | os.PathLike[
             "name": event.name,
             "pid": os.getpid(),
             "tid": event.thread,
-            "ts": event.start,
+            "ts": event.time_range.start,
             "dur": event.cpu_time_total,
             "args": {name: got for name, got in (("Input Dims", event.input_shapes), ("Stack", event.stack)) if got},
         }

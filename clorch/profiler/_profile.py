@@ -38,6 +38,11 @@ def supported_activities() -> set[ProfilerActivity]:
     return {ProfilerActivity.CPU, ProfilerActivity.CUDA} if devices.gpu_count() else {ProfilerActivity.CPU}
 
 
+def kineto_available() -> bool:
+    """Libraries ask this before they use `torch.profiler`."""
+    return True
+
+
 def schedule(
     *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0, skip_first_wait: int = 0
 ) -> Callable[[int], ProfilerAction]:
@@ -172,6 +177,12 @@ class profile:
     def export_chrome_trace(self, path: str | os.PathLike[str], use_python_export: bool = False) -> None:
         """Write a file for Perfetto or chrome://tracing. It is compressed if `path` ends in .gz."""
         write_chrome_trace(self.events(), path, self._metadata)
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
+        """Write a file for flame graph tools. It needs `with_stack=True`."""
+        if not self._recorder.stacks:
+            raise AssertionError("export_stacks() needs a profile with with_stack=True")
+        self.events().export_stacks(path, metric)
 
     def add_metadata(self, key: str, value: str) -> None:
         self._metadata[key] = value

@@ -13,6 +13,8 @@ from types import FrameType
 from typing import Any, Self
 
 from clorch._core.dispatch import overriding
+from clorch._core.tape import engine
+from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir.program import Program
 from clorch._runtime.observe import timeline
@@ -22,8 +24,15 @@ from clorch.profiler._events import EventList, FunctionEvent, nested
 
 # For each product, the argument whose last dimension is summed over.
 _PRODUCTS = {"addmm": 1, "baddbmm": 1, "bmm": 0, "linear": 0, "matmul": 0, "mm": 0}
+# Python's operators that PyTorch's profiles know by another name.
+_OPERATORS = {"radd": "add", "rmul": "mul", "truediv": "div", "floordiv": "floor_divide", "mod": "remainder"}
+_OPERATORS |= {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}
 
 _active: Recorder | None = None
+
+
+def is_recording() -> bool:
+    return _active is not None
 
 
 class _ThisThread(threading.local):
@@ -46,13 +55,13 @@ class Recorder:
         global _active
         if _active is not None:
             raise RuntimeError("A profiler is recording already, and only one can at a time")
-        _active, timeline.listener = self, self._note_program
+        _active, timeline.listener, engine.observer = self, self._note_program, self._run_node
         overriding.observe(self)
 
     def stop(self) -> EventList:
         global _active
         overriding.observe(None)
-        _active = timeline.listener = None
+        _active = timeline.listener = engine.observer = None
         events, self._events = EventList(nested(self._events)), []
         pending = this_thread().segments.values()
         events._pending_kernels = sum(len(each.steps) for each in pending if not each.sealed)
@@ -60,11 +69,7 @@ class Recorder:
 
     def add(self, category: str, name: str, start: float, end: float) -> FunctionEvent:
         event = FunctionEvent(
-            name=name,
-            category=category,
-            thread=threading.get_native_id(),
-            start=start * 1e6,
-            cpu_time_total=(end - start) * 1e6,
+            len(self._events), name, threading.get_native_id(), start * 1e6, end * 1e6, category=category
         )
         self._events.append(event)
         return event
@@ -73,7 +78,16 @@ class Recorder:
         number = self._program_numbers.setdefault(hash(program), len(self._program_numbers) + 1)
         event = self.add("program", f"program {number} ({len(program.steps)} kernels): {deed}", start, end)
         if deed == "run" and program.steps[0][0].device.index is not None:
-            event.self_device_time_total = event.cpu_time_total
+            event.append_kernel(event.name, program.steps[0][0].device.index, event.cpu_time_total)
+
+    def _run_node(self, node: Node, run: Callable[[], Any]) -> Any:
+        start = time.perf_counter()
+        try:
+            return run()
+        finally:
+            end = time.perf_counter()
+            for name in (f"autograd::engine::evaluate_function: {node.name()}", node.name()):
+                self.add("cpu_op", name, start, end).sequence_nr = max(node.sequence_number, -1)
 
     @property
     def is_idle(self) -> bool:
@@ -88,9 +102,12 @@ class Recorder:
         finally:
             end, _this_thread.is_in_op = time.perf_counter(), False
             name = re.sub(r"^__(\w+)__$|^_", r"\1", func.__name__)
-            self._describe(self.add("cpu_op", f"aten::{name}", start, end), name, [*args, *kwargs.values()], result)
+            event = self.add("cpu_op", f"aten::{_OPERATORS.get(name, name)}", start, end)
+            self._describe(event, name, [*args, *kwargs.values()], result)
 
     def _describe(self, event: FunctionEvent, name: str, arguments: Sequence[Any], result: Any) -> None:
+        if isinstance(result, Tensor) and result._node is not None:
+            event.sequence_nr = result._node.sequence_number
         if self.shapes:
             event.input_shapes = [list(each.shape) if isinstance(each, Tensor) else [] for each in arguments]
         if self.stacks:

@@ -12,7 +12,7 @@ from clorch._core.dispatch.verifying import verify
 from clorch._core.tape.graph import Closure, Grads, attach, edge_of, refresh_view
 from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tape.pullback import Recipe
-from clorch._core.tape.saved import Packed, Saved, as_they_are, packed, released_error, save
+from clorch._core.tape.saved import Packed, Saved, as_they_are, checks_versions, packed, released_error, save
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import TensorBase
 from clorch._core.tensor.making import bare, if_tensor, is_hollow, on_host, value_of, wrap
@@ -20,6 +20,7 @@ from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import policy
 from clorch._runtime.execute.cold import run_check, run_kernel
 from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.layout import Spec
 from clorch._runtime.memory.storage import holding
 from clorch._runtime.memory.value import Value, as_value, levels_of
 from clorch._runtime.record import segment
@@ -168,13 +169,18 @@ def _put_on_tape(
     node: KernelNode = _allocate_node(recipe.node_class)
     node._begin(edges)
     node.recipe, node.needs, node.output_count, node.duals = recipe, recipe.needs, recipe.visible, ()
-    node.saved = _saved(recipe, operands, outputs, state.pack is None)
-    node.held = recipe.held(values, results) if state.pack is None else [*map(packed, recipe.held(values, results))]
+    node.held = recipe.held(values, results)
     sources = None if plan.is_fully_connected else recipe.derivative.sources
     for index in plan.differentiable:
         if sources is None or True in [recipe.needs[source] for source in sources()[index]]:
             output = outputs[index]
             output._node, output._output_index, output._requires_grad = node, index, True
+    if state.pack is None:
+        node.saved = _saved(recipe, operands, outputs, True)
+    else:
+        node.saved = _saved(recipe, operands, outputs, False) if checks_versions() else []
+        tensors = recipe.held(list(operands), outputs + [None] * (len(results) - len(outputs)))
+        node.held = [*map(packed, node.held, tensors)]
     return node
 
 
@@ -266,12 +272,23 @@ class KernelNode(Node):
                 grads[index] = grad if grad._layout.device is spec.device else grad.to(spec.device)
         return grads
 
+    def edge_of_held(self, place: int) -> Edge | None:
+        operands = self.recipe.held_operands
+        if place < len(operands):
+            return batches.own_edge(self.edges[operands[place]])
+        return (self, place - len(operands)) if place - len(operands) in self.recipe.forward.differentiable else None
+
+    def holds_computed_tensor(self, place: int) -> bool:
+        edge = self.edge_of_held(place)
+        return edge is not None and edge[0].sequence_number >= 0
+
+    def output_spec(self, index: int) -> Spec:
+        return self.recipe.kernel.outputs[index]
+
     def _held_as_tensors(self, held: Sequence[Any]) -> list[Any]:
-        edges: list[Edge | None] = [batches.own_edge(self.edges[index]) for index in self.recipe.held_operands]
-        edges += [(self, index) if index < self.output_count else None for index in range(len(held) - len(edges))]
         tensors = [wrap(value) if type(value) is Value else value for value in held]
-        for tensor, edge in zip(tensors, edges, strict=True):
-            if edge is not None and (tensor.is_floating_point() or tensor.is_complex()):
+        for place, tensor in enumerate(tensors):
+            if (edge := self.edge_of_held(place)) is not None:
                 attach(tensor, *edge)
         for tensor, dual in zip(tensors, self.duals, strict=False):
             if dual is not None:

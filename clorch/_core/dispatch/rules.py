@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from clorch._core.dispatch.apply import KernelNode
 from clorch._core.dispatch.binding import Binding, Call, parameter_names
 from clorch._core.dispatch.plan import Check, Derivative, Rule
 from clorch._core.dispatch.signature import Role
+from clorch._core.tape import attributes
+from clorch._core.tape.node import named
 from clorch._runtime.ir import bounds
 from clorch._runtime.ir.bounds import Bounds
 from clorch._runtime.ir.kernel import Kernel
@@ -66,9 +69,22 @@ def derivative(binding: Binding) -> Derivative:
     linear_in = [index for index, slot in enumerate(binding.slots) if traits.linear and slot.role is Role.ARRAY]
     saves = None if traits.saves is None else (frozenset(binding.slots_of(traits.saves)), "result" in traits.saves)
     node = traits.node or signature.name.title().replace("_", "") + "Backward0"
+    _declare_attributes(binding, named(traits.node_kind or KernelNode, node), rules, constants, linear_in)
     return Derivative(
         node, rules, frozenset(constants), frozenset(linear_in), saves, traits.node_kind, traits.flat_gradient
     )
+
+
+def _declare_attributes(
+    binding: Binding, node_class: type, rules: Sequence[Rule], constants: Collection[int], linear_in: Collection[int]
+) -> None:
+    """Name the arguments that a node of this op may hold."""
+    slots, held = set(range(len(binding.slots))), {index for rule in rules for index in rule.reads}
+    if binding.traits.residuals or slots - {*constants, *(index for rule in rules for index in rule.targets)}:
+        held |= slots - {*linear_in}
+    statics = [name for name in binding.signature.names if name not in binding.places]
+    holds_results = any(rule.reads_results for rule in rules)
+    attributes.declare(node_class, {binding.slots[index].parameter for index in held}, statics, holds_results)
 
 
 def _gradient_rule(binding: Binding, targets: Sequence[str], function: Callable[..., Any], shared: bool) -> Rule:

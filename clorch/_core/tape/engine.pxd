@@ -7,11 +7,14 @@ cdef class Pass:
     cdef object __weakref__
     cdef readonly dict arrived, reachable
     cdef readonly set targets, useful
+    cdef readonly list callbacks
+    cdef readonly Node node
+    cdef readonly Py_ssize_t number, depth
 
     @cython.locals(node=Node, index=Py_ssize_t, grads=list)
     cdef send(self, tuple edge, TensorBase grad)
 
-    @cython.locals(node=Node, grads=list, wanted=tuple, index=Py_ssize_t, watching=bint)
+    @cython.locals(node=Node, grads=list, wanted=tuple, index=Py_ssize_t)
     cpdef run(self, bint retain_graph, deliver)
 
 @cython.locals(order=dict, node=Node, receiver=Node, index=Py_ssize_t, turn=double)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -30,6 +31,9 @@ class _Passes(threading.local):
 
 
 passes = _Passes()
+_next_number = itertools.count().__next__
+# While a profiler records, `observer(node, run)` runs each node.
+observer: Callable[[Node, Callable[[], Grads]], Grads] | None = None
 
 
 def run(
@@ -40,17 +44,21 @@ def run(
     targets: Sequence[Edge] | None = None,
     deliver: Deliver | None = None,
 ) -> None:
-    """Send gradients back from `roots`. With `targets`, `deliver` gets those that reach them, and no leaf does."""
-    previous, outer = (this_thread().grad, this_thread().autocast), passes.current
-    this_thread().grad, this_thread().autocast = create_graph, None
+    """Send gradients back from `roots`, to every leaf or only to `targets`.
+
+    `deliver` gets the gradients that reach the targets. Without it, the targets' own nodes run.
+    """
+    state, outer = this_thread(), passes.current
+    previous = state.grad, state.autocast, state.pack
+    state.grad, state.autocast = create_graph, None
     try:
-        this_thread().backward_passes += 1
+        state.backward_passes += 1
         if targets is None and outer is None:
             segment.begin_backward_pass()
-        passes.current = Pass(roots, targets)
+        passes.current = Pass(roots, targets, deliver is None, outer)
         passes.current.run(retain_graph, deliver)
     finally:
-        (this_thread().grad, this_thread().autocast), passes.current = previous, outer
+        (state.grad, state.autocast, state.pack), passes.current = previous, outer
         due = _take_callbacks() if passes.afterwards and outer is None else ()
     for callback in due:
         callback()
@@ -64,11 +72,15 @@ def _take_callbacks() -> Iterable[Callable[[], None]]:
 
 
 class Pass:
-    def __init__(self, roots: Roots, targets: Sequence[Edge] | None) -> None:
+    def __init__(self, roots: Roots, targets: Sequence[Edge] | None, runs_targets: bool, outer: Pass | None) -> None:
+        self.number, self.depth = _next_number(), 0 if outer is None else outer.depth + 1
+        self.node: Node | None = None
+        # What to call once every node has run. A callback may add others.
+        self.callbacks: list[Callable[[], Any]] = []
         self.arrived: dict[Node, list[Any]] = {}
         self.targets = None if targets is None else set(targets)
         self.reachable = _order_from([edge[0] for edge, _ in roots])
-        self.useful = None if targets is None else _leading_to(set(targets), self.reachable)
+        self.useful = None if targets is None else _leading_to(set(targets), self.reachable, runs_targets)
         for edge, grad in roots:
             self.send(edge, grad)
 
@@ -82,6 +94,8 @@ class Pass:
         grads = self.arrived.get(node)
         if grads is None:
             grads = self.arrived[node] = [None] * node.output_count
+        if node.grad_dtype and grad is not None:
+            grad = grad.to(node.grad_dtype)
         if is_hollow(grad) or is_hollow(grads[index]):
             grads[index] = _hollow_sum(node, grads[index], grad)
         elif grads[index] is None:
@@ -93,26 +107,28 @@ class Pass:
             grads[index] = total
 
     def run(self, retain_graph: bool, deliver: Any) -> None:
-        targets, useful, arrived, watching = self.targets, self.useful, self.arrived, anomalies.enabled
+        targets, useful, arrived = self.targets, self.useful, self.arrived
+        watch = anomalies.watch if anomalies.enabled else observer
         for node in sorted(self.reachable, key=self.reachable.__getitem__):
             grads, edges = arrived.pop(node, None), node.edges
             if grads is None:
                 continue
+            self.node = node
             if node.hooks_of_tensors() or node.retained:
                 _show_to_tensors(node, grads)
             if targets is None or useful is None:
                 wanted = node.needs or tuple([edge is not None for edge in edges])
             else:
                 for index, grad in enumerate(grads):
-                    if grad is not None and (node, index) in targets:
+                    if deliver is not None and grad is not None and (node, index) in targets:
                         deliver((node, index), grad)
                 if node not in useful:
                     continue
                 wanted = _leads_somewhere(node, targets, useful)
             if len(grads) > 1:
                 wanted = node.connected(grads, wanted)
-            if watching:
-                results = anomalies.watch(node, functools.partial(visit, node, grads, wanted))
+            if watch is not None:
+                results = watch(node, functools.partial(visit, node, grads, wanted))
             elif node.pre_hooks or node.post_hooks or grads[0] is None:
                 results = visit(node, grads, wanted)
             else:
@@ -122,6 +138,9 @@ class Pass:
             for index, edge in enumerate(edges):
                 if edge is not None and wanted[index]:
                     self.send(edge, results[index])
+        self.node = None
+        for callback in self.callbacks:
+            callback()
 
 
 def _hollow_sum(node: Node, earlier: Any, grad: Any) -> Any:
@@ -201,9 +220,9 @@ def _replacement(returned: Any, original: Tensor | None) -> Tensor | None:
     return returned
 
 
-def _leading_to(targets: set[Edge], reachable: Iterable[Node]) -> set[Node]:
+def _leading_to(targets: set[Edge], reachable: dict[Node, float], with_their_own: bool) -> set[Node]:
     """The nodes through which a gradient can flow to a target."""
-    useful: set[Node] = set()
+    useful = {edge[0] for edge in targets if with_their_own and edge[0] in reachable}
     for node in sorted(reachable, key=lambda node: node.sequence_number):
         if any(_leads_somewhere(node, targets, useful)):
             useful.add(node)

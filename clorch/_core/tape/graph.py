@@ -12,6 +12,7 @@ from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import dense_layout, is_hollow, value_of, wrap
 from clorch._core.tensor.placement import Placement
 from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.layout import Spec, layout_of
 from clorch._runtime.record.threads import this_thread
 
 Grads = Sequence[Tensor | None]
@@ -47,14 +48,25 @@ class AccumulateGrad(Node):
     def pull_back(self, grads: Any, wanted: tuple[bool, ...]) -> Grads:
         leaf = self.variable
         if leaf._requires_grad:
-            if grads[0] is not None:
+            is_first = self.post_hooks and leaf._grad is None
+            if grads[0] is not None and self.grad_dtype is None:
                 accumulate(leaf, grads[0])
+            elif grads[0] is not None:
+                _add_by_ops(leaf, leaf._grad, grads[0])
+            if is_first:  # The gradient that arrived has become `grad`, so hooks that change one change the other.
+                grads[0] = leaf._grad
             for hook in list(leaf._post_accumulate_grad_hooks.values()) if leaf._post_accumulate_grad_hooks else ():
                 if hook(leaf) is not None:
                     raise RuntimeError(
                         "A post-accumulate-grad hook returned a value. Change the tensor in place and return None."
                     )
         return ()
+
+    def output_spec(self, index: int) -> Spec:
+        return self.variable._layout.spec
+
+    def name(self) -> str:
+        return "torch::autograd::AccumulateGrad"
 
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
@@ -71,10 +83,10 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
 def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
     earlier = tensor._grad
     if is_hollow(grad) or is_hollow(earlier):
-        return _add_hollow_to_grad(tensor, earlier, grad)
+        return _add_by_ops(tensor, earlier, grad)
     rows = grad._held_rows if earlier is None else rows_of_sum(earlier, grad)
     if this_thread().grad:
-        tensor._grad = grad.clone() if earlier is None else earlier + grad
+        tensor._grad = _laid_out_like(tensor, grad) if earlier is None else earlier + grad
     elif earlier is None:
         tensor._grad = wrap(value_of(grad), dense_layout(tensor))
     else:
@@ -84,12 +96,20 @@ def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
         total._held_rows = rows
 
 
-def _add_hollow_to_grad(tensor: Tensor, earlier: Tensor | None, grad: Tensor) -> None:
+def _laid_out_like(tensor: Tensor, grad: Tensor) -> Any:
+    if this_thread().levels:  # A new tensor could not take a batch.
+        return grad.clone()
+    return grad.new_empty_strided(grad.shape, (dense_layout(tensor) or layout_of(grad._layout.spec)).strides).copy_(
+        grad
+    )
+
+
+def _add_by_ops(tensor: Tensor, earlier: Tensor | None, grad: Tensor) -> None:
     if earlier is None:
         tensor._grad = grad.clone()
     elif earlier.layout is not strided and grad.layout is strided:
         tensor._grad = grad + earlier
-    elif this_thread().grad or not is_hollow(earlier):
+    elif this_thread().grad or (is_hollow(grad) and grad.layout is strided and not is_hollow(earlier)):
         tensor._grad = earlier + grad
     else:
         earlier.add_(grad)
@@ -109,7 +129,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if tensor._base is not None:
         refresh_view(tensor)
         if tensor._history_is_lost:
-            raise RuntimeError(f"The base of a view was modified in place, but {tensor._unwritable_because}")
+            raise lost_history_error(tensor)
     if tensor._node is not None:
         return tensor._node, tensor._output_index
     if not tensor._requires_grad:
@@ -121,6 +141,10 @@ def edge_of(tensor: Tensor) -> Edge | None:
         node = AccumulateGrad(tensor)
         tensor._accumulator = weakref.ref(node)
     return node, 0
+
+
+def lost_history_error(view: Tensor) -> RuntimeError:
+    return RuntimeError(f"The base of a view was modified in place, but {view._unwritable_because}")
 
 
 def attach(tensor: Tensor, node: Node, index: int = 0) -> None:

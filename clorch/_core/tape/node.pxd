@@ -1,6 +1,6 @@
 cdef class Node:
     cdef object __weakref__
-    cdef public object edges, tensor_hooks, retained, pre_hooks, post_hooks
+    cdef public object edges, tensor_hooks, retained, pre_hooks, post_hooks, grad_dtype
     cdef readonly long long sequence_number
     cdef public Py_ssize_t output_count
     cdef readonly tuple needs

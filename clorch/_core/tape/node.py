@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.tape.hooks import RemovableHandle, add_hook
+from clorch._runtime.ir.layout import Spec
 
 Edge = tuple["Node", int]
 
@@ -49,6 +50,8 @@ class Node:
         self.retained: dict[int, weakref.ref[Any]] | None = None
         self.pre_hooks: dict[int, Callable[..., Any]] | None = None
         self.post_hooks: dict[int, Callable[..., Any]] | None = None
+        # Where a leaf was given a `grad_dtype`: what arriving gradients are converted to, or False for nothing.
+        self.grad_dtype: Any = None
         self._metadata: dict[Any, Any] | None = None
         self._origin = None if _find_origin is None else _find_origin()
 
@@ -73,8 +76,29 @@ class Node:
         """Leaves that are complete once this node has run get their gradients in this order."""
         return index
 
+    def output_spec(self, index: int) -> Spec | None:
+        """That of the forward op's result, if the node knows it."""
+        return None
+
     def name(self) -> str:
         return type(self).__name__
+
+    def __call__(self, *grads: Any) -> Any:
+        """Run the node alone, without its hooks."""
+        if len(grads) != self.output_count:
+            raise TypeError(f"{self.name()} takes {self.output_count} gradients, but got {len(grads)}")
+        for index, grad in enumerate(grads):
+            shape, spec = getattr(grad, "shape", None), self.output_spec(index)
+            if grad is not None and shape is None:
+                raise TypeError(f"{self.name()} takes tensors or None, not {type(grad).__name__}")
+            if grad is not None and spec is not None and shape != spec.shape:
+                raise RuntimeError(
+                    f"{self.name()} takes a gradient of shape {list(spec.shape)}, not {list(grad.shape)}"
+                )
+        found: Sequence[Any] = [None] * len(self.edges)
+        if self.runs_without_gradients or any(grad is not None for grad in grads):
+            found = self.pull_back(list(grads), tuple([edge is not None for edge in self.edges]))
+        return found[0] if len(found) == 1 else tuple(found)
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:

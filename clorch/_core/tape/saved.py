@@ -14,8 +14,8 @@ from clorch._runtime.memory.value import Absent, Value, levels_of
 from clorch._runtime.record.threads import this_thread
 
 # The version counter and what it showed, the layout and the offset, the place among a node's values, the storage's
-# witness, and the tensor if its `data` is followed too. A class would take three times as long to make.
-Saved = tuple[list[int], int, Layout, int, int | None, Sequence[Storage], Tensor | None]
+# witness, and the tensor if its `data` is followed too, or else its storage. A class would take three times as long.
+Saved = tuple[list[int], int, Layout, int, int | None, Sequence[Storage], Tensor | Storage | None]
 
 
 def save(tensor: Tensor, place: int | None = None, follows_data: bool = False) -> Saved:
@@ -29,8 +29,8 @@ def save(tensor: Tensor, place: int | None = None, follows_data: bool = False) -
     if place is None or levels_of(storage.value):
         return counter, counter[0], layout, 0, None, (), None
     # A view would keep its base's value, which the node may not need.
-    followed = tensor if follows_data and storage.layout is layout else None
-    return counter, counter[0], layout, tensor._offset, place, storage.watch(), followed
+    kept = None if storage.layout is not layout else tensor if follows_data else storage
+    return counter, counter[0], layout, tensor._offset, place, storage.watch(), kept
 
 
 def as_they_are(held: list[Any], saved: Sequence[Saved], node: Any) -> list[Any]:
@@ -39,8 +39,10 @@ def as_they_are(held: list[Any], saved: Sequence[Saved], node: Any) -> list[Any]
         if counter[0] != version:
             raise overwritten_error(layout.spec, counter[0], version, node)
         if written and place is not None:
-            if tensor is None or tensor._layout.spec is not layout.spec:
+            if not isinstance(tensor, Tensor) or tensor._layout.spec is not layout.spec:
                 tensor = bare(written[0], layout, offset, None)
+            elif tensor._node is None and node.holds_computed_tensor(place):
+                raise detached_error(node)
             if type(tensor._storage.value.source) is not Absent or tensor._storage.shared is not None:
                 held = [*held[:place], value_of(tensor), *held[place + 1 :]]
     for item in held:
@@ -57,6 +59,10 @@ def overwritten_error(spec: Spec, found: int, expected: int, node: Any) -> Runti
     )
 
 
+def detached_error(node: Any) -> RuntimeError:
+    return RuntimeError(f"{node.name()} saved a tensor whose history detach_() has cut since. Use detach() instead")
+
+
 def released_error() -> RuntimeError:
     return RuntimeError(
         "Cannot go backward through the graph a second time: the first pass freed its saved tensors. "
@@ -65,13 +71,27 @@ def released_error() -> RuntimeError:
 
 
 class Packed:
+    """What the tape keeps in place of a value."""
+
     def unpack(self) -> Value:
         raise NotImplementedError
 
+    def unpack_tensor(self) -> Tensor | None:
+        """For a custom Function: the tensor itself, where there is more to it than its value."""
+        return None
 
-def packed(item: Any) -> Any:
+
+# It gets a value, and the tensor that holds it if there is one. `checks_versions = False` allows writes to that tensor.
+Packer = Callable[[Value, Tensor | None], Packed | Value]
+
+
+def packed(item: Any, tensor: Tensor | None = None) -> Any:
     pack = this_thread().pack
-    return item if pack is None or type(item) is not Value else pack(item)
+    return item if pack is None or type(item) is not Value else pack(item, tensor)
+
+
+def checks_versions() -> bool:
+    return getattr(this_thread().pack, "checks_versions", True)
 
 
 def unpacked(item: Any) -> Any:
@@ -79,7 +99,7 @@ def unpacked(item: Any) -> Any:
 
 
 @contextlib.contextmanager
-def packing(pack: Callable[[Value], Packed | Value] | None) -> Iterator[None]:
+def packing(pack: Packer | None) -> Iterator[None]:
     previous, this_thread().pack = this_thread().pack, pack
     try:
         yield

@@ -15,6 +15,7 @@ from clorch._core.tensor.placement import Placement
 from clorch._core.transforms import batches, tangents
 from clorch._runtime.execute import policy
 from clorch._runtime.ir.devices import CPU
+from clorch._runtime.ir.layout import Spec
 from clorch._runtime.memory import exhaustion
 from clorch._runtime.memory.storage import SMALL_ELEMENTS
 from clorch._runtime.memory.value import Value, levels_of
@@ -145,9 +146,11 @@ def require_writable(target: Tensor, tracked: bool) -> None:
             "Cannot write in place: several elements of this tensor share a single memory location, "
             "as after expand(). Write to a clone() of it."
         )
+    base = target._base
+    # The base may have come to require grad after the view was made.
+    tracked = tracked or (base is not None and base._requires_grad and is_differentiable(target._layout.dtype))
     if not this_thread().grad or not (tracked or target._requires_grad):
         return
-    base = target._base
     if base is not None and target._unwritable_because is not None:
         raise RuntimeError(
             f"A view is being modified in place with grad mode enabled, but {target._unwritable_because}"
@@ -178,6 +181,12 @@ class CopySlices(Node):
     def __init__(self, edges: Sequence[Edge | None], placement: Placement) -> None:
         super().__init__(edges)
         self.placement = placement
+
+    def output_spec(self, index: int) -> Spec:
+        return self.placement.base.spec
+
+    def name(self) -> str:
+        return "torch::autograd::CopySlices"
 
     def pull_back(self, grads: Any, wanted: tuple[bool, ...]) -> Grads:
         rest, window = self.placement.buffers(grads[0])

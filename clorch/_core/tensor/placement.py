@@ -19,9 +19,9 @@ class Placement:
     def of(cls, base: Tensor, view: Tensor) -> Placement:
         return cls(base._layout, base._offset, view._layout, view._offset)
 
-    def _zeros(self, like: Tensor) -> Tensor:
+    def _zeros(self, like: Tensor, at_least: int = 0) -> Tensor:
         """Room for both, in an even number of elements, since the view may pair them into complex numbers."""
-        ends = [self.base_offset + self.base.span]
+        ends = [at_least, self.base_offset + self.base.span]
         ends.append(-(-(self.view_offset + self.view.span) * self.view.dtype.itemsize // self.base.dtype.itemsize))
         zeros: Tensor = like.new_zeros(max(ends) + max(ends) % 2, dtype=self.base.dtype)
         return zeros
@@ -32,9 +32,9 @@ class Placement:
     def _view_in(self, flat: Tensor) -> Any:
         return flat.as_strided(self.view.shape, self.view.strides, self.view_offset)
 
-    def buffers(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """Zeros laid out as the base is, and the view of them."""
-        flat = self._zeros(like)
+    def buffers(self, like: Tensor, at_least: int = 0) -> tuple[Tensor, Tensor]:
+        """Zeros laid out as the base is, in a storage of `at_least` elements, and the view of them."""
+        flat = self._zeros(like, at_least)
         view = self._view_in(flat if self.view.dtype is flat.dtype else flat.view(self.view.dtype))
         return _flipped_as(self.base, self._base_in(flat)), _flipped_as(self.view, view)
 

@@ -10,7 +10,7 @@ from clorch._core.tape.node import Edge, Node, named
 from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import bare, value_of, wrap
-from clorch._runtime.ir.layout import Layout, layout_of
+from clorch._runtime.ir.layout import Layout, Spec, layout_of
 from clorch._runtime.memory.exhaustion import is_huge
 from clorch._runtime.memory.windows import placer
 from clorch._runtime.record.segment import record
@@ -55,7 +55,9 @@ def make_view(parent: Tensor, layout: Layout, offset: int, node: str, backward: 
 
 def _view(state: ThreadState, parent: Tensor, layout: Layout, offset: int, node_class: Any, backward: Any) -> Tensor:
     view = _bare_view(state, parent, layout, offset)
-    if parent._requires_grad and (layout.dtype is parent._layout.dtype or is_differentiable(layout.dtype)):
+    if not parent._requires_grad or parent._counter is None:
+        return view
+    if layout.dtype is parent._layout.dtype or is_differentiable(layout.dtype):
         view._requires_grad = True
         if state.grad:
             node = _allocate_node(node_class)
@@ -83,6 +85,8 @@ def make_views(
 ) -> tuple[Tensor, ...]:
     """Views that together cover `parent`. `join` puts their gradients together."""
     views = tuple([_bare_view(this_thread(), parent, layout, offset) for layout, offset in windows])
+    if parent._counter is None:
+        return views
     edge = edge_of(parent) if this_thread().grad else None
     parts = edge and named(_Parts, node)(edge, [layout for layout, _ in windows], join)
     for index, view in enumerate(views):
@@ -138,6 +142,9 @@ class _Parts(Node):
     def __init__(self, edge: Edge, layouts: Sequence[Layout], join: Callable[[list[Tensor]], Tensor]) -> None:
         super().__init__((edge,))
         self.layouts, self.join, self.output_count = layouts, join, len(layouts)
+
+    def output_spec(self, index: int) -> Spec:
+        return self.layouts[index].spec
 
     def pull_back(self, grads: Any, wanted: tuple[bool, ...]) -> Grads:
         present = next(grad for grad in grads if grad is not None)

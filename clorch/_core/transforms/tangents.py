@@ -85,24 +85,33 @@ def is_dual(item: Any) -> bool:
 def tangent_of(item: Any, level: DualLevel) -> Tensor | None:
     table = _table(item)
     whole = table.get(level) if table else None
-    if whole is None or _lie_alike(whole, item):
+    if whole is None or (item._base is None and _lie_alike(whole, item)):
         return whole
     return make_window(whole, item._layout, item._offset, "AsStridedBackward0", Placement.of(whole, item).scatter)
 
 
 def _lie_alike(first: Tensor, second: Tensor) -> bool:
-    return first._layout is second._layout and first._offset == second._offset
+    layout, other = first._layout, second._layout
+    if layout.spec is other.spec and not layout.spec.size:
+        return True
+    return layout is other and first._offset == second._offset
+
+
+def _room(tensor: Tensor) -> int:
+    """How many elements its storage has. `as_strided` can reach them all."""
+    return tensor._storage.layout.spec.nbytes // tensor.itemsize if tensor._layout.spec.size else 0
 
 
 def set_tangent(tensor: Tensor, level: DualLevel, tangent: Tensor) -> None:
     """A tensor that has none, and is no view, shares `tangent` if they lie alike. Otherwise it is copied in."""
     table = table_of(tensor)
     if level not in table:
-        if tensor._base is None and (_lie_alike(tensor, tangent) or (tensor._layout.dense and not tensor._offset)):
-            table[level] = tangent if _lie_alike(tensor, tangent) else _laid_out_like(tensor, tangent)
+        is_shared = _lie_alike(tensor, tangent) and _room(tensor) == _room(tangent)
+        if tensor._base is None and (is_shared or (tensor._layout.dense and _room(tensor) == tensor.numel())):
+            table[level] = tangent if is_shared else _laid_out_like(tensor, tangent)
             return
         owner = _owner(tensor)
-        table[level] = detached(Placement.of(owner, owner).buffers(detached(owner))[0])
+        table[level] = detached(Placement.of(owner, owner).buffers(detached(owner), _room(owner))[0])
     window: Any = tangent_of(tensor, level)
     if window._storage is not tangent._storage or not _lie_alike(window, tangent):
         window.copy_(tangent)

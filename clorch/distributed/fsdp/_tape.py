@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from clorch._core.tape.graph import Grads, edge_of
 from clorch._core.tape.node import Edge, Node
-from clorch._core.tape.saved import Packed
+from clorch._core.tape.saved import Packed, Packer
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import over, value_of
 from clorch._runtime.ir.layout import Layout, layout_of
@@ -95,7 +94,5 @@ def whole_parameter(unit: Unit, index: int, data: Tensor) -> Tensor:
     return whole
 
 
-def packer(
-    regathered: weakref.WeakKeyDictionary[Value, Packed], outer: Callable[[Value], Any] | None
-) -> Callable[[Value], Any]:
-    return lambda value: regathered.get(value) or (value if outer is None else outer(value))
+def packer(regathered: weakref.WeakKeyDictionary[Value, Packed], outer: Packer | None) -> Packer:
+    return lambda value, tensor: regathered.get(value) or (value if outer is None else outer(value, tensor))

@@ -3,13 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from clorch._core.settings.generator import default_generators
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
 from clorch._runtime.record import capture
 from clorch._runtime.record.threads import this_thread
 from clorch.amp._casting import settings
 from clorch.amp.autocast_mode import autocast
+
+__all__ = ["get_device_states", "set_device_states"]
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPU of each tensor among `args`, and the state of its generator."""
+    from clorch import cuda
+
+    found = [leaf.get_device() for leaf in trees.leaves(args) if isinstance(leaf, Tensor) and leaf.is_cuda]
+    return found, [cuda.get_rng_state(index) for index in found]
+
+
+def set_device_states(devices: Sequence[int], states: Sequence[Tensor], *, device_type: str | None = None) -> None:
+    from clorch import cuda
+
+    if devices and device_type not in (None, "cuda"):
+        raise RuntimeError(f"Only cuda devices have generators of their own, not {device_type}")
+    for index, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, index)
 
 
 class _Positions:

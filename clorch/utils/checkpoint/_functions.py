@@ -68,7 +68,7 @@ def checkpoint(
 ) -> Any:
     """Call `function`, keeping only its arguments. The backward pass calls it again, with the same random numbers.
 
-    Shapes and dtypes of what is recomputed are always checked, and a mismatch is always reported in full.
+    Shapes and dtypes of what is recomputed are always checked. With `debug`, a mismatch lists all that both runs saved.
     """
     with_random_state = kwargs.pop("preserve_rng_state", True)
     if _chosen_form(use_reentrant):
@@ -81,9 +81,8 @@ def checkpoint(
         raise ValueError(f"determinism_check should be 'default' or 'none', but got {determinism_check!r}")
     first, again = context_fn()
     with first:
-        return (Region(function, again, with_random_state, early_stop) if this_thread().grad else function)(
-            *args, **kwargs
-        )
+        region = Region(function, again, with_random_state, early_stop, debug) if this_thread().grad else function
+        return region(*args, **kwargs)
 
 
 def in_turn(functions: Iterable[Callable[[Any], Any]], input: Any) -> Any:

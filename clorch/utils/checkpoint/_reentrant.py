@@ -8,7 +8,7 @@ from typing import Any
 
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import dense_layout, value_of, wrap
+from clorch._core.tensor.making import dense_layout, is_hollow, value_of, wrap
 from clorch._runtime.record.recomputation import fenced
 from clorch.autograd import Function, backward, enable_grad
 from clorch.utils.checkpoint._conditions import Conditions
@@ -47,9 +47,12 @@ class CheckpointFunction(Function):
                 "Pass use_reentrant=False"
             )
         saved = ctx.saved_tensors
+        values = iter(fenced([value_of(tensor) for tensor in saved if not is_hollow(tensor)]))
         args = [
-            wrap(value, dense_layout(tensor)).requires_grad_(tensor.requires_grad)
-            for tensor, value in zip(saved, fenced([*map(value_of, saved)]), strict=True)
+            (each.detach() if is_hollow(each) else wrap(next(values), dense_layout(each))).requires_grad_(
+                each.requires_grad
+            )
+            for each in saved
         ]
         for position, other in ctx.others.items():
             args.insert(position, other)
