@@ -56,6 +56,8 @@ nav:
       - compiling.md
       - tensors.md
       - autograd.md
+      - sparse.md
+      - dispatch.md
       - training.md
       - datasets.md
       - models.md

@@ -25,7 +25,7 @@ Kernel = Callable[..., Any]
 
 def pulled(function: Kernel, inputs: Sequence[Any], grads: Sequence[Any], wanted: Sequence[bool]) -> tuple[Any, ...]:
     """The gradient of each wanted input, given one or None for each tensor that `function` returns."""
-    is_recorded = this_thread().grad
+    is_recorded = this_thread().grad and any(each.requires_grad for each in tensors_in([inputs, grads]))
     with inference_mode(False), packing(None):
         own = [each if each is None or is_recorded else each.detach() for each in inputs]
         own = [each if each is None else each.clone() for each in own]
@@ -66,7 +66,7 @@ def _convolution(grad_output: Tensor, input: Tensor, weight: Tensor, bias_sizes:
 
 
 def _standardized(input: Tensor, mean: Tensor, rstd: Tensor, dims: Sequence[int]) -> Any:
-    """`(input - mean) * rstd`, with the derivatives of statistics that were taken over `dims`. They hold the epsilon."""
+    """`(input - mean) * rstd`, with the derivatives of statistics over `dims`. `rstd` holds the epsilon."""
     input, mean, rstd = input.to(rstd.dtype), mean.detach(), rstd.detach()
     own_mean = input.mean(dims, keepdim=True)
     centred = input - mean - (own_mean - own_mean.detach())

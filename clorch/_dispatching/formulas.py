@@ -69,6 +69,8 @@ class Formula(Rerun):
         return outputs[1:] if "others" in self.read else outputs if self.read & {"result", "results"} else ()
 
     def pulled(self, saved: Sequence[Tensor], grads: list[Any], wanted: list[bool]) -> Any:
+        if "grad" in self.read and any(grad is not None for grad in grads[1:]):
+            raise NotImplementedError(f"When it is dispatched, {self.op} has a gradient through its first result only")
         inputs, results = dict(zip(self.inputs_read, saved, strict=False)), saved[len(self.inputs_read) :]
         named = trees.mapped_where(_Slot, inputs.get, self.named)
         known = (

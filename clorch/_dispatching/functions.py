@@ -25,21 +25,10 @@ IN_FUNCTIONAL = {
     "nll_loss_nd": "nll_loss",
 }
 # Functions that share an operator's name, and take or give something else.
-_NAMESAKES = frozenset(
-    [
-        "adaptive_max_pool2d",
-        "adaptive_max_pool3d",
-        "cdist",
-        "fractional_max_pool2d",
-        "fractional_max_pool3d",
-        "istft",
-        "meshgrid",
-        "norm",
-        "stft",
-        "tensordot",
-        "unique_consecutive",
-    ]
-)
+_NAMESAKES = """
+    adaptive_max_pool2d adaptive_max_pool3d cdist fractional_max_pool2d fractional_max_pool3d istft meshgrid norm
+    stft tensordot unique_consecutive
+"""
 _SYNONYMS = {"self": "input", "train": "training", "indices": "input"}
 
 
@@ -51,12 +40,12 @@ def natives(name: str) -> list[Function]:
         found = [getattr(getattr(clorch, package), rest, None)]
     else:
         found = [getattr(clorch, name, None), getattr(Tensor, name, None)]
-    usable = [each for each in found if inspect.isfunction(each) and name not in _NAMESAKES]
+    usable = [each for each in found if inspect.isfunction(each) and name not in _NAMESAKES.split()]
     return usable[::-1] if name.endswith("_") else usable
 
 
 def in_functional(name: str) -> Function | None:
-    return None if name in _NAMESAKES else getattr(functional, IN_FUNCTIONAL.get(name, name), None)
+    return None if name in _NAMESAKES.split() else getattr(functional, IN_FUNCTIONAL.get(name, name), None)
 
 
 @functools.cache

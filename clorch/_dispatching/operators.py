@@ -34,6 +34,11 @@ def _backend(call: Call) -> str:
     return BACKENDS["meta" if "meta" in kinds else min(kinds - {"cpu"}, default="cpu")]
 
 
+def _layout_prefix(call: Call) -> str:
+    others = [tensor for tensor in call.tensors() if tensor.layout is not strided]
+    return "" if not others else "Sparse" if others[0].is_sparse else "SparseCsr"
+
+
 class OpOverload:
     def __init__(self, schema: FunctionSchema, packet: OpOverloadPacket, tags: Iterable[Any] = ()) -> None:
         self._schema, self.overloadpacket, self.tags = schema, packet, list(tags)
@@ -86,29 +91,29 @@ class OpOverload:
         return Call(self, *self._schema.shortest(self._schema.bound(args, kwargs, leniently, takes_numbers)))
 
     def run(self, call: Call) -> Any:
-        """Autocast, then autograd, then modes and subclasses, and last the kernel."""
+        """Autocast, then `vmap`, then autograd, then modes and subclasses, and last the kernel."""
         state, backend = this_thread(), _backend(call)
-        if state.autocast is not None and (autocast := self._kernel(f"Autocast{backend}")) is not None:
-            if is_autocast_enabled(backend.lower()):
-                return without_autocast(autocast, call.args, call.kwargs)
-        if state.levels and (batched := self._kernels.get("vmap")) is not None:
-            if (result := batched(call)) is not NotImplemented:
-                return result
-        if not (depth.is_below_autograd or state.inference):
-            if (autograd := self._kernel(f"Autograd{backend}", "Autograd")) is not None:
-                return autograd(*call.args, **call.kwargs)
-        layouts = {str(each.layout) for each in call.tensors() if each.layout is not strided}
-        prefix = "Sparse" if "torch.sparse_coo" in layouts else "SparseCsr" * bool(layouts)
-        kernel = self._kernel(prefix + backend, EXPLICIT, f"{EXPLICIT}NonFunctional")
-        if self._can_decompose() and (kernel is None or (self.namespace == "aten" and call.has_handler())):
-            if (result := self.decompose(*call.args, **call.kwargs)) is not NotImplemented:
-                return result
-        if call.has_handler():
+        autocast, batched = self._kernel(f"Autocast{backend}"), self._kernels.get("vmap")
+        if autocast is not None and state.autocast is not None and is_autocast_enabled(backend.lower()):
+            return without_autocast(autocast, call.args, call.kwargs)
+        if batched is not None and state.levels and (result := batched(call)) is not NotImplemented:
+            return result
+        autograd = self._kernel(f"Autograd{backend}", "Autograd")
+        if autograd is not None and not (depth.is_below_autograd or state.inference):
+            return autograd(*call.args, **call.kwargs)
+        return self._run_below_autograd(call, _layout_prefix(call) + backend)
+
+    def _run_below_autograd(self, call: Call, key: str) -> Any:
+        kernel, has_handler = self._kernel(key, EXPLICIT, f"{EXPLICIT}NonFunctional"), call.has_handler()
+        is_taken_apart = kernel is None or (has_handler and self.namespace == "aten")
+        if is_taken_apart and (result := self.decompose(*call.args, **call.kwargs)) is not NotImplemented:
+            return result
+        if has_handler:
             from clorch._dispatching.taping import taped  # Its gradients are operators too.
 
             return taped(call)
         if kernel is None:
-            raise NotImplementedError(self._lack_of_kernel(prefix + backend))
+            raise NotImplementedError(self._lack_of_kernel(key))
         with below_autograd(False):
             return kernel(*call.args, **call.kwargs)
 

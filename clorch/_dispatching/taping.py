@@ -27,7 +27,7 @@ _CONSTANT = re.compile(
 )
 # Their later results are statistics that they keep for the backward pass.
 _FIRST_RESULT_ONLY = re.compile(
-    r"_?native_.*_norm.*|_batch_norm_.*|nll_loss.*_forward|_scaled_dot_product_.*_for_cpu|log_sigmoid_forward|frexp"
+    r"_?native_(batch|layer)_norm.*|_batch_norm_.*|nll_loss.*_forward|_scaled_dot_product_.*_for_cpu|log_sigmoid_forward|frexp"
 )
 
 
@@ -136,6 +136,8 @@ class _Step:
             ctx.mark_dirty(*outputs)
         if op.namespace == "aten" and _FIRST_RESULT_ONLY.fullmatch(op._opname) and "backward" not in op._opname:
             ctx.mark_non_differentiable(*outputs[1:])
+        elif op._opname == "lu_unpack":
+            ctx.mark_non_differentiable(outputs[0])
         ctx.set_materialize_grads(self.rule.takes_zeros)
         ctx.save_for_backward(*self.saved, *self.rule.results_read(outputs))
         ctx.rule = self.rule

@@ -19,66 +19,18 @@ from clorch._dispatching.operators import OpOverload, first_fit, own_operator
 from clorch._dispatching.schemas import Misfit
 
 # They tell of a tensor, or concern autograd alone, so no handler gets them.
-_UNDISPATCHED = frozenset(
-    [
-        "_version",
-        "can_cast",
-        "dense_dim",
-        "detach_",
-        "is_coalesced",
-        "is_complex",
-        "is_conj",
-        "is_distributed",
-        "is_floating_point",
-        "is_inference",
-        "is_neg",
-        "is_pinned",
-        "is_same_size",
-        "is_set_to",
-        "is_signed",
-        "promote_types",
-        "record_stream",
-        "requires_grad_",
-        "result_type",
-        "retain_grad",
-        "sparse_dim",
-    ]
-)
+_UNDISPATCHED = """
+    _version can_cast dense_dim detach_ is_coalesced is_complex is_conj is_distributed is_floating_point
+    is_inference is_neg is_pinned is_same_size is_set_to is_signed promote_types record_stream requires_grad_
+    result_type retain_grad sparse_dim
+"""
 # Their bodies are other ops, among which a handler will look for the products and the random draws.
-_TAKEN_APART = frozenset(
-    [
-        "alpha_dropout",
-        "alpha_dropout_",
-        "atleast_1d",
-        "atleast_2d",
-        "atleast_3d",
-        "bilinear",
-        "broadcast_tensors",
-        "chain_matmul",
-        "dropout",
-        "dropout_",
-        "einsum",
-        "feature_alpha_dropout",
-        "feature_alpha_dropout_",
-        "feature_dropout",
-        "feature_dropout_",
-        "gru",
-        "gru_cell",
-        "inner",
-        "lstm",
-        "lstm_cell",
-        "matrix_power",
-        "multi_dot",
-        "rnn_relu",
-        "rnn_relu_cell",
-        "rnn_tanh",
-        "rnn_tanh_cell",
-        "rrelu",
-        "rrelu_",
-        "tensordot",
-        "to_dense",
-    ]
-)
+_TAKEN_APART = """
+    alpha_dropout alpha_dropout_ atleast_1d atleast_2d atleast_3d bilinear broadcast_tensors chain_matmul dropout
+    dropout_ einsum feature_alpha_dropout feature_alpha_dropout_ feature_dropout feature_dropout_ gru gru_cell inner
+    lstm lstm_cell matrix_power multi_dot rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell rrelu rrelu_ tensordot
+    to_dense
+"""
 _BY_FUNCTIONAL_NAME = {theirs: name for name, theirs in functions.IN_FUNCTIONAL.items() if not name.startswith("_")}
 
 
@@ -150,12 +102,12 @@ def _without_requires_grad(entry: Entry, *args: Any, requires_grad: bool, **kwar
 
 def _translated(entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
     function, name = entry.function, entry.function.__name__
-    if (special := special_cases.TRANSLATIONS.get(function)) is not None:
-        if (result := special(*args, **kwargs)) is not NotImplemented:
-            return result
+    special = special_cases.TRANSLATIONS.get(function)
+    if special is not None and (result := special(*args, **kwargs)) is not NotImplemented:
+        return result
     if isinstance(entry, Operator):
         return entry.body(*args, **kwargs)
-    if name in _UNDISPATCHED or name in _TAKEN_APART:
+    if name in _UNDISPATCHED.split() or name in _TAKEN_APART.split():
         return entry.plainly(args, kwargs)
     packet, is_native = _packet_of(function)
     if is_native and "requires_grad" in kwargs:

@@ -77,9 +77,8 @@ def schema_of(function: Callable[..., Any], mutates_args: str | Iterable[str], i
             kind = kind.replace(base, f"{base}(a{place}!)", 1)
         elif name in mutated and mutates_args != "unknown":
             raise ValueError(f"mutates_args names {name}, which is not a tensor")
-        if parameter.default is not parameter.empty:
-            if (default := _default(parameter.default) or "") == "":
-                raise ValueError(f"The default of {name} must be None, a number, a string, a dtype or a device")
+        if parameter.default is not parameter.empty and not (default := _default(parameter.default) or ""):
+            raise ValueError(f"The default of {name} must be None, a number, a string, a dtype or a device")
         parts += ["*"] * (parameter.kind is parameter.KEYWORD_ONLY and "*" not in parts)
         parts.append(f"{kind} {name}{'=' * bool(default)}{default}")
     result = signature.return_annotation

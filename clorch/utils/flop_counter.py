@@ -34,7 +34,7 @@ def _given_shapes(formula: Formula) -> Formula:
 
 
 def register_flop_formula(targets: Any, get_raw: bool = False) -> Callable[[Formula], Formula]:
-    """The formula takes an operator's arguments with shapes for tensors, and `out_shape`. Or with `get_raw`, tensors."""
+    """The formula takes the operator's arguments and `out_shape`. Tensors arrive as shapes, unless `get_raw`."""
 
     def register(formula: Formula) -> Formula:
         formula = formula if get_raw else _given_shapes(formula)

@@ -13,7 +13,7 @@ EXPRESSIONS = """
     x[None,...,0] x.double() x.t().contiguous() lib.cat([x,w]) lib.stack([x,w]) x.chunk(2)[0] x.expand(2,4,4)
     x.clone().relu_() F.relu(x.clone(),True) x.clone().add_(1) lib.where(x>0,x,0.0) x.narrow(0,1,2) x==w x.detach()
     x[0,0].item() bool(x[0,0]) lib.randn(2) lib.zeros_like(x) lib.tensor([1.0]) lib.arange(3)
-""".split()
+"""
 
 
 def test_a_mode_gets_the_operators_that_it_gets_in_pytorch():
@@ -21,7 +21,7 @@ def test_a_mode_gets_the_operators_that_it_gets_in_pytorch():
         names = {"lib": lib, "F": lib.nn.functional, "y": lib.tensor([1, 0, 2, 3]), "v": sample(lib, 4, grad=True)}
         names |= {name: sample(lib, 4, 4, grad=True, seed=seed) for seed, name in enumerate("xw")}
         names["image"], found = sample(lib, 2, 2, 4, 4, grad=True), {}
-        for expression in EXPRESSIONS:
+        for expression in EXPRESSIONS.split():
             with logging_mode(lib) as mode:
                 result = eval(expression, names)
                 if getattr(result, "requires_grad", False):

@@ -38,7 +38,9 @@ def test_what_an_operator_tells_of_itself():
     def body(lib):
         found = []
         for op in (lib.ops.aten.add_.Tensor, lib.ops.aten.split.Tensor, lib.ops.aten.avg_pool2d.default):
-            arguments = [(each.name, str(each.type), each.default_value, each.kwarg_only) for each in op._schema.arguments]
+            arguments = [
+                (each.name, str(each.type), each.default_value, each.kwarg_only) for each in op._schema.arguments
+            ]
             names = [str(op), repr(op), op.name(), op.__name__, op.__module__, repr(op.overloadpacket), str(op._schema)]
             found.append((arguments, names, op.is_view, op._schema.is_mutable, sorted(tag.name for tag in op.tags)))
         return found
@@ -60,7 +62,7 @@ def test_mistakes(mistake):
 
 
 def test_an_operator_that_clorch_lacks_says_so():
-    with pytest.raises(NotImplementedError, match="does not provide aten._nnpack_available"):
+    with pytest.raises(NotImplementedError, match=r"does not provide aten\._nnpack_available"):
         clorch.ops.aten._nnpack_available()
 
 
@@ -71,7 +73,9 @@ def test_flops_by_module_in_both_passes():
         with module(lib, "utils.flop_counter").FlopCounterMode(display=False) as counter:
             (model(x).sum() + lib.einsum("abcd,aecd->be", x, x).sum()).backward()
         counts = counter.get_flop_counts().items()
-        return counter.get_total_flops(), sorted((name, sorted(zip(map(str, each), each.values(), strict=True))) for name, each in counts)
+        return counter.get_total_flops(), sorted(
+            (name, sorted(zip(map(str, each), each.values(), strict=True))) for name, each in counts
+        )
 
     agree(body, executors=["cold"])
 
