@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from clorch._core.settings.generator import Generator
+from clorch._runtime.observe import callsite
+from clorch._runtime.system.thread_count import cores
 from clorch.utils.data._utils.collate import default_collate, default_convert
 from clorch.utils.data._utils.iterators import (
     _BaseDataLoaderIter,
@@ -43,6 +45,8 @@ class DataLoader(Generic[_T_co]):
     _iterator: Any = None
     _latest: weakref.ref[_BaseDataLoaderIter] | None = None
     _resumed: dict[str, Any] | None = None
+    # What a stream last gave as its length, if it was asked.
+    _IterableDataset_len_called: int | None = None
 
     def __init__(
         self: DataLoader[Any],
@@ -88,6 +92,7 @@ class DataLoader(Generic[_T_co]):
         self.multiprocessing_context = multiprocessing_context
         self._iterator = None
         self.__initialized = True
+        self.check_worker_number_rationality()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self.__initialized and name in _FIXED:
@@ -116,6 +121,7 @@ class DataLoader(Generic[_T_co]):
         if not (self.persistent_workers and self.num_workers):
             return self._get_iterator()
         if self._iterator is not None and self._iterator._pool.is_open and self._resumed is None:
+            self._iterator._stated_length = self._IterableDataset_len_called
             self._iterator._begin_epoch()
         else:
             self._iterator = self._get_iterator()
@@ -124,8 +130,16 @@ class DataLoader(Generic[_T_co]):
 
     def __len__(self) -> int:
         if isinstance(self.sampler, _InfiniteConstantSampler):
-            return _batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)
+            self._IterableDataset_len_called = len(self.dataset)
+            return _batch_count(self._IterableDataset_len_called, self.batch_size or 1, self.drop_last)
         return len(self._index_sampler)
+
+    def check_worker_number_rationality(self) -> None:
+        if self.num_workers > cores():
+            callsite.warn(
+                f"This DataLoader starts {self.num_workers} workers, but the process may use only {cores()} cores. "
+                "Fewer workers may be faster"
+            )
 
 
 def _check_worker_options(num_workers: int, timeout: float, prefetch_factor: int | None, persistent: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import on_host, wrap
+from clorch._core.tensor.making import is_hollow, on_host, wrap
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory.value import from_host_as
 from clorch._utils import _get_obj_state
@@ -32,7 +32,8 @@ class _Pickler(pickle.Pickler):
             and not (obj.requires_grad or _get_obj_state(obj))
         ):
             return _received, (np.ascontiguousarray(on_host(obj)).reshape(-1).view(np.uint8), obj.dtype, obj.shape)
-        if obj.nbytes < obj.untyped_storage().nbytes():  # A view must not bring the whole data set along.
+        # A view must not bring the whole data set along.
+        if not is_hollow(obj) and obj.nbytes < obj.untyped_storage().nbytes():
             window, obj = obj.detach().clone(), copy.copy(obj)
             obj.data = window
         return obj.__reduce_ex__(5)

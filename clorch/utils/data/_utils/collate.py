@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import wrap
 from clorch._operators.construction import as_tensor, tensor
 from clorch._operators.joining import stack
@@ -99,6 +100,8 @@ def _unsupported(found: Any) -> TypeError:
 
 
 def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: _Rules | None = None) -> Any:
+    if batch[0].layout is not strided:
+        raise RuntimeError("default_collate does not batch sparse tensors. Pass a collate_fn")
     return stack(list(batch))
 
 

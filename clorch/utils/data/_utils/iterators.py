@@ -10,6 +10,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from clorch._runtime.ir import devices
+from clorch._runtime.observe import callsite
 from clorch._runtime.record import segment
 from clorch.utils.data._utils import channel, randomness, shares
 from clorch.utils.data._utils.collate import pin_memory
@@ -32,6 +33,7 @@ class _BaseDataLoaderIter:
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
         self._is_stream = isinstance(loader.dataset, IterableDataset)
+        self._stated_length = loader._IterableDataset_len_called
         self._fetcher = Fetcher(loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last)
         self._pin_memory = loader.pin_memory and devices.gpu_count() > 0
         if loader.pin_memory and not self._pin_memory:
@@ -81,6 +83,11 @@ class _BaseDataLoaderIter:
                 self._is_over = True
                 raise
             self._num_yielded += 1
+            if self._stated_length is not None and self._num_yielded > self._stated_length:
+                callsite.warn(
+                    f"The IterableDataset gave its length as {self._stated_length}, but has made {self._num_yielded} "
+                    "batches. Each worker reads a whole copy of it, unless it divides the work by get_worker_info()"
+                )
             return pin_memory(batch) if self._pin_memory else batch
 
     def _next_data(self) -> Any:
@@ -186,6 +193,10 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         if not self._persistent:
             self._shutdown_workers()
         raise StopIteration
+
+    @property
+    def _workers(self) -> list[Any]:
+        return list(self._pool.processes)
 
     def _shutdown_workers(self) -> None:
         self._pool.close()
