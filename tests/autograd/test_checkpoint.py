@@ -11,12 +11,10 @@ import clorch
 from clorch._runtime.execute import cache
 from clorch.utils.checkpoint import (
     CheckpointError,
-    CheckpointPolicy,
     checkpoint,
     checkpoint_model,
     checkpoint_module,
     checkpoint_tensor,
-    create_selective_checkpoint_contexts,
 )
 from tests.oracle import agree, assert_matches, fail_alike, sample
 
@@ -269,17 +267,6 @@ def test_an_argument_may_be_a_defaultdict():
     )
     scaled.sum().backward()
     assert x.grad.tolist() == [3, 3]
-
-
-def test_a_selective_policy_is_refused():
-    for policy in (lambda ctx, op, *args: CheckpointPolicy.MUST_SAVE, [clorch.ops.aten._safe_softmax.default]):
-        with pytest.raises(NotImplementedError, match="Leave context_fn out"):
-            create_selective_checkpoint_contexts(policy)
-    x = clorch.zeros(1, requires_grad=True)
-    checkpoint(
-        clorch.exp, x, use_reentrant=False, context_fn=lambda: create_selective_checkpoint_contexts([])
-    ).backward()
-    assert x.grad.item() == 1
 
 
 def test_a_checkpointed_function_may_call_vmap():

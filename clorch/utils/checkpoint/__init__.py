@@ -7,4 +7,11 @@ from clorch.utils.checkpoint._reentrant import *
 from clorch.utils.checkpoint._region import *
 from clorch.utils.checkpoint._switches import *
 
-__getattr__ = _missing_names(__name__)
+_SELECTIVE = (
+    "CheckpointPolicy",
+    "SAC_IGNORED_OPS",
+    "SelectiveCheckpointContext",
+    "create_selective_checkpoint_contexts",
+)
+
+__getattr__ = _missing_names(__name__, dict.fromkeys(_SELECTIVE, "_selective"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -14,39 +13,13 @@ from clorch._runtime.record.threads import this_thread
 from clorch.utils.checkpoint._reentrant import CheckpointFunction
 from clorch.utils.checkpoint._region import Region
 
-__all__ = [
-    "CheckpointPolicy",
-    "checkpoint",
-    "checkpoint_sequential",
-    "create_selective_checkpoint_contexts",
-    "noop_context_fn",
-]
+__all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
 
 _Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
-
-CheckpointPolicy = enum.Enum(
-    "CheckpointPolicy",
-    ["MUST_SAVE", "PREFER_SAVE", "MUST_RECOMPUTE", "PREFER_RECOMPUTE", "MUST_CPU_OFFLOAD", "PREFER_CPU_OFFLOAD"],
-    start=0,
-)
 
 
 def noop_context_fn() -> _Contexts:
     return contextlib.nullcontext(), contextlib.nullcontext()
-
-
-def create_selective_checkpoint_contexts(
-    policy_fn_or_list: Callable[..., Any] | list[Any], allow_cache_entry_mutation: bool = False
-) -> _Contexts:
-    """Accepts only the empty list, which keeps nothing. A policy chooses among ATen's ops, and clorch has others."""
-    if not (isinstance(policy_fn_or_list, list) or callable(policy_fn_or_list)):
-        raise TypeError("policy_fn_or_list takes a callable, or ops in a list.")
-    if callable(policy_fn_or_list) or policy_fn_or_list:
-        raise NotImplementedError(
-            "clorch cannot follow a selective checkpoint policy, since it does not run ATen's ops. Leave context_fn "
-            "out to recompute everything, or checkpoint only the parts that should be recomputed"
-        )
-    return noop_context_fn()
 
 
 def _chosen_form(use_reentrant: bool | None) -> bool:
