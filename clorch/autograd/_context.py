@@ -93,6 +93,7 @@ class FunctionCtx:
 
     # None once the backward pass has released them.
     __saved: tuple[SavedTensor, ...] | None = ()
+    __first: tuple[Tensor, ...] = ()
     __node: weakref.ref[Node] | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
@@ -164,12 +165,19 @@ class FunctionCtx:
     def _belong_to(self, node: Node, clears_on_access: bool) -> None:
         self.__node, self._clears_on_access = weakref.ref(node), clears_on_access
 
+    def _save_before_forward(self, *inputs: Tensor) -> None:
+        """They come first in `saved_tensors`. Packing them at once lets a recomputation end before `forward` works."""
+        if this_thread().pack is None or self.__node is None:
+            self.__first = inputs
+        else:
+            self.__saved = tuple([_Saved(each, self.__live_node(), (), inputs) for each in inputs])
+
     def _end_forward(self, node: Node | None, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
         if node is not None:
-            self.__saved = tuple(
-                [_Nothing() if each is None else _Saved(each, node, outputs, inputs) for each in self.to_save]
-            )
-        self.to_save = self.saved_for_forward = self.dirty_tensors = self.non_differentiable = ()
+            rest = (*self.__first, *self.to_save)
+            later = [_Nothing() if each is None else _Saved(each, node, outputs, inputs) for each in rest]
+            self.__saved = (*(self.__saved or ()), *later)
+        self.__first = self.to_save = self.saved_for_forward = self.dirty_tensors = self.non_differentiable = ()
 
     def _release_saved(self) -> None:
         if self.__saved:

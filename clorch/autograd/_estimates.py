@@ -71,7 +71,7 @@ class Directions:
 
 
 class Jacobian:
-    """That of `outputs`, which `func` gave for `arguments`. With `masked`, a sparse input varies only what it stores."""
+    """That of `outputs`, which `func` gave for `arguments`. With `masked`, only stored sparse entries vary."""
 
     def __init__(
         self,

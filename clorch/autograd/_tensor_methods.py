@@ -20,7 +20,6 @@ from clorch._core.tape.graph import (
 from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import detached, is_hollow, over
 from clorch._runtime.ir import dtypes
 from clorch._runtime.observe import callsite
@@ -148,8 +147,6 @@ def _set_data(self: Tensor, data: Any) -> None:
         raise RuntimeError(
             f"The data of a {self.layout} {type(self).__name__} cannot be a {data.layout} {type(data).__name__}"
         )
-    if data.layout is not strided:
-        vars(self).update(vars(data.detach()))
     self._storage.tell_watchers()
     if data._layout is not self._layout or data._offset != self._offset:
         self._tangents = None

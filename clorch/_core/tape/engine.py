@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from clorch._core.tape import anomalies
-from clorch._core.tape.graph import Grads, accumulate, rows_of_sum
+from clorch._core.tape.graph import Grads, accumulate
 from clorch._core.tape.node import Edge, Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.formats import strided
@@ -101,10 +101,7 @@ class Pass:
         elif grads[index] is None:
             grads[index] = grad
         elif grad is not None:
-            total = grads[index] + grad
-            if grad._held_rows is not None:
-                total._held_rows = rows_of_sum(grads[index], grad)
-            grads[index] = total
+            grads[index] = grads[index] + grad
 
     def run(self, retain_graph: bool, deliver: Any) -> None:
         targets, useful, arrived = self.targets, self.useful, self.arrived

@@ -18,7 +18,7 @@ cdef class AccumulateGrad(Node):
 
 cpdef accumulate(TensorBase tensor, TensorBase grad)
 
-@cython.locals(earlier=TensorBase, total=TensorBase)
+@cython.locals(earlier=TensorBase)
 cdef _add_to_grad(TensorBase tensor, TensorBase grad)
 
 cpdef bint is_differentiable(dtype) except -1

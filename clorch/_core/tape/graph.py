@@ -84,16 +84,12 @@ def _add_to_grad(tensor: Tensor, grad: Tensor) -> None:
     earlier = tensor._grad
     if is_hollow(grad) or is_hollow(earlier):
         return _add_by_ops(tensor, earlier, grad)
-    rows = grad._held_rows if earlier is None else rows_of_sum(earlier, grad)
     if this_thread().grad:
         tensor._grad = _laid_out_like(tensor, grad) if earlier is None else earlier + grad
     elif earlier is None:
         tensor._grad = wrap(value_of(grad), dense_layout(tensor))
     else:
         earlier.add_(grad)
-    total: Any = tensor._grad
-    if rows is not total._held_rows:
-        total._held_rows = rows
 
 
 def _laid_out_like(tensor: Tensor, grad: Tensor) -> Any:
@@ -113,11 +109,6 @@ def _add_by_ops(tensor: Tensor, earlier: Tensor | None, grad: Tensor) -> None:
         tensor._grad = earlier + grad
     else:
         earlier.add_(grad)
-
-
-def rows_of_sum(first: Tensor, second: Tensor) -> Tensor | None:
-    """A sum of gradients is sparse only if both are."""
-    return None if first._held_rows is None or second._held_rows is None else first._held_rows | second._held_rows
 
 
 def is_differentiable(dtype: dtypes.dtype) -> bool:
@@ -153,6 +144,24 @@ def attach(tensor: Tensor, node: Node, index: int = 0) -> None:
         tensor._node.retained.pop(tensor._output_index, None)
         node.retained = {**(node.retained or {}), index: weakref.ref(tensor)}
     tensor._node, tensor._output_index, tensor._requires_grad = node, index, True
+
+
+class _Together(Node):
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        return grads
+
+    def connected(self, grads: Grads, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
+        return tuple([is_wanted and grad is not None for is_wanted, grad in zip(wanted, grads, strict=True)])
+
+
+def as_one_node(name: str, *results: Tensor) -> tuple[Tensor, ...]:
+    """Give the fresh results of several ops one `grad_fn`, where PyTorch has one op for them all."""
+    if all(result._node is not None for result in results):
+        node = named(_Together, name)([edge_of(result) for result in results])
+        node.output_count = len(results)
+        for index, result in enumerate(results):
+            attach(result, node, index)
+    return results
 
 
 def refresh_view(view: Tensor) -> None:

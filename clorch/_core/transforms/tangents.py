@@ -15,9 +15,9 @@ from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable
 from clorch._core.tape.node import named
 from clorch._core.tape.saved import packing
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached, value_of, wrap
+from clorch._core.tensor.making import detached, is_hollow, value_of, wrap
 from clorch._core.tensor.placement import Placement
-from clorch._core.tensor.views import make_window
+from clorch._core.tensor.views import make_window, separate
 from clorch._runtime.memory.value import without_data
 from clorch._runtime.record.threads import FunctionTransform, hiding, this_thread
 
@@ -156,6 +156,11 @@ def follow_write(target: Tensor, source: Tensor) -> None:
 
 def alias(tensor: Tensor) -> Tensor:
     """The same memory, history and tangents, under an identity of its own."""
+    if is_hollow(tensor):
+        separate(view := tensor[...])
+        view._tangents = None
+        carry(view, tensor, unchanged)
+        return view
     return linked(detached(tensor), tensor, "AliasBackward0", unchanged, unchanged)
 
 
