@@ -7,6 +7,7 @@ from typing import Any
 
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import with_class
 from clorch._utils import _set_obj_state
 
@@ -18,4 +19,5 @@ def _rebuild_from_type_v2(
     func: Callable[..., Tensor], new_type: type[Tensor], args: tuple[Any, ...], state: Any
 ) -> Tensor:
     tensor = func(*args)
-    return _set_obj_state(with_class(tensor, new_type), state)
+    cls = new_type if tensor.layout is strided else tensor._sparse_class(new_type)
+    return _set_obj_state(with_class(tensor, cls), state)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.support.failures import ExceptionWrapper as ExceptionWrapper
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.fields import FIELDS
@@ -114,6 +115,12 @@ def _rebuild_meta_tensor_no_storage(
     layout = _saved_layout(dtype, META, 0, size, stride)
     home = layout if layout.dense else layout.restrided((layout.span,), (1,))
     return _with_autograd(over(wrap(without_data(home.spec), home)._storage, layout), requires_grad, None)
+
+
+def _rebuild_sparse_tensor(layout: Any, data: tuple[Any, ...]) -> Tensor:
+    from clorch._operators.sparse.construction import rebuilt
+
+    return rebuilt(layout, data)
 
 
 def _rebuild_wrapper_subclass(

@@ -19,7 +19,6 @@ _COMPILED_CLASSES = {"_VariableFunctionsClass": "clorch"}
 _PRIVATE_IN_BOTH = ("clorch._utils", "clorch._tensor")
 _BEHIND_FUNCTIONAL = "clorch._operators.neural."
 _UNSUPPORTED = {
-    "sparse": ("_rebuild_sparse",),
     "quantized": ("_rebuild_qtensor",),
     "nested": ("_rebuild_nested",),
 }

@@ -9,6 +9,7 @@ from typing import Any
 from clorch import _utils
 from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import over
 from clorch._dispatching.wrappers import dispatches
 from clorch._runtime.memory.value import Absent
@@ -28,12 +29,15 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
             callsite.warn(f"The tensor's backward hook {hook!r} is not saved. Register it again after loading")
     rebuild, arguments = _reduce_data(self)
     state = _utils._get_obj_state(self)
-    if type(self) is Tensor and not state:
+    cls = getattr(self, "_strided_class", type(self))
+    if cls is Tensor and not state:
         return rebuild, arguments
-    return _rebuild_from_type_v2, (rebuild, type(self), arguments, state)
+    return _rebuild_from_type_v2, (rebuild, cls, arguments, state)
 
 
 def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+    if tensor.layout is not strided:
+        return _utils._rebuild_sparse_tensor, (tensor.layout, tensor._saved_parts())
     layout = tensor._layout
     if dispatches(tensor) and tensor._storage.shared is None and isinstance(tensor._storage.value.source, Absent):
         geometry = (layout.dtype, layout.shape, layout.strides, tensor._offset, tensor.layout, layout.device)

@@ -14,6 +14,7 @@ from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.ir.layout import layout_of, spec_of
 from clorch._runtime.memory.storage import Storage
+from clorch._runtime.record.threads import this_thread
 from clorch.autograd.graph import increment_version
 from clorch.storage import _shared_memory
 from clorch.storage._addresses import address_of, mapped_file_of
@@ -95,7 +96,7 @@ def set_(
         if layout.span:
             cell.grow((start + storage_offset + layout.span) * self.itemsize)
     if cell is not self._storage:
-        self._base = self._unwritable_because = self._tangents = None
+        self._base = self._unwritable_because = self._tangents = self._accumulator = None
     self._storage, self._layout, self._offset = cell, layout, start + storage_offset
     increment_version(self)
     return self
@@ -109,7 +110,7 @@ def _is_plain_expansion(tensor: Tensor) -> bool:
 @method
 def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.memory_format | None = None) -> Tensor:
     shape = tuple(checks.sizes(given_once(sizes, size, "size"), "size"))
-    if self.requires_grad:
+    if self.requires_grad and not (self.is_inference() and this_thread().inference):
         raise RuntimeError("Cannot resize a tensor while it requires grad. Resize its detach(), or use reshape()")
     if any(length < 0 for length in shape):
         raise RuntimeError(f"Trying to resize a tensor to a negative dimension: {list(shape)}")

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -176,3 +177,36 @@ os.kill(os.getpid(), 9)
 """
     # The output ends only when every process that inherited it has gone.
     assert subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, timeout=120).stdout == b"None None\n"
+
+
+def test_more_workers_than_cores_are_warned_of():
+    with pytest.warns(UserWarning, match="1000 workers"):
+        DataLoader([1], num_workers=1000)
+
+
+def test_a_stream_that_outruns_its_length_is_warned_of():
+    class Stream(clorch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(range(2))
+
+        def __len__(self):
+            return 2
+
+    loader = DataLoader(Stream(), num_workers=2)
+    with pytest.warns(UserWarning, match="length as 2") as caught:
+        assert (len(loader), sum(1 for _ in loader)) == (2, 4)
+    assert sum("length as" in str(each.message) for each in caught) == 2
+
+
+def test_sparse_tensors_leave_a_worker_but_are_not_collated():
+    samples = [clorch.eye(2).to_sparse()]
+    (received,) = DataLoader(samples, batch_size=None, num_workers=1)
+    assert received.is_sparse and received.to_dense().equal(clorch.eye(2))
+    with pytest.raises(RuntimeError, match="sparse"):
+        list(DataLoader(samples))
+
+
+def test_a_wrapped_exception_is_raised_again_as_its_type():
+    wrapper = clorch._utils.ExceptionWrapper((KeyError, KeyError("lost"), None), "in a thread")
+    with pytest.raises(KeyError, match="Caught KeyError in a thread"):
+        pickle.loads(pickle.dumps(wrapper)).reraise()

@@ -197,9 +197,13 @@ def test_other_files_are_named(data, hint):
         clorch.load(io.BytesIO(data))
 
 
-def test_sparse_tensors_are_refused_by_name():
-    with pytest.raises(NotImplementedError, match="sparse"):
-        clorch.load(saved(torch, torch.eye(2).to_sparse()))
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("zipped", [True, False])
+def test_quantized_tensors_are_refused_by_name(zipped):
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
+    torch.save(quantized, file := io.BytesIO(), _use_new_zipfile_serialization=zipped)
+    with pytest.raises(NotImplementedError, match="quantized"):
+        clorch.load(io.BytesIO(file.getvalue()))
 
 
 def test_a_folder_zipped_again_by_a_desktop_loads():

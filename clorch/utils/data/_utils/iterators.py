@@ -9,6 +9,7 @@ import pickle
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from clorch._core.support.failures import ExceptionWrapper
 from clorch._runtime.ir import devices
 from clorch._runtime.observe import callsite
 from clorch._runtime.record import segment
@@ -17,7 +18,6 @@ from clorch.utils.data._utils.collate import pin_memory
 from clorch.utils.data._utils.cursor import Cursor
 from clorch.utils.data._utils.fetch import Exhausted, Fetcher
 from clorch.utils.data._utils.pool import Pool, default_context
-from clorch.utils.data._utils.worker import Failure
 from clorch.utils.data.dataset import IterableDataset
 from clorch.utils.data.sampler import _draw_seed
 
@@ -184,8 +184,8 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
             worker, message = self._receive()
             self._request()
             answer = channel.decode(message)
-            if isinstance(answer, Failure):
-                raise answer.error()
+            if isinstance(answer, ExceptionWrapper):
+                answer.reraise()
             if answer is not Exhausted:
                 return answer
             if worker in self._turns:

@@ -12,13 +12,13 @@ import random
 import signal
 import socket
 import threading
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from clorch._core.settings import thread_settings
+from clorch._core.support.failures import ExceptionWrapper
 from clorch._runtime.record import segment
 from clorch.random import manual_seed
 from clorch.utils.data._utils import channel, randomness
@@ -47,32 +47,6 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
-class _Verbatim(str):
-    """KeyError shows the repr of its argument, which would put a traceback on one line."""
-
-    __repr__ = str.__str__
-
-
-class Failure:
-    """The exception being handled, in a form that can always reach the main process."""
-
-    def __init__(self, error: Exception, worker: int) -> None:
-        self.message = f"Caught {type(error).__name__} in DataLoader worker process {worker}.\n"
-        self.message += f"Original {traceback.format_exc()}"
-        try:
-            self.pickled_type = pickle.dumps(type(error))
-        except (pickle.PicklingError, AttributeError):
-            self.pickled_type = pickle.dumps(RuntimeError)
-
-    def error(self) -> Exception:
-        try:
-            kind = pickle.loads(self.pickled_type)
-            error: Exception = kind(_Verbatim(self.message) if issubclass(kind, KeyError) else self.message)
-        except Exception:  # The type needs other arguments, or exists only in the worker.
-            return RuntimeError(self.message)
-        return error
-
-
 def work(
     link: socket.socket,
     fetcher: Fetcher,
@@ -93,8 +67,8 @@ def work(
         if init is not None:
             with segment.eagerly():
                 init(info.id)
-    except Exception as error:
-        failure = Failure(error, info.id)
+    except Exception:
+        failure = ExceptionWrapper(where=f"in DataLoader worker process {info.id}")
     sources = {**randomness.GLOBAL_SOURCES, **randomness.sources_in(info.dataset)}
     randomness.set_states(sources, state)
     while (request := mailbox.next_request()) is not None:
@@ -110,8 +84,8 @@ def _answer(fetcher: Fetcher, request: list[Any], worker: int) -> channel.Messag
         return channel.encode(fetcher.fetch(keys))
     except Exhausted:
         return channel.encode(Exhausted)
-    except Exception as error:
-        return channel.encode(Failure(error, worker))
+    except Exception:
+        return channel.encode(ExceptionWrapper(where=f"in DataLoader worker process {worker}"))
 
 
 def _seed(info: WorkerInfo) -> None:
