@@ -26,10 +26,19 @@ def requiring_grad(items: Sequence[Any]) -> dict[int, Tensor]:
     return {index: item for index, item in enumerate(items) if isinstance(item, Tensor) and item.requires_grad}
 
 
+def unwrapped(source: Tensor, plain: Tensor) -> Any:
+    """A wrapper's elements, in a tensor that is made from `plain`, and so is a batch if that is."""
+    if not is_hollow(source) or source.layout is not strided:
+        return source
+    copy = plain.new_zeros(source.shape, dtype=source.dtype, device=source.device)
+    copy.copy_(source.detach())
+    return copy
+
+
 def reals_of(source: Tensor) -> Matrix:
     if source.layout is not strided:
         source = source.detach().to_dense()
-    numbers = source.tolist() if is_hollow(source) else numbers_of(source)
+    numbers = numbers_of(unwrapped(source, tensor(0.0)))
     return (
         np.array(numbers, np.complex128 if source.is_complex() else np.float64, order="C").reshape(-1).view(np.float64)
     )
@@ -135,7 +144,7 @@ class Jacobian:
         if not output.requires_grad:
             return {}
         found = grad(output, self.inputs.values(), seed, retain_graph=True, allow_unused=True)
-        return {i: each for i, each in zip(self.inputs, found, strict=True) if each is not None}
+        return {i: unwrapped(each, seed) for i, each in zip(self.inputs, found, strict=True) if each is not None}
 
     def by_backward_passes(self) -> Blocks:
         blocks = self._blocks()

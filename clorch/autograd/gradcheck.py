@@ -42,7 +42,7 @@ def _repeats(jacobian: Jacobian, first: Blocks, nondet_tol: float) -> bool:
 
 def _require_linear(jacobian: Jacobian) -> None:
     for o, output in jacobian.outputs.items():
-        for i, found in jacobian.gradients(output, output.new_zeros(output.shape)).items():
+        for i, found in jacobian.gradients(output, from_reals(np.zeros(jacobian.seeds[o].size), output)).items():
             input = jacobian.inputs[i]
             if found.layout is not strided and (found.layout, found.sparse_dim()) != (input.layout, input.sparse_dim()):
                 raise GradcheckError(f"The gradient of input {i} is sparse, and has another layout or sparse_dim")

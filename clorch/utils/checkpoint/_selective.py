@@ -91,6 +91,7 @@ class _Reusing(TorchDispatchMode):
             raise CheckpointError(
                 "A result that the policy kept was written to. Recompute it, or pass allow_cache_entry_mutation=True"
             )
+        kept.tensor._counter = [0]  # What the recomputation writes is no write to the first run's tensor.
         return kept.tensor
 
 
