@@ -15,7 +15,7 @@ from pathlib import Path
 
 import clorch
 from conformance import cache, known, replay, report, runner, tables
-from conformance.plan import DEVICES, EXECUTORS, PADDED, Options
+from conformance.plan import DEVICES, DISPATCHED, EXECUTORS, PADDED, Options
 from conformance.records import DTYPES, Entry
 from conformance.suites import CHECKS, SUITES
 
@@ -47,7 +47,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--suite", type=_some_of(tuple(SUITES)), default=tuple(SUITES), help=",".join(SUITES))
     add("--checks", type=_some_of(CHECKS), default=CHECKS, help=",".join(CHECKS))
     add("--dtypes", type=_some_of(DTYPES), default=DTYPES, help=",".join(DTYPES))
-    add("--executor", type=_some_of((*EXECUTORS, PADDED)), default=EXECUTORS, help="cold,hot, and on a GPU padded")
+    add(
+        "--executor",
+        type=_some_of((*EXECUTORS, DISPATCHED, PADDED)),
+        default=EXECUTORS,
+        help="cold,hot, dispatched, and on a GPU padded",
+    )
     add("--device", type=_some_of(DEVICES), help="cpu,cuda (default: those that there are)")
     add("--samples", type=_at_least(1), metavar="N", help="at most N samples for each entry and dtype")
     add("--hot-samples", type=_at_least(1), metavar="N", help="on the hot executor, at most N instead")

@@ -7,7 +7,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.plan import DEVICES, EXECUTORS, PADDED
+from conformance.plan import DEVICES, DISPATCHED, EXECUTORS, PADDED
 from conformance.records import BAD_INPUTS, DTYPES
 from conformance.referee import Ruling
 from conformance.replay import Cell
@@ -41,7 +41,7 @@ class Known:
     devices: list[str] | None = None
 
     def covers(self, entry: str, cell: Cell) -> bool:
-        executor = "hot" if cell.executor == PADDED else cell.executor
+        executor = {PADDED: "hot", DISPATCHED: "cold"}.get(cell.executor, cell.executor)
         filters = ((cell.dtype, self.dtypes), (executor, self.executors), (cell.device, self.devices))
         within = all(allowed is None or value in allowed for value, allowed in filters)
         return entry in self.entries and cell.check in self.checks and within

@@ -11,6 +11,8 @@ from conformance.suites import CHECKS, SUITES, Suite
 EXECUTORS = ("cold", "hot")
 # Hot, with each of an accelerator's kernels in its form for sizes that change. It runs only when named.
 PADDED = "padded"
+# Cold, with every op passed through a dispatch mode. It runs only when named.
+DISPATCHED = "dispatched"
 DEVICES = ("cpu", "cuda")
 
 _COMPILED_WHEN_QUICK = 1 / 6

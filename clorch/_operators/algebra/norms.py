@@ -149,8 +149,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Any:
         raise RuntimeError(f"renorm: the input must be 2D or more, but it is {input.ndim}D")
     others = [each for each in range(input.ndim) if each != checks.wrap_dim(dim, input.ndim)]
     # The norms are taken of a copy, so that `renorm_` overwrites nothing that their gradient needs.
-    dtype = dtypes.complex128 if input.is_complex() and input.is_cpu else dtypes.widened(input.dtype)
-    wide = input.to(dtype, copy=True, memory_format=formats.contiguous_format)
+    wide = input.to(dtypes.widened(input.dtype), copy=True, memory_format=formats.contiguous_format)
     norms = vector_norm(wide, p, others, True)
     factors = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
     return (wide * factors).to(input.dtype)

@@ -19,7 +19,7 @@ __all__ = ["istft", "stft"]
 # Below this sum of squared windows, a sample cannot be recovered.
 _LEAST_COVERAGE = 1e-11
 # Up to here, double precision takes no noticeable time.
-_MOST_WIDENED_SAMPLES = 1 << 12
+_MOST_WIDENED_SAMPLES = 1 << 14
 
 
 def _pad(input: Tensor, before: int, after: int, mode: str = "constant") -> Any:
@@ -54,7 +54,7 @@ def _frame_window(name: str, input: Tensor, window: Tensor | None, width: int, n
 def _spectra(transform: Callable[..., Any], frames: Tensor, weights: Tensor, norm: str | None) -> Any:
     is_single = {frames.dtype, weights.dtype} <= {dtypes.float32, dtypes.complex64}
     if is_single and frames.is_cpu and frames.numel() <= _MOST_WIDENED_SAMPLES:
-        return transform(in_double_precision(frames) * weights, norm=norm).to(dtypes.complex64)
+        return transform(in_double_precision(frames) * in_double_precision(weights), norm=norm).to(dtypes.complex64)
     return transform(frames * weights, norm=norm)
 
 

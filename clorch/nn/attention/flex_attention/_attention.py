@@ -17,6 +17,7 @@ from clorch._runtime.ir import dtypes
 from clorch._runtime.record.threads import this_thread
 from clorch.nn import functional as F
 from clorch.nn.attention.flex_attention._masks import BlockMask, Mod, at_positions, in_turn, scores_at_once
+from clorch.nn.attention.flex_attention._options import FlexKernelOptions
 from clorch.nn.attention.flex_attention._parts import Part, parts_of
 from clorch.nn.attention.flex_attention._pinning import Pinned
 from clorch.utils.checkpoint._functions import checkpoint
@@ -59,7 +60,7 @@ def flex_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     return_lse: bool = False,
-    kernel_options: dict[str, Any] | None = None,
+    kernel_options: FlexKernelOptions | None = None,
     *,
     return_aux: AuxRequest | None = None,
 ) -> Any:
