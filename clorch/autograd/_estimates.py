@@ -38,7 +38,7 @@ def unwrapped(source: Tensor, plain: Tensor) -> Any:
 def reals_of(source: Tensor) -> Matrix:
     if source.layout is not strided:
         source = source.detach().to_dense()
-    numbers = numbers_of(unwrapped(source, tensor(0.0)))
+    numbers = numbers_of(unwrapped(source, tensor(0.0)) if is_hollow(source) else source)
     return (
         np.array(numbers, np.complex128 if source.is_complex() else np.float64, order="C").reshape(-1).view(np.float64)
     )

@@ -157,7 +157,11 @@ def _set_data(self: Tensor, data: Any) -> None:
 
 @tensor_property(setter=_set_data, deleter=_refuse_deletion)
 def data(self: Tensor) -> Tensor:
-    return self.detach() if is_hollow(self) else over(self._storage, self._layout, self._offset)
+    if not is_hollow(self):
+        return over(self._storage, self._layout, self._offset)
+    alias: Tensor = self.detach()
+    alias._counter = None if this_thread().inference else [0]
+    return alias
 
 
 @composite(Form.METHOD)
