@@ -157,7 +157,7 @@ def _set_data(self: Tensor, data: Any) -> None:
 
 @tensor_property(setter=_set_data, deleter=_refuse_deletion)
 def data(self: Tensor) -> Tensor:
-    if not is_hollow(self):
+    if not is_hollow(self) and this_thread().dispatcher is None:
         return over(self._storage, self._layout, self._offset)
     alias: Tensor = self.detach()
     alias._counter = None if this_thread().inference else [0]

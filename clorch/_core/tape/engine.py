@@ -130,6 +130,8 @@ class Pass:
                 results = visit(node, grads, wanted)
             else:
                 results = node.pull_back(grads, wanted)
+                if node.post_hooks:  # An unpack hook has added one, too late for it to be shown the gradients.
+                    results = _after_hooks(node, results, [None] * len(grads))
             if not retain_graph:
                 node.release()
             for index, edge in enumerate(edges):
@@ -188,7 +190,10 @@ def visit(node: Node, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
     for hook in list((node.pre_hooks or {}).values()):
         grads = _replacements(hook(tuple(grads)), grads)
     runs = node.runs_without_gradients or any(grad is not None for grad in grads)
-    results = node.pull_back(grads, wanted) if runs else [None] * len(wanted)
+    return _after_hooks(node, node.pull_back(grads, wanted) if runs else [None] * len(wanted), grads)
+
+
+def _after_hooks(node: Node, results: Grads, grads: Grads) -> Grads:
     for hook in list((node.post_hooks or {}).values()):
         results = _replacements(hook(tuple(results), tuple(grads)), results)
     return results

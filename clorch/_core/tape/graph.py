@@ -147,18 +147,30 @@ def attach(tensor: Tensor, node: Node, index: int = 0) -> None:
 
 
 class _Together(Node):
-    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
-        return grads
+    """Nodes that have one output each, and the same one input."""
 
-    def connected(self, grads: Grads, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
-        return tuple([is_wanted and grad is not None for is_wanted, grad in zip(wanted, grads, strict=True)])
+    def __init__(self, parts: Sequence[Node]) -> None:
+        self._begin(parts[0].edges)
+        self.parts, self.output_count = parts, len(parts)
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        total: Any = None
+        for part, grad in zip(self.parts, grads, strict=True):
+            if grad is not None and wanted[0]:
+                found = part.pull_back([grad], wanted)[0]
+                total = found if total is None else total + found
+        return (total,)
+
+    def release(self) -> None:
+        for part in self.parts:
+            part.release()
 
 
 def as_one_node(name: str, *results: Tensor) -> tuple[Tensor, ...]:
-    """Give the fresh results of several ops one `grad_fn`, where PyTorch has one op for them all."""
-    if all(result._node is not None for result in results):
-        node = named(_Together, name)([edge_of(result) for result in results])
-        node.output_count = len(results)
+    """Give the fresh results of several ops on one tensor one `grad_fn`, where PyTorch has one op for them all."""
+    parts: list[Any] = [result._node for result in results]
+    if None not in parts and all(len(part.edges) == 1 and part.edges == parts[0].edges for part in parts):
+        node = named(_Together, name)(parts)
         for index, result in enumerate(results):
             attach(result, node, index)
     return results
