@@ -26,6 +26,14 @@ def is_at(path: str, thing: Any) -> bool:
         return False
 
 
+def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor._indices(), tensor._values()] if tensor.is_sparse else []
+
+
 class Freezer:
     """Tensors that share a storage still do when one freezer has frozen them."""
 
@@ -90,6 +98,8 @@ class Freezer:
             dense.is_conj(),
             short_name(tensor.layout),
             tensor.is_meta,
+            tuple(map(self._window, _parts(tensor.detach()))),
+            tensor.is_sparse and tensor.is_coalesced(),
         )
 
     def _callable(self, thing: Any) -> Any:

@@ -18,13 +18,17 @@ from conformance.snapshots import Raised, Snapshot
 from conformance.suites import SUITES
 from conformance.trials import SEED
 
-_INFOS: dict[str, Any] = {info.full_name: info for info in op_db}
+INFOS: dict[str, Any] = {info.full_name: info for info in op_db}
 _FORWARD = Trial("forward", "function")
 _MOST_DRAWN_ELEMENTS = 1000
 
 
 def entries() -> list[Entry]:
-    return [Entry("op_db", name, _path(info), _dtypes(info), _checks(info)) for name, info in _INFOS.items()]
+    return [*map(entry, INFOS.values())]
+
+
+def entry(info: Any) -> Entry:
+    return Entry("op_db", info.full_name, _path(info), _dtypes(info), _checks(info))
 
 
 def _path(info: Any) -> str:
@@ -93,9 +97,12 @@ def _samples(info: Any, dtype: str, seed: int) -> list[Any]:
 
 
 def record(name: str, dtype: str, seed: int, count: int | None) -> Recording:
-    info = _INFOS[name]
-    samples = _samples(info, dtype, seed)
-    recording = Recording("op_db", name, _forms(info), oracle.tolerances(info.decorators), [], len(samples))
+    return recorded("op_db", INFOS[name], _samples(INFOS[name], dtype, seed), dtype, count)
+
+
+def recorded(suite: str, info: Any, samples: list[Any], dtype: str, count: int | None) -> Recording:
+    name = info.full_name
+    recording = Recording(suite, name, _forms(info), oracle.tolerances(info.decorators), [], len(samples))
     for sample in samples[:count]:
         freeze = Freezer()
         case = Case(freeze((sample.input, *sample.args)), freeze(dict(sample.kwargs)), {})
@@ -119,6 +126,8 @@ def _record_trials(info: Any, recording: Recording, case: Case) -> None:
     if info.supports_out and results and all(result.values is not None for result in results):
         case.out = mapped(_stale_out, forward["result"])
     for trial in _trials(info, recording, case, results):
+        if trial.probe not in SUITES[recording.suite].probes:
+            continue
         outcome = oracle.outcome(recording, case, trial)
         # A refusal to write in place is behaviour to match. Any other error means that the trial does not apply.
         if not isinstance(outcome, Raised) or (trial.probe == "in place" and outcome.types[0] == "RuntimeError"):

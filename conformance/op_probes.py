@@ -121,3 +121,4 @@ PROBES = {
     "conjugate views": Probe(_on_conjugate_views, ("noncontiguous",)),
     "bad input": Probe(_result, ("errors",), grad=True),
 }
+SPARSE_PROBES = {name: PROBES[name] for name in ("forward", "gradients", "method", "synonym", "in place")}

@@ -39,6 +39,9 @@ class Window:
     conjugated: bool = False
     layout: str = "strided"
     meta: bool = False
+    # Of a sparse tensor, whose elements the fields above describe: its indices and values, as they are stored.
+    parts: tuple[Window, ...] = ()
+    is_coalesced: bool = False
 
     def array(self) -> Array:
         elements = self.memory.elements
@@ -50,6 +53,8 @@ class Window:
         array = self.array() if len(self.shape) <= _MOST_NUMPY_DIMS else self.memory.elements
         values = " ".join(np.array2string(array, threshold=24, edgeitems=2, separator=", ").split())
         grad = ", requires_grad" if self.requires_grad else ""
+        if self.parts:
+            return f"<{self.layout} shape={self.shape} coalesced={self.is_coalesced}{grad}: {list(self.parts)}>"
         return f"<{self.dtype} shape={self.shape} strides={self.strides} offset={self.offset}{grad}: {values}>"
 
 
@@ -181,7 +186,17 @@ class Builder:
                 return self.device
         return leaf
 
+    def _sparse(self, window: Window) -> Any:
+        parts = [*map(self._strided, window.parts)]
+        if window.layout == "sparse_coo":
+            return self.lib.sparse_coo_tensor(*parts, window.shape, is_coalesced=window.is_coalesced)
+        return self.lib.sparse_compressed_tensor(*parts, window.shape, layout=getattr(self.lib, window.layout))
+
     def _tensor(self, window: Window) -> Any:
+        tensor = self._sparse(window) if window.parts else self._strided(window)
+        return tensor.requires_grad_() if self.grad and window.requires_grad else tensor
+
+    def _strided(self, window: Window) -> Any:
         memory, dtype = window.memory, getattr(self.lib, window.dtype)
         whole = memory.elements.size == np.prod(window.shape) > 0 and window.strides == dense_strides(window.shape)
         if whole and memory.users == 1 and len(window.shape) <= _MOST_NUMPY_DIMS:
@@ -192,11 +207,7 @@ class Builder:
             tensor = self._built[memory].as_strided(window.shape, window.strides, window.offset).detach()
         if window.meta:
             tensor = tensor.to("meta")
-        if window.conjugated:
-            tensor = tensor.conj()
-        if window.layout != "strided":
-            tensor = tensor.to_sparse(layout=getattr(self.lib, window.layout))
-        return tensor.requires_grad_() if self.grad and window.requires_grad else tensor
+        return tensor.conj() if window.conjugated else tensor
 
     def _function(self, portable: Function) -> Any:
         names = self(portable.names) | {"__builtins__": builtins}

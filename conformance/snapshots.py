@@ -53,6 +53,7 @@ def captured(lib: Any, device: str, tree: Any) -> Any:
         layout, place = short_name(leaf.layout), leaf.device.type
         strided = layout == "strided"
         copy = None if place == "meta" else leaf.detach().clone() if strided else leaf.detach().to_dense()
+        layout += "" if strided else f" with {leaf.dense_dim()} dense dimensions"
         placement = f"{layout} on {'the device under test' if place == device else place}"
         return Snapshot(tuple(leaf.shape), leaf.stride() if strided else None, short_name(leaf.dtype), placement, copy)
 

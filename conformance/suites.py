@@ -39,6 +39,15 @@ _ALL = (
         compiled_when_quick=("forward", "draws", "gradients"),
     ),
     Suite(
+        "sparse_db",
+        "Ops on sparse tensors",
+        op_probes.SPARSE_PROBES,
+        sources=("op_probes", "op_db"),
+        headline=("values", "gradients"),
+        quick_samples=2,
+        quick_dtypes=1,
+    ),
+    Suite(
         "module_db",
         "Layers",
         module_probes.PROBES,
