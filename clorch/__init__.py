@@ -76,7 +76,16 @@ from clorch._tools.launcher import *
 from clorch.autograd._tensor_methods import detach, detach_
 from clorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from clorch.autograd.grad_mode import *
-from clorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from clorch.random import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+    thread_safe_generator,
+)
 from clorch.storage import *
 from clorch.storage import _pickling as _tensor_pickling
 from clorch.storage._asarray import asarray

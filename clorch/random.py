@@ -19,7 +19,13 @@ __all__ = [
     "manual_seed",
     "seed",
     "set_rng_state",
+    "thread_safe_generator",
 ]
+
+
+def thread_safe_generator() -> Generator | None:
+    """None, which stands for the default generator: a DataLoader's workers are processes, and each has its own."""
+    return None
 
 
 def manual_seed(seed: int) -> Generator:

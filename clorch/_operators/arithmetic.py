@@ -24,6 +24,7 @@ from clorch._operators.toolkit import (
     cast,
     composite,
     dtypes,
+    formats,
     formula_loops,
     loops,
     method,
@@ -78,6 +79,7 @@ def _sub_in_loop(input: Operand, other: Operand, alpha: Scalar) -> Array:
 @pointwise(
     promote=Promote.COMMON,
     rounds_operands=True,
+    strides=formats.of_two_operands,
     adapt=with_factor("alpha", 2),
     loops=formula_loops(
         _add_in_loop, {"input": lambda grad: grad, "other": lambda grad, alpha: _scaled_in_loop(grad, alpha)}
@@ -98,6 +100,7 @@ def _refuse_booleans(input: Any, other: Any, alpha: Any) -> None:
     promote=Promote.COMMON,
     validate=_refuse_booleans,
     rounds_operands=True,
+    strides=formats.of_two_operands,
     adapt=with_factor("alpha", 2),
     gradient={"input": lambda grad: grad, "other": lambda grad, alpha: -scaled(grad, alpha)},
     bounds=lambda input, other, alpha: input - other * alpha,
@@ -118,6 +121,7 @@ def rsub(input: Tensor, other: Any, alpha: Any = 1) -> Any:
     promote=Promote.COMMON,
     gradient={"input": lambda grad, other: grad * other, "other": lambda grad, input: grad * input},
     bounds=lambda input, other: input * other,
+    strides=formats.of_two_operands,
     loops=formula_loops(
         lambda input, other: loops.multiplied(input, other),
         {
@@ -146,6 +150,7 @@ def _quotient(input: Array, other: Array) -> Array:
     loops=formula_loops(
         lambda input, other: loops.divided(input, other), {"input": lambda grad, other: loops.divided(grad, other)}
     ),
+    strides=formats.of_two_operands,
     node="DivBackward0",
 )
 def true_divide(input: Operand, other: Operand) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.operands import either_number
-from clorch._operators.toolkit import BOOLEAN, COMPLEX, FLOATING, Array, Operand, Promote, pointwise, xp
+from clorch._operators.toolkit import ALL, BOOLEAN, COMPLEX, FLOATING, Array, Operand, Promote, pointwise, xp
 
 __all__ = [
     "bitwise_and",
@@ -23,7 +24,7 @@ __all__ = [
 _on_bits = functools.partial(either_number, promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
 
 
-@pointwise(promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
+@pointwise(forms=ALL | Form.EXACT_OUT, promote=Promote.EXACT, refuses=(FLOATING, COMPLEX))
 def bitwise_not(input: Array) -> Array:
     return ~input
 

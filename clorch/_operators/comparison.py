@@ -37,6 +37,7 @@ from clorch._operators.toolkit import (
     pointwise,
     xp,
 )
+from clorch._operators.warning import warn_once
 
 __all__ = [
     "clamp",
@@ -183,19 +184,19 @@ def _clamp(input: Array, min: Operand | None = None, max: Operand | None = None)
     return raised if max is None else xp.minimum(raised, max)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT_IF_ALONE)
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Any:
     require_no_overflow(min, input, max)
     require_no_overflow(max, input, min)
     return _clamp(input, min, max)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT_IF_ALONE)
 def clamp_min(input: Tensor, min: Any) -> Any:
     return clamp(input, min)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT_IF_ALONE)
 def clamp_max(input: Tensor, max: Any) -> Any:
     return clamp(input, None, max)
 
@@ -214,10 +215,12 @@ def _where(condition: Raw, input: Operand, other: Operand) -> Array:
     return xp.where(condition, input, other)
 
 
-@composite(OUT | Form.ELEMENTWISE)
+@composite(OUT | Form.ELEMENTWISE | Form.EXACT_OUT)
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if condition._layout.dtype is dtypes.uint8:
+        warn_once("where: a uint8 condition is deprecated. Use a bool tensor")
     if type(input) is int:
         require_no_overflow(input, other)
     if type(other) is int:
@@ -244,7 +247,7 @@ def _masked_fill(input: Array, mask: Raw, value: Raw) -> Array:
     return xp.where(mask, cast(value, input.dtype), input)
 
 
-@composite(METHOD | INPLACE | Form.ANY_TARGET)
+@composite(METHOD | INPLACE | Form.FILLS)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Any:
     if not isinstance(value, Tensor):
         value = require_representable(value, input.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._core.dispatch.promotion import promote_types
 from clorch._core.tensor.making import numbers_of, over, wrap
 from clorch._core.tensor.size import Size
@@ -25,6 +26,7 @@ from clorch._runtime.record.threads import this_thread
 __all__ = ["as_tensor", "from_numpy", "is_nonzero", "tensor"]
 
 
+@overridable
 def tensor(
     data: Any,
     *,
@@ -122,6 +124,7 @@ def _common_dtype(found: set[Any]) -> dtypes.dtype:
     return common or dtypes.default
 
 
+@overridable
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where that is possible."""
     if isinstance(data, np.ndarray):
@@ -156,8 +159,14 @@ def from_numpy(array: np.ndarray[Any, Any], /) -> Tensor:
     return over(Storage.sharing(flat), layout)
 
 
-def legacy_tensor(dtype: dtypes.dtype | None, *args: Any, device: DeviceLike | None = None) -> Tensor:
+def legacy_tensor(
+    dtype: dtypes.dtype | None, *args: Any, device: DeviceLike | None = None, size: Any = None, data: Any = None
+) -> Tensor:
     """What `Tensor(...)` and `FloatTensor(...)` make, from sizes or from data."""
+    if size is not None or data is not None:
+        if args or (size is not None and data is not None):
+            raise TypeError("A tensor is made either from sizes or from data")
+        args = (data if size is None else Size(size),)
     if len(args) == 1 and isinstance(args[0], Tensor):
         if dtype is not None and args[0].dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype} (got {args[0].dtype})")
@@ -171,8 +180,8 @@ def legacy_tensor(dtype: dtypes.dtype | None, *args: Any, device: DeviceLike | N
 
 
 @method
-def new(self: Tensor, *args: Any, device: DeviceLike | None = None) -> Tensor:
-    return legacy_tensor(self.dtype, *args, device=self.device if device is None else device)
+def new(self: Tensor, *args: Any, device: DeviceLike | None = None, size: Any = None, data: Any = None) -> Tensor:
+    return legacy_tensor(self.dtype, *args, device=self.device if device is None else device, size=size, data=data)
 
 
 @method

@@ -179,7 +179,8 @@ def real(given: Any, name: str) -> float:
     """A distribution's parameter, as a Python float."""
     if type(given) is float:
         return given
-    number = given.item() if isinstance(given, Tensor) and given.ndim == 0 else as_number(given)
+    is_constant = isinstance(given, Tensor) and given.ndim == 0 and not given.requires_grad
+    number = given.item() if is_constant else as_number(given)
     if not isinstance(number, int | float):
         raise TypeError(f"argument '{name}' must be float, not {type(given).__name__}")
     return float(number)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.toolkit import (
     ALL,
     BOOLEAN,
@@ -55,6 +56,7 @@ __all__ = [
 
 
 @pointwise(
+    forms=ALL | Form.EXACT_OUT,
     promote=Promote.EXACT,
     refuses=(BOOLEAN,),
     gradient=lambda grad: -grad,
@@ -75,7 +77,7 @@ def _abs_gradient(grad: Array, input: Array) -> Array:
 
 
 @pointwise(
-    forms=METHOD | OUT,
+    forms=METHOD | OUT | Form.EXACT_OUT_IF_ALONE,
     promote=Promote.COMMON,
     refuses=(BOOLEAN,),
     gradient=_abs_gradient,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.dispatch.updating import on_expanded
 from clorch._operators.copies import distinct
 from clorch._operators.factories import arange
 from clorch._operators.toolkit import Tensor, checks, dtypes
+from clorch._runtime.observe import callsite
 
 
 def _masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
@@ -37,5 +38,13 @@ def _triangle_(name: str, input: Tensor, diagonal: int = 0) -> Tensor:
     return _masked_fill_(input, ~getattr(input.new_ones(input.shape, dtype=dtypes.bool), name)(diagonal), 0)
 
 
-on_expanded.update(masked_fill_=_masked_fill_, index_fill_=_index_fill_, index_put_=_index_put_)
+def _with_warning(write: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+    callsite.warn(
+        f"{write.__name__[1:]} on an expanded tensor reaches every repetition, and is deprecated. Use a clone()"
+    )
+    return write(*args, **kwargs)
+
+
+for _write in (_masked_fill_, _index_fill_, _index_put_):
+    on_expanded[_write.__name__[1:]] = functools.partial(_with_warning, _write)
 on_expanded.update({f"{name}_": functools.partial(_triangle_, name) for name in ("tril", "triu")})

@@ -30,6 +30,7 @@ from clorch._operators.toolkit import (
     op,
     xp,
 )
+from clorch._operators.uninitialized import unset_value
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import Layout, layout_of, packed_strides, spec_of
 from clorch._runtime.memory.value import MOST_KEPT_ON_HOST
@@ -73,7 +74,7 @@ class Request:
         for unknown in options.keys() - Options.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument '{unknown}'")
         if options.get("layout") not in (None, formats.strided):
-            raise NotImplementedError(f"clorch has strided tensors only, not {options['layout']}")
+            raise NotImplementedError(f"This factory makes only strided tensors, not {options['layout']}")
         if like is not None and not isinstance(like, Tensor):
             raise TypeError(f"argument 'input' must be Tensor, not {type(like).__name__}")
         given_dtype, given_device = options.get("dtype"), options.get("device")
@@ -116,6 +117,7 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
 @op(
     portable=True,
     differentiable=False,
+    validate=lambda value, shape, dtype, device: checks.require_addressable(shape, dtype.itemsize),
     bounds=lambda value: value,
     shape=given_shape,
     gives_dtype=True,
@@ -148,6 +150,20 @@ def _full(shape: Sequence[int], value: Any, request: Request, like: Layout | Non
     return request.finish(_filled(number, shape, request.dtype, request.device), like)
 
 
+def _blank(
+    shape: Sequence[int], options: Options, like: Tensor | None = None, strides: Layout | None = None, *, is_set: bool
+) -> Tensor:
+    """Zeros if it `is_set`, and otherwise what `empty` gives. It may be sparse."""
+    layout = options.get("layout")
+    if layout is None or layout is formats.strided:
+        request = Request(options, like=like)
+        return _full(shape, 0 if is_set else unset_value(request.dtype), request, strides)
+    from clorch._operators.sparse.empty import sparse_zeros
+
+    request = Request(options | {"layout": None, "memory_format": None}, like=like)
+    return request.finish(sparse_zeros(shape, layout, request.dtype, request.device))
+
+
 def shape_argument(sizes: Sequence[Any], size: Sequence[int] | None) -> tuple[int, ...]:
     """A shape given as separate integers, as one sequence, or as `size=`."""
     return checks.new_shape(given_once(sizes, size, "size"))
@@ -164,12 +180,12 @@ def dtype_of_fill(value: Any) -> dtypes.dtype:
 
 @factory
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    return _full(shape_argument(sizes, size), 0, Request(options))
+    return _blank(shape_argument(sizes, size), options, is_set=True)
 
 
 @factory
 def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    return _full(shape_argument(sizes, size), 0, Request(options))
+    return _blank(shape_argument(sizes, size), options, is_set=False)
 
 
 @factory
@@ -194,12 +210,12 @@ def full_like(input: Tensor, fill_value: Any, **options: Unpack[Options]) -> Ten
 
 @composite()
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    return _full(input._layout.shape, 0, Request(options, like=input), input._layout)
+    return _blank(input._layout.shape, options, input, input._layout, is_set=True)
 
 
 @composite()
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    return _full(input._layout.shape, 0, Request(options, like=input), input._layout)
+    return _blank(input._layout.shape, options, input, input._layout, is_set=False)
 
 
 @composite()
@@ -209,12 +225,12 @@ def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
 
 @method
 def new_zeros(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    return _full(shape_argument(sizes, size), 0, Request(options, like=self))
+    return _blank(shape_argument(sizes, size), options, self, is_set=True)
 
 
 @method
 def new_empty(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    return _full(shape_argument(sizes, size), 0, Request(options, like=self))
+    return _blank(shape_argument(sizes, size), options, self, is_set=False)
 
 
 @method
@@ -234,7 +250,8 @@ def _strided(size: Sequence[int], stride: Sequence[int], request: Request) -> Te
     if any(step < 0 for step in strides):
         raise RuntimeError(f"Negative strides are not supported, but got strides {list(strides)}")
     layout = layout_of(spec_of(shape, request.dtype, request.device), strides)
-    return request.finish(over(_filled(0, (layout.span,), request.dtype, request.device)._storage, layout))
+    memory = _filled(unset_value(request.dtype), (layout.span,), request.dtype, request.device)
+    return request.finish(over(memory._storage, layout))
 
 
 @composite()

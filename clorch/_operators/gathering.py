@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.dispatch.destinations import Form
-from clorch._core.tensor.making import on_host, wrap
+from clorch._core.tensor.making import numbers_of, on_host, wrap
 from clorch._operators.addressing import (
     ELEMENTS,
     INDEX_DTYPES,
@@ -82,7 +82,9 @@ def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) ->
 @by_layout(METHOD | OUT | Form.EXACT_OUT | Form.SEPARATE_OUT)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Any:
     if sparse_grad:
-        raise NotImplementedError("gather(): clorch has strided tensors only, so sparse_grad must be False")
+        from clorch._operators.sparse.lookups import gathered_sparsely
+
+        return gathered_sparsely(input, checks.wrap_dim(dim, input.ndim), index)
     dim = checks.wrap_dim(dim, input.ndim)
     if isinstance(index, Tensor) and not index.numel():
         return input.flatten()[:0].reshape(index.shape).clone()
@@ -140,7 +142,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Any:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if input.is_meta:
         raise NotImplementedError("nonzero(): the result's shape depends on the data, and a meta tensor has none")
-    found = np.argwhere(np.atleast_1d(on_host(input)) if as_tuple else on_host(input))
+    found = np.argwhere(np.atleast_1d(numbers_of(input)) if as_tuple else numbers_of(input))
     # PyTorch keeps each coordinate's column together in memory.
     columns = _positions(found.T, input)
     return columns.unbind(0) if as_tuple else columns.t().clone()

@@ -42,6 +42,7 @@ from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.layout import Layout, Shape, Spec
 from clorch._runtime.ir.limit import Limit, within
 from clorch._runtime.memory.value import from_host, levels_of
+from clorch._runtime.observe import callsite
 
 __all__ = ["index_put", "index_put_"]
 
@@ -49,6 +50,7 @@ __all__ = ["index_put", "index_put_"]
 def _items(key: Any) -> list[Any]:
     """The key's entries, each an int, a slice, None, `...` or a tensor."""
     if isinstance(key, list) and len(key) < 32 and any(_makes_list_a_tuple(item) for item in key):
+        callsite.warn("A list that holds slices or sequences indexes as a tuple, which is deprecated. Use a tuple")
         key = tuple(key)
     return [
         item if type(item) in (int, slice) else as_index(item) for item in (key if isinstance(key, tuple) else (key,))
@@ -92,6 +94,8 @@ def _by_dimension(input: Tensor, indices: Sequence[Tensor | None]) -> list[Tenso
     expanded: list[Tensor | None] = []
     for index in indices:
         if index is not None and index.dtype in MASKS:
+            if index.dtype is dtypes.uint8:
+                callsite.warn("A uint8 index is taken for a mask, which is deprecated. Use a bool tensor")
             _require_mask_fits(index, input, len(expanded))
             expanded += [wrap(from_host(np.array(found, np.int64))) for found in np.nonzero(on_host(index))]
         elif index is not None and index.dtype not in (dtypes.int64, dtypes.int32):
@@ -286,6 +290,11 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
             _put_on_host(view, _by_dimension(view, indices), value)
         else:
             view.index_put_(indices, value)
+
+
+@method
+def __delitem__(self: Tensor, key: Any) -> None:
+    raise TypeError("Elements cannot be deleted from a tensor. Select those to keep")
 
 
 def _only_mask(input: Tensor, indices: Sequence[Tensor | None]) -> Any:

@@ -11,6 +11,7 @@ from clorch._core.settings.precision import get_float32_matmul_precision, set_fl
 from clorch._core.settings.thread_settings import (
     get_num_interop_threads,
     get_num_threads,
+    init_num_threads,
     set_flush_denormal,
     set_num_interop_threads,
     set_num_threads,
@@ -43,6 +44,7 @@ __all__ = [
     "get_num_interop_threads",
     "get_num_threads",
     "iinfo",
+    "init_num_threads",
     "is_complex",
     "is_distributed",
     "is_floating_point",
@@ -113,6 +115,13 @@ def is_distributed(input: Tensor) -> bool:
     return False
 
 
+def _is_order_ambiguous(tensor: Tensor, allowed: Sequence[formats.memory_format]) -> bool:
+    """The memory formats that are `allowed` decide, if the tensor is in any of them."""
+    if matches := sum(tensor.is_contiguous(memory_format=each) for each in allowed):
+        return matches > 1
+    return tensor.ndim > 1 and (1 in tensor.shape or len(set(tensor.stride())) < tensor.ndim)
+
+
 @method
 def dim_order(self: Tensor, *, ambiguity_check: bool | list[formats.memory_format] = False) -> tuple[int, ...]:
     """The dimensions from the outermost in memory to the innermost."""
@@ -120,7 +129,7 @@ def dim_order(self: Tensor, *, ambiguity_check: bool | list[formats.memory_forma
     if not isinstance(ambiguity_check, bool) and not lists_formats:
         raise TypeError("ambiguity_check takes a bool, or memory formats in a list.")
     sizes, strides = self.shape, self.stride()
-    if ambiguity_check is not False and self.ndim > 1 and (1 in sizes or len(set(strides)) < self.ndim):
+    if ambiguity_check is not False and _is_order_ambiguous(self, () if ambiguity_check is True else ambiguity_check):
         raise RuntimeError(f"A tensor of shape {list(sizes)} and strides {list(strides)} has no unique dim order")
     # A dimension with no stride keeps its place, and the others are sorted into the rest.
     moving = [dim for dim in range(self.ndim) if strides[dim]]

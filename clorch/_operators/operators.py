@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,13 +19,11 @@ from clorch._runtime.record.threads import this_thread
 _OPERAND_TYPES = (Tensor, float, int, complex, np.number, np.bool_)
 
 
-def _add_operator(name: str, function: Callable[..., Any], with_array: Callable[..., Any] | None = None) -> None:
+def _add_operator(name: str, function: Callable[..., Any], with_array: Callable[..., Any]) -> None:
     def operator(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERAND_TYPES):
             return function(self, other)
-        if not isinstance(other, np.ndarray):
-            return NotImplemented
-        return function(self, tensor(other, device="cpu")) if with_array is None else with_array(self, other)
+        return with_array(self, other) if isinstance(other, np.ndarray) else NotImplemented
 
     operator.__name__ = operator.__qualname__ = f"__{name}__"
     binary_operator(function, operator)
@@ -42,6 +40,15 @@ def _left_to_numpy(function: Callable[..., Any], self: Tensor, array: Any) -> An
     other = tensor(array, device="cpu")
     common = promote_types(self.dtype, other.dtype)
     return function(self.to(common), other.to(common))
+
+
+def _refuse_array(self: Tensor, array: Any) -> NoReturn:
+    """NumPy has already stood back for the tensor, and its own message would speak of concatenation."""
+    raise TypeError("This operator cannot take a NumPy array and a tensor. Convert the array with torch.from_numpy")
+
+
+def _with_converted(function: Callable[..., Any], self: Tensor, array: Any) -> Any:
+    return function(self, tensor(array, device="cpu"))
 
 
 def _reflected(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,12 +88,14 @@ for _name, _function in {
     if _function is arithmetic.true_divide:
         _add_operator("r" + _name, _reflected(_name, _times_reciprocal), lambda self, array: self.reciprocal() * array)
     else:
-        _add_operator("r" + _name, _reflected(_name, _function))
+        _add_operator("r" + _name, _reflected(_name, _function), _refuse_array)
     if _name != "matmul":
         _add_operator("i" + _name, in_place(_function), _with_array)
 
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _add_operator(_name, getattr(comparison, _name))
+for _name in ("eq", "ne"):
+    _add_operator(_name, getattr(comparison, _name), functools.partial(_with_converted, getattr(comparison, _name)))
+for _name in ("lt", "le", "gt", "ge"):
+    _add_operator(_name, getattr(comparison, _name), _refuse_array)
 
 
 @method

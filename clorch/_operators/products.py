@@ -6,6 +6,7 @@ import functools
 import math
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.shapes import product_shape
 from clorch._operators.toolkit import METHOD, OUT, Array, Loops, Promote, Tensor, checks, composite, dtypes, op
 from clorch._runtime.ir.arrays import is_for_xla_cpu
@@ -86,7 +87,7 @@ _product_op = functools.partial(
 )
 
 
-@_product_op(METHOD | OUT, node="MmBackward0")
+@_product_op(METHOD | OUT | Form.EXACT_OUT, node="MmBackward0")
 def matmul(input: Array, other: Array) -> Array:
     if not input.ndim or not other.ndim:
         raise RuntimeError(
@@ -133,25 +134,25 @@ def in_out_dtype(name: str, left: Tensor, right: Tensor, out_dtype: dtypes.dtype
     return left.to(out_dtype), right.to(out_dtype)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def mm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
     require_ranks("mm", input, mat2, (2, 2))
     return _mm(*in_out_dtype("mm", input, mat2, out_dtype))
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def mv(input: Tensor, vec: Tensor) -> Any:
     require_ranks("mv", input, vec, (2, 1))
     return _mv(input, vec)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def dot(input: Tensor, tensor: Tensor) -> Any:
     require_ranks("dot", input, tensor, (1, 1))
     return _dot(input, tensor)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def bmm(input: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None) -> Any:
     require_ranks("bmm", input, mat2, (3, 3))
     return _bmm(*in_out_dtype("bmm", input, mat2, out_dtype))

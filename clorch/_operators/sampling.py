@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import ml_dtypes
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._core.settings.generator import Generator
 from clorch._operators.drawing import (
     INEXACT,
@@ -52,6 +53,7 @@ def _uniform(dtype: dtypes.dtype, low: float = 0.0, high: float = 1.0) -> Choice
     return distributions.uniform, low, high
 
 
+@overridable
 def rand(
     *sizes: Any,
     size: Sequence[int] | None = None,
@@ -83,6 +85,7 @@ def _bounds(name: str, positional: Sequence[Any], named: dict[str, Any]) -> dict
     return given | named
 
 
+@overridable
 def randn(
     *sizes: Any,
     size: Sequence[int] | None = None,
@@ -168,6 +171,7 @@ def _low_and_high(name: str, given: Sequence[Any], low: Any, high: Any) -> tuple
     return (0, bounds[0]) if len(bounds) == 1 else (bounds[0], bounds[1])
 
 
+@overridable
 def randint(
     *arguments: Any,
     low: int | None = None,
@@ -212,6 +216,7 @@ def random_(self: Tensor, *bounds: int | None, generator: Generator | None = Non
     return fill(self, _spanning(0, span, self.itemsize == 8), generator)
 
 
+@overridable
 def randperm(
     n: int, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Any:

@@ -225,8 +225,8 @@ def _reduced(
 _reducing = functools.partial(_addressed, promote=Promote.COMMON, gradient={("input", "source"): _reduced_gradients})
 _scatter_reduce = _reducing(name="scatter_reduce")(_reduced)
 _index_reduce = _reducing(name="index_reduce")(_reduced)
-# PyTorch keeps this running total in the tensor's own dtype, even if that is a half type.
-_index_mean = _reducing(name="index_reduce", promote=Promote.EXACT)(_reduced)
+# PyTorch keeps the running value in the tensor's own dtype, even if that is a half type.
+_index_reduce_narrowly = _reducing(name="index_reduce", promote=Promote.EXACT)(_reduced)
 
 
 def _require_reduction(name: str, reduce: str, allowed: tuple[str, ...], dtype: dtypes.dtype) -> None:
@@ -331,10 +331,12 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return Delegation(_index_copy, input, dim, index, source, SLICES)
 
 
-@composite(METHOD | INPLACE | Form.ANY_TARGET)
+@composite(METHOD | INPLACE | Form.SEPARATE_TARGET | Form.FILLS)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     require_index("index_fill", index, LONG_ONLY, IndexError)
     require_vector("index_fill", index, RuntimeError)
+    if not input.is_complex() and (value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)):
+        raise RuntimeError(f"index_fill: cannot write a complex value into a {input.dtype} tensor")
     if not isinstance(value, Tensor):
         value = require_representable(value, input.dtype)
     elif value.ndim:
@@ -350,7 +352,8 @@ def index_reduce(
     _require_reduction("index_reduce", reduce, ("prod", "mean", "amax", "amin"), input.dtype)
     require_index("index_reduce", index, INDEX_DTYPES)
     _require_slices("index_reduce", input, dim, index, source)
-    return (_index_mean if reduce == "mean" else _index_reduce)(input, dim, index, source, SLICES, reduce, include_self)
+    reduced = _index_reduce_narrowly if reduce in ("mean", "prod") else _index_reduce
+    return reduced(input, dim, index, source, SLICES, reduce, include_self)
 
 
 @composite(METHOD | INPLACE | Form.SEPARATE_TARGET)

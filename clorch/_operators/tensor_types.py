@@ -6,6 +6,7 @@ from typing import Any
 
 from clorch._operators.construction import legacy_tensor
 from clorch._operators.toolkit import Tensor, dtypes, formats, method
+from clorch._operators.warning import warn_once
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU, DeviceLike
 
@@ -40,16 +41,22 @@ class tensortype(type):
     is_cuda: bool
     _device: devices.device
     layout = formats.strided
-    is_sparse = False
+    is_sparse = is_xpu = False
 
-    def __call__(cls, *args: Any, device: DeviceLike | None = None) -> Tensor:
+    def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> None:
+        if bases:
+            raise TypeError(f"{name} cannot derive from a type such as FloatTensor. Derive it from torch.Tensor")
+        super().__init__(name, bases, members)
+
+    def __call__(cls, *args: Any, device: DeviceLike | None = None, **named: Any) -> Tensor:
         place = cls._usable_device() if device is None else devices.device(device)
         if place.type != cls._device.type:
             raise RuntimeError(f"legacy constructor expects device type: {cls._device.type} but got {place.type}")
-        return legacy_tensor(cls.dtype, *args, device=place)
+        return legacy_tensor(cls.dtype, *args, device=place, **named)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and (instance.dtype, instance.device.type) == (cls.dtype, cls._device.type)
+        is_strided = isinstance(instance, Tensor) and instance.layout is formats.strided
+        return is_strided and (instance.dtype, instance.device.type) == (cls.dtype, cls._device.type)
 
     def __repr__(cls) -> str:
         return f"<class '{_type_name(cls.dtype, cls._device)}'>"
@@ -89,6 +96,7 @@ def set_default_tensor_type(t: Any, /) -> None:
     """The older way to set the default dtype and device together."""
     if isinstance(t, dtypes.dtype):
         raise TypeError(f"invalid type object: {t} is a dtype. Use torch.set_default_dtype")
+    warn_once("torch.set_default_tensor_type is deprecated. Use torch.set_default_dtype and torch.set_default_device")
     chosen = _named_type(t)
     device = chosen._usable_device()
     dtypes.set_default_dtype(chosen.dtype)

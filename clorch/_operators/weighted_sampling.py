@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._core.dispatch.destinations import Form
 from clorch._core.settings.generator import Generator, stream_for
 from clorch._core.tensor.making import on_host, wrap
@@ -86,6 +87,7 @@ def _normal(mean: Any, std: Any, generator: Generator | None) -> Any:
     return _shifted(_stretched(made(normal_choice(layout), layout, generator), std), mean)
 
 
+@overridable
 def normal(
     mean: Tensor | float,
     std: Tensor | float = 1.0,
@@ -131,7 +133,7 @@ def _trials(layout: Layout, p: Tensor | float, generator: Generator | None) -> A
     return _below(draw(distributions.unit_uniform, noise, generator), p.to(layout.device), layout.dtype)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.ANY_OUT)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Any:
     if p is None:
         return _trials(layout_of(input._layout.spec), input, generator)

@@ -10,6 +10,7 @@ import numpy as np
 
 from clorch._core.dispatch.promotion import promote_types
 from clorch._core.dispatch.signature import as_number
+from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import numbers_of
 from clorch._operators.construction import as_tensor
@@ -23,6 +24,12 @@ _TOLERANCES = {
     dtypes.bfloat16: (1.6e-2, 1e-5),
     dtypes.float32: (1.3e-6, 1e-5),
     dtypes.float64: (1e-7, 1e-7),
+}
+
+_INDICES = {
+    formats.sparse_coo: ("indices",),
+    **dict.fromkeys((formats.sparse_csr, formats.sparse_bsr), ("crow_indices", "col_indices")),
+    **dict.fromkeys((formats.sparse_csc, formats.sparse_bsc), ("ccol_indices", "row_indices")),
 }
 
 
@@ -118,10 +125,26 @@ class _Criteria:
                 return f"The values for attribute '{name}' do not match: {first} != {second}."
         if actual.is_meta or expected.is_meta:
             return None
+        if actual.layout is not expected.layout:
+            actual, expected = actual.to_dense(), expected.to_dense()
+        if actual.layout is not formats.strided:
+            return self._sparse(actual, expected)
         common = promote_types(actual.dtype, expected.dtype)
         wide = dtypes.complex64 if common is dtypes.complex32 else common
         first, second = (np.asarray(numbers_of(each)).astype(wide._numpy, copy=False) for each in (actual, expected))
         return self._values(first, second, *self._tolerances_for(actual.dtype, expected.dtype))
+
+    def _sparse(self, actual: Tensor, expected: Tensor) -> str | None:
+        if actual.is_sparse:
+            actual, expected = actual.coalesce(), expected.coalesce()
+        if actual._nnz() != expected._nnz():
+            return f"The sparse tensors store different numbers of elements: {actual._nnz()} != {expected._nnz()}"
+        exact = dataclasses.replace(self, tolerances=(0, 0), attributes=["shape"])
+        for part in (*_INDICES[actual.layout], "values"):
+            criteria = dataclasses.replace(self, attributes=["shape"]) if part == "values" else exact
+            if problem := criteria._tensors(getattr(actual, part)(), getattr(expected, part)()):
+                return f"The {part} of the sparse tensors differ. {problem}"
+        return None
 
     def _tolerances_for(self, *compared: dtypes.dtype) -> tuple[float, float]:
         relative, absolute = zip(*[_TOLERANCES.get(dtype.to_real(), (0, 0)) for dtype in compared], strict=True)

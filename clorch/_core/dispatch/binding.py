@@ -11,7 +11,7 @@ import numpy as np
 
 from clorch._core.dispatch import promotion
 from clorch._core.dispatch.promotion import Promote
-from clorch._core.dispatch.signature import Role, Signature, as_number
+from clorch._core.dispatch.signature import Role, Signature, as_number, needs_uint64
 from clorch._core.dispatch.traits import Traits
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir import devices, dtypes, half_complex, keys
@@ -89,7 +89,8 @@ class Binding:
         if isinstance(argument, Tensor) and (role is not Role.SCALAR or argument.ndim == 0):
             self.slots.append(Slot(name, role, argument._layout.spec))
         elif role is not Role.ARRAY and number_type in (bool, int, float, complex):
-            self.slots.append(Slot(name, role, spec_of((), dtypes.resolve(number_type), devices.CPU), number_type))
+            dtype = dtypes.uint64 if needs_uint64(argument) else dtypes.resolve(number_type)
+            self.slots.append(Slot(name, role, spec_of((), dtype, devices.CPU), number_type))
         else:
             raise self._wrong_type(name, "Number" if role is Role.SCALAR else "Tensor", argument)
         return len(self.slots) - 1

@@ -28,6 +28,10 @@ class Form(enum.Flag):
     # These restrict `OUT`: it must have the result's dtype, or must share no memory with an argument.
     EXACT_OUT = enum.auto()
     SEPARATE_OUT = enum.auto()
+    # It must have the result's dtype where the only tensor among the arguments is real.
+    EXACT_OUT_IF_ALONE = enum.auto()
+    # The result is converted to the dtype of `OUT`, even to one of a lower category.
+    ANY_OUT = enum.auto()
     # `OUT` stands in for the `dtype` argument.
     OUT_AS_DTYPE = enum.auto()
     # A wider `OUT` widens the first argument.
@@ -37,6 +41,8 @@ class Form(enum.Flag):
     # With these it may write over neither, or over both.
     SEPARATE_TARGET = enum.auto()
     ANY_TARGET = enum.auto()
+    # It writes one value to chosen elements, and a 0-d tensor that gives it may lie in the target.
+    FILLS = enum.auto()
 
 
 def without_autocast(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -86,7 +92,8 @@ def require_no_overlap(target: Tensor, operands: Iterable[Any], forms: Form = Fo
             require_no_overlap(target, operand, forms)
         elif isinstance(operand, Tensor) and operand._storage is target._storage and _overlaps(target, operand):
             is_same = _extent(operand) == _extent(target) and operand.stride() == target.stride()
-            if Form.ANY_TARGET not in forms and (not is_same or Form.SEPARATE_TARGET in forms):
+            is_harmless = Form.ANY_TARGET in forms or (Form.FILLS in forms and not operand.ndim)
+            if not is_harmless and (not is_same or Form.SEPARATE_TARGET in forms):
                 raise RuntimeError(
                     "unsupported operation: an operand and the tensor that is written share some of their memory. "
                     "Pass a clone() of the operand"
@@ -99,6 +106,10 @@ def tensor_operands(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     if len(given) > 1 and any(type(each) is float or type(each) is int for each in given[-2:]):
         return [each for each in given if not isinstance(each, Tensor) or each.ndim]
     return given
+
+
+def _has_one_real_tensor(arguments: Sequence[Any]) -> bool:
+    return [each.is_complex() for each in arguments if isinstance(each, Tensor)] == [False]
 
 
 def into(out: Any, call: Function, forms: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -126,6 +137,10 @@ def into(out: Any, call: Function, forms: Form, args: tuple[Any, ...], kwargs: d
             f"{call.__name__}(): out= records no gradient, yet an argument requires grad. Drop "
             "out=, or call it under torch.no_grad()."
         )
+    if Form.EXACT_OUT_IF_ALONE in forms and _has_one_real_tensor((*args, *kwargs.values())):
+        forms |= Form.EXACT_OUT
+    if Form.ANY_OUT in forms:
+        results = [result.to(target.dtype) for result, target in zip(results, targets, strict=True)]
     for result, target in zip(results, targets, strict=True):
         require_writable(target, False)
         if Form.SEPARATE_OUT in forms and any(_overlaps(target, argument) for argument in (*args, *kwargs.values())):

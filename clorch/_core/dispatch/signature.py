@@ -91,6 +91,8 @@ def frozen(argument: Any) -> Any:
         return argument
     if isinstance(argument, (tuple, list)):
         return tuple([item if type(item) is int else frozen(item) for item in argument])
+    if isinstance(argument, Tensor) and argument._requires_grad:
+        raise TypeError("A tensor that requires grad stands where a number is needed. Pass its detach()")
     if isinstance(argument, (Tensor, np.generic, np.ndarray)):
         return frozen(argument.tolist())
     return argument
@@ -105,3 +107,9 @@ def as_number(argument: Any) -> Any:
         if isinstance(argument, number_type):
             return number_type(argument)
     return argument
+
+
+def needs_uint64(argument: Any) -> bool:
+    """Whether it is an integer past the end of int64. It promotes as any other, and wraps where it must."""
+    number = as_number(argument)
+    return type(number) is int and number >= 1 << 63

@@ -29,7 +29,8 @@ class InPlace(Entry):
     def __init__(self, inner: Entry, body: Function, forms: Form) -> None:
         Entry.__init__(self, body, forms & ~Form.OUT)
         self.inner = inner
-        self.name, self.is_selective = body.__name__ + "_", bool(forms & (Form.SEPARATE_TARGET | Form.ANY_TARGET))
+        self.name = body.__name__ + "_"
+        self.is_selective = bool(forms & (Form.SEPARATE_TARGET | Form.ANY_TARGET | Form.FILLS))
 
     def run(self, state: ThreadState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not args and "input" in kwargs:

@@ -45,8 +45,9 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
     Every op has a deterministic form, so there is nothing for `warn_only` to warn about.
     """
-    if not isinstance(mode, bool):
-        raise TypeError(f"use_deterministic_algorithms(): argument 'mode' must be bool, not {type(mode).__name__}")
+    for name, given in (("mode", mode), ("warn_only", warn_only)):
+        if not isinstance(given, bool):
+            raise TypeError(f"use_deterministic_algorithms(): {name} must be bool, not {type(given).__name__}")
     segment.flush()
     if mode != policy.deterministic:
         cache.drop_executables()  # A GPU's are compiled for one mode.

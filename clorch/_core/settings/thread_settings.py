@@ -23,6 +23,10 @@ def set_num_threads(count: int, /) -> None:
     library.follow_thread_count()
 
 
+def init_num_threads() -> None:
+    """Nothing to do: `set_num_threads` holds for every thread, new ones too."""
+
+
 def get_num_threads() -> int:
     return thread_count.allowed()
 

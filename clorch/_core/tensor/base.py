@@ -86,6 +86,7 @@ class Tensor(TensorBase):
         return self._layout.device.type == "meta"
 
     is_sparse = is_sparse_csr = is_quantized = is_nested = is_mkldnn = is_mps = is_xpu = is_xla = False
+    is_ipu = is_maia = is_mtia = is_vulkan = False
 
     @property
     def _version(self) -> int:

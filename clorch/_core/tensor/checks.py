@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -98,3 +99,10 @@ def require_broadcastable_to(shape: Sequence[int], target: Sequence[int]) -> Non
             f"Cannot write a result that broadcasts to {list(broadcast(target, shape))} "
             f"into a tensor of shape {list(target)}"
         )
+
+
+def require_addressable(shape: Sequence[int], itemsize: int) -> None:
+    """A contiguous tensor's bytes and strides must each be countable in int64."""
+    stride = math.prod([max(size, 1) for size in shape[1:]])
+    if stride >= 1 << 63 or math.prod(shape) * itemsize >= 1 << 63:
+        raise RuntimeError(f"The size or the strides of shape {list(shape)} overflow int64")

@@ -26,6 +26,10 @@ class layout(_Constant):
     __module__ = "clorch"
 
 
+class qscheme(_Constant):
+    __module__ = "clorch"
+
+
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")
@@ -37,6 +41,11 @@ sparse_csc = layout("sparse_csc")
 sparse_bsr = layout("sparse_bsr")
 sparse_bsc = layout("sparse_bsc")
 jagged = layout("jagged")
+per_tensor_affine = qscheme("per_tensor_affine")
+per_tensor_symmetric = qscheme("per_tensor_symmetric")
+per_channel_affine = qscheme("per_channel_affine")
+per_channel_symmetric = qscheme("per_channel_symmetric")
+per_channel_affine_float_qparams = qscheme("per_channel_affine_float_qparams")
 
 _RANKS = {channels_last: 4, channels_last_3d: 5}
 
@@ -89,6 +98,13 @@ def elementwise(result: Spec, operands: Sequence[Layout]) -> Layout:
             return in_format(result, channels_last)
         if all(operand.dense and operand.strides == operands[0].strides for operand in operands):
             return layout_of(result, operands[0].strides)
+    return layout_of(result, packed_strides(result.shape, _order(result.shape, operands)))
+
+
+def of_two_operands(result: Spec, operands: Sequence[Layout]) -> Layout:
+    """As `elementwise`, where an operand that is missing is a number. PyTorch broadcasts it as a 0-d tensor."""
+    if len(operands) != 1 or operands[0] is layout_of(operands[0].spec):
+        return elementwise(result, operands)
     return layout_of(result, packed_strides(result.shape, _order(result.shape, operands)))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.making import wrap
 from clorch._operators.arguments import require_matrices
 from clorch._operators.arranging.stacking import tensor_list
@@ -34,13 +35,13 @@ def _triu(input: Array, diagonal: Raw) -> Array:
     return _triangle(input, diagonal, False)
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def tril(input: Tensor, diagonal: int = 0) -> Any:
     require_matrices("tril", input)
     return _tril(input, checks.integer(diagonal, "diagonal"))
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def triu(input: Tensor, diagonal: int = 0) -> Any:
     require_matrices("triu", input)
     return _triu(input, checks.integer(diagonal, "diagonal"))
@@ -82,7 +83,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return _diag_embed(input, checks.integer(offset, "offset"), rows, columns)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def diag(input: Tensor, diagonal: int = 0) -> Any:
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.arranging.stacking import nonempty_list, tensor_list
 from clorch._operators.construction import tensor
 from clorch._operators.joining import stack
@@ -18,11 +19,13 @@ from clorch._runtime.observe import callsite
 __all__ = ["broadcast_tensors", "cartesian_prod", "combinations", "meshgrid", "unravel_index"]
 
 
+@overridable
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     shape = checks.broadcast(*(each._layout.shape for each in tensor_list("broadcast_tensors", tensors)))
     return tuple([each if each._layout.shape == shape else each.expand(shape) for each in tensors])
 
 
+@overridable
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     is_one_list = len(tensors) == 1 and isinstance(tensors[0], tuple | list)
     axes = nonempty_list("meshgrid", tensors[0] if is_one_list else tensors)
@@ -44,6 +47,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     )
 
 
+@overridable
 def cartesian_prod(*tensors: Tensor) -> Any:
     for each in nonempty_list("cartesian_prod", tensors):
         if each.ndim != 1:
@@ -66,6 +70,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> A
     return stack([input.index_select(0, tensor(column, device=input.device)) for column in chosen.reshape(-1, r).T], 1)
 
 
+@overridable
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
     if not isinstance(indices, Tensor) or indices.dtype._category != INTEGRAL:
         raise TypeError(f"expected 'indices' to be a tensor of integer dtype, but got {indices!r}")

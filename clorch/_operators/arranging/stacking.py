@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import overridable
 from clorch._operators.joining import cat
 from clorch._operators.toolkit import OUT, Tensor, checks, composite
 
@@ -54,14 +55,17 @@ def _each(name: str, convert: Callable[[Tensor], Tensor], given: tuple[Any, ...]
     return tuple(map(convert, tensor_list(name, given[0] if len(given) == 1 else given)))
 
 
+@overridable
 def atleast_1d(*tensors: Any) -> Any:
     return _each("atleast_1d", _as_1d, tensors)
 
 
+@overridable
 def atleast_2d(*tensors: Any) -> Any:
     return _each("atleast_2d", _as_2d, tensors)
 
 
+@overridable
 def atleast_3d(*tensors: Any) -> Any:
     return _each("atleast_3d", _as_3d, tensors)
 

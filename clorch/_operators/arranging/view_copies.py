@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.making import over
 from clorch._core.transforms.tangents import linked, unchanged
 from clorch._operators.arguments import require_tensors
@@ -45,7 +46,7 @@ def _copy(view: Tensor) -> Any:
     return view.clone(memory_format=formats.contiguous_format)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def _copies(views: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return tuple(map(_copy, views))
 
@@ -56,51 +57,51 @@ def _copy_each(views: Sequence[Tensor], out: Sequence[Tensor] | None) -> Any:
     return copies if out is None else None
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def alias_copy(input: Tensor) -> Any:
     return _copy(input)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def as_strided_copy(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Any:
     return _copy(input.as_strided(size, stride, storage_offset))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def detach_copy(input: Tensor) -> Any:
     return _copy(input.detach())
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def diagonal_copy(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     return _copy(input.diagonal(offset, dim1, dim2))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def expand_copy(input: Tensor, size: Sequence[int], *, implicit: bool = False) -> Any:
     return _copy(input.expand(size, implicit=implicit))
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Any:
     if input.is_cpu and dim >= input.ndim:
         raise RuntimeError(f"narrow_copy(): dim {dim} is out of range for a tensor of {input.ndim} dimensions")
     return _copy(input.narrow(dim, start, length))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def permute_copy(input: Tensor, dims: Sequence[int]) -> Any:
     return _copy(input.permute(dims))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def select_copy(input: Tensor, dim: int, index: int) -> Any:
     return _copy(input.select(dim, index))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def slice_copy(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Any:
     return _copy(sliced(input, dim, start, end, step))
 
@@ -117,17 +118,17 @@ def split_with_sizes_copy(
     return _copy_each(input.split_with_sizes(split_sizes, dim), out)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def squeeze_copy(input: Tensor, dim: int | Sequence[int] | None = None) -> Any:
     return _copy(input.squeeze(dim=dim))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def t_copy(input: Tensor) -> Any:
     return _copy(input.t())
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def transpose_copy(input: Tensor, dim0: int, dim1: int) -> Any:
     return _copy(input.transpose(dim0, dim1))
 
@@ -137,27 +138,27 @@ def unbind_copy(input: Tensor, dim: int = 0, *, out: Sequence[Tensor] | None = N
     return _copy_each(input.unbind(dim), out)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def unfold_copy(input: Tensor, dimension: int, size: int, step: int) -> Any:
     return _copy(input.unfold(dimension, size, step))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def unsqueeze_copy(input: Tensor, dim: int) -> Any:
     return _copy(input.unsqueeze(dim))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def view_as_complex_copy(input: Tensor) -> Any:
     return _copy(view_as_complex(input))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def view_as_real_copy(input: Tensor) -> Any:
     return _copy(view_as_real(input.resolve_conj()))
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def view_copy(input: Tensor, size: Any = None, *, dtype: dtypes.dtype | None = None) -> Any:
     if (size is None) == (dtype is None):
         raise TypeError("view_copy() takes either a size or a dtype")
@@ -184,7 +185,7 @@ def _replace(name: str, window: Tensor, src: Tensor) -> None:
     window.copy_(src)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Any:

@@ -7,9 +7,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.making import on_host
+from clorch._operators.drawing import real
 from clorch._operators.mathematics.portable import from_parts
 from clorch._operators.toolkit import (
+    ALL,
     COMPLEX,
     FUNCTION,
     METHOD,
@@ -54,12 +57,12 @@ def isfinite(input: Array) -> Array:
     return xp.isfinite(input)
 
 
-@pointwise(forms=METHOD | OUT, refuses=(COMPLEX,))
+@pointwise(forms=METHOD | OUT | Form.EXACT_OUT, refuses=(COMPLEX,))
 def isposinf(input: Array) -> Array:
     return xp.isinf(input) & (input > 0)
 
 
-@pointwise(forms=METHOD | OUT, refuses=(COMPLEX,))
+@pointwise(forms=METHOD | OUT | Form.EXACT_OUT, refuses=(COMPLEX,))
 def isneginf(input: Array) -> Array:
     return xp.isinf(input) & (input < 0)
 
@@ -84,14 +87,18 @@ def _require_single_replacements(input: Any, **replacements: Any) -> None:
             raise TypeError(f"nan_to_num(): argument '{name}' must be float, not a {given.ndim}D Tensor")
 
 
-@pointwise(gradient=lambda grad, input: grad * xp.isfinite(input), validate=_require_single_replacements)
+@pointwise(
+    forms=ALL | Form.EXACT_OUT,
+    gradient=lambda grad, input: grad * xp.isfinite(input),
+    validate=_require_single_replacements,
+)
 def nan_to_num(input: Array, nan: Raw | None = None, posinf: Raw | None = None, neginf: Raw | None = None) -> Array:
     if input.dtype.kind in "biu":
         return input
     if input.dtype.kind != "c":
         return _replace_non_finite(input, nan, posinf, neginf)
-    real, imaginary = (_replace_non_finite(part, nan, posinf, neginf) for part in (input.real, input.imag))
-    return from_parts(real, imaginary)
+    parts = (_replace_non_finite(part, nan, posinf, neginf) for part in (input.real, input.imag))
+    return from_parts(*parts)
 
 
 @pointwise(forms=FUNCTION)
@@ -102,19 +109,20 @@ def _isclose(input: Array, other: Array, rtol: Raw, atol: Raw, equal_nan: bool) 
     if equal_nan:
         same = same | (xp.isnan(input) & xp.isnan(other))
     own = dtypes.default if input.dtype.kind in "biu" else dtypes.of(input)
-    real, wide = own.to_real(), dtypes.widened(own.to_real())
+    part, wide = own.to_real(), dtypes.widened(own.to_real())
     input, other = cast(input, own), cast(other, own)
     error = xp.abs(input - other)
-    relative = cast(cast(rtol, wide) * cast(xp.abs(other), wide), real)
-    return same | (xp.isfinite(error) & (error <= cast(atol, real) + relative) & ((rtol != 0) | (atol != 0)))
+    relative = cast(cast(rtol, wide) * cast(xp.abs(other), wide), part)
+    return same | (xp.isfinite(error) & (error <= cast(atol, part) + relative) & ((rtol != 0) | (atol != 0)))
 
 
 @composite(METHOD)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Any:
+    rtol, atol = real(rtol, "rtol"), real(atol, "atol")
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if not tolerance >= 0:
             raise RuntimeError(f"{name}={tolerance} is not zero or more")
-    return _isclose(input, other, float(rtol), float(atol), equal_nan)
+    return _isclose(input, other, rtol, atol, equal_nan)
 
 
 @composite(METHOD)

@@ -1,4 +1,4 @@
-"""Complex tensors: making them, their parts, and their conjugates. A conjugate is always computed, never a flag."""
+"""Complex tensors: making them, their parts, and their conjugates."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.destinations import Form
 from clorch._core.tensor.views import make_view, make_window
 from clorch._operators.mathematics.portable import from_parts
 from clorch._operators.toolkit import (
@@ -191,7 +192,7 @@ def conj(input: Tensor) -> Any:
     return _flip(input) if input.is_complex() else input
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def conj_physical(input: Tensor) -> Any:
     return _conj_physical(input) if input.is_complex() else input
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.toolkit import (
     ALL,
     BOOLEAN,
@@ -48,7 +49,8 @@ __all__ = [
     "trunc_",
 ]
 
-_stepped = functools.partial(pointwise, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), gradient=zero_gradient)
+_keeping_dtype = functools.partial(pointwise, forms=ALL | Form.EXACT_OUT)
+_stepped = functools.partial(_keeping_dtype, promote=Promote.COMMON, refuses=(BOOLEAN, COMPLEX), gradient=zero_gradient)
 
 
 def _is_whole(array: Array) -> bool:
@@ -80,13 +82,13 @@ def _round_to_decimals(input: Array, scale: Scalar, after_point: bool) -> Array:
     return xp.rint(input * scale) / scale if after_point else xp.rint(input / scale) * scale
 
 
-@composite(ALL)
+@composite(ALL | Form.EXACT_OUT)
 def round(input: Tensor, *, decimals: int = 0) -> Any:
     decimals = checks.integer(decimals, "decimals")
     return _round_to_decimals(input, float(f"1e{abs(decimals)}"), decimals > 0) if decimals else _round(input)
 
 
-@pointwise(promote=Promote.COMMON, refuses=(BOOLEAN, INTEGRAL, COMPLEX), gradient=lambda grad: grad)
+@_keeping_dtype(promote=Promote.COMMON, refuses=(BOOLEAN, INTEGRAL, COMPLEX), gradient=lambda grad: grad)
 def frac(input: Array) -> Array:
     return input - xp.trunc(input)
 
@@ -108,12 +110,12 @@ def _direction_gradient(grad: Array, input: Array, result: Array) -> Array:
     return xp.where(input == 0, 0, (grad - (grad * result * result).conj()) / (2 * xp.abs(input)))
 
 
-@pointwise(promote=Promote.COMMON, gradient=_direction_gradient)
+@_keeping_dtype(promote=Promote.COMMON, gradient=_direction_gradient)
 def sgn(input: Array) -> Array:
     return xp.where(input == 0, 0, input / xp.abs(input)) if input.dtype.kind == "c" else _real_sign(input)
 
 
-@pointwise(forms=METHOD | OUT, promote=Promote.COMMON, refuses=(COMPLEX,))
+@pointwise(forms=METHOD | OUT | Form.EXACT_OUT, promote=Promote.COMMON, refuses=(COMPLEX,))
 def signbit(input: Array) -> Array:
     return input < 0 if _is_whole(input) else xp.signbit(input)
 
@@ -131,7 +133,7 @@ def copysign(input: Array, other: Operand) -> Array:
     return xp.copysign(input, other)
 
 
-@pointwise(refuses=(COMPLEX,))
+@_keeping_dtype(refuses=(COMPLEX,))
 def heaviside(input: Array, values: Array) -> Array:
     if input.dtype != values.dtype:
         raise RuntimeError(f"heaviside needs tensors of one dtype, but got {dtypes.of(input)} and {dtypes.of(values)}")

@@ -20,7 +20,7 @@ class dtype:
     __module__ = "clorch"
     __slots__ = (
         *("_category", "_is_in_numpy", "_name", "_numpy", "_refusal"),
-        *("is_complex", "is_floating_point", "is_signed", "itemsize"),
+        *("is_complex", "is_floating_point", "itemsize"),
     )
 
     def __init__(
@@ -33,11 +33,16 @@ class dtype:
         self.itemsize = self._numpy.itemsize
         self.is_floating_point = category == FLOATING
         self.is_complex = category == COMPLEX
-        self.is_signed = self.is_complex or (self._numpy.kind not in "ub" and name != "float8_e8m0fnu")
         self._is_in_numpy = not is_borrowed and self._numpy.type.__module__ == "numpy"
         by_name[name] = self
         if not is_borrowed:
             _by_numpy[self._numpy] = self
+
+    @property
+    def is_signed(self) -> builtins.bool:
+        if self._name.startswith(("q", "bits")):
+            raise RuntimeError(f"{self} is neither signed nor unsigned: its elements are not plain numbers")
+        return self.is_complex or (self._numpy.kind not in "ub" and self._name != "float8_e8m0fnu")
 
     def __repr__(self) -> str:
         return f"torch.{self._name}"
