@@ -14,12 +14,14 @@ import clorch
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 from clorch._tools.check import catalog
-from conformance import cache, comparison, padding, portable, referee
-from conformance.plan import PADDED, Batch, Options, batches
+from conformance import cache, comparison, dispatching, padding, portable, referee
+from conformance.plan import DISPATCHED, PADDED, Batch, Options, batches
 from conformance.records import Entry, Recording, Trial
 from conformance.snapshots import Raised, settled
 from conformance.suites import SUITES, probe_of
 from conformance.trials import setting_up
+
+_SPECIAL = {PADDED: padding.everywhere, DISPATCHED: dispatching.everything}
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ def _observe(recording: Recording, batch: Batch, trials: list[tuple[int, Trial]]
 def _run_together(recording: Recording, batch: Batch, trials: list[tuple[int, Trial]]) -> dict[tuple[int, Trial], Any]:
     pending: dict[tuple[int, Trial], Any] = {}
     try:
-        with padding.everywhere() if batch.executor == PADDED else clorch.executor(batch.executor):
+        with _SPECIAL[batch.executor]() if batch.executor in _SPECIAL else clorch.executor(batch.executor):
             for number, trial in trials:
                 pending[number, trial] = _start(recording, batch, number, trial)
     except Exception:

@@ -34,9 +34,22 @@ def with_gradients(lib, result, *inputs):
     return result, lib.autograd.grad(result, inputs, weights, allow_unused=True)
 
 
+def _stored(sparse):
+    layout, parts = str(sparse.layout), sparse.detach()
+    names = {
+        "coo": "_indices _values",
+        "csr": "crow_indices col_indices values",
+        "csc": "ccol_indices row_indices values",
+    }
+    stored = {name: getattr(parts, name)() for name in names[layout[-3:].replace("b", "c")].split()}
+    return {"layout": layout, "shape": tuple(sparse.shape), "requires_grad": sparse.requires_grad} | stored
+
+
 def assert_matches(ours, theirs, *, strides=False, tolerance=None, where="result"):
-    if isinstance(theirs, torch.Tensor):
-        assert isinstance(ours, clorch.Tensor), where
+    if isinstance(theirs, torch.Tensor) and theirs.layout is not torch.strided:
+        assert_matches(_stored(ours), _stored(theirs), tolerance=tolerance, where=where)
+    elif isinstance(theirs, torch.Tensor):
+        assert isinstance(ours, clorch.Tensor) and ours.layout is clorch.strided, where
         facts = [(tuple(t.shape), str(t.dtype), t.requires_grad, strides and t.stride()) for t in (ours, theirs)]
         assert facts[0] == facts[1], where
         rtol, atol = (tolerance, tolerance) if tolerance else TOLERANCES.get(str(theirs.dtype), (0, 0))

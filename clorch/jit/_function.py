@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core.support.sparse_use import sparse_use
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import is_hollow
@@ -46,8 +47,8 @@ class CapturedFunction:
         self._variants: OrderedDict[Any, list[_Variant]] = OrderedDict()
         self._lock = threading.RLock()
         self._misses = 0
-        # The signatures with which the function has called one that `compiler.disable` wraps.
-        self._disabled: set[Any] = set()
+        # The signatures with which the function cannot be recorded, and why.
+        self._disabled: dict[Any, str] = {}
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -63,21 +64,23 @@ class CapturedFunction:
             return self._run_python(args, kwargs)
         with self._lock:
             if self._disabled and key in self._disabled:
-                self._note_miss("it calls a function that compiler.disable wraps", stacklevel=3)
+                self._note_miss(self._disabled[key], stacklevel=3)
                 return self._run_python(args, kwargs)
-            disabled_calls = _calls.this_thread.disabled_calls
+            disabled_calls, sparse_ops = _calls.this_thread.disabled_calls, sparse_use.count
             try:
                 return self._call(key, args, kwargs, tensors)
             finally:
                 if _calls.this_thread.disabled_calls != disabled_calls and key in self._variants:
-                    self._disabled.add(key)
+                    self._disabled[key] = "it calls a function that compiler.disable wraps"
+                elif sparse_use.count != sparse_ops and key in self._variants:
+                    self._disabled[key] = "it uses sparse tensors, whose sizes depend on their data"
 
     def _call(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
         variants = self._variants.get(key)
         if variants is None:
             self._variants[key] = []
             if len(self._variants) > _MOST_SIGNATURES:
-                self._disabled.discard(self._variants.popitem(last=False)[0])
+                self._disabled.pop(self._variants.popitem(last=False)[0], None)
             self._note_miss("an argument's shape, or one that is not a tensor, keeps changing")
             return self._run_python(args, kwargs)
         self._variants.move_to_end(key)

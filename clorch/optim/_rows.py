@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from clorch._operators.large_tables import on_the_spot
+from clorch._operators.large_tables import on_the_spot, write_rows
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, add_at, op, set_at, xp
 from clorch._runtime.record.threads import this_thread
 
@@ -38,8 +38,7 @@ class Rows:
         return rows if self.places else rows.expand(self.grad.shape)
 
     def write(self, table: Tensor, rows: Tensor) -> None:
-        with on_the_spot(table, rows):
-            if len(self.places) == 1:
-                table.index_copy_(0, *self.places, rows)
-            elif len(rows):
-                table[self.places] = rows if self.places else rows[0]
+        if self.places:
+            write_rows(table, self.places, rows.to(table.dtype))
+        elif len(rows):
+            table.copy_(rows[0])

@@ -1,3 +1,6 @@
+import math
+import tracemalloc
+
 import pytest
 import torch
 
@@ -73,3 +76,80 @@ def test_refusals(name, options, lookup, tied):
         getattr(lib.optim, name)([weight], **options).step()
 
     fail_alike(body, "(?i)sparse")
+
+
+def test_the_gradients_are_stored_as_in_pytorch():
+    def body(lib):
+        rows, offsets, found = lib.tensor([5, 2, 0, 5]), lib.tensor([0, 3]), []
+        for layer, arguments in (("Embedding", [rows.view(2, 2)]), ("EmbeddingBag", [rows, offsets])):
+            model = table(lib, layer, padding_idx=2)
+            for _ in range(2):
+                model(*arguments).square().sum().backward()
+            found.append(model.weight.grad.clone())
+            model.zero_grad(set_to_none=False)
+            found.append(model.weight.grad)
+        source = sample(lib, 3, 4, grad=True)
+        source.gather(1, lib.tensor([[3, 3], [0, 1]]), sparse_grad=True).square().sum().backward()
+        return found, source.grad
+
+    agree(body, executors=("cold",))
+
+
+def test_scaling_and_clipping():
+    def body(lib):
+        model, scaler = table(lib, "Embedding"), lib.GradScaler("cpu", init_scale=4)
+        optimizer = lib.optim.SGD(model.parameters(), 0.1)
+        for factor in (1, math.inf, 2):
+            optimizer.zero_grad()
+            scaler.scale(model(lib.tensor([1, 1, 4])).sum() * factor).backward()
+            scaler.unscale_(optimizer)
+            lib.nn.utils.clip_grads_with_norm_(model.parameters(), 1, lib.tensor(2.0))
+            scaler.step(optimizer), scaler.update()
+        return model.weight, scaler.get_scale()
+
+    def clipped(lib):
+        model = table(lib, "Embedding")
+        model(lib.tensor([1])).sum().backward()
+        lib.nn.utils.clip_grad_norm_(model.parameters(), 1)
+
+    agree(body, executors=("cold",))
+    fail_alike(clipped, "sparse")
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adagrad", "SparseAdam"])
+def test_a_step_under_jit(name):
+    def body(lib):
+        model = table(lib, "Embedding")
+        optimizer = getattr(lib.optim, name)(model.parameters(), 0.1)
+
+        def step(rows):
+            optimizer.zero_grad()
+            model(rows).square().sum().backward()
+            optimizer.step()
+
+        step = clorch.jit(step) if lib is clorch else step
+        for first in range(5):
+            step(lib.tensor([first, 2, 6]))
+        return model.weight
+
+    agree(body, executors=("cold",))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "layer"),
+    [("SGD", {"momentum": 0.9}, "Embedding"), ("Adagrad", {}, "EmbeddingBag"), ("SparseAdam", {}, "Embedding")],
+)
+def test_a_step_copies_neither_the_table_nor_its_state(name, options, layer):
+    model = getattr(clorch.nn, layer).from_pretrained(clorch.ones(500_000, 4), False, max_norm=1.5, sparse=True)
+    optimizer = getattr(clorch.optim, name)(model.parameters(), 0.1, **options)
+    with clorch.executor("auto"):
+        try:
+            for step in range(8):
+                if step == 2:
+                    tracemalloc.start()
+                optimizer.zero_grad()
+                model(clorch.randint(500_000, (8, 4))).square().sum().backward()
+                optimizer.step()
+            assert tracemalloc.get_traced_memory()[1] < model.weight.nbytes / 8
+        finally:
+            tracemalloc.stop()

@@ -13,7 +13,7 @@ from clorch._core.tensor.mutation import assign
 from clorch._core.transforms.tangents import unchanged
 from clorch._operators.inspection import result_type
 from clorch._operators.joining import cat
-from clorch._operators.large_tables import on_the_spot
+from clorch._operators.large_tables import write_rows
 from clorch._operators.mathematics import complex_numbers
 from clorch._operators.sparse.copies import cleared
 from clorch._operators.sparse.entries import (
@@ -59,7 +59,7 @@ def _add_in_place(name: str, function: Callable[..., Any], *, is_linear: bool = 
         result = function(earlier, *[earlier if each is input else each for each in args], **kwargs)
         if result.shape != input.shape:
             raise RuntimeError(f"{name}_(): a result of {list(result.shape)} does not fit {list(input.shape)}")
-        return become(input, converted_for(input, f"{name}_", result))
+        return become(input, converted_for(input, f"{name}_", result), in_memory=name != "mul")
 
     rule(f"{name}_")(update)
 
@@ -225,14 +225,10 @@ def _add_to_dense(dense: Tensor, other: Tensor, alpha: Any) -> Tensor:
         raise RuntimeError(f"add(): a sparse tensor does not broadcast: {list(dense.shape)} and {list(other.shape)}")
     pattern = pattern_of(other)
     entries = _scaled(stored_entries(other), dense.dtype, alpha)
-    places = pattern.coordinates().unbind()
-    with on_the_spot(dense, entries, *places):
-        if not places:
-            dense.add_(entries.sum(0, dtype=dense.dtype))
-        elif len(places) == 1:
-            dense.index_add_(0, places[0], entries)
-        else:
-            dense.index_put_(places, entries, accumulate=True)
+    if not pattern.shape:
+        dense.add_(entries.sum(0, dtype=dense.dtype))
+    elif entries.numel():
+        write_rows(dense, pattern.coordinates().unbind(), entries, accumulate=True)
     return dense
 
 
@@ -272,7 +268,7 @@ def sub(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
 
 def _update_by_sum(input: Tensor, other: Any, alpha: Any, node: str) -> Tensor:
     if is_sparse(input):
-        return become(input, converted_for(input, "add_", _added(snapshot(input), other, alpha, node)))
+        return become(input, converted_for(input, "add_", _added(snapshot(input), other, alpha, node)), in_memory=False)
     if needs_gradient(input, other) or result_type(input, other) is not input.dtype:
         return assign(input, fitted(_added(input, other, alpha, node), input))
     return _add_to_dense(input, other, alpha)

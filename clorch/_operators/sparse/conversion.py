@@ -95,6 +95,8 @@ def converted(tensor: Tensor, layout: formats.layout, blocksize: Any = None, den
     )
     if layout is not COO:
         pattern, entries = compressed(pattern, entries, layout, block, pattern.indices[0].dtype._numpy)
+    if block and not is_sparse(tensor):  # Its zeros have signs.
+        entries = gathered(tensor.detach(), pattern)
     name = "ToSparseBackward1" if layout is COO else f"ToSparse{str(layout)[-3:].capitalize()}Backward0"
     return taped(built(pattern, entries), name, (tensor, _back_to(tensor)))
 

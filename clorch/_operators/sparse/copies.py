@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.tensor.making import detached, over
+from clorch._core.tensor.mutation import require_writable
 from clorch._core.transforms.tangents import unchanged
 from clorch._operators.copies import parse_to
 from clorch._operators.factories import Request, shape_argument
@@ -136,7 +137,12 @@ def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     elif self.shape != src.shape:
         raise RuntimeError(f"copy_() cannot write a {src.layout} tensor of {list(src.shape)} to {list(self.shape)}")
     blank, copied = cleared(self), _copied(detach(src), "CopyBackwards", self.device, self.dtype)
-    return become(self, taped(copied, "CopyBackwards", (self, lambda grad: blank), (src, unchanged)))
+    if self.layout is not COO:  # Its aliases see the write.
+        require_writable(self, False)
+        for own, new in zip(self._saved_parts()[:3], copied._saved_parts(), strict=False):
+            own.copy_(new)
+        copied = sparse(pattern_of(copied).like(indices=pattern_of(self).indices), parts_of(self).values)
+    return become(self, taped(copied, "CopyBackwards", (self, lambda grad: blank), (src, unchanged)), in_memory=False)
 
 
 def _request(like: Tensor, options: dict[str, Any]) -> tuple[formats.layout, Request]:

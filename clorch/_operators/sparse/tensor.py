@@ -14,6 +14,7 @@ from clorch._core.dispatch.calls import Entry, Operator
 from clorch._core.dispatch.destinations import without_autocast
 from clorch._core.dispatch.promotion import can_cast
 from clorch._core.dispatch.signature import with_pytorch_keywords
+from clorch._core.support.sparse_use import sparse_use
 from clorch._core.tape.graph import attach, edge_of, is_differentiable
 from clorch._core.tensor.making import detached, hollow, value_of, wrap
 from clorch._core.tensor.mutation import assign, require_writable
@@ -58,6 +59,7 @@ class SparseTensor(Tensor):
     @staticmethod
     def _take_over(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = entry.function.__name__
+        sparse_use.count += 1
         if isinstance(entry, Operator):
             return entry.body(*args, **kwargs)
         if name in _plain:
@@ -162,6 +164,7 @@ def pattern_of(tensor: Tensor) -> Pattern:
 
 def sparse(pattern: Pattern, values: Tensor) -> Tensor:
     """A leaf that shares the memory of both."""
+    sparse_use.count += 1
     shape = (*pattern.shape, *values.shape[len(pattern.entry_shape) :])
     if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
         raise RuntimeError(f"A tensor of shape {list(shape)} has more elements than an int64 can count")
@@ -179,15 +182,20 @@ def snapshot(tensor: Tensor) -> Tensor:
     return twin
 
 
-def become(target: Tensor, source: Tensor) -> Tensor:
-    """Write `source`, a fresh result, to the sparse `target`. If its pattern stays, so does its memory."""
+def become(target: Tensor, source: Tensor, *, in_memory: bool = True) -> Tensor:
+    """Write `source`, a fresh result, to the sparse `target`. If its pattern stays, so does its memory.
+
+    Without `in_memory` a COO tensor gets new memory anyway, as it does from some of PyTorch's ops.
+    """
     edge = edge_of(source) if this_thread().grad else None
     require_writable(target, edge is not None)
     old, new = parts_of(target), parts_of(source)
     fits = old.values._layout.spec is new.values._layout.spec and not old.values._layout.is_expanded
-    if fits and new.pattern.descends_from(old.pattern):
+    if fits and (in_memory or old.pattern.layout is not COO) and new.pattern.descends_from(old.pattern):
         assign(old.values, new.values)
     else:
+        if (present := this_thread().capture) is not None and target._storage not in present.born:
+            raise present.refusal("changes which entries an older sparse tensor holds")
         target._storage, target._layout = source._storage, source._layout
     if target._counter is not None:
         target._counter[0] += 1
