@@ -175,3 +175,24 @@ def test_batched_gradients_cannot_be_implied():
         lib.autograd.grad((x * 2, x.sum()), x, (lib.eye(2), None), is_grads_batched=True)
 
     fail_alike(body)
+
+
+def test_a_later_transform_differentiates_what_vjp_returned():
+    def body(lib):
+        _, pull_back = lib.func.vjp(lib.sin, lib.tensor(0.5))
+        return lib.func.grad(lambda seed: pull_back(seed)[0])(lib.tensor(2.0))
+
+    agree(body, executors=("cold",))
+
+
+def test_a_write_to_an_input_of_jvp_reaches_the_caller():
+    def body(lib):
+        x, tangent = lib.ones(2), lib.ones(2)
+        return lib.func.jvp(lambda x: x.mul_(3), (x,), (tangent,)), x, tangent
+
+    agree(body, executors=("cold",))
+
+
+def test_a_transformed_function_must_return_a_tensor():
+    fail_alike(lambda lib: lib.func.jacrev(lambda x: ())(lib.ones(2)))
+    fail_alike(lambda lib: lib.func.jvp(lambda x: (), (lib.ones(2),), (lib.ones(2),)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -19,7 +18,6 @@ from clorch._runtime.record.threads import FunctionTransform, this_thread, trans
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
 
-_next_age = itertools.count().__next__
 
 
 def tensors_in(tree: Any, role: str) -> list[Tensor]:
@@ -28,6 +26,12 @@ def tensors_in(tree: Any, role: str) -> list[Tensor]:
         if not isinstance(leaf, Tensor) or not (leaf.is_floating_point() or leaf.is_complex()):
             kind = leaf.dtype if isinstance(leaf, Tensor) else type(leaf)
             raise RuntimeError(f"{role} can hold only floating point or complex tensors, not {kind}")
+    return found
+
+
+def some_tensors_in(tree: Any, role: str) -> list[Tensor]:
+    if not (found := tensors_in(tree, role)):
+        raise RuntimeError(f"There is no tensor among {role}")
     return found
 
 
@@ -66,7 +70,8 @@ class Linearized(FunctionTransform):
     """One run of a function on the tape, at inputs that are its own, so that nested transforms do not confuse them."""
 
     def __init__(self, func: Function, primals: Sequence[Any], has_aux: bool) -> None:
-        self.primals, self.age = primals, _next_age()
+        self.primals = primals
+        self.leaves: list[Tensor] = []
         tracked = this_thread().grad
         # Within other transforms it takes a place among them, so that a Function can tell which is innermost.
         with autograd.inference_mode(False), transformed_by(self) if this_thread().levels else nullcontext():
@@ -75,25 +80,26 @@ class Linearized(FunctionTransform):
             ]
             # The function gets copies, so a write to one is part of what is differentiated.
             returned = func(*pytrees.refilled(primals, [input.clone() for input in self.inputs]))
+        for leaf in self.leaves:
+            leaf._is_spent = True
         self.output, self.aux = with_aux(returned, has_aux)
-        self.outputs = tensors_in(self.output, "the function's outputs")
+        self.outputs = some_tensors_in(self.output, "the function's outputs")
 
     def _variable(self, tensor: Tensor) -> Any:
         if tensor.requires_grad:
             return tensor.clone()
-        leaf = tensor.clone().requires_grad_()
-        leaf._transform_age = self.age
-        return leaf
+        self.leaves.append(tensor.clone().requires_grad_())
+        return self.leaves[-1]
 
     def exported(self, tree: Any) -> Any:
-        """`tree` without its history, unless that leads to a leaf from outside this transform."""
+        """`tree` without its history, unless that leads to a leaf of the script, or of a transform that still runs."""
         parts = [part for leaf in pytrees.leaves(tree) if isinstance(leaf, Tensor) for part in _with_tangents(leaf)]
         tracked = [part for part in parts if part.requires_grad]
         stack = [leaf.grad_fn or AccumulateGrad(leaf) for leaf in tracked] if this_thread().grad else []
         seen = set(stack)
         while stack:
             node = stack.pop()
-            if isinstance(node, AccumulateGrad) and vars(node.variable).get("_transform_age", -1) < self.age:
+            if isinstance(node, AccumulateGrad) and "_is_spent" not in vars(node.variable):
                 return tree
             unseen = {edge[0] for edge in node.edges if edge is not None} - seen
             seen |= unseen

@@ -9,7 +9,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.transforms.tangents import DualLevel, dual, parted
 from clorch._runtime.record.threads import this_thread, transformed_by
 from clorch.autograd.grad_mode import enable_grad, inference_mode, set_grad_enabled
-from clorch.func._derivatives import Function, Linearized, gradients_of, matching, tensors_in, with_aux
+from clorch.func._derivatives import Function, Linearized, gradients_of, matching, some_tensors_in, tensors_in, with_aux
 
 
 def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
@@ -20,14 +20,18 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
 
 
 def _along(level: DualLevel, func: Function, primals: Any, tangents: Any, strict: bool, has_aux: bool) -> Any:
-    pairs = zip(tensors_in(primals, "the inputs"), matching(tangents, primals, "tangents"), strict=True)
+    pairs = list(zip(some_tensors_in(primals, "the inputs"), matching(tangents, primals, "tangents"), strict=True))
     is_recording = this_thread().grad
     with inference_mode(False), set_grad_enabled(is_recording), transformed_by(level):
-        # The function gets copies, so a write to one is part of what is differentiated.
+        # The function gets copies, which may share no memory whatever the originals do.
         duals = [dual(primal.clone(), level, tangent.clone()) for primal, tangent in pairs]
         output, aux = with_aux(func(*pytrees.refilled(primals, duals)), has_aux)
-        found = [parted(tensor, level) for tensor in tensors_in(output, "the function's outputs")]
+        found = [parted(tensor, level) for tensor in some_tensors_in(output, "the function's outputs")]
         aux = pytrees.mapped_where(Tensor, lambda tensor: parted(tensor, level)[0], aux)
+        written = [(pair, parted(each, level)) for pair, each in zip(pairs, duals, strict=True) if each._version]
+    for originals, news in written:
+        for original, new in zip(originals, news, strict=True):
+            original.copy_(new)
     if strict and any(tangent is None for _, tangent in found):
         raise RuntimeError("jvp(strict=True): an output of the function is independent of the inputs")
     derivatives = [primal.new_zeros(primal.shape) if tangent is None else tangent.clone() for primal, tangent in found]
