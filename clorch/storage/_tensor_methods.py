@@ -10,6 +10,7 @@ from clorch._core.dispatch.define import method
 from clorch._core.tensor import checks, formats, mutation
 from clorch._core.tensor.base import Tensor
 from clorch._operators.arguments import given_once, require_tensors
+from clorch._operators.uninitialized import fill_grown
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.ir.layout import layout_of, spec_of
@@ -116,7 +117,10 @@ def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: formats.
         raise RuntimeError(f"Trying to resize a tensor to a negative dimension: {list(shape)}")
     if shape == self._layout.shape and memory_format is None:
         return self
+    checks.require_addressable(shape, self.itemsize)
+    old_nbytes = self._storage.layout.spec.nbytes
     mutation.resize(self, shape, memory_format or formats.contiguous_format)
+    fill_grown(self, old_nbytes)
     increment_version(self)
     return self
 

@@ -108,7 +108,7 @@ PROGRAMS = {
                 self.fast = hasattr(torch, "absent")
             def forward(self, x):
                 if hasattr(x, "int_repr"): x.int_repr()  # guarded torch.Tensor.int_repr
-                if x.is_sparse: x.crow_indices()  # guarded torch.Tensor.crow_indices
+                if x.is_quantized: x.q_zero_point()  # guarded torch.Tensor.q_zero_point
                 if not self.fast:
                     return x
                 return torch.absent(x)  # guarded torch.absent
@@ -116,24 +116,25 @@ PROGRAMS = {
     "tensors": """
         import numpy, torch
         x = torch.zeros(3)
-        (x[0] + 1).exp().values()  # error torch.Tensor.values
-        x.T.to_sparse()  # error torch.Tensor.to_sparse
+        (x[0] + 1).exp().qscheme()  # error torch.Tensor.qscheme
+        x.T.to_mkldnn()  # error torch.Tensor.to_mkldnn
+        x.to_sparse().coalesce().values(), torch.hspmm(x.to_sparse(), x)
         x.max(0).values, torch.topk(x, 1).indices, x.tolist().index(0), x.added_by_a_subclass
         {}.values(), numpy.linalg.solve(x, x), frame.coalesce(1)
         unknown.int_repr()  # warning torch.Tensor.int_repr
         def typed(given: torch.Tensor, *rest: torch.Tensor):
             given.q_scale()  # error torch.Tensor.q_scale
             rest.index(given)
-        class Wrapper(torch.Tensor):
-            def __torch_dispatch__(cls): pass  # error torch.Tensor.__torch_dispatch__
+        torch.nested.nested_tensor([x])  # error torch.nested.nested_tensor
+        x.to(torch.uint4)  # note torch.uint4
     """,
     "arguments": """
         import torch
-        x, sparse = torch.ones(2), True
-        torch.gather(x, 0, x, sparse_grad=False), torch.sum(x, axis=0, out=x), torch.nn.Linear(1, 1, **options)
-        x.gather(0, x, sparse_grad=sparse)  # error torch.Tensor.gather
-        torch.nn.modules.Embedding(2, 2, None, None, 2.0, False, True)  # note torch.nn.modules.Embedding
-        torch.nn.Embedding(*sizes, None, None, 2.0, False, True, True), torch.nn.Embedding(2, 2)
+        x, kind = torch.ones(2), "mps"
+        torch.use_deterministic_algorithms(mode=False), torch.sum(x, axis=0, out=x), torch.nn.Linear(1, 1, **options)
+        torch.device(type=kind)  # error torch.device
+        torch.use_deterministic_algorithms(True)  # note torch.use_deterministic_algorithms
+        torch.use_deterministic_algorithms(*flags, True)
         torch.nn.Linear(1, 1, absent=True)  # error torch.nn.Linear
         torch.lobpcg(x, tracker=something)  # warning torch.lobpcg
         torch.lobpcg(x, tracker=None)
@@ -154,7 +155,7 @@ PROGRAMS = {
         import torch
         def f(x: torch.Absent): pass
     """,
-    "no PyTorch": "matrix.to_sparse(), model.to('mps')",
+    "no PyTorch": "matrix.int_repr(), model.to('mps')",
 }
 
 

@@ -18,16 +18,10 @@ SETUP = "x, index = torch.ones(3, requires_grad=True), torch.tensor([0])\n"
 # For each entry's first name: a program whose last line shows it, with that line's value on PyTorch and on clorch.
 EXAMPLES = {
     ".device": ("device = torch.device('xpu'); torch.nn.Identity().to(device).training", True, RAISES),
-    ".gather": ("x.gather(0, index, sparse_grad=True).item()", 1, RAISES),
     ".lobpcg": ("len(torch.lobpcg(torch.eye(3), tracker=id))", 2, RAISES),
-    ".autograd.grad": ("len(torch.autograd.grad(x.sum(), x, only_inputs=False))", 1, RAISES),
     ".profiler.profile": ("bool(torch.profiler.profile(experimental_config=config))", True, RAISES),
     ".jit.script": ("hasattr(torch.jit.trace(torch.nn.ReLU(), x), 'save')", True, False),
-    ".nn.Embedding": (
-        "e = torch.nn.Embedding(2, 2, sparse=True); e(index).sum().backward(); e.weight.grad.is_sparse",
-        True,
-        False,
-    ),
+    ".qint8": ("torch.empty(1, dtype=torch.qint8).numel()", 1, RAISES),
     ".nn.Module.register_backward_hook": (
         "m, seen = torch.nn.GRUCell(3, 2), []\n"
         "torch.nn.Module.register_backward_hook(m, lambda m, given, out: seen.append(len(given)))\n"

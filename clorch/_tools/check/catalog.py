@@ -110,7 +110,16 @@ def always_raises(found: Any) -> bool:
         return False
     # A method that only raises may be there for a subclass to override.
     is_abstract = "." in function.__qualname__.rpartition("<locals>.")[2].removeprefix("Tensor.")
-    return _returns(function) == "NoReturn" or (not is_abstract and _never_returns(inspect.unwrap(function)))
+    if _returns(function) == "NoReturn":
+        return True
+    return not is_abstract and _never_returns(inspect.unwrap(function)) and not _takes_sparse_tensors(function)
+
+
+def _takes_sparse_tensors(function: Any) -> bool:
+    """Then its own body sees only strided ones."""
+    from clorch._operators.sparse.tensor import _rules
+
+    return entry_of(function) is not None and function.__name__ in _rules
 
 
 def _never_returns(function: Any) -> bool:

@@ -33,7 +33,7 @@ from clorch._tools.check.verdicts import Verdict
 # These give clorch's one answer on every machine.
 _QUESTIONS = re.compile(r"torch\.((backends\.)?(mps|xpu)\.is_(available|built)|jit\.is_(scripting|tracing))")
 _COMPARISONS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
-_NEVER_TRUE = ("TYPE_CHECKING", "is_mkldnn", "is_nested", "is_quantized", "is_sparse", "is_sparse_csr")
+_NEVER_TRUE = ("TYPE_CHECKING", "is_mkldnn", "is_nested", "is_quantized")
 _OTHER_DEVICES = {"hpu", "ipu", "mlu", "mps", "mtia", "musa", "neuron", "npu", "tpu", "xla", "xpu"}
 _SETS_A_DEVICE = ("to", "set_default_device")
 

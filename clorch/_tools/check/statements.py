@@ -153,8 +153,6 @@ class _Reader(Expressions):
             self._annotation(annotation)
         if self.scope.is_class:
             self.defined.add(node.name)
-            if node.name == "__torch_dispatch__":
-                self.note(node, verdicts.on_override(f"{TENSOR}.{node.name}"))
         self.scope.bind(node.name, None)
         self.postpone(node)
 

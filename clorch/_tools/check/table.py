@@ -49,39 +49,23 @@ TABLE = (
     ),
     Entry(
         MISSING,
-        """.ao .quantization .nn.quantized .nn.qat .nn.intrinsic .quantize_per_tensor
-        .quantize_per_channel .Tensor.dequantize .Tensor.int_repr .Tensor.q_per_channel_axis
-        .Tensor.q_per_channel_scales .Tensor.q_per_channel_zero_points .Tensor.q_scale .Tensor.q_zero_point
-        .Tensor.qscheme""",
+        ".ao .quantization .nn.quantized .nn.qat .nn.intrinsic",
         "clorch has no quantized tensors. Use bfloat16, or quantize the saved weights in PyTorch.",
     ),
     Entry(
         MISSING,
-        """.sparse .spmm .smm .hspmm .sspaddmm .Tensor.ccol_indices .Tensor.col_indices .Tensor.crow_indices
-        .Tensor.indices .Tensor.resize_as_sparse_ .Tensor.row_indices .Tensor.smm .Tensor.sspaddmm .Tensor.values
-        .Tensor._indices .Tensor._nnz .Tensor._values""",
-        "clorch has no sparse tensors. Use a dense one, or index_add and index_select on the indices and values.",
-    ),
-    Entry(
-        MISSING,
-        ".nested .masked.MaskedTensor .masked.masked_tensor .Tensor.to_padded_tensor",
+        ".nested .masked.MaskedTensor .masked.masked_tensor",
         "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor.",
     ),
     Entry(
         MISSING,
-        """.mps .xpu .mtia .Tensor.ipu .Tensor.is_ipu .Tensor.is_maia .Tensor.is_mtia .Tensor.is_vulkan .Tensor.mtia
-        .Tensor.to_mkldnn .Tensor.xpu""",
+        ".mps .xpu .mtia",
         'clorch\'s devices are "cpu" and "cuda", which is whichever accelerator JAX finds.',
     ),
     Entry(
         MISSING,
-        ".utils.cpp_extension .classes .ops .library",
+        ".utils.cpp_extension .classes .ops",
         "clorch cannot load PyTorch's C++ or CUDA operators. Write the op in torch functions, or use clorch.call_jax.",
-    ),
-    Entry(
-        MISSING,
-        ".Tensor.__torch_dispatch__ .utils._python_dispatch",
-        "clorch has no dispatcher, and never calls __torch_dispatch__. Use __torch_function__.",
     ),
     Entry(
         MISSING,
@@ -100,8 +84,7 @@ TABLE = (
     ),
     Entry(
         MISSING,
-        """.Tensor.const_data_ptr .Tensor.grad_dtype .Tensor.index .Tensor.module_load .Tensor.name .Tensor.reinforce
-        .Tensor.slice_inverse .Tensor.volatile""",
+        ".Tensor.index .Tensor.name .Tensor.reinforce .Tensor.slice_inverse",
         "clorch's Tensor does not have this rarely used member.",
     ),
     Entry(
@@ -131,9 +114,7 @@ TABLE = (
         "type",
         r"(mps|xpu|xla|hpu|mtia)(:\d+)?",
     ),
-    Entry(REFUSED, ".gather .Tensor.gather", "Leave it out. The gradient is then dense.", "sparse_grad", "True"),
     Entry(REFUSED, ".lobpcg", "clorch solves the problem directly, so there are no iterations to track.", "tracker"),
-    Entry(REFUSED, ".autograd.grad", "Use torch.autograd.backward to fill .grad.", "only_inputs", "False"),
     Entry(
         REFUSED,
         ".profiler.profile",
@@ -142,15 +123,14 @@ TABLE = (
     ),
     Entry(
         DIFFERS,
-        ".jit.script .jit.trace",
-        "The result runs as Python, and has no .save(), .graph or .code. Loops are compiled without it.",
+        """.qint8 .quint8 .qint32 .quint4x2 .quint2x4 .bit .bits8 .bits16 .bits1x8 .bits2x4 .bits4x2 .float4_e2m1fn_x2
+        .int1 .int2 .int3 .int4 .int5 .int6 .int7 .uint2 .uint3 .uint4 .uint5 .uint6 .uint7 .uint1""",
+        "The dtype can be named and compared, but making a tensor of it raises. Keep the bytes in a uint8 tensor.",
     ),
     Entry(
         DIFFERS,
-        ".nn.Embedding .nn.EmbeddingBag .nn.functional.embedding",
-        "The gradient is dense, with a mask of the rows used. The numbers are the same, and no memory is saved.",
-        "sparse",
-        "True",
+        ".jit.script .jit.trace",
+        "The result runs as Python, and has no .save(), .graph or .code. Loops are compiled without it.",
     ),
     Entry(
         DIFFERS,

@@ -12,8 +12,7 @@ from clorch._tools.check.values import TENSOR, Constant, Value
 
 _NOT_YET = "If PyTorch has it, clorch does not provide it yet. Use something else, or keep this part on PyTorch."
 # Tensor's names that are as likely to belong to a dict, a named tuple or a user's object.
-_COMMON_WORDS = {"coalesce", "dequantize", "eig", "index", "indices", "lstsq", "name", "solve", "values", "volatile"}
-_COMMON_WORDS |= {"col_indices", "grad_dtype", "ipu", "mtia", "q_scale", "qscheme", "row_indices", "sparse_mask", "xpu"}
+_COMMON_WORDS = {"dequantize", "eig", "index", "ipu", "lstsq", "mtia", "name", "q_scale", "qscheme", "solve", "xpu"}
 
 
 class Verdict(NamedTuple):
@@ -55,7 +54,8 @@ def advice_for_absent(path: str) -> str | None:
 
 def on_absence(path: str, absent: str, raises: type[Exception] = AttributeError) -> Verdict:
     message = f"{path} is missing" + (f", with all of {absent}" if absent != path else "")
-    may_be_registered = absent.rpartition(".")[0] == "torch.ops" and absent != path  # As by `library.custom_op`.
+    # As by `library.custom_op`.
+    may_be_registered = absent.startswith("torch.ops.") and absent.count(".") == 3 and ".aten." not in absent
     return Verdict(path, Kind.MISSING, message, advice_for_absent(path) or _NOT_YET, raises, not may_be_registered)
 
 
@@ -63,11 +63,6 @@ def on_foreign_import(module: str) -> Iterator[Verdict]:
     package = module.partition(".")[0]
     if advice := advice_for_absent(package):
         yield Verdict(package, Kind.MISSING, f"{package} needs PyTorch itself", advice, ImportError, is_sure=False)
-
-
-def on_override(path: str) -> Iterator[Verdict]:
-    if catalog.look_up(path).absent:
-        yield on_absence(path, path)._replace(raises=None)
 
 
 def on_mention(path: str) -> Iterator[Verdict]:

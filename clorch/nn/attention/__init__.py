@@ -42,4 +42,4 @@ def sdpa_kernel(backends: list[SDPBackend] | SDPBackend, set_priority: bool = Fa
         yield details
 
 
-__getattr__ = missing_names(__name__, {"varlen": "varlen"})
+__getattr__ = missing_names(__name__, {name: name for name in ("flex_attention", "varlen")})
