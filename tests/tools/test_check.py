@@ -123,7 +123,7 @@ PROGRAMS = {
         {}.values(), numpy.linalg.solve(x, x), frame.coalesce(1)
         unknown.int_repr()  # warning torch.Tensor.int_repr
         def typed(given: torch.Tensor, *rest: torch.Tensor):
-            given.q_scale()  # error torch.Tensor.q_scale
+            given.q_zero_point()  # error torch.Tensor.q_zero_point
             rest.index(given)
         torch.nested.nested_tensor([x])  # error torch.nested.nested_tensor
         x.to(torch.uint4)  # note torch.uint4
