@@ -18,6 +18,7 @@ from clorch._dispatching.tags import Tag as Tag
 from clorch._operators.copies import parse_to
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.record.threads import this_thread
+from clorch.autograd._internals import *  # noqa: F403
 
 _disabled_torch_function_impl = overriding.disabled
 _disabled_torch_dispatch_impl = wrappers.disabled

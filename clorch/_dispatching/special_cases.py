@@ -118,6 +118,19 @@ def _batch_norm(
     return aten.batch_norm.default(input, weight, bias, running_mean, running_var, training, momentum, eps, False)
 
 
+def _interpolate(
+    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *rest: Any, **options: Any
+) -> Any:
+    shape = rehearsed(F.interpolate, input, size, scale_factor, mode, *rest, **options).shape[2:]
+    options |= zip(("align_corners", "recompute_scale_factor", "antialias"), rest, strict=False)
+    if options.get("antialias") or not hasattr(aten, name := f"upsample_{mode}{len(shape)}d"):
+        return NotImplemented
+    scales = () if scale_factor is None or options.get("recompute_scale_factor") else scale_factor
+    scales = scales if isinstance(scales, tuple | list) else [scales] * len(shape)
+    aligned = [] if mode == "nearest" else [bool(options.get("align_corners"))]
+    return getattr(aten, name).default(input, shape, *aligned, *scales)
+
+
 def _contracted(
     left: Tensor, right: Tensor, of_left: Sequence[int], of_right: Sequence[int], labels: Sequence[int]
 ) -> Any:
@@ -141,6 +154,7 @@ _CONVERSIONS = "bfloat16 bool byte cdouble cfloat char cpu cuda double float hal
 TRANSLATIONS: dict[Function, Function] = {
     F.batch_norm: _batch_norm,
     F.embedding: _embedding,
+    F.interpolate: _interpolate,
     _contract: _contracted,
     dropped: lambda input, keep, scale: input * (keep.to(dtypes.widened(input.dtype)) * scale).to(input.dtype),
     construction.as_tensor: functools.partial(_lifted, construction.as_tensor),

@@ -25,6 +25,7 @@ from clorch.autograd import Function
 _CONSTANT = re.compile(
     r".*_like|new_.*|detach|detach_copy|lift_fresh|_local_scalar_dense|isin|histc|histogram.*|_unique2"
 )
+_CONSTANT_RESULT = {"linalg_lstsq": 3, "linalg_lu": 0, "lu_unpack": 0}
 # Their later results are statistics that they keep for the backward pass.
 _FIRST_RESULT_ONLY = re.compile(
     r"_?native_(batch|layer)_norm.*|_batch_norm_.*|nll_loss.*_forward|_scaled_dot_product_.*_for_cpu|log_sigmoid_forward|frexp"
@@ -127,6 +128,7 @@ class _Step:
 
     def forward(self, ctx: Any) -> tuple[Tensor, ...]:
         op = self.call.op
+        ctx._save_before_forward(*self.saved)
         is_in_place = bool(self.written) and op._opname.endswith("_")
         returned = self.rule.watching(lambda: _handled(self.call, self.written, not is_in_place))
         # An in-place operator's result is its argument, whatever the handler gives.
@@ -136,10 +138,10 @@ class _Step:
             ctx.mark_dirty(*outputs)
         if op.namespace == "aten" and _FIRST_RESULT_ONLY.fullmatch(op._opname) and "backward" not in op._opname:
             ctx.mark_non_differentiable(*outputs[1:])
-        elif op._opname == "lu_unpack":
-            ctx.mark_non_differentiable(outputs[0])
+        elif op._opname in _CONSTANT_RESULT:
+            ctx.mark_non_differentiable(outputs[_CONSTANT_RESULT[op._opname]])
         ctx.set_materialize_grads(self.rule.takes_zeros)
-        ctx.save_for_backward(*self.saved, *self.rule.results_read(outputs))
+        ctx.save_for_backward(*self.rule.results_read(outputs))
         ctx.rule = self.rule
         if self.primals:
             shares_memory = [op.is_view or any(each._storage is it._storage for it in self.tensors) for each in outputs]

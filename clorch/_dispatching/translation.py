@@ -44,7 +44,7 @@ def _packet_of(function: Function) -> tuple[Any, bool]:
             return getattr(aten, qualified), True
     is_functional = functions.in_functional(_BY_FUNCTIONAL_NAME.get(name, name)) is function
     packet = getattr(aten, _BY_FUNCTIONAL_NAME.get(name, name) if is_functional else name, None)
-    return (packet if functions.natives(name) or is_functional or functions.in_functional(name) else None), False
+    return (packet if functions.natives(name) or is_functional or functions.in_functional(name.rstrip("_")) else None), False
 
 
 def _in_order(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], leniently: bool) -> Call:
@@ -62,7 +62,7 @@ def _in_order(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], len
     positional = [argument for argument in arguments if not argument.kwarg_only]
     last = len(positional) - 1
     takes_sizes = 0 <= last <= 1 and str(positional[last].type) == "List[int]"
-    if takes_sizes and len(args) > last and not isinstance(args[last], tuple | list):
+    if leniently and takes_sizes and len(args) > last and not isinstance(args[last], tuple | list):
         args = (*args[:last], args[last:])
     return op.fitted(args, kwargs, leniently)
 
