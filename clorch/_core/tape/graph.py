@@ -150,7 +150,7 @@ class _Together(Node):
     """Nodes that have one output each, and the same one input."""
 
     def __init__(self, parts: Sequence[Node]) -> None:
-        self._begin(parts[0].edges)
+        super().__init__(parts[0].edges)
         self.parts, self.output_count = parts, len(parts)
 
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
