@@ -66,6 +66,12 @@ def test_lobpcg(largest, generalized):
     agree(body, tolerance=1e-6, **COLD)
 
 
+def test_lobpcg_has_the_gradient_of_what_it_computes():
+    a = sample(clorch, 3, 3, dtype="float64")
+    with clorch.executor("cold"):
+        assert clorch.autograd.gradcheck(lambda a: clorch.lobpcg(a)[0], (a @ a.T).requires_grad_())
+
+
 @pytest.mark.parametrize("options", [{}, {"scramble": True}, {"scramble": True, "seed": 5}])
 def test_sobol(options):
     def body(lib):

@@ -46,6 +46,9 @@ def lobpcg(
     if X is None:  # PyTorch draws a first guess for each matrix, and later draws must follow on from those.
         for _ in range(A.shape[:-2].numel()):
             randn(size, block, dtype=A.dtype, device=A.device)
+    if A.requires_grad or (B is not None and B.requires_grad):
+        # Only one triangle is read below, and the gradient treats both alike.
+        A, B = (A + A.mT) / 2, None if B is None else (B + B.mT) / 2
     if B is None:
         values, vectors = eigh(A)
     else:
