@@ -190,9 +190,11 @@ def _overwritten(old: Raw | None, new: Raw, shape: Sequence[int], dtype: dtypes.
 
 def _overwrite(target: Tensor, new: Any) -> Tensor:
     # What is overwritten gets a gradient of zero, which only matters if it has a history.
-    old = target if this_thread().grad and is_differentiable(target.dtype) and edge_of(target) else None
+    old: Any = target if this_thread().grad and is_differentiable(target.dtype) and edge_of(target) else None
     if old is None and isinstance(new, Tensor) and new._layout.spec is target._layout.spec and not new.requires_grad:
         return assign(target, new)
+    if old is None and isinstance(new, Tensor) and new.requires_grad:
+        old = 0  # The node then has PyTorch's two edges.
     return assign(target, _overwritten(old, new, target._layout.shape, target.dtype, target.device))
 
 
@@ -235,7 +237,5 @@ def fill(input: Tensor, value: Any) -> Tensor:
 
 @method
 def zero_(input: Tensor) -> Tensor:
-    if input._held_rows is not None:
-        input._held_rows = input._held_rows & False
     _overwrite(distinct(input), 0)
     return input

@@ -148,14 +148,14 @@ def _second_operand(name: str, dim: Any, keepdim: bool, other: Tensor | None) ->
     return dim if other is None else other
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT_IF_ALONE)
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
         return maximum(input, _second_operand("max", dim, keepdim, other))
     return amax(input, (), keepdim) if dim is None else _max(input, dim, keepdim)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT_IF_ALONE)
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
         return minimum(input, _second_operand("min", dim, keepdim, other))

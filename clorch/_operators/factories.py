@@ -175,7 +175,7 @@ def dtype_of_fill(value: Any) -> dtypes.dtype:
     number_type = type(as_number(value))
     if number_type not in (bool, int, float, complex):
         raise TypeError(f"argument 'fill_value' must be Number, not {number_type.__name__}")
-    return dtypes.of_number(number_type)
+    return dtypes.widened(dtypes.of_number(complex)) if number_type is complex else dtypes.of_number(number_type)
 
 
 @factory

@@ -159,11 +159,11 @@ def _truth_shape(input_spec: Spec, dim: Any, keepdim: bool) -> Shape | None:
     return input_spec.shape if dim == () else reduced_shape(input_spec, dim, keepdim)
 
 
-@op(METHOD | OUT, portable=True, shape=_truth_shape)
+@op(METHOD | OUT | Form.TRUTH_OUT, portable=True, shape=_truth_shape)
 def all(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
     return cast(cast(input, dtypes.bool).all(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))
 
 
-@op(METHOD | OUT, portable=True, shape=_truth_shape)
+@op(METHOD | OUT | Form.TRUTH_OUT, portable=True, shape=_truth_shape)
 def any(input: Array, dim: Any = None, keepdim: bool = False) -> Array:
     return cast(cast(input, dtypes.bool).any(_truth_axes(input, dim), keepdims=keepdim), _truth_dtype(input))

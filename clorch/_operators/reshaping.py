@@ -322,12 +322,14 @@ def _add_in_place_form(function: Any) -> None:
     """The form of a view op that changes the tensor's own window."""
 
     def restride(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if this_thread().grad and edge_of(self):
+        if (self._counter is None and not this_thread().inference) or (this_thread().grad and edge_of(self)):
             require_writable(self, True)
         changed = function(self, *args, **kwargs)
         self._layout, self._offset = changed._layout, changed._offset
         if changed._node is not None:
             self._node, self._output_index = changed._node, 0
+        if self._counter is not None:
+            self._counter[0] += 1
         return self
 
     restride.__name__ = restride.__qualname__ = function.__name__ + "_"

@@ -6,6 +6,7 @@ import functools
 import math
 from typing import Any
 
+from clorch._core.tape.graph import as_one_node
 from clorch._operators.mathematics.portable import ratio_or_zero, squared_magnitude
 from clorch._operators.reductions import as_double, reduced_count, restore_dims, rounded_to
 from clorch._operators.shapes import reduced_shape
@@ -125,7 +126,7 @@ def var_mean(
     correction: float | None = None,
 ) -> Any:
     dim, correction = _spread_arguments("var_mean", input, dim, unbiased, correction)
-    return _var(input, dim, correction, keepdim), input.mean(dim, keepdim)
+    return as_one_node("VarMeanBackward0", _var(input, dim, correction, keepdim), input.mean(dim, keepdim))
 
 
 @composite()
@@ -138,4 +139,4 @@ def std_mean(
     correction: float | None = None,
 ) -> Any:
     dim, correction = _spread_arguments("std_mean", input, dim, unbiased, correction)
-    return _std(input, dim, correction, keepdim), input.mean(dim, keepdim)
+    return as_one_node("StdMeanBackward0", _std(input, dim, correction, keepdim), input.mean(dim, keepdim))

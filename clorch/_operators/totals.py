@@ -124,7 +124,11 @@ def _add_complex_exponent(total: Array, term: Array) -> tuple[Array, Array]:
     grows = total.real < term.real
     larger, smaller = jnp.where(grows, term, total), jnp.where(grows, total, term)
     tied_infinities = jnp.isinf(larger.real) & (larger.real == smaller.real)
+    is_overflow = tied_infinities & (larger.real > 0)
     total = larger + jnp.log1p(jnp.exp(jnp.where(tied_infinities, 0, smaller - larger)))
+    # Two infinite magnitudes leave only their directions to add.
+    overflowed = jnp.log(jnp.exp(jnp.where(is_overflow, larger, 0)) + jnp.exp(jnp.where(is_overflow, smaller, 0)))
+    total = jnp.where(is_overflow, overflowed, total)
     return total, total
 
 
@@ -137,8 +141,8 @@ def logcumsumexp(input: Array, dim: int) -> Array:
         return cast(jax.lax.cumlogsumexp(as_double(input), axis), input.dtype)
     # Which branch of the logarithm a total lands on depends on the order of the additions.
     terms = jnp.moveaxis(as_double(input), axis, 0)
-    _, totals = jax.lax.scan(_add_complex_exponent, terms[0], terms[1:])
-    return cast(jnp.moveaxis(jnp.concatenate([terms[:1], totals]), 0, axis), input.dtype)
+    _, totals = jax.lax.scan(_add_complex_exponent, jnp.full_like(terms[0], -jnp.inf), terms)
+    return cast(jnp.moveaxis(totals, 0, axis), input.dtype)
 
 
 @op(promote=Promote.COMMON, portable=True, gradient=lambda grad, input: grad * ~xp.isnan(input), shape=same_shape)

@@ -45,6 +45,9 @@ def test_an_array_cannot_come_before_a_tensor(apply):
         lambda lib: lib.ones(2).bool().index_fill(0, lib.tensor([0]), 1j),
         lambda lib: (index := lib.tensor([1, 0])).index_fill_(0, index, 0),
         lambda lib: (mask := lib.ones(3).bool())[1:].masked_fill_(mask[:-1], False),
+        lambda lib: lib.all(lib.ones(2), out=lib.empty(())),
+        lambda lib: lib.max(lib.ones(2, 2), 0, out=(lib.empty(2), lib.empty(2))),
+        lambda lib: lib.histogram(lib.ones(2), lib.ones(())),
         lambda lib: lib.empty(0, 4, 2**61),
         lambda lib: lib.empty(2**61, device="meta"),
         lambda lib: lib.quint8.is_signed,
@@ -117,3 +120,8 @@ def test_assert_close_compares_sparse_tensors():
     for other, problem in ((2 * x, "values"), (x.flip(0), "indices"), (x + 1, "numbers of elements")):
         with pytest.raises(AssertionError, match=problem):
             clorch.testing.assert_close(x.to_sparse_csr(), other.to_sparse_csr())
+
+
+def test_logcumsumexp_adds_the_directions_of_complex_infinities():
+    terms = [complex(-np.inf, 4), 1 + 2j, complex(np.inf, 0), complex(np.inf, 1)]
+    agree(lambda lib: lib.view_as_real(lib.tensor(terms).logcumsumexp(0)), **COLD)

@@ -10,6 +10,7 @@ from clorch._core.dispatch.promotion import can_cast, promote_types
 from clorch._core.tape.graph import edge_of
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.mutation import assign, require_writable, resize
+from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.layout import layout_of
 from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
@@ -30,6 +31,8 @@ class Form(enum.Flag):
     SEPARATE_OUT = enum.auto()
     # It must have the result's dtype where the only tensor among the arguments is real.
     EXACT_OUT_IF_ALONE = enum.auto()
+    # It must be bool or uint8.
+    TRUTH_OUT = enum.auto()
     # The result is converted to the dtype of `OUT`, even to one of a lower category.
     ANY_OUT = enum.auto()
     # `OUT` stands in for the `dtype` argument.
@@ -149,6 +152,8 @@ def into(out: Any, call: Function, forms: Form, args: tuple[Any, ...], kwargs: d
             require_no_overlap(target, tensor_operands(args[Form.SEPARATE_TARGET in forms :], kwargs), forms)
         if Form.EXACT_OUT in forms and result.dtype is not target.dtype:
             raise RuntimeError(f"The result is {result.dtype}, so out= must be too, but it is {target.dtype}")
+        if Form.TRUTH_OUT in forms and target.dtype not in (dtypes.bool, dtypes.uint8):
+            raise RuntimeError(f"{call.__name__}(): out= must be bool or uint8, but it is {target.dtype}")
         if not can_cast(result.dtype, target.dtype):
             raise RuntimeError(
                 f"A {result.dtype} result can't be cast to {target.dtype}, the dtype of the tensor it is written to"

@@ -39,8 +39,6 @@ class Tensor(TensorBase):
     _backward_hooks: dict[int, Callable[..., Any]] | None
     _post_accumulate_grad_hooks: dict[int, Callable[..., Any]] | None
     _retains_grad: bool
-    # For a gradient that PyTorch would store as a sparse tensor: a mask of the rows that it would hold.
-    _held_rows: Tensor | None
     # For each level of forward mode. A view uses its base's.
     _tangents: weakref.WeakKeyDictionary[Any, Tensor] | None
 

@@ -7,7 +7,7 @@ cdef class TensorBase:
     cdef public Storage _storage
     cdef public Layout _layout
     cdef public Node _node
-    cdef public TensorBase _own_grad, _base, _held_rows
+    cdef public TensorBase _own_grad, _base
     cdef public list _counter
     cdef public object _offset, _accumulator, _backward_hooks, _post_accumulate_grad_hooks
     cdef public object _unwritable_because, _tangents

@@ -10,7 +10,7 @@ from clorch._runtime.record.threads import this_thread
 
 FIELDS = (
     *("_storage", "_layout", "_counter", "_offset", "_requires_grad", "_node", "_output_index", "_own_grad"),
-    *("_accumulator", "_backward_hooks", "_post_accumulate_grad_hooks", "_retains_grad", "_held_rows"),
+    *("_accumulator", "_backward_hooks", "_post_accumulate_grad_hooks", "_retains_grad"),
     *("_base", "_node_version", "_unwritable_because", "_history_is_lost", "_tangents"),
 )
 

@@ -30,7 +30,7 @@ def bare(storage: Storage, layout: Layout, offset: int, counter: list[int] | Non
 
 
 def _clear(tensor: Tensor) -> None:
-    tensor._node = tensor._own_grad = tensor._accumulator = tensor._held_rows = tensor._base = None
+    tensor._node = tensor._own_grad = tensor._accumulator = tensor._base = None
     tensor._backward_hooks = tensor._post_accumulate_grad_hooks = tensor._unwritable_because = tensor._tangents = None
     tensor._requires_grad = tensor._retains_grad = tensor._history_is_lost = False
     tensor._output_index = tensor._node_version = 0

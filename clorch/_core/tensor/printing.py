@@ -152,13 +152,15 @@ def _facts(tensor: Tensor, shows_elements: bool) -> list[str]:
     facts = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     implied = [dtypes.default]
     if shows_elements:
-        implied += [dtypes.int64, dtypes.bool, dtypes.default.to_complex()]
+        implied += [dtypes.int64, dtypes.bool, dtypes.widened(dtypes.default.to_complex())]
     shape_is_plain = _options.edgeitems > 0 if shows_elements else tensor.ndim == 1 and not tensor.is_meta
     if _options.shape_and_dtype or not shape_is_plain:
         facts.append(f"size={tuple(tensor.shape)}")
     if _options.shape_and_dtype or tensor.dtype not in implied:
         facts.append(f"dtype={tensor.dtype}")
-    if tensor.grad_fn is not None:
+    if tensor.requires_grad and tensor._history_is_lost:
+        facts.append("grad_fn=<Invalid>")
+    elif tensor.grad_fn is not None:
         facts.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         facts.append("requires_grad=True")

@@ -175,7 +175,7 @@ def histogramdd(
     points = input.detach().flatten(0, -2)
     edges = [
         _given_edges(points, given)
-        if isinstance(given, Tensor) and given.ndim
+        if isinstance(given, Tensor) and (given.ndim or given.is_floating_point())
         else _even_edges(points[:, axis], given, None if range is None else range[2 * axis : 2 * axis + 2])
         for axis, given in enumerate(bins)
     ]
