@@ -20,9 +20,9 @@ from clorch._operators.arranging.diagonals import *
 from clorch._operators.arranging.grids import *
 from clorch._operators.arranging.numpy_indexing import *
 from clorch._operators.arranging.repeating import *
+from clorch._operators.arranging.sparse_forms import *
 from clorch._operators.arranging.splitting import *
 from clorch._operators.arranging.stacking import *
-from clorch._operators.arranging.strided_only import *
 from clorch._operators.arranging.unchecked_indexing import *
 from clorch._operators.arranging.view_copies import *
 from clorch._operators.assertions import *

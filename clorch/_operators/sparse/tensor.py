@@ -32,10 +32,10 @@ _MOST_ELEMENTS = 2**63 - 1
 
 # These look only at a tensor's shape, dtype and place on the tape, or are written with ops that have rules.
 _AS_THEY_ARE = """
-    __abs__ __format__ __neg__ __pos__ __reduce_ex__ backward cpu cuda detach_ get_device grad is_complex
+    __abs__ __format__ __neg__ __pos__ __reduce_ex__ as_tensor backward cpu cuda detach_ get_device grad is_complex
     is_distributed is_floating_point is_inference is_same_size is_signed new_tensor numel positive register_hook
     register_post_accumulate_grad_hook requires_grad_ result_type retain_grad type_as
-    ccol_indices_copy col_indices_copy crow_indices_copy indices_copy row_indices_copy values_copy
+    tensor ccol_indices_copy col_indices_copy crow_indices_copy indices_copy row_indices_copy values_copy
 """
 
 

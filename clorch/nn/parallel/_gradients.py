@@ -10,7 +10,7 @@ from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, value_of, wrap
 from clorch._operators import construction
-from clorch._operators.arranging.strided_only import sparse_coo_tensor
+from clorch._operators.arranging.sparse_forms import sparse_coo_tensor
 from clorch._operators.factories import zeros_like
 from clorch._operators.joining import cat
 from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
