@@ -17,6 +17,7 @@ from clorch._operators.sparse.taping import renamed
 from clorch._operators.sparse.tensor import is_sparse, pattern_of, write_out
 from clorch._operators.tensor_types import tensor_type
 from clorch._operators.toolkit import dtypes, formats
+from clorch._runtime.record.threads import this_thread
 
 __all__ = [
     "addmm",
@@ -34,16 +35,24 @@ __all__ = [
 __getattr__ = missing_names(__name__)
 
 
+def _autocast(*operands: Tensor) -> Sequence[Tensor]:
+    autocast = this_thread().autocast
+    return (autocast and autocast("addmm", operands)) or operands
+
+
 def mm(sparse: Tensor, dense: Tensor, reduce: str | None = None) -> Any:
     """Either operand may be sparse. For a CSR matrix, `reduce` may be "sum", "mean", "amax" or "amin"."""
     if reduce is not None:
         return sampled_products.reduced_product(sparse, dense, reduce)
+    if not is_sparse(dense):
+        sparse, dense = _autocast(sparse, dense)
     products.require_multipliable("sparse.mm", sparse, dense)
     product = products.masked_product(sparse, dense)
     return product if is_sparse(product) else renamed(product, "SparseAddmmBackward0")
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    input, mat1, mat2 = _autocast(input, mat1, mat2)
     return products.combined("sparse.addmm", input, mm(mat1, mat2), beta, alpha)
 
 

@@ -36,6 +36,7 @@ def test_coo_results_are_stored_as_in_pytorch():
             *(a.index_select(0, lib.tensor([2, 0, 2])).coalesce(), dense.sparse_mask(a), b.sparse_mask(a)),
             *(lib.smm(a, dense.t()), lib.hspmm(a, dense.t()), lib.sspaddmm(b, a, sample(lib, 4, 4), beta=2).coalesce()),
             *(a @ b.t(), lib.add(a, b, out=lib.sparse_coo_tensor(size=(1,))), a.clone().zero_()),
+            *(a.long() @ (dense.t() * 4).long(), (b * 1j).imag, hybrid.movedim(0, 1), lib.dropout(a, 0.5, False)),
         ]
 
     agree(body, **COLD)
@@ -153,6 +154,14 @@ def test_nothing_is_made_dense():
     (clorch.sparse.sum(clorch.sparse.mm(huge, huge) + huge.t().square())).backward()
     huge.sum().backward()
     assert values.grad.tolist() == [4, 4]
+
+
+def test_autocast():
+    def body(lib):
+        with lib.autocast("cpu"):
+            return [product(uncoalesced(lib), sample(lib, 4, 2)) for product in (lib.mm, lib.sparse.mm)]
+
+    agree(body, **COLD)
 
 
 def test_a_saved_operand_may_not_change():

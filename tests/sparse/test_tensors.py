@@ -30,6 +30,8 @@ def test_construction():
             lib.sparse_bsr_tensor([0, 1], [1], sample(lib, 1, 2, 3)),
             lib.sparse.FloatTensor(lib.tensor([[1]]), lib.ones(1), lib.Size([3])),
             lib.sparse.spdiags(sample(lib, 3, 4), lib.tensor([0, -2, 1]), (3, 4)),
+            lib._convert_indices_from_coo_to_csr(lib.tensor([0, 0, 2]), 4),
+            lib._convert_indices_from_csr_to_coo(lib.tensor([0, 0, 2]), lib.tensor([3, 0]), transpose=True),
             lib.zeros(2, 3, layout=lib.sparse_coo),
             lib.zeros_like(in_layout(lib, "csr", 3, 4)),
         )

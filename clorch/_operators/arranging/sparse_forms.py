@@ -9,11 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clorch._core.dispatch.define import overridable
+from clorch._operators.factories import arange
+from clorch._operators.ordering.searching import searchsorted
 from clorch._operators.toolkit import METHOD, OUT, Tensor, checks, composite, dtypes, formats, method
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.devices import DeviceLike
 
 __all__ = [
+    "_convert_indices_from_coo_to_csr",
+    "_convert_indices_from_csr_to_coo",
     "ccol_indices_copy",
     "col_indices_copy",
     "crow_indices_copy",
@@ -118,6 +122,28 @@ def sparse_bsr_tensor(crow_indices: Any, col_indices: Any, values: Any, size: An
 @overridable
 def sparse_bsc_tensor(ccol_indices: Any, row_indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
     return _compressed(formats.sparse_bsc, ccol_indices, row_indices, values, size, **options)
+
+
+@composite(OUT, name="_convert_indices_from_coo_to_csr")
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Any:
+    """Where each of `size` rows starts among the sorted rows of the entries. Graph libraries call it."""
+    return searchsorted(input.long(), arange(size + 1, device=input.device), out_int32=out_int32)
+
+
+@composite(OUT, name="_convert_indices_from_csr_to_coo")
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Any:
+    size = (
+        *col_indices.shape[:-1],
+        crow_indices.shape[-1] - 1,
+        int(col_indices.max()) + 1 if col_indices.numel() else 0,
+    )
+    indices = (
+        sparse_csr_tensor(crow_indices, col_indices, col_indices, size, check_invariants=False).to_sparse()._indices()
+    )
+    indices = indices[[*range(len(size) - 2), -1, -2]] if transpose else indices
+    return indices.int() if out_int32 else indices
 
 
 def _conversion() -> Any:

@@ -120,7 +120,7 @@ def _sampled_rules(product: Callable[..., Array]) -> dict[Any, Any]:
 
 product = op(
     name="sparse_mm",
-    promote=Promote.MATCH,
+    promote=Promote.COMMON,
     portable=True,
     refuses=(BOOLEAN,),
     gradient=_product_rules(_product, _sampled),
@@ -131,7 +131,7 @@ product = op(
 
 sampled = op(
     name="sampled_mm",
-    promote=Promote.MATCH,
+    promote=Promote.COMMON,
     portable=True,
     refuses=(BOOLEAN,),
     gradient=_sampled_rules(_product),

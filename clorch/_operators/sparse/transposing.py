@@ -105,6 +105,15 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     return taped(_permuted(input, order), "PermuteBackward0", (input, lambda grad: grad.permute(back)))
 
 
+@rule()
+def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+    sources, places = (checks.wrap_dims(each, input.ndim) for each in (source, destination))
+    if len(sources) != len(places):
+        raise RuntimeError(f"movedim() needs a destination for each source, not {len(places)} for {len(sources)}")
+    rest, moved = (dim for dim in range(input.ndim) if dim not in sources), dict(zip(places, sources, strict=True))
+    return permute(input, [moved[dim] if dim in moved else next(rest) for dim in range(input.ndim)])
+
+
 rule("T")(lambda self: permute(self, range(self.ndim)[::-1]))
 rule("mT")(lambda self: transpose(self, -2, -1))
 rule("H")(lambda self: t(self).conj())

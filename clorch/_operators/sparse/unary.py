@@ -98,6 +98,23 @@ rule("resolve_conj", "resolve_neg")(lambda input: input)
 
 
 @rule()
+def real(input: Tensor) -> Tensor:
+    return mapped(input, "SelectBackward0", lambda entries: entries.real) if input.is_complex() else input
+
+
+@rule()
+def imag(input: Tensor) -> Tensor:
+    return mapped(input, "SelectBackward0", lambda entries: entries.imag)
+
+
+@rule()
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    if training and p:
+        refuse("dropout", input)
+    return input
+
+
+@rule()
 def angle(input: Tensor) -> Tensor:
     return mapped(input, "AngleBackward0", lambda entries: entries.angle())
 
