@@ -21,7 +21,7 @@ from clorch._runtime.record.threads import this_thread
 
 def without_history(tensor: Tensor) -> Tensor:
     """The same elements in the same class, outside the graph."""
-    return tensor.detach() if is_hollow(tensor) else detached(tensor, type(tensor))  # type: ignore[no-any-return]
+    return tensor.detach() if is_hollow(tensor) else detached(tensor, type(tensor))
 
 
 class _Nothing(SavedTensor):
@@ -77,7 +77,7 @@ class _Saved(SavedTensor):
             attach(tensor, *edge)
         if self.tangents and tensor._base is None:
             tensor._tangents = self.tangents
-        return tensor  # type: ignore[no-any-return]
+        return tensor
 
 
 class FunctionCtx:
@@ -140,7 +140,7 @@ class FunctionCtx:
         return self.__saved
 
     def __live_node(self) -> Node:
-        node = self.__node and self.__node()
+        node = None if self.__node is None else self.__node()
         if node is None:
             raise RuntimeError("This ctx has no node: no gradient was being recorded, or the graph has been freed")
         return node

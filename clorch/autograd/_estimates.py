@@ -49,7 +49,7 @@ def from_reals(reals: Matrix, like: Tensor) -> Tensor:
     return tensor(values.reshape(like.shape), dtype=like.dtype, device=like.device)
 
 
-def _with_every_element(sparse: Tensor) -> Any:
+def _with_every_element(sparse: Any) -> Any:
     """A tensor of the same shape and layout that stores all its elements."""
     values = sparse._values() if sparse.is_sparse else sparse.values()
     dense_dim = sparse.dense_dim()
@@ -108,7 +108,8 @@ class Jacobian:
         return tupled(self.func(*[replaced.get(index, each) for index, each in enumerate(self.arguments)]))
 
     def _outputs_at(self, i: int, reals: Matrix) -> dict[int, Matrix]:
-        moved, replaced = from_reals(reals, self.inputs[i]), {}
+        moved = from_reals(reals, self.inputs[i])
+        replaced: dict[int, Tensor] = {}
         if i in self.patterns:
             replaced[i] = moved.sparse_mask(
                 self.patterns[i].coalesce() if self.inputs[i].is_sparse else self.patterns[i]

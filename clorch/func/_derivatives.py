@@ -19,7 +19,6 @@ Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
 
 
-
 def tensors_in(tree: Any, role: str) -> list[Tensor]:
     found = pytrees.leaves(tree)
     for leaf in found:
@@ -81,7 +80,7 @@ class Linearized(FunctionTransform):
             # The function gets copies, so a write to one is part of what is differentiated.
             returned = func(*pytrees.refilled(primals, [input.clone() for input in self.inputs]))
         for leaf in self.leaves:
-            leaf._is_spent = True
+            vars(leaf)["_is_spent"] = True
         self.output, self.aux = with_aux(returned, has_aux)
         self.outputs = some_tensors_in(self.output, "the function's outputs")
 

@@ -28,7 +28,7 @@ def _along(level: DualLevel, func: Function, primals: Any, tangents: Any, strict
         output, aux = with_aux(func(*pytrees.refilled(primals, duals)), has_aux)
         found = [parted(tensor, level) for tensor in some_tensors_in(output, "the function's outputs")]
         aux = pytrees.mapped_where(Tensor, lambda tensor: parted(tensor, level)[0], aux)
-        written = [(pair, parted(each, level)) for pair, each in zip(pairs, duals, strict=True) if each._version]
+        written: Any = [(pair, parted(each, level)) for pair, each in zip(pairs, duals, strict=True) if each._version]
     for originals, news in written:
         for original, new in zip(originals, news, strict=True):
             original.copy_(new)

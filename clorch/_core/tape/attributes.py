@@ -39,10 +39,10 @@ class _Held(SavedTensor):
                 raise overwritten_error(layout.spec, counter[0], version, self.node)
             if place == self.place and kept is not None:
                 if not isinstance(kept, Storage):
-                    return kept  # type: ignore[no-any-return]
+                    return kept
                 tensor = bare(kept, layout, offset, counter)
         if type(item) is not Value:
-            return item  # type: ignore[no-any-return]
+            return item
         tensor = wrap(item) if tensor is None else tensor
         if (edge := self.node.edge_of_held(self.place)) is not None:
             attach(tensor, *edge)

@@ -73,7 +73,8 @@ def _take_callbacks() -> Iterable[Callable[[], None]]:
 
 class Pass:
     def __init__(self, roots: Roots, targets: Sequence[Edge] | None, runs_targets: bool, outer: Pass | None) -> None:
-        self.number, self.depth = _next_number(), 0 if outer is None else outer.depth + 1
+        self.number = _next_number()
+        self.depth: int = 0 if outer is None else outer.depth + 1
         self.node: Node | None = None
         # What to call once every node has run. A callback may add others.
         self.callbacks: list[Callable[[], Any]] = []

@@ -14,7 +14,7 @@ from clorch._runtime.record.threads import this_thread
 
 
 def packed_tensor(tensor: Tensor) -> Packed | Value:
-    return packed(_value_of(tensor), tensor)  # type: ignore[no-any-return]
+    return packed(_value_of(tensor), tensor)
 
 
 def _value_of(tensor: Tensor) -> Value:

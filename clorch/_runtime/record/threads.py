@@ -34,7 +34,7 @@ class ThreadState:
         # While autocast is on: maps an op's name and arguments to those it should run with, or None if it has no rule.
         self.autocast: Callable[[str, tuple[Any, ...]], tuple[Any, ...] | None] | None = None
         # Turns each value that the tape is about to save into what it keeps instead.
-        self.pack: Callable[[Any], Any] | None = None
+        self.pack: Callable[[Any, Any], Any] | None = None
         self.subclasses_override = self.subclasses_dispatch = True
         # Whether CPU ops on computed data run at once, whatever their size.
         self.eager = False
