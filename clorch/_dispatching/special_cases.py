@@ -168,7 +168,6 @@ TRANSLATIONS: dict[Function, Function] = {
     _method("__repr__"): _repr,
     _method("__rmul__"): functools.partial(_reflected, "mul"),
     _method("__rsub__"): functools.partial(_reflected, "rsub"),
-    _method("data"): lambda self: self.detach(),
     _method("imag"): lambda self: aten.imag.default(self),
     _method("mH"): lambda self: aten.mH.default(self),
     _method("mT"): lambda self: aten.mT.default(self),

@@ -20,7 +20,7 @@ from clorch._dispatching.schemas import Misfit
 
 # They tell of a tensor, or concern autograd alone, so no handler gets them.
 _UNDISPATCHED = """
-    _version can_cast dense_dim detach_ is_coalesced is_complex is_conj is_distributed is_floating_point
+    _version can_cast data dense_dim detach_ is_coalesced is_complex is_conj is_distributed is_floating_point
     is_inference is_neg is_pinned is_same_size is_set_to is_signed promote_types record_stream requires_grad_
     result_type retain_grad sparse_dim
 """

@@ -13,6 +13,7 @@ import sys
 import time
 import traceback
 import unittest
+import unittest.mock  # Some files use it without importing it.
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

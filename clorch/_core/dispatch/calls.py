@@ -132,6 +132,8 @@ def _describe_operand(argument: Any) -> Any:
         return tuple([_describe_operand(item) for item in argument])
     number = _as_operand(argument)
     if type(number) is int and not _LEAST_INT <= number <= _GREATEST_INT:
+        if 0 < number < 1 << 64:
+            return dtypes.uint64
         raise OverflowError(f"int too big to convert: {number}")
     return type(number)
 

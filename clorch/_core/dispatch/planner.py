@@ -10,7 +10,7 @@ from clorch._core.dispatch import inference, rules
 from clorch._core.dispatch.advising import OpAdvisor
 from clorch._core.dispatch.binding import Binding, Call, is_static, parameter_names
 from clorch._core.dispatch.plan import Check, Plan
-from clorch._core.dispatch.signature import Role, Signature, as_number, frozen
+from clorch._core.dispatch.signature import Role, Signature, as_number, frozen, needs_uint64
 from clorch._core.dispatch.traits import Traits
 from clorch._core.tensor import formats
 from clorch._core.tensor.checks import broadcast_all
@@ -144,5 +144,5 @@ def _without_repeats(part: Any) -> Any:
 def _kind_of_operand(argument: Any) -> Any:
     tensor = if_tensor(argument)
     if tensor is None:
-        return type(as_number(argument))
+        return dtypes.uint64 if needs_uint64(argument) else type(as_number(argument))
     return tensor._layout.dtype, id(tensor._layout.device), tensor._layout.spec.ndim
