@@ -11,8 +11,9 @@ from clorch._core.dispatch import results
 from clorch._core.dispatch.calls import Composite, Entry, Operator
 from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import with_pytorch_keywords
+from clorch._core.tensor.formats import strided
 from clorch._dispatching import functions, special_cases, taping
-from clorch._dispatching.calls import Call
+from clorch._dispatching.calls import Call, tensors_in
 from clorch._dispatching.functions import Function
 from clorch._dispatching.namespaces import aten
 from clorch._dispatching.operators import OpOverload, first_fit, own_operator
@@ -95,6 +96,12 @@ def _as_returned(op: OpOverload, result: Any) -> Any:
     return tuple(result) if type(result) is list else result
 
 
+def _through_its_body(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The handlers then get the ops that it calls. A sparse tensor has bodies of its own."""
+    sparse = [tensor for tensor in tensors_in((args, kwargs)) if tensor.layout is not strided]
+    return sparse[0]._take_over(entry, args, kwargs) if sparse else entry.plainly(args, kwargs)
+
+
 def _without_requires_grad(entry: Entry, *args: Any, requires_grad: bool, **kwargs: Any) -> Any:
     result = _translated(entry, *args, **kwargs)
     return result.requires_grad_(requires_grad) if requires_grad is not False else result
@@ -108,7 +115,7 @@ def _translated(entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(entry, Operator):
         return entry.body(*args, **kwargs)
     if name in _UNDISPATCHED.split() or name in _TAKEN_APART.split():
-        return entry.plainly(args, kwargs)
+        return _through_its_body(entry, args, kwargs)
     packet, is_native = _packet_of(function)
     if is_native and "requires_grad" in kwargs:
         return _without_requires_grad(entry, *args, **kwargs)
@@ -118,7 +125,7 @@ def _translated(entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
     except Misfit:
         is_made_of_ops = type(entry) is Entry or (isinstance(entry, Composite) and not isinstance(entry, Remembering))
         if is_made_of_ops and not is_native:
-            return entry.plainly(args, kwargs)
+            return _through_its_body(entry, args, kwargs)
         op = own_operator(function, name, name.endswith("_") and not name.endswith("__"))
         return op.run(Call(op, args, kwargs))
     return _as_returned(call.op, call.op.run(call))

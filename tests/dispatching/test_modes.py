@@ -130,3 +130,13 @@ def test_errors_under_a_mode(mistake):
             mistake(sample(lib, 3, grad=True))
 
     fail_alike(body)
+
+
+def test_sparse_tensors_under_a_mode():
+    def body(lib):
+        x = sample(lib, 3, 2, grad=True)
+        with logging_mode(lib):
+            sparse = lib.eye(3).to_sparse()
+            return with_gradients(lib, lib.sparse.mm(sparse, x), x), (sparse + sparse).to_dense(), sparse.dense_dim()
+
+    agree(body, executors=["cold"])
