@@ -21,6 +21,7 @@ __all__ = [
     "_native_batch_norm_legit_no_training",
     "_weight_norm",
     "batch_norm",
+    "batch_norm_update_stats",
     "group_norm",
     "instance_norm",
     "layer_norm",
@@ -45,6 +46,19 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> Any:
     return normalized_batch(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+@composite()
+def batch_norm_update_stats(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> Any:
+    """Moves the running statistics, and gives the batch's mean and biased variance."""
+    if not input.numel():
+        raise RuntimeError(f"batch_norm_update_stats: the input is empty, with shape {list(input.shape)}")
+    normalized_batch(input.detach(), running_mean, running_var, None, None, True, momentum, 1.0)
+    channels = input.detach().to(dtypes.widened(input.dtype)).transpose(0, 1).flatten(1)
+    dtype = statistics_dtype(input, running_mean)
+    return channels.mean(1).to(dtype), channels.var(1, correction=0).to(dtype)
 
 
 @composite()

@@ -19,10 +19,11 @@ if _TYPE_CHECKING:
         serialization,
         tensorboard,
     )
+    from clorch.utils._swapping import swap_tensors
 
 _LAZY = """
     _mode_utils _python_dispatch _pytree checkpoint data deterministic dlpack flop_counter hooks model_zoo
     serialization tensorboard
 """
 
-__getattr__ = _missing_names(__name__, {name: name for name in _LAZY.split()})
+__getattr__ = _missing_names(__name__, {name: name for name in _LAZY.split()} | {"swap_tensors": "_swapping"})

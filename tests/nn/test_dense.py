@@ -253,3 +253,12 @@ def test_embedding_bags_auxiliary_results(mode):
         ]
 
     agree(body)
+
+
+def test_threshold_writes_to_an_expanded_tensor():
+    def body(lib):
+        row, functional = sample(lib, 1, 6), lib.nn.functional
+        functional.threshold(row.expand(2, 6), 0.0, -1.0, inplace=True)
+        return functional.threshold_(row.expand(3, 6), 0.5, 0.25), row
+
+    agree(body, executors=("cold",))

@@ -216,3 +216,22 @@ def test_attribute_errors(lookup):
         return model.state_dict()
 
     agree(body)
+
+
+def test_a_subclass_may_register_buffers_without_persistent():
+    def assign(lib, persistent):
+        class Older(lib.nn.Module):
+            def register_buffer(self, name, value):
+                super().register_buffer(name, value)
+
+        module = Older()
+        module.total = lib.nn.Buffer(lib.ones(2), persistent=persistent)
+        return module.state_dict()
+
+    agree(lambda lib: assign(lib, True), executors=("cold",))
+    fail_alike(lambda lib: assign(lib, False))
+
+
+def test_complex_modules_come_with_a_warning():
+    with pytest.warns(UserWarning, match="Complex modules"):
+        clorch.nn.Linear(1, 1).to(clorch.complex64)

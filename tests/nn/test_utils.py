@@ -158,3 +158,13 @@ def test_every_name_is_there_and_the_rare_ones_load_late():
 )
 def test_bad_arguments(body):
     fail_alike(lambda lib: body(lib, lib.nn.utils.prune, lib.nn.Linear(3, 2)))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weight_norm_over_the_whole_keeps_a_half_weight():
+    def body(lib):
+        layer = lib.nn.Linear(4, 5).bfloat16()
+        before = layer.weight.clone()
+        return lib.equal(lib.nn.utils.weight_norm(layer, dim=None).weight, before)
+
+    agree(body, executors=("cold",))

@@ -80,7 +80,7 @@ def _product_adder(name: str) -> Any:
 _addmm, _addmv, _addbmm, _baddbmm = map(_product_adder, ("addmm", "addmv", "addbmm", "baddbmm"))
 
 
-@composite(ALL | Form.ANY_TARGET)
+@composite(ALL | Form.ANY_TARGET | Form.EXACT_OUT)
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, out_dtype: dtypes.dtype | None = None, *, beta: Any = 1, alpha: Any = 1
 ) -> Any:
@@ -162,7 +162,7 @@ def _vdot(input: Array, other: Array) -> Array:
     return conjugate(input) @ other
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def vdot(input: Tensor, other: Tensor) -> Any:
     require_ranks("vdot", input, other, (1, 1))
     return _vdot(input, other)

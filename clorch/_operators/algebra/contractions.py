@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from clorch._core.dispatch.define import overridable
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.algebra import subscripts
 from clorch._operators.algebra.subscripts import Labels
 from clorch._operators.arguments import require_tensors
@@ -227,7 +228,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) ->
     return _tensordot(a, b, dims, out=out)
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def inner(input: Tensor, other: Tensor) -> Any:
     require_tensors("inner", other=other)
     if not input.ndim or not other.ndim:

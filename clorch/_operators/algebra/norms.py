@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clorch._core.dispatch.define import overridable
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.algebra.matrices import require_factorable, require_inexact
 from clorch._operators.algebra.singular import svdvals
 from clorch._operators.algebra.solving import inv_ex
@@ -108,14 +109,14 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Any:
     return vector_norm(input - other, p)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def nuclear_norm(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     if isinstance(dim, bool):
         dim, keepdim = None, dim
     return linalg_norm(input, "nuc", dim, keepdim)
 
 
-@composite(OUT)
+@composite(OUT | Form.EXACT_OUT)
 def frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False) -> Any:
     if len(checks.wrap_dims(dim, input.ndim)) > 2:
         raise RuntimeError(f"frobenius_norm: dim lists more than 2 dimensions: {dim}")

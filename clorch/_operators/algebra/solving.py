@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.algebra.failures import SINGULAR, checked
 from clorch._operators.algebra.matrices import (
     column_major,
@@ -47,7 +48,7 @@ def inv(A: Tensor) -> Any:
     return inv_ex(A, check_errors=True)[0]
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def inverse(input: Tensor) -> Any:
     return inv(input)
 

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from clorch._core.dispatch.define import overridable
+from clorch._core.dispatch.destinations import Form
+from clorch._core.dispatch.updating import on_expanded
 from clorch._core.settings.generator import Generator
 from clorch._core.support.limits import finfo
 from clorch._core.tensor.making import on_host
 from clorch._core.tensor.mutation import require_writable
 from clorch._operators.construction import tensor
+from clorch._operators.copies import distinct
 from clorch._operators.neural.activation import activate, activation, leaky_relu, piecewise_linear
 from clorch._operators.toolkit import (
     BOOLEAN,
@@ -213,7 +216,7 @@ def _zero_near_zero(grad: Array, input: Array, lambd: Array) -> Array:
     return xp.where(abs(input) <= lambd, 0, grad)
 
 
-@piecewise_linear(forms=METHOD | OUT, gradient=_zero_near_zero)
+@piecewise_linear(forms=METHOD | OUT | Form.EXACT_OUT, gradient=_zero_near_zero)
 def hardshrink(input: Array, lambd: Scalar = 0.5) -> Array:
     return _zero_near_zero(input, input, lambd)
 
@@ -284,7 +287,13 @@ def _threshold(input: Array, threshold: Raw, value: Raw) -> Array:
 
 @overridable
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
-    return activate(_threshold, inplace, input, threshold, value)
+    return threshold_(input, threshold, value) if inplace else _threshold(input, threshold, value)
+
+
+def _threshold_expanded(input: Tensor, threshold: float, value: float) -> Tensor:
+    threshold_(distinct(input), threshold, value)
+    return input
 
 
 threshold_ = in_place(_threshold)
+on_expanded["threshold_"] = _threshold_expanded

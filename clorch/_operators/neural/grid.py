@@ -14,11 +14,13 @@ from clorch._operators.neural.windows import flat_planes, shaped_planes
 from clorch._operators.toolkit import COMPLEX, Array, Promote, Tensor, checks, composite, constant, op, xp
 from clorch._runtime.observe import callsite
 
-__all__ = ["affine_grid", "grid_sample"]
+__all__ = ["GRID_SAMPLE_INTERPOLATION_MODES", "GRID_SAMPLE_PADDING_MODES", "affine_grid", "grid_sample"]
 
 # In the order of the numbers that `grid_sampler` knows them by.
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDING_MODES = ("zeros", "border", "reflection")
+GRID_SAMPLE_INTERPOLATION_MODES = {mode: number for number, mode in enumerate(_MODES)}
+GRID_SAMPLE_PADDING_MODES = {mode: number for number, mode in enumerate(_PADDING_MODES)}
 
 
 def _reflected(position: Array, size: int, align_corners: bool) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 from clorch._core.tape.saved import packed
 from clorch._core.tensor.making import value_of
 from clorch._core.tensor.mutation import assign
+from clorch._core.transforms.tangents import is_dual
 from clorch._operators.neural import normalization_loops
 from clorch._operators.reductions import rounded_to
 from clorch._operators.shapes import checked
@@ -30,7 +31,8 @@ from clorch._operators.toolkit import (
 )
 from clorch._runtime.ir.arrays import rsqrt, total
 from clorch._runtime.ir.devices import CPU
-from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.ir.layout import Layout, Shape, Spec
+from clorch._runtime.record.threads import this_thread
 
 __all__ = ["batch_norm", "group_norm", "layer_norm"]
 
@@ -155,6 +157,14 @@ def _are_per_channel(input_spec: Spec, *vectors: Spec | None) -> bool:
     return input_spec.size > 0 and False not in [vector is None or vector.shape == channels for vector in vectors]
 
 
+def _batch_norm_layout(result: Spec, operands: Sequence[Layout]) -> Layout:
+    """An input that is packed with its channels last stays so, whatever the strides of its dimensions of size 1."""
+    given, format = operands[0], formats.channels_last if result.ndim == 4 else formats.channels_last_3d
+    if given.shape == result.shape and not given.contiguous and formats.is_in_format(given, format):
+        return formats.in_format(result, format)
+    return formats.channels_last_if_any(result, operands)
+
+
 def _batch_norm_gradients(
     grad: Any, residuals: Sequence[Array], input: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:
@@ -184,7 +194,7 @@ def _training_shapes(
     **_TRAITS,
     gradient={("input", "weight", "bias"): _batch_norm_gradients, ("running_mean", "running_var", "momentum"): None},
     residuals=2,
-    strides=formats.channels_last_if_any,
+    strides=_batch_norm_layout,
     node="NativeBatchNormBackward0",
     shape=_training_shapes,
     loops=normalization_loops.BATCH_NORM_TRAINING,
@@ -230,7 +240,7 @@ def _evaluating_shape(
 @op(
     **_WITH_STATISTICS,
     gradient={("running_mean", "running_var"): None},
-    strides=formats.channels_last_if_any,
+    strides=_batch_norm_layout,
     node="NativeBatchNormBackward0",
     shape=_evaluating_shape,
     loops=normalization_loops.BATCH_NORM_EVALUATING,
@@ -250,6 +260,15 @@ def require_statistics(running_mean: Tensor | None, running_var: Tensor | None, 
         raise RuntimeError("With training=False, pass running_mean and running_var")
 
 
+def _require_constant(mean: Tensor, variance: Tensor, training: bool, others: tuple[Tensor | None, ...]) -> None:
+    state = this_thread()
+    has_tangent = (
+        state.transforms and not training and any(map(is_dual, (mean, variance))) and any(map(is_dual, others))
+    )
+    if has_tangent or ((mean._requires_grad or variance._requires_grad) and state.grad):
+        raise RuntimeError("batch_norm has no derivative by running_mean or running_var. Detach them")
+
+
 def normalized_batch(
     input: Tensor,
     running_mean: Tensor | None,
@@ -265,12 +284,15 @@ def normalized_batch(
         return input.clone()
     checks.wrap_dim(1, input.ndim)
     require_statistics(running_mean, running_var, training)
+    if running_mean is not None and running_var is not None:
+        _require_constant(running_mean, running_var, training, (input, weight, bias))
+    matching = parameters if input._layout.spec.size else ()  # PyTorch lets an empty batch have any dtype.
     if not training:
-        return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *parameters)
+        return _with_dtype_of(input, _batch_norm_evaluating(input, *parameters, eps), *matching)
     results = _batch_norm_training(input, *parameters, momentum, eps, statistics_dtype(input, *parameters))
     if running_mean is None or running_var is None:
-        return _with_dtype_of(input, results, *parameters)
-    output = _with_dtype_of(input, results[0], *parameters)
+        return _with_dtype_of(input, results, *matching)
+    output = _with_dtype_of(input, results[0], *matching)
     for statistic, updated in zip((running_mean, running_var), results[1:], strict=True):
         assign(statistic.data, updated.detach().to(statistic.dtype))
     if output.requires_grad:  # A checkpoint's recomputation ends at the last value saved, and must include the update.

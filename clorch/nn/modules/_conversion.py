@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self
 
+from clorch import __future__ as switches
+from clorch import utils
 from clorch._C import _parse_to
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.formats import strided
@@ -12,6 +14,7 @@ from clorch._core.tensor.making import is_hollow
 from clorch._operators.factories import empty_like
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.observe import callsite
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Members
 from clorch.nn.parameter import Parameter
@@ -30,11 +33,26 @@ def _become(wrapper: Tensor, other: Tensor) -> None:
         setattr(wrapper, name, value)
 
 
+def _swapped(parameter: Parameter, data: Tensor, new_grad: Any) -> Parameter:
+    grad = parameter.grad
+    utils.swap_tensors(parameter, Parameter(data, parameter.requires_grad))
+    if grad is not None:
+        utils.swap_tensors(grad, new_grad.requires_grad_(grad.requires_grad))
+        parameter.grad = grad
+    return parameter
+
+
 def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Parameter:
     """Converts in place, so that optimizers and ties keep working. As in PyTorch, the meta device is the exception."""
     with no_grad():
         data, grad = convert(parameter), parameter.grad
         new_grad = None if grad is None else convert(grad)
+    if switches.get_swap_module_params_on_conversion():
+        return _swapped(parameter, data, new_grad)
+    if switches.get_overwrite_module_params_on_conversion():
+        parameter = Parameter(data, parameter.requires_grad)
+        parameter.grad = None if grad is None else new_grad.requires_grad_(grad.requires_grad)
+        return parameter
     if _is_wrapper(data) and type(data) is type(parameter):
         _become(parameter, data)
         parameter.grad = new_grad
@@ -71,6 +89,8 @@ class Conversion(Members):
         device = None if device is None else devices.resolve(device)
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"Module.to() cannot convert to {dtype}: parameters stay floating point or complex")
+        if dtype is not None and dtype.is_complex:
+            callsite.warn("Complex modules are experimental: many layers do not take complex parameters")
 
         def convert(tensor: Tensor) -> Tensor:
             if tensor.is_meta and device is not None and device.type != "meta":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -53,7 +54,7 @@ class Members:
             self.__vacate(name, "_modules")
             self._modules[name] = self.__offered(_global_module_registration_hooks, name, value)
         elif isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)
+            self.__adopt_buffer(name, value)
         elif name in attributes.get("_buffers", ()):
             _require(value, Tensor, "buffer", name)
             self._buffers[name] = self.__offered(_global_buffer_registration_hooks, name, value)
@@ -71,6 +72,15 @@ class Members:
     def __dir__(self) -> list[str]:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if not name[0].isdigit())
+
+    def __adopt_buffer(self, name: str, buffer: Any) -> None:
+        """Older subclasses override `register_buffer` without its last parameter."""
+        if "persistent" in inspect.signature(self.register_buffer).parameters:
+            self.register_buffer(name, buffer, buffer.persistent)
+        elif buffer.persistent:
+            self.register_buffer(name, buffer)
+        else:
+            raise RuntimeError(f"'{name}' is not persistent, and {type(self).__name__}.register_buffer cannot say so")
 
     def __table(self, table: str) -> dict[str, Any]:
         if table not in self.__dict__:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from clorch import __future__ as switches
+from clorch import utils
 from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch._core.tensor.base import Tensor
 from clorch.autograd.grad_mode import no_grad
@@ -169,9 +171,11 @@ class State(Members):
 
     def __load_tensor(self, name: str, tensor: Tensor, saved: Tensor, assign: bool) -> None:
         saved = saved if saved.shape == tensor.shape else saved[0]
-        if not assign:
-            if tensor.is_meta and not saved.is_meta:
-                warnings.warn(f"Copying into '{name}' on the meta device does nothing. Pass assign=True.", stacklevel=2)
+        if tensor.is_meta and not saved.is_meta and not assign:
+            warnings.warn(f"Copying into '{name}' on the meta device does nothing. Pass assign=True.", stacklevel=2)
+        if switches.get_swap_module_params_on_conversion():
+            _load_by_swapping(tensor, saved, assign)
+        elif not assign:
             with no_grad():
                 tensor.copy_(saved)
         elif isinstance(tensor, Parameter):
@@ -207,6 +211,17 @@ class State(Members):
         if errors:
             raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *errors]))
         return keys
+
+
+def _load_by_swapping(tensor: Tensor, saved: Tensor, assign: bool) -> None:
+    with no_grad():
+        loaded = tensor.module_load(saved, assign=assign)
+    if loaded is tensor or loaded is saved:
+        raise RuntimeError("module_load returned one of its arguments. Return its detach() instead")
+    if isinstance(tensor, Parameter):
+        loaded = loaded if isinstance(loaded, Parameter) else Parameter(loaded, requires_grad=False)
+        loaded.requires_grad_(tensor.requires_grad)
+    utils.swap_tensors(tensor, loaded)
 
 
 def _mismatch(key: str, saved: Any, tensor: Tensor) -> str | None:

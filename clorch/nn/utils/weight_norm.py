@@ -30,7 +30,8 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
 @composite(name="_weight_norm")
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """`v` with its slices along `dim` scaled to the norms `g`."""
-    wide = v.to(dtypes.widened(v.dtype))
+    # Along any other dimension PyTorch rounds the norms as it did `g`, so a new layer keeps its weight exactly.
+    wide = v.to(dtypes.widened(v.dtype)) if dim in (0, v.ndim - 1) else v
     norms = norm_except_dim(wide, 2, dim)
     return (wide * (g.reshape(norms.shape) / norms if g.numel() == norms.numel() else g / norms)).to(v.dtype)
 
