@@ -181,3 +181,17 @@ def test_saving_on_the_cpu_keeps_a_sparse_tensor_sparse():
     with clorch.autograd.graph.save_on_cpu():
         Scale.apply(x, clorch.tensor([0.0, 2.0]).to_sparse()).sum().backward()
     assert x.grad.tolist() == [0.0, 2.0]
+
+
+def test_an_unpack_hook_may_add_a_hook_to_the_running_node():
+    def body(lib):
+        def unpack(tensor):
+            lib._C._current_autograd_node().register_hook(lambda grads, _: [grad / 2 for grad in grads])
+            return tensor
+
+        x = sample(lib, 3, 2, grad=True)
+        with lib.autograd.graph.saved_tensors_hooks(same, unpack):
+            spread, mean = lib.var_mean(x, 0)
+        return spread.grad_fn is mean.grad_fn, mean.output_nr, lib.autograd.grad((spread + mean).sum(), x)
+
+    agree(body)
