@@ -49,6 +49,10 @@ def _len_torch_dispatch_stack() -> int:
     return len(modes.entered())
 
 
+def _len_torch_function_stack() -> int:
+    return sum(isinstance(each, overriding.Mode) for each in this_thread().transforms)
+
+
 def _is_torch_function_enabled() -> bool:
     return this_thread().subclasses_override
 

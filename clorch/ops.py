@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
     """As in PyTorch, every namespace exists, and is empty until an operator is defined in it."""
     if name.startswith("__"):
         raise AttributeError(f"module 'torch.ops' has no attribute '{name}'")
-    return namespaces.namespace(name)
+    return globals().setdefault(name, namespaces.namespace(name))

@@ -81,6 +81,8 @@ class TorchFunctionMode:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
 
     def __enter__(self) -> Self:
+        if isinstance(getattr(self.__torch_function__, "__self__", None), type):
+            raise RuntimeError("A mode's __torch_function__ must be a plain method, and not a class method")
         this_thread().push(overriding.Mode(self))
         return self
 

@@ -89,3 +89,19 @@ def test_mode_sees_activations_and_windows_as_the_functions_called():
         return results, seen == list(calls)
 
     agree(body, executors=("cold",))
+
+
+def test_iteration_keeps_the_class_and_a_declined_operator_asks_the_other_operand():
+    def body(lib):
+        class Declining(lib.Tensor):
+            @classmethod
+            def __torch_function__(cls, func, types, args=(), kwargs=None):
+                return "reflected" if func is lib.Tensor.__rpow__ else NotImplemented
+
+        class Plain(lib.Tensor):
+            pass
+
+        rows = [type(row) is Plain for row in lib.ones(2, 2).as_subclass(Plain)]
+        return rows, Plain() ** Declining()
+
+    agree(body, executors=["cold"])

@@ -88,6 +88,8 @@ class Call:
             raise TypeError(
                 f"Multiple dispatch failed for '{self.op}': every __torch_dispatch__ returned NotImplemented"
             )
+        if [str(each.type) for each in self.op._schema.returns] == ["Tensor"] and not isinstance(result, Tensor | None):
+            raise RuntimeError(f"__torch_dispatch__ must give a tensor for {self.op}, not a {type(result).__name__}")
         return result
 
     def _asking(self, handler: Any, types: tuple[type, ...]) -> Any:

@@ -19,7 +19,7 @@ _BACKENDS = ("CPU", "CUDA", "Meta", "HIP", "HPU", "IPU", "Lazy", "MPS", "MTIA", 
 _LAYERS = """
     ADInplaceOrView Autograd AutogradOther BackendSelect CompositeExplicitAutograd
     CompositeExplicitAutogradNonFunctional CompositeImplicitAutograd Conjugate FuncTorchBatched Functionalize Negative
-    PreDispatch Python PythonDispatcher PythonTLSSnapshot Undefined
+    PreDispatch Python PythonDispatcher PythonTLSSnapshot Undefined ZeroTensor NestedTensor Sparse
 """
 _PREFIXES = ("", "Autocast", "Autograd", "NestedTensor", "Quantized", "Sparse", "SparseCsr")
 _KEYS = [*_LAYERS.split(), *(prefix + backend for prefix in _PREFIXES for backend in _BACKENDS)]

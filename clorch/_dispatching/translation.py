@@ -45,7 +45,9 @@ def _packet_of(function: Function) -> tuple[Any, bool]:
             return getattr(aten, qualified), True
     is_functional = functions.in_functional(_BY_FUNCTIONAL_NAME.get(name, name)) is function
     packet = getattr(aten, _BY_FUNCTIONAL_NAME.get(name, name) if is_functional else name, None)
-    return (packet if functions.natives(name) or is_functional or functions.in_functional(name.rstrip("_")) else None), False
+    return (
+        packet if functions.natives(name) or is_functional or functions.in_functional(name.rstrip("_")) else None
+    ), False
 
 
 def _in_order(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], leniently: bool) -> Call:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from clorch._core.dispatch import overriding
@@ -23,7 +23,11 @@ def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
     return with_class(view, cls)
 
 
-def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Any:
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False, **dispatched: Any) -> Any:
+    if any(dispatched.values()):
+        raise NotImplementedError(
+            f"A tensor's sizes, strides, device and layout are fixed, so {min(dispatched)} is refused"
+        )
     with overriding.without_subclasses():
         return detached(data, cls).requires_grad_(require_grad)
 
@@ -33,6 +37,8 @@ def _converted(result: Any, cls: type[Tensor]) -> Any:
         return result if isinstance(result, cls) else as_subclass(result, cls)
     if isinstance(result, tuple | list) and any(isinstance(item, Tensor | tuple | list) for item in result):
         return type(result)(_converted(item, cls) for item in result)
+    if isinstance(result, Iterator):
+        return (_converted(item, cls) for item in result)
     return result
 
 

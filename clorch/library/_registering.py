@@ -47,13 +47,13 @@ def _now_or_as_decorator(register: Callable[[Kernel], None], func: Kernel | None
     return decorate if func is None else decorate(func)
 
 
-def define(qualname: Any, schema: str, *legacy: str, lib: Library | None = None, tags: Any = ()) -> Any:
+def define(qualname: Any, schema: str, alias_analysis: str = "", *, lib: Library | None = None, tags: Any = ()) -> Any:
     """`schema` has no name, as in "(Tensor x) -> Tensor". Given a library in the place of a name, it is a decorator."""
     if isinstance(qualname, Library):
-        return _now_or_as_decorator(lambda func: qualname.impl(qualname.define(schema, *legacy), func), None)
-    if legacy or not schema.lstrip().startswith("("):
+        return _now_or_as_decorator(lambda func: qualname.impl(qualname.define(schema, alias_analysis), func), None)
+    if not schema.lstrip().startswith("("):
         raise ValueError(f"Expected a schema with no name, such as '(Tensor x) -> Tensor', but got {schema!r}")
-    (lib or _lasting(namespace_of(qualname))).define(qualname + schema, tags=tags)
+    (lib or _lasting(namespace_of(qualname))).define(qualname + schema, alias_analysis, tags=tags)
     return None
 
 

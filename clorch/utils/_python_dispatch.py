@@ -77,7 +77,7 @@ def _get_current_dispatch_mode() -> Any:
 
 
 def is_in_torch_dispatch_mode(include_infra_modes: bool = True) -> bool:
-    return this_thread().dispatcher is not None
+    return any(include_infra_modes or not each.is_infra_mode() for each in _get_current_dispatch_mode_stack())
 
 
 @contextlib.contextmanager

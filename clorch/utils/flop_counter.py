@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -104,6 +105,8 @@ class FlopCounterMode:
     """Counts by operator and by module. `depth` is how many levels of modules the table shows."""
 
     def __init__(self, mods: Any = None, depth: int = 2, display: bool = True, custom_mapping: Any = None) -> None:
+        if mods is not None:
+            warnings.warn("mods is not needed: the counter finds the modules that run", stacklevel=2)
         self.depth, self.display, self.mod_tracker = depth, display, ModuleTracker()
         self.flop_counts: dict[str, dict[Any, int]] = collections.defaultdict(lambda: collections.defaultdict(int))
         custom = (custom_mapping or {}).items()

@@ -127,6 +127,8 @@ def dispatch(func: Function, args: Sequence[Any], kwargs: dict[str, Any], releva
         result = overrider.__torch_function__(func, types, args, kwargs)
         if result is not NotImplemented:
             return result
+    if func.__name__.endswith("__") and hasattr(Tensor, f"__r{func.__name__[2:]}"):  # Python asks the other operand.
+        return NotImplemented
     raise TypeError(
         f"no implementation found for '{func.__name__}': every __torch_function__ of {types} returned NotImplemented"
     )

@@ -13,6 +13,7 @@ from clorch._core.support.trees import Trees
 
 __all__ = [
     "TreeSpec",
+    "arg_tree_leaves",
     "tree_all",
     "tree_all_only",
     "tree_any",
@@ -153,6 +154,10 @@ def _only(selection: Any, func: Function) -> Function:
     if not is_types and not callable(selection):
         raise TypeError(f"Leaves are chosen by a type, a tuple of types or a predicate, not by {selection!r}")
     return lambda leaf: func(leaf) if (isinstance(leaf, selection) if is_types else selection(leaf)) else leaf
+
+
+def arg_tree_leaves(*args: Any, **kwargs: Any) -> list[Any]:
+    return tree_leaves((args, kwargs))
 
 
 def tree_map_only(type_or_types_or_pred: Any, /, func: Function, tree: Any, is_leaf: IsLeaf = None) -> Any:
