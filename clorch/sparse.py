@@ -17,6 +17,7 @@ from clorch._operators.sparse.taping import renamed
 from clorch._operators.sparse.tensor import is_sparse, pattern_of, write_out
 from clorch._operators.tensor_types import tensor_type
 from clorch._operators.toolkit import dtypes, formats
+from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 
 __all__ = [
@@ -158,6 +159,7 @@ class _LegacyType(type):
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
         if device is not None and not str(device).startswith("cpu"):
             raise RuntimeError(f"A legacy constructor for the CPU cannot make a tensor on {device}")
+        callsite.warn(f"sparse.{cls.__name__} is deprecated. Use torch.sparse_coo_tensor")
         return legacy_sparse(cls.dtype, "cpu", *args)
 
     def __instancecheck__(cls, instance: Any) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.oracle import sample
 
-quiet = pytest.mark.filterwarnings("ignore:Sparse", "ignore:torch.sparse.SparseTensor")
+quiet = pytest.mark.filterwarnings("ignore:Sparse", "ignore:.*sparse.*Tensor.* is deprecated")
 
 
 def holed(lib, *shape, seed=0, dtype="float32"):

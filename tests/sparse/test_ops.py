@@ -49,7 +49,8 @@ def test_compressed_results_are_stored_as_in_pytorch():
         return [
             *(a + b, a + dense, a * b, a * dense, a * 2, a.sin(), a.t(), a[1], a.sum(), a.sum(1, keepdim=True)),
             *(a.clone().fill_(2), dense.sparse_mask(a), blocked.t(), blocked.abs(), blocked @ sample(lib, 6, 2)),
-            (a @ b.t().to_sparse_csr()).to_dense(),
+            *(a.add(dense, alpha=3), blocked[2], (a @ b.t().to_sparse_csr()).to_dense()),
+            lib.addmm(lib.full((3, 3), lib.nan).to_sparse_csr(), a, b.t().to_sparse_csr(), beta=0).to_dense(),
         ]
 
     agree(body, **COLD)

@@ -32,6 +32,9 @@ def test_construction():
             lib.sparse.spdiags(sample(lib, 3, 4), lib.tensor([0, -2, 1]), (3, 4)),
             lib._convert_indices_from_coo_to_csr(lib.tensor([0, 0, 2]), 4),
             lib._convert_indices_from_csr_to_coo(lib.tensor([0, 0, 2]), lib.tensor([3, 0]), transpose=True),
+            lib.zeros(2, out=uncoalesced(lib)),
+            lib.sparse_coo_tensor(size=(3, 4, 2)) + uncoalesced(lib, 2),
+            lib.zeros_like(uncoalesced(lib), layout=lib.strided, memory_format=lib.preserve_format),
             lib.zeros(2, 3, layout=lib.sparse_coo),
             lib.zeros_like(in_layout(lib, "csr", 3, 4)),
         )

@@ -18,6 +18,8 @@ from clorch._runtime.ir.devices import DeviceLike
 __all__ = [
     "_convert_indices_from_coo_to_csr",
     "_convert_indices_from_csr_to_coo",
+    "_validate_sparse_compressed_tensor_args",
+    "_validate_sparse_coo_tensor_args",
     "ccol_indices_copy",
     "col_indices_copy",
     "crow_indices_copy",
@@ -122,6 +124,16 @@ def sparse_bsr_tensor(crow_indices: Any, col_indices: Any, values: Any, size: An
 @overridable
 def sparse_bsc_tensor(ccol_indices: Any, row_indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
     return _compressed(formats.sparse_bsc, ccol_indices, row_indices, values, size, **options)
+
+
+def _validate_sparse_coo_tensor_args(indices: Tensor, values: Tensor, size: Any, is_coalesced: Any = None) -> None:
+    sparse_coo_tensor(indices, values, size, check_invariants=True, is_coalesced=is_coalesced)
+
+
+def _validate_sparse_compressed_tensor_args(
+    compressed_indices: Tensor, plain_indices: Tensor, values: Tensor, size: Any, layout: formats.layout
+) -> None:
+    sparse_compressed_tensor(compressed_indices, plain_indices, values, size, layout=layout, check_invariants=True)
 
 
 @composite(OUT, name="_convert_indices_from_coo_to_csr")

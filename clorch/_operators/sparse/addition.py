@@ -12,13 +12,14 @@ from clorch._core.transforms.tangents import unchanged
 from clorch._operators.inspection import result_type
 from clorch._operators.joining import cat
 from clorch._operators.large_tables import write_rows
+from clorch._operators.sparse.copies import cleared
 from clorch._operators.sparse.entries import (
     built,
     dense_shape,
     in_layout_of,
     stored_entries,
 )
-from clorch._operators.sparse.pattern import COO, Pattern, coo_of_keys, index_tensor, is_rising
+from clorch._operators.sparse.pattern import COMPRESSED, COO, Pattern, coo_of_keys, index_tensor, is_rising
 from clorch._operators.sparse.taping import needs_gradient, taped
 from clorch._operators.sparse.tensor import become, converted_for, is_sparse, pattern_of, rule, snapshot
 from clorch._operators.toolkit import Tensor, dtypes
@@ -110,6 +111,16 @@ def _add_to_dense(dense: Tensor, other: Tensor, alpha: Any) -> Tensor:
     return dense
 
 
+def _sparse_sum(input: Tensor, other: Tensor, dtype: dtypes.dtype, alpha: Any) -> Tensor:
+    if input.shape == other.shape and input.layout is other.layout is COO and input.dense_dim() != other.dense_dim():
+        # One with no entries fits any division into sparse and dense dimensions.
+        input = input if input._nnz() else cleared(other, input.device)
+        other = other if other._nnz() else cleared(input, other.device)
+    require_alike("add", input, other)
+    left, right = stored_entries(input).to(dtype), _scaled(stored_entries(other), dtype, alpha)
+    return built(*_sum_of_entries(pattern_of(input), left, pattern_of(other), right))
+
+
 def _added(input: Any, other: Any, alpha: Any, node: str) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(other, Tensor) or (input.is_sparse and not is_sparse(other)):
         raise RuntimeError(
@@ -122,9 +133,7 @@ def _added(input: Any, other: Any, alpha: Any, node: str) -> Tensor:
     elif not is_sparse(other):
         result = _add_to_dense(_scaled(other.detach(), dtype, alpha).clone(), input, 1)
     else:
-        require_alike("add", input, other)
-        left, right = stored_entries(input).to(dtype), _scaled(stored_entries(other), dtype, alpha)
-        result = built(*_sum_of_entries(pattern_of(input), left, pattern_of(other), right))
+        result = _sparse_sum(input.detach(), other.detach(), dtype, alpha)
     return taped(result, node, (input, unchanged), (other, lambda grad: grad * conjugate(alpha)))
 
 
@@ -136,6 +145,8 @@ def _negated(input: Any, other: Any, alpha: Any) -> Any:
 
 @rule()
 def add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
+    if getattr(input, "layout", None) in COMPRESSED and isinstance(other, Tensor) and not is_sparse(other):
+        input, other = other, input  # PyTorch scales the compressed operand by `alpha`, wherever it stands.
     return _added(input, other, alpha, "AddBackward0")
 
 

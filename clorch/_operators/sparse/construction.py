@@ -25,6 +25,8 @@ def _strided(data: Any, dtype: dtypes.dtype | None, device: Any) -> Tensor:
 
 def _finished(pattern: Pattern, values: Tensor, check_invariants: bool | None, name: str) -> Tensor:
     if settings.checks_at_once if check_invariants is None else check_invariants:
+        if pattern.layout is not COO and any(each.numel() > 1 and each.stride(-1) != 1 for each in pattern.indices):
+            raise RuntimeError(f"The indices of a {pattern.layout} tensor must be contiguous within each batch")
         pattern.require_valid(pattern.is_coalesced or pattern.layout is not COO)
     kept, shape = pattern.copy() if needs_gradient(values) else pattern, values.shape
     return taped(sparse(pattern, values), name, (values, lambda grad: gathered(grad, kept).reshape(shape)))

@@ -81,6 +81,8 @@ def _rank_for(tensor: Tensor, layout: formats.layout, dense_dim: int | None) -> 
 
 
 def converted(tensor: Tensor, layout: formats.layout, blocksize: Any = None, dense_dim: int | None = None) -> Tensor:
+    if layout is tensor.layout is formats.strided and blocksize is None:
+        return tensor
     if layout is not COO and layout not in COMPRESSED:
         raise RuntimeError(f"to_sparse() needs a sparse layout, not {layout}")
     block, rank = _block_for(tensor, layout, blocksize), _rank_for(tensor, layout, dense_dim)

@@ -155,6 +155,8 @@ def _request(like: Tensor, options: dict[str, Any]) -> tuple[formats.layout, Req
 def _new(like: Tensor, name: str, shape: Sequence[int], options: dict[str, Any], *fill: Any) -> Tensor:
     layout, request = _request(like, options)
     if layout is formats.strided:
+        if options.get("memory_format") is formats.preserve_format:
+            options = options | {"memory_format": None}
         made: Tensor = getattr(parts_of(like).values, name)(shape, *fill, **options)
         return made
     if name not in ("new_zeros", "new_empty"):
@@ -204,6 +206,8 @@ def ones_like(input: Tensor, **options: Any) -> Tensor:
 
 @rule()
 def empty_like(input: Tensor, **options: Any) -> Tensor:
+    if options.get("layout") not in (None, formats.strided, input.layout):
+        raise RuntimeError(f"empty_like() cannot change the layout from {input.layout} to {options['layout']}")
     keeps_entries = input.layout is not COO and options.get("layout") in (None, input.layout)
     return full_like(input, 0, **options) if keeps_entries else zeros_like(input, **options)
 
@@ -223,6 +227,8 @@ def legacy_sparse(dtype: dtypes.dtype, device: Any, *args: Any) -> Tensor:
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
     if self.layout is not COO:
         refuse("new", self)
+    if device is not None and devices.device(device).type != self.device.type:
+        raise RuntimeError(f"new() of a tensor on {self.device} cannot make one on {device}")
     return legacy_sparse(self.dtype, self.device if device is None else device, *args)
 
 
@@ -261,7 +267,7 @@ def sparse_resize_(self: Tensor, size: Any, sparse_dim: int, dense_dim: int) -> 
     if not pattern.nnz:
         return sparse_resize_and_clear_(self, shape, sparse_dim, dense_dim)
     grown = values.new_zeros((pattern.nnz, *shape[sparse_dim:]))
-    grown[tuple(map(slice, values.shape))] = values
+    grown.view(-1)[: values.numel()] = values.reshape(-1)  # As `resize_` keeps them.
     return become(self, sparse(pattern.like(shape=shape[:sparse_dim]), grown))
 
 

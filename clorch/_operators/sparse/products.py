@@ -160,8 +160,8 @@ def combined(name: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -
     checks.require_broadcastable_to(input.shape, product.shape)
     if not (product.is_floating_point() or product.is_complex()):
         beta, alpha = int(beta), int(alpha)
-    if beta == 0 and not is_sparse(input):
-        input = input.where(input.new_zeros((), dtype=bool), 0)
+    if beta == 0:
+        input = input.clone().zero_() if is_sparse(input) else input.where(input.new_zeros((), dtype=bool), 0)
     elif beta != 1:
         input = input * beta
     total = (input if is_sparse(input) else input.expand(product.shape)).add(product, alpha=alpha)

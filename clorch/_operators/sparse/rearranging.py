@@ -21,7 +21,7 @@ from clorch._operators.sparse.entries import (
     picked,
     stored_entries,
 )
-from clorch._operators.sparse.pattern import COO, CSC, CSR, Pattern, coo, index_tensor
+from clorch._operators.sparse.pattern import COO, Pattern, coo, index_tensor
 from clorch._operators.sparse.taping import renamed, taped
 from clorch._operators.sparse.tensor import is_sparse, parts_of, pattern_of, refuse, rule, sparse
 from clorch._operators.toolkit import Tensor, checks, dtypes
@@ -77,7 +77,7 @@ def _ranks(tensor: Tensor) -> tuple[int, int]:
     return tensor.sparse_dim(), tensor.dense_dim()
 
 
-@rule("select", "select_copy")
+@rule()
 def select(input: Tensor, dim: int, index: int) -> Any:
     if not input.ndim:
         raise IndexError("select() cannot be applied to a 0-dim tensor")
@@ -95,14 +95,14 @@ def select(input: Tensor, dim: int, index: int) -> Any:
         else:
             coordinates = pattern.host_coordinates()
             places = np.flatnonzero(coordinates[dim] == index)
-            is_coalesced = input.layout in (CSR, CSC) and rank == 2 and pattern_of(input).is_coalesced
-            rest = np.delete(coordinates[:, places], dim, 0)
-            kept, entries = (
-                coo(_replaced(pattern.shape, dim), rest, input.device, is_coalesced=is_coalesced),
-                picked(values, places),
-            )
+            kept = coo(_replaced(pattern.shape, dim), np.delete(coordinates[:, places], dim, 0), input.device)
+            entries = picked(values, places)
             result = built(kept, entries) if rank > 1 else entries.sum(0, dtype=input.dtype)
+            result = result if input.layout is COO else result.coalesce()
     return taped(result, "SelectBackward0", (input, lambda grad: _placed(grad, shape, dim, index)))
+
+
+rule("select_copy")(lambda input, dim, index: select(input, dim, index).clone())
 
 
 @rule()

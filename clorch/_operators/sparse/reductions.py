@@ -81,6 +81,8 @@ def sparse_sum(input: Tensor, dim: Any = None, dtype: dtypes.dtype | None = None
 def norm(input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     if input.layout is not COO:
         refuse("norm", input)
+    if p == "fro" and dtype is not None:
+        raise ValueError("norm() takes no dtype with p='fro'")
     if keepdim or dtype is not None or len(checks.reduced_axes(dim, input.ndim)) != input.ndim or p == "nuc":
         raise RuntimeError("norm() of a sparse tensor is over all its entries, and takes neither keepdim nor dtype")
     return entries_of(coalesced(input)).norm(2 if p in (None, "fro") else p)

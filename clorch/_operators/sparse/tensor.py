@@ -66,6 +66,10 @@ class SparseTensor(Tensor):
             return entry.plainly(args, kwargs)
         kwargs = dict(kwargs)
         if (out := kwargs.pop("out", None)) is not None:
+            if is_sparse(out) and name in ("zeros", "empty"):
+                options = kwargs | {"layout": kwargs.get("layout") or out.layout, "requires_grad": False}
+                made = entry.function(*args, **{"dtype": out.dtype, "device": out.device} | options)
+                return write_out(out, name, made).requires_grad_(kwargs.get("requires_grad", False))
             if is_sparse(out):
                 return write_out(out, name, entry.function(*args, **kwargs))
             return entry.plainly(args, kwargs | {"out": out})
