@@ -57,7 +57,10 @@ def _host_value(data: Any, dtype: dtypes.dtype | None) -> Value:
         dtype = dtype or own
         return Value(spec_of(data.shape, dtype, CPU), np.array(with_numpy(_stored_as, data, dtype), order="C"))
     found: set[Any] = set()
-    plain = _plain(data, found)
+    try:
+        plain = _plain(data, found)
+    except RecursionError:
+        raise TypeError("The data holds a list that contains itself") from None
     try:
         array = np.array(plain)
     except ValueError:
@@ -109,6 +112,10 @@ def _plain(data: Any, found: set[Any]) -> Any:
             return _plain(np.asarray(data), found)
         if isinstance(data, dict) or not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
             raise RuntimeError(f"Could not infer dtype of {type(data).__name__}")
+        try:
+            data = list(data)
+        except TypeError as error:
+            raise ValueError(f"The items of the {type(data).__name__} cannot be read, so it has no shape") from error
     types = set(map(type, data))
     if types <= {float, int, bool} and isinstance(data, list | tuple):
         found |= types

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from clorch._core.dispatch.define import overridable
+from clorch._core.dispatch.destinations import Form
 from clorch._core.dispatch.signature import as_number
 from clorch._core.tensor.making import over, value_of, wrap
 from clorch._operators.arguments import given_once
@@ -94,9 +95,9 @@ class Request:
         return made
 
 
-def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
+def factory(body: Callable[..., Tensor], forms: Form = OUT) -> Callable[..., Any]:
     """Give a factory `out=`, which also decides the dtype and the device."""
-    into = composite(OUT)(body)
+    into = composite(forms)(body)
 
     def make(*args: Any, **options: Any) -> Any:
         out = options.pop("out", None)
@@ -105,6 +106,8 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
         if isinstance(out, Tensor):
             if options.get("dtype") is not None and dtypes.resolve(options["dtype"]) is not out.dtype:
                 raise RuntimeError(f"dtype={options['dtype']} was asked for, but out= is {out.dtype}")
+            if options.get("layout") not in (None, out.layout):
+                raise RuntimeError(f"layout={options['layout']} was asked for, but out= is {out.layout}")
             options["dtype"] = out.dtype
             if options.get("device") is None:
                 options["device"] = out.device
@@ -112,6 +115,10 @@ def factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
         return into(*args, out=out, **options).requires_grad_(requires_grad)
 
     return overridable(functools.wraps(body)(make))
+
+
+def _range_factory(body: Callable[..., Tensor]) -> Callable[..., Any]:
+    return factory(body, OUT | Form.OUT_KEEPS_SHAPE)
 
 
 @op(
@@ -303,7 +310,7 @@ def _require_progression(name: str, start: float, end: float, step: float, dtype
         raise RuntimeError("The step leads away from the end of the range. Change its sign, or swap the bounds")
 
 
-@factory
+@_range_factory
 def range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     callsite.warn("torch.range is deprecated, because it includes its end. Use torch.arange")
     request, numbers = Request(options), _numbers(start, end, step)
@@ -312,7 +319,7 @@ def range(start: Any, end: Any, step: Any = 1, **options: Unpack[Options]) -> Te
     return request.finish(_progression(start, step, int((end - start) / step) + 1, request.dtype, request.device))
 
 
-@factory
+@_range_factory
 def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     if end is None:
         start, end = 0, start
@@ -363,12 +370,12 @@ def _points(start: Any, end: Any, steps: int, base: Any, options: Options) -> Te
     return request.finish(_spaced(start, end, steps, base, request.dtype, request.device))
 
 
-@factory
+@_range_factory
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
     return _points(start, end, steps, None, options)
 
 
-@factory
+@_range_factory
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     return _points(start, end, steps, float(base), options)
 

@@ -34,6 +34,7 @@ from clorch._operators.toolkit import (
     dtypes,
     method,
 )
+from clorch._runtime.observe import callsite
 from clorch._runtime.random import distributions
 
 __all__ = ["rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm"]
@@ -120,7 +121,11 @@ def _exact_integers(dtype: dtypes.dtype) -> tuple[int, int]:
 
 
 def _integers(dtype: dtypes.dtype, low: Any, high: Any) -> Choice:
-    return _integers_between(dtype, checks.integer(low, "from"), None if high is None else checks.integer(high, "to"))
+    low, high = checks.integer(low, "from"), None if high is None else checks.integer(high, "to")
+    choice = _integers_between(dtype, low, high)
+    if dtype.is_floating_point and max(abs(low), abs((high or 1) - 1)) > _exact_integers(dtype)[1]:
+        callsite.warn(f"{dtype} cannot hold every integer in [{low}, {high}), so the draw is not uniform")
+    return choice
 
 
 @functools.lru_cache(256)

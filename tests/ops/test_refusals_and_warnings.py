@@ -48,6 +48,8 @@ def test_an_array_cannot_come_before_a_tensor(apply):
         lambda lib: lib.all(lib.ones(2), out=lib.empty(())),
         lambda lib: lib.max(lib.ones(2, 2), 0, out=(lib.empty(2), lib.empty(2))),
         lambda lib: lib.histogram(lib.ones(2), lib.ones(())),
+        lambda lib: lib.zeros(2, layout=lib.sparse_coo, out=lib.empty(2)),
+        lambda lib: lib.tensor((looped := [0], looped.append(looped))[0]),
         lambda lib: lib.empty(0, 4, 2**61),
         lambda lib: lib.empty(2**61, device="meta"),
         lambda lib: lib.quint8.is_signed,
@@ -125,3 +127,18 @@ def test_assert_close_compares_sparse_tensors():
 def test_logcumsumexp_adds_the_directions_of_complex_infinities():
     terms = [complex(-np.inf, 4), 1 + 2j, complex(np.inf, 0), complex(np.inf, 1)]
     agree(lambda lib: lib.view_as_real(lib.tensor(terms).logcumsumexp(0)), **COLD)
+
+
+def test_a_range_fills_an_out_of_another_shape():
+    def body(lib):
+        x = lib.zeros(2, 2, 3)
+        lib.arange(4, out=x[0, :, 1:])
+        lib.linspace(0, 1, 4, out=x[1, :, :2])
+        return x
+
+    agree(body)
+
+
+def test_integers_that_a_float_cannot_hold_warn():
+    with pytest.warns(UserWarning, match="not uniform"):
+        clorch.empty(2, dtype=clorch.bfloat16).random_(0, 1000)

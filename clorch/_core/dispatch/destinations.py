@@ -10,6 +10,7 @@ from clorch._core.dispatch.promotion import can_cast, promote_types
 from clorch._core.tape.graph import edge_of
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.mutation import assign, require_writable, resize
+from clorch._core.transforms import tangents
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.layout import layout_of
 from clorch._runtime.observe import callsite
@@ -35,6 +36,8 @@ class Form(enum.Flag):
     TRUTH_OUT = enum.auto()
     # The result is converted to the dtype of `OUT`, even to one of a lower category.
     ANY_OUT = enum.auto()
+    # `OUT` keeps its shape if it has as many elements as the result.
+    OUT_KEEPS_SHAPE = enum.auto()
     # `OUT` stands in for the `dtype` argument.
     OUT_AS_DTYPE = enum.auto()
     # A wider `OUT` widens the first argument.
@@ -140,6 +143,10 @@ def into(out: Any, call: Function, forms: Form, args: tuple[Any, ...], kwargs: d
             f"{call.__name__}(): out= records no gradient, yet an argument requires grad. Drop "
             "out=, or call it under torch.no_grad()."
         )
+    if this_thread().levels and any(map(tangents.is_dual, (*results, *targets))):
+        raise NotImplementedError(f"{call.__name__}(): out= does not work in forward mode. Drop out=")
+    if Form.OUT_KEEPS_SHAPE in forms and results[0].numel() == targets[0].numel():
+        results = [results[0].view(targets[0].shape)]
     if Form.EXACT_OUT_IF_ALONE in forms and _has_one_real_tensor((*args, *kwargs.values())):
         forms |= Form.EXACT_OUT
     if Form.ANY_OUT in forms:
