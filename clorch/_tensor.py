@@ -18,6 +18,6 @@ __getattr__ = missing_names(__name__)
 def _rebuild_from_type_v2(
     func: Callable[..., Tensor], new_type: type[Tensor], args: tuple[Any, ...], state: Any
 ) -> Tensor:
-    tensor = func(*args)
+    tensor: Any = func(*args)
     cls = new_type if tensor.layout is strided else tensor._sparse_class(new_type)
     return _set_obj_state(with_class(tensor, cls), state)

@@ -142,7 +142,7 @@ def _require_buildable(target: Any) -> None:
 
 
 def _require_storage(reference: Any) -> None:
-    if type(reference) is tuple and reference[:1] == ("module",):
+    if type(reference) is tuple and reference[:1] in (("module",), (b"module",)):
         raise _refusal("it holds the source of a module's class, as the format from before PyTorch 1.6 does")
 
 

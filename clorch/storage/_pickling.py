@@ -35,7 +35,7 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     return _rebuild_from_type_v2, (rebuild, cls, arguments, state)
 
 
-def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+def _reduce_data(tensor: Any) -> tuple[Any, tuple[Any, ...]]:
     if tensor.layout is not strided:
         return _utils._rebuild_sparse_tensor, (tensor.layout, tensor._saved_parts())
     layout = tensor._layout
@@ -56,7 +56,7 @@ def _reduce_data(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
 
 @method
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not self.is_leaf:
+    if self.grad_fn is not None:
         raise RuntimeError(
             "deepcopy takes only graph leaves, and this tensor was computed by "
             f"{self.grad_fn.name()}: copy its detach() instead"

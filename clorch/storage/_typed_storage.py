@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class TypedStorage(Elements):
     __module__ = "clorch.storage"
 
     dtype: dtypes.dtype
+    _device_type: ClassVar[str]  # Of a named class only.
     _untyped_storage: UntypedStorage
 
     def __new__(
@@ -39,7 +40,7 @@ class TypedStorage(Elements):
         _internal: bool = False,
     ) -> TypedStorage:
         if isinstance(cls, _Named):
-            return cls._instance(args, wrap_storage, dtype, device)
+            return _named_instance(cls, args, wrap_storage, dtype, device)
         made = object.__new__(cls)
         made.dtype = dtypes.default if dtype is None else dtypes.resolve(dtype)
         if wrap_storage is None:
@@ -132,21 +133,22 @@ class _Named(type):
     dtype: dtypes.dtype
     _device_type: str
 
-    def _instance(cls, args: tuple[Any, ...], wrap_storage: Any, dtype: Any, device: Any) -> TypedStorage:
-        if dtype is not None or device is not None:
-            raise RuntimeError(f"{cls.__name__} has its own dtype and device. To choose them, use TypedStorage")
-        if wrap_storage is None:
-            return TypedStorage(*args, dtype=cls.dtype, device=cls._device_type)
-        made = TypedStorage(*args, dtype=cls.dtype, wrap_storage=wrap_storage)
-        if made.device.type != cls._device_type:
-            raise RuntimeError(f"{cls.__name__} wraps a storage on {cls._device_type}, not one on {made.device}")
-        return made
-
     def __instancecheck__(cls, instance: Any) -> bool:
         return type(instance) is TypedStorage and (instance.dtype, instance.device.type) == (
             cls.dtype,
             cls._device_type,
         )
+
+
+def _named_instance(cls: Any, args: tuple[Any, ...], wrap_storage: Any, dtype: Any, device: Any) -> TypedStorage:
+    if dtype is not None or device is not None:
+        raise RuntimeError(f"{cls.__name__} has its own dtype and device. To choose them, use TypedStorage")
+    if wrap_storage is None:
+        return TypedStorage(*args, dtype=cls.dtype, device=cls._device_type)
+    made = TypedStorage(*args, dtype=cls.dtype, wrap_storage=wrap_storage)
+    if made.device.type != cls._device_type:
+        raise RuntimeError(f"{cls.__name__} wraps a storage on {cls._device_type}, not one on {made.device}")
+    return made
 
 
 def named(name: str, dtype: dtypes.dtype, device_type: str = "cpu") -> Any:

@@ -13,6 +13,7 @@ import torch
 import clorch
 from clorch import serialization
 from clorch.serialization import _legacy, _locations
+from clorch.utils.data._utils import channel
 from clorch.utils.serialization import config
 
 LIBRARIES = pytest.mark.parametrize("lib", [clorch, torch], ids=lambda lib: lib.__name__)
@@ -224,3 +225,10 @@ def test_module_load_copies_or_assigns(lib):
     own, other = lib.zeros(1), lib.ones(1)
     assert own.module_load(other, assign=True).is_set_to(other) and own.item() == 0
     assert own.module_load(other).is_set_to(own) and own.item() == 1
+
+
+def test_complex32_keeps_its_dtype_through_pickles_and_batches():
+    x = clorch.tensor([1 + 2j, 3j]).chalf()
+    batch = next(iter(clorch.utils.data.DataLoader(clorch.utils.data.TensorDataset(x), 2)))[0]
+    for found in (pickle.loads(pickle.dumps(x)), batch, channel.decode(channel.encode(x))):
+        assert (found.dtype, found.tolist()) == (clorch.complex32, [1 + 2j, 3j])
