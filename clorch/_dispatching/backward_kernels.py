@@ -54,8 +54,11 @@ def _of_zeros(function: Kernel) -> Kernel:
     return lambda grad_output, shape, *args: _of_input(function)(grad_output, grad_output.new_zeros(shape), *args)
 
 
-def _of_loss(loss: Kernel) -> Kernel:
-    return _of_input(lambda input, target, reduction: loss(input, target, reduction=REDUCTIONS[reduction]))
+def _of_loss(loss: Kernel, *names: str) -> Kernel:
+    def reduced(input: Tensor, target: Tensor, reduction: int, *settings: Any) -> Any:
+        return loss(input, target, reduction=REDUCTIONS[reduction], **dict(zip(names, settings, strict=True)))
+
+    return _of_input(reduced)
 
 
 def _convolution(grad_output: Tensor, input: Tensor, weight: Tensor, bias_sizes: Any, *settings: Any) -> Any:
@@ -138,19 +141,41 @@ def _attention(grad_out: Tensor, *arguments: Any, **options: Any) -> Any:
     return pulled(attend, inputs, [grad_out], [True] * 3)
 
 
+def _of_maxima(rank: int, grad_output: Tensor, self: Tensor, *rest: Any) -> Any:
+    """The indices of the maxima come last."""
+    planes = grad_output.new_zeros(self.shape).flatten(-rank)
+    return planes.scatter_add(-1, rest[-1].flatten(-rank), grad_output.flatten(-rank)).view(self.shape)
+
+
+def _of_resampling(upsample: Kernel, grad_output: Tensor, output_size: Any, input_size: Any, *rest: Any) -> Any:
+    return _of_zeros(upsample)(grad_output, input_size, output_size, *rest)
+
+
+def _elu(grad_output: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, given: Tensor) -> Any:
+    below = given + alpha * scale if is_result else alpha * scale * (given * input_scale).exp()
+    return grad_output * (below * input_scale).masked_fill(given > 0, scale)
+
+
 def _log_softmax(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Any:
     return (grad_output - output.exp() * grad_output.sum(dim, keepdim=True)).to(input_dtype)
 
 
 KERNELS: dict[str, Kernel] = {
     "_adaptive_avg_pool2d_backward": lambda grad, self: _of_input(F.adaptive_avg_pool2d)(grad, self, grad.shape[-2:]),
+    "_adaptive_avg_pool3d_backward": lambda grad, self: _of_input(F.adaptive_avg_pool3d)(grad, self, grad.shape[-3:]),
     "_log_softmax_backward_data": _log_softmax,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
     "_softmax_backward_data": _softmax_backward_data,
     "avg_pool2d_backward": _of_input(F.avg_pool2d),
     "avg_pool3d_backward": _of_input(F.avg_pool3d),
+    "binary_cross_entropy_backward": _of_input(
+        lambda self, target, weight=None, reduction=1: F.binary_cross_entropy(
+            self, target, weight, reduction=REDUCTIONS[reduction]
+        )
+    ),
     "convolution_backward": _convolution,
     "diagonal_backward": _of_zeros(Tensor.diagonal),
+    "elu_backward": _elu,
     "embedding_dense_backward": _embedding,
     "gelu_backward": _of_input(F.gelu),
     "glu_backward": _of_input(F.glu),
@@ -158,7 +183,12 @@ KERNELS: dict[str, Kernel] = {
     "hardsigmoid_backward": _of_input(F.hardsigmoid),
     "hardswish_backward": _of_input(F.hardswish),
     "hardtanh_backward": _of_input(F.hardtanh),
+    "huber_loss_backward": _of_loss(F.huber_loss, "delta"),
+    "leaky_relu_backward": lambda grad, self, slope, is_result: grad.where(self > 0, grad * slope),
+    "log_sigmoid_backward": lambda grad, self, buffer: grad * (-self).sigmoid(),
+    "logit_backward": _of_input(Tensor.logit),
     "max_pool2d_with_indices_backward": max_pool2d_with_indices_backward,
+    "max_pool3d_with_indices_backward": functools.partial(_of_maxima, 3),
     "mish_backward": _of_input(F.mish),
     "mse_loss_backward": _of_loss(F.mse_loss),
     "native_batch_norm_backward": _batch_norm,
@@ -171,6 +201,7 @@ KERNELS: dict[str, Kernel] = {
     "sigmoid_backward": lambda grad, output: grad * ((1 - output) * output).conj(),
     "silu_backward": _of_input(F.silu),
     "slice_backward": _of_zeros(sliced),
+    "smooth_l1_loss_backward": _of_loss(F.smooth_l1_loss, "beta"),
     "soft_margin_loss_backward": _of_loss(F.soft_margin_loss),
     "softplus_backward": _of_input(F.softplus),
     "softshrink_backward": _of_input(F.softshrink),
@@ -178,3 +209,11 @@ KERNELS: dict[str, Kernel] = {
     "threshold_backward": lambda grad, self, threshold: grad.masked_fill(self <= threshold, 0),
     "unfold_backward": _of_zeros(Tensor.unfold),
 }
+for _rank in (2, 3):
+    for _kind in ("adaptive", "fractional"):
+        KERNELS[f"{_kind}_max_pool{_rank}d_backward"] = functools.partial(_of_maxima, _rank)
+for _name, _forward in primitives.KERNELS.items():
+    if "_pad" in _name:
+        KERNELS[f"{_name}_backward"] = _of_input(_forward)
+    elif "upsample" in _name:
+        KERNELS[f"{_name}_backward"] = functools.partial(_of_resampling, _forward)

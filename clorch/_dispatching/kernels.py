@@ -18,6 +18,9 @@ _WRITTEN_OUT = primitives.KERNELS | backward_kernels.KERNELS
 
 def _in_order(function: Function, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     positional, named = list(args), {name: value for name, value in kwargs.items() if value is not None}
+    first = next(iter(functions.parameters(function).values()), None)
+    if first is not None and first.kind is first.VAR_POSITIONAL and str(op._schema.arguments[0].type) == "List[Tensor]":
+        return function(*args[0], *args[1:], **named)
     for place in reversed(range(len(args))):
         parameter = functions.parameters(function).get(op._schema.arguments[place].name)
         if parameter is None or parameter.kind is not parameter.KEYWORD_ONLY or parameter.default is None:

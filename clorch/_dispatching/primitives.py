@@ -112,24 +112,48 @@ def _stft(
     return stft(self, n_fft, hop_length, win_length, window, False, "reflect", *rest)
 
 
+def _unpooled(self: Tensor, indices: Tensor, size: Sequence[int], *windows: Any) -> Any:
+    """The indices count within a plane, so the windows play no part."""
+    leading = self.shape[: -len(size)]
+    planes = self.new_zeros((*leading, math.prod(size)))
+    return planes.scatter(-1, indices.flatten(len(leading)), self.flatten(len(leading))).view(*leading, *size)
+
+
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, mode: int | None = None) -> Any:
+    return cdist(x1, x2, p, _DISTANCE_MODES[mode or 0])
+
+
+def _fractional(pool: Kernel, self: Tensor, kernel_size: Any, output_size: Any, samples: Tensor) -> Any:
+    return pool(self, kernel_size, output_size, return_indices=True, _random_samples=samples)
+
+
 _DISTANCE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 KERNELS: dict[str, Kernel] = {
     "_batch_norm_with_update": _batch_norm_with_update,
+    "_cdist_forward": _cdist,
+    "_conj": Tensor.conj,
+    "_conj_physical": Tensor.conj_physical,
     "_local_scalar_dense": lambda self: self.item(),
     "_log_softmax": functools.partial(_softmax, Tensor.log_softmax),
+    "_pdist_forward": F.pdist,
+    "_prelu_kernel": lambda self, weight: self.where(self > 0, self * weight),
     "_safe_softmax": _safe_softmax,
     "_scaled_dot_product_flash_attention_for_cpu": _attention_with_totals,
     "_scaled_mm": _scaled_mm,
     "_softmax": functools.partial(_softmax, Tensor.softmax),
     "_to_copy": _to_copy,
+    "_unique": lambda self, sorted=True, inverse=False: _distinct(unique, self, inverse, False, None)[:2],
     "_unique2": lambda self, sorted=True, inverse=False, counts=False: _distinct(unique, self, inverse, counts, None),
     "_unsafe_view": _unsafe_view,
     "_upsample_bilinear2d_aa": _upsample_bilinear2d_aa,
     "adaptive_max_pool2d": F.adaptive_max_pool2d_with_indices,
     "adaptive_max_pool3d": F.adaptive_max_pool3d_with_indices,
     "alias": lambda self: self[...],
-    "cdist": lambda x1, x2, p=2.0, mode=None: cdist(x1, x2, p, _DISTANCE_MODES[mode or 0]),
+    "cdist": _cdist,
+    "elu": lambda self, *settings: F.elu_(self.clone(), *settings),
+    "fractional_max_pool2d": functools.partial(_fractional, F.fractional_max_pool2d),
+    "fractional_max_pool3d": functools.partial(_fractional, F.fractional_max_pool3d),
     "index": lambda self, indices: self[tuple(slice(None) if each is None else each for each in indices)].clone(),
     "is_leaf": lambda self: self.is_leaf,
     "istft": istft,
@@ -139,6 +163,8 @@ KERNELS: dict[str, Kernel] = {
     "matrix_H": lambda self: self.H,
     "max_pool2d_with_indices": F.max_pool2d_with_indices,
     "max_pool3d_with_indices": F.max_pool3d_with_indices,
+    "max_unpool2d": _unpooled,
+    "max_unpool3d": _unpooled,
     "meshgrid": lambda tensors, indexing="ij": meshgrid(tensors, indexing=indexing),
     "mH": lambda self: self.mH,
     "mT": lambda self: self.mT,

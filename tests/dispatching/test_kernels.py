@@ -28,7 +28,9 @@ class Recording(TorchDispatchMode):
         given = is_wanted and tree_map(in_clorch, (args, kwargs))
         result = func(*args, **kwargs)
         if is_wanted:
-            self.calls[func].append((given, tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, result)))
+            self.calls[func].append(
+                (given, tree_map(lambda x: x.detach().clone() if torch.is_tensor(x) else x, result))
+            )
         return result
 
 
@@ -57,23 +59,20 @@ def dispatched_by_pytorch():
     return recording.calls
 
 
+def is_comparable(func):
+    is_random = torch.Tag.nondeterministic_seeded in func.tags
+    return func.namespace == "aten" and not is_random and not any(word in func.__name__ for word in INCOMPARABLE)
+
+
 @pytest.mark.long
 def test_every_kernel_on_pytorchs_calls():
-    compared, faults, lacking = 0, {}, set()
+    compared, faults = 0, {}
     for func, calls in dispatched_by_pytorch().items():
-        if torch.Tag.nondeterministic_seeded in func.tags or any(word in func.__name__ for word in INCOMPARABLE):
-            continue
-        if func.namespace != "aten":
-            continue
-        ours = getattr(getattr(clorch.ops.aten, func._opname), func._overloadname)
-        for (args, kwargs), expected in calls:
+        ours = is_comparable(func) and getattr(getattr(clorch.ops.aten, func._opname), func._overloadname)
+        for (args, kwargs), expected in calls if ours and ours._kernels else ():
             try:
-                assert_matches(ours(*args, **kwargs), tree_map(lambda x: x.detach() if torch.is_tensor(x) else x, expected), tolerance=1e-5)
+                assert_matches(ours(*args, **kwargs), expected, tolerance=1e-5)
                 compared += 1
             except Exception as error:
-                if "does not provide aten" in str(error):
-                    lacking.add(func._opname)
-                else:
-                    faults[str(func)] = repr(error)[:200]
-    print("LACKING", sorted(lacking), compared); [print("FAULT", *each) for each in faults.items()]
+                faults[str(func)] = repr(error)
     assert not faults and compared > 1000
