@@ -186,7 +186,7 @@ def test_saving_on_the_cpu_keeps_a_sparse_tensor_sparse():
 def test_an_unpack_hook_may_add_a_hook_to_the_running_node():
     def body(lib):
         def unpack(tensor):
-            lib._C._current_autograd_node().register_hook(lambda grads, _: [grad / 2 for grad in grads])
+            lib._C._current_autograd_node().register_hook(lambda grads, _: (grads[0] / 2,))
             return tensor
 
         x = sample(lib, 3, 2, grad=True)
