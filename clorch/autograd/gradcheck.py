@@ -202,8 +202,9 @@ def gradgradcheck(
 
     def gradient(*both: Any) -> tuple[Tensor, ...]:
         given, seeds = both[: len(arguments)], both[len(arguments) :]
+        varied = [given[index].requires_grad_() for index in requiring_grad(arguments)]  # Duals come without it.
         outputs = list(requiring_grad(tupled(func(*given))).values())
-        found = grad(outputs, requiring_grad(given).values(), seeds, create_graph=True, allow_unused=True)
+        found = grad(outputs, varied, seeds, create_graph=True, allow_unused=True)
         return tuple(each for each in found if each is not None)
 
     return gradcheck(

@@ -101,3 +101,11 @@ def test_a_tangent_has_as_much_room_as_its_primal():
             return forward_ad.unpack_dual(dual.as_strided((5,), (1,))).tangent
 
     agree(body)
+
+
+def test_forward_mode_over_a_gradient():
+    def body(lib):
+        options = {"check_fwd_over_rev": True, "check_batched_grad": True}
+        return lib.autograd.gradgradcheck(lambda x, y: x * y.sin(), (point(lib, 2), point(lib, 1)), **options)
+
+    agree(body)
