@@ -108,6 +108,7 @@ if _TYPE_CHECKING:
         _C,
         _VF,
         __config__,
+        __future__,
         _dynamo,
         _higher_order_ops,
         _inductor,
@@ -181,10 +182,10 @@ if _TYPE_CHECKING:
 torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
 _LAZY_MODULES = """
-    _C _VF __config__ _dynamo _higher_order_ops _inductor _subclasses accelerator backends checkpoint compiler cpu cuda
-    datasets distributed distributions fft func functional futures fx hub jit library linalg llm masked memory mps
-    multiprocessing nested onnx ops optim overrides profiler quasirandom return_types serialization signal sparse
-    special testing torch_version types vision xpu zoo
+    _C _VF __config__ __future__ _dynamo _higher_order_ops _inductor _subclasses accelerator backends checkpoint
+    compiler cpu cuda datasets distributed distributions fft func functional futures fx hub jit library linalg llm
+    masked memory mps multiprocessing nested onnx ops optim overrides profiler quasirandom return_types serialization
+    signal sparse special testing torch_version types vision xpu zoo
 """
 _LAZY_MEMBERS = {
     "_dispatching.tags": "DispatchKey Tag",

@@ -27,6 +27,12 @@ from clorch.storage._thread_options import thread_options
 __getattr__ = missing_names(__name__)
 
 
+def _element_size(dtype: dtypes.dtype) -> int:
+    if not isinstance(dtype, dtypes.dtype):
+        raise RuntimeError(f"Only a dtype has an element size, and this is a {type(dtype).__name__}")
+    return dtype.itemsize
+
+
 def _get_obj_state(obj: Tensor) -> Any:
     """The Python attributes of a tensor."""
     return obj.__getstate__()

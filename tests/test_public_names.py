@@ -88,3 +88,13 @@ def test_only_what_cannot_return_always_raises():
 
     assert all(map(catalog.always_raises, (Unbuildable, unannotated, clorch.SymInt, clorch.Tensor.eig)))
     assert not any(map(catalog.always_raises, (clorch.add, clorch.Tensor, clorch.pi, clorch.optim.Optimizer.step)))
+
+
+@pytest.mark.parametrize("lib", [clorch, torch], ids=lambda lib: lib.__name__)
+def test_the_older_spellings_of_amp_on_the_cpu(lib):
+    with pytest.warns(FutureWarning):
+        block = lib.cpu.amp.autocast()
+    with block:
+        assert lib.ones(1, 1).mm(lib.ones(1, 1)).dtype is lib.bfloat16
+    with pytest.warns(FutureWarning):
+        assert lib.cpu.amp.GradScaler(4.0).scale(lib.ones(1)).item() == 4

@@ -25,7 +25,7 @@ def _alias_of(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
         return from_numpy(obj)
     if isinstance(obj, TypedStorage | UntypedStorage):
         return obj._as_tensor(dtype)
-    if hasattr(obj, "__dlpack__"):
+    if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         imported: Tensor = from_dlpack(obj)
         return imported
     return None if bytes_of(obj) is None else frombuffer(obj, dtype=dtype or dtypes.default)

@@ -56,6 +56,8 @@ EXPRESSIONS = [
     "F(100).__sizeof__() - F(0).__sizeof__(), lib.ones(1, dtype=lib.uint16).storage_type()",
     "(lambda s: (lib.tensor(s).fill_(3), s.tolist())[1])(F(2)), lib.Tensor(U([0] * 8)).tolist()",
     "lib.tensor(lib.IntStorage(2), dtype=lib.float32)",
+    "lib.asarray(lib.ones(2).__dlpack__()).tolist(), lib._utils._element_size(lib.complex64)",
+    "lib._utils._element_size(4)",
 ]
 
 

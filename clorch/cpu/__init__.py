@@ -100,4 +100,4 @@ def stream(stream: Stream | None) -> StreamContext:
     return StreamContext(stream)
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = missing_names(__name__, {"amp": "amp"})
