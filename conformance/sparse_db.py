@@ -50,7 +50,7 @@ def record(name: str, dtype: str, seed: int, count: int | None) -> Recording:
     grad = info.supports_autograd and kind in info.supported_backward_dtypes("cpu")
     has_own = getattr(info, f"sample_inputs_sparse_{name[:3]}_func").__name__ != "_sample_inputs_unspecified"
     if has_own:
-        samples = list(info.sample_inputs_sparse(layout, "cpu", kind, grad))
+        samples = list(getattr(info, f"sample_inputs_sparse_{name[:3]}")("cpu", kind, grad))
     else:
         samples = list(_converted(info, layout, kind, grad))
     for sample in samples:

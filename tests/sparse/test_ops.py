@@ -3,10 +3,11 @@
 import tracemalloc
 
 import pytest
+import torch
 
 import clorch
 from clorch._operators.sparse import product_kernels
-from tests.oracle import agree, fail_alike, sample
+from tests.oracle import agree, assert_matches, fail_alike, sample
 from tests.sparse.samples import gradients, holed, in_layout, quiet, uncoalesced
 
 pytestmark = quiet
@@ -49,7 +50,7 @@ def test_compressed_results_are_stored_as_in_pytorch():
         return [
             *(a + b, a + dense, a * b, a * dense, a * 2, a.sin(), a.t(), a[1], a.sum(), a.sum(1, keepdim=True)),
             *(a.clone().fill_(2), dense.sparse_mask(a), blocked.t(), blocked.abs(), blocked @ sample(lib, 6, 2)),
-            *(a.add(dense, alpha=3), blocked[2], (a @ b.t().to_sparse_csr()).to_dense()),
+            *(a.add(dense, alpha=3), lib.select_copy(blocked, 0, 2).to_dense(), (a @ b.t().to_sparse_csr()).to_dense()),
             lib.addmm(lib.full((3, 3), lib.nan).to_sparse_csr(), a, b.t().to_sparse_csr(), beta=0).to_dense(),
         ]
 
@@ -101,6 +102,28 @@ def test_gradients_have_pytorchs_layouts():
 @pytest.mark.long
 def test_gradients_when_compiled():
     agree(_all_gradients, executors=("hot",))
+
+
+@pytest.mark.long
+def test_gradients_on_a_gpu(gpu):
+    expected = _all_gradients(torch)
+    with clorch.device("cuda"):
+        found = _all_gradients(clorch)
+    assert all(result.is_cuda for result, _ in found.values())
+    assert_matches(found, expected)
+
+
+@pytest.mark.parametrize("name", ["SGD", "SparseAdam"])
+def test_a_table_and_a_matrix_move_to_a_gpu(gpu, name):
+    def body(lib):
+        device = "cuda" if lib is clorch else "cpu"
+        table = lib.nn.Embedding.from_pretrained(sample(lib, 5, 2), False, sparse=True).to(device)
+        optimizer, matrix = getattr(lib.optim, name)(table.parameters(), 0.1), uncoalesced(lib).to(device)
+        (matrix.to_sparse_csr() @ table(lib.tensor([1, 4, 1, 0], device=device))).square().sum().backward()
+        optimizer.step()
+        return table.weight.cpu(), table.weight.grad.cpu()
+
+    agree(body, executors=("auto",))
 
 
 def test_complex_and_second_derivatives():
@@ -191,6 +214,7 @@ def test_a_saved_operand_may_not_change():
         ("multiplied", lambda lib, a: a @ lib.ones(3, 3)),
         ("dtype", lambda lib, a: a @ lib.ones(4, 3).double()),
         ("range", lambda lib, a: a[3]),
+        ("complex", lambda lib, a: (a.coalesce() * 1j).abs_()),
         ("leaf", lambda lib, a: a.requires_grad_().mul_(2)),
     ],
 )

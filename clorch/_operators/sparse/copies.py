@@ -14,7 +14,7 @@ from clorch._operators.factories import Request, shape_argument
 from clorch._operators.sparse.construction import coo_tensor
 from clorch._operators.sparse.empty import no_entries, sparse_zeros, zeros_over
 from clorch._operators.sparse.entries import built, dense_shape, stored_entries
-from clorch._operators.sparse.pattern import COO, Pattern
+from clorch._operators.sparse.pattern import BLOCKED, COO, Pattern
 from clorch._operators.sparse.taping import taped
 from clorch._operators.sparse.tensor import SparseTensor, become, is_sparse, parts_of, pattern_of, refuse, rule, sparse
 from clorch._operators.tensor_types import tensor_type
@@ -183,9 +183,11 @@ def new_full(self: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor
 @rule()
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
     layout, request = _request(input, options)
-    if layout is not input.layout:
+    if layout is formats.strided:
         return _new(input, "new_zeros", input.shape, options)
-    return request.finish(cleared(input, request.device, request.dtype))
+    blank = cleared(input, request.device, request.dtype)
+    block = pattern_of(input).block if layout in BLOCKED else ()
+    return request.finish(blank.to_sparse(layout=layout, blocksize=block or None))
 
 
 @rule()
@@ -202,6 +204,13 @@ def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
 @rule()
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     return full_like(input, 1, **options)
+
+
+@rule()
+def randn_like(input: Tensor, *, generator: Any = None, requires_grad: bool = False, **options: Any) -> Any:
+    if (options.get("layout") or input.layout) is COO:
+        refuse("randn_like", input)
+    return empty_like(input, **options).normal_(generator=generator).requires_grad_(requires_grad)
 
 
 @rule()

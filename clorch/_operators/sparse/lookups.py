@@ -33,12 +33,12 @@ def looked_up(
         return lookup(input, weight)
     with on_the_spot(weight, input):
         result = lookup(input, weight.detach())
-    height, width = weight.shape
+    (height, width), checked = weight.shape, input.clone()  # Only these indices have been checked.
 
     def backward(grad: Tensor) -> Tensor:
         if by_frequency:
             raise RuntimeError("scale_grad_by_freq is not supported with sparse gradients")
-        rows, shares = input.reshape(-1).long(), grad.reshape(input.numel(), width)
+        rows, shares = checked.reshape(-1).long(), grad.reshape(input.numel(), width)
         if counted is not None and (this_thread().capture or this_thread().levels):  # No shape may depend on data.
             shares = shares.where(counted.reshape(-1, 1), 0)
         elif counted is not None:
@@ -51,13 +51,13 @@ def looked_up(
 
 def gathered_sparsely(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`gather` with `sparse_grad=True`."""
-    result, shape = input.detach().gather(dim, index), input.shape
+    result, shape, checked = input.detach().gather(dim, index), input.shape, index.clone()
 
     def backward(grad: Tensor) -> Tensor:
         coordinates = index_tensor(np.indices(index.shape or (1,)).reshape(index.ndim or 1, -1), index.device)
         if not index.numel() or not shape:
             return assembled(coo(shape, np.zeros((len(shape), index.numel())), grad.device), grad.reshape(-1))
-        coordinates[dim] = index.reshape(-1)
+        coordinates[dim] = checked.reshape(-1)
         return assembled(Pattern(COO, shape, [coordinates]), grad.reshape(-1))
 
     return _with_sparse_gradient(result, "GatherBackward0", input, index, backward)

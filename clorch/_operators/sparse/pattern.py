@@ -101,6 +101,7 @@ class Pattern:
         self._checked = self._contents() if trusted else None
         # What follows from the indices. Copies share it, until either is written to.
         self._derived: dict[str, Any] = {}
+        self._origin = object()
 
     def _contents(self) -> list[Any] | None:
         """Objects that stay the same while the indices do. Memory that NumPy shares has none."""
@@ -146,11 +147,11 @@ class Pattern:
 
     def descends_from(self, other: Pattern) -> bool:
         """Whether it is a copy of `other`, given that neither has been written to since."""
-        return self._derived is other._derived
+        return self._origin is other._origin
 
     def is_same_as(self, other: Pattern) -> bool:
         """False if that is not known without reading the indices."""
-        return self.descends_from(other) and self._is_checked() and other._is_checked()
+        return self._derived is other._derived and self._is_checked() and other._is_checked()
 
     def coordinates(self) -> Tensor:
         """A row for each dimension of `shape`, and a column for each entry."""

@@ -63,7 +63,10 @@ def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: dtype
     dims = checks.reduced_axes(dim, input.ndim)
     if input.layout is COO and len(dims) == input.ndim:  # Then the gradient is not masked.
         return renamed(total(input, dtype=dtype).reshape([1] * input.ndim * keepdim), "SumBackward1")
-    return _summed(input.to(dtype), dims, keepdim, "SumBackward1")
+    result = _summed(input.to(dtype), dims, input.layout is not COO, "SumBackward1")
+    for dim in sorted(dims) if keepdim and input.layout is COO else ():
+        result = renamed(result.unsqueeze(dim), "SumBackward1")
+    return result
 
 
 def sparse_sum(input: Tensor, dim: Any = None, dtype: dtypes.dtype | None = None) -> Any:

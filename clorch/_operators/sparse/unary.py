@@ -39,6 +39,8 @@ def add_in_place(name: str, function: Callable[..., Any], *, is_linear: bool = T
             return assign(input, fitted(dense, input))
         if not is_linear and input.layout is COO and not input.is_coalesced():
             raise RuntimeError(f"{name}_() needs a coalesced tensor. Call coalesce() first")
+        if name == "abs" and input.is_complex():
+            raise RuntimeError("abs_() cannot write its real result to a complex tensor")
         earlier = snapshot(input)
         result = function(earlier, *[earlier if each is input else each for each in args], **kwargs)
         if result.shape != input.shape:
@@ -75,6 +77,8 @@ def _add_linear(name: str, node: str) -> None:
     """These commute with a sum, and are their own transposes."""
 
     def linear(input: Tensor) -> Tensor:
+        if name == "conj_physical" and not input.is_complex():
+            return input
         own = without_duplicates(input.detach()) if name in ("deg2rad", "rad2deg") else input
         result = built(pattern_of(own), getattr(stored_entries(own), name)())
         return taped(result, node, (input, lambda grad: getattr(grad, name)()))

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
 from clorch._runtime.execute import hot
@@ -146,6 +147,23 @@ def with_a_sparse_gradient_on_one_rank():
             (model(torch.tensor([step, 4])) / 2).backward()
         optimizer.step()
     return state(model)
+
+
+def with_sparse_gradients_on_every_rank(hook=None):
+    model = wrapped(Lookup, find_unused_parameters=True)
+    if hook and dist.is_initialized():
+        model.register_comm_hook(None, hook)
+    optimizer = torch.optim.Adagrad(model.parameters(), 0.1)
+    for step in range(3):
+        model.zero_grad()
+        keys = [torch.tensor([step, 4, 4]), torch.tensor([4, 5])]
+        (model(keys[dist.get_rank()]) if dist.is_initialized() else sum(map(model, keys)) / 2).backward()
+        optimizer.step()
+    return state(model)
+
+
+def with_sparse_gradients_and_a_hook():
+    return with_sparse_gradients_on_every_rank(default_hooks.allreduce_hook)
 
 
 def with_a_scaler_and_one_overflow(autocast=False):
