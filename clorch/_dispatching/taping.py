@@ -145,7 +145,11 @@ class _Step:
         ctx.rule = self.rule
         if self.primals:
             shares_memory = [op.is_view or any(each._storage is it._storage for it in self.tensors) for each in outputs]
-            ctx.forward_mode = (self.call, self.primals, [not is_in_place and each for each in shares_memory])
+            constant = [any(each is it for it in ctx.non_differentiable) for each in outputs]
+            are_left = [
+                fixed or (shares and not is_in_place) for fixed, shares in zip(constant, shares_memory, strict=True)
+            ]
+            ctx.forward_mode = (self.call, self.primals, are_left)
         return tuple(outputs)
 
 
@@ -160,11 +164,13 @@ def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
 
 
 def _jvp(ctx: Any, _: None, *seeds: Tensor | None) -> tuple[Any, ...]:
-    call, primals, are_views = ctx.forward_mode
+    call, primals, are_left = ctx.forward_mode  # A view's tangent follows from its base's, and a constant has none.
     if any(map(is_hollow, primals)):
         raise NotImplementedError(f"Forward mode cannot follow {call.op} through a subclass's __torch_dispatch__")
-    found = [None] * len(are_views) if all(are_views) else ctx.rule.pushed(primals, list(seeds))
-    return tuple(None if is_view else tangent for tangent, is_view in zip(found, are_views, strict=True))
+    found: list[Any] = [None] * len(are_left) if all(are_left) else ctx.rule.pushed(primals, list(seeds))
+    if ctx.dirty_tensors and seeds[0] is not None and found[0] is not None:
+        found[0] = seeds[0].copy_(found[0])
+    return tuple(None if is_left else tangent for tangent, is_left in zip(found, are_left, strict=True))
 
 
 @functools.cache

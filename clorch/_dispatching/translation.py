@@ -92,6 +92,14 @@ def _by_name(
     return op.fitted((), named, leniently)
 
 
+def _fitted(packet: Any, function: Function, is_native: bool, *given: Any) -> Call | None:
+    fit: Callable[..., Call] = _in_order if is_native else lambda op, *rest: _by_name(op, function, *rest)
+    try:
+        return first_fit([functools.partial(fit, op, *given) for op in (packet.op_overloads() if packet else ())])
+    except Misfit:
+        return None
+
+
 def _as_returned(op: OpOverload, result: Any) -> Any:
     if len(op._schema.returns) > 1:
         return results.by_name.get(op._opname, tuple)(result)
@@ -121,16 +129,13 @@ def _translated(entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
     packet, is_native = _packet_of(function)
     if is_native and "requires_grad" in kwargs:
         return _without_requires_grad(entry, *args, **kwargs)
-    try:
-        fit: Callable[..., Call] = _in_order if is_native else lambda op, *rest: _by_name(op, function, *rest)
-        call = first_fit([functools.partial(fit, op, args, kwargs) for op in (packet.op_overloads() if packet else ())])
-    except Misfit:
-        is_made_of_ops = type(entry) is Entry or (isinstance(entry, Composite) and not isinstance(entry, Remembering))
-        if is_made_of_ops and not is_native:
-            return _through_its_body(entry, args, kwargs)
-        op = own_operator(function, name, name.endswith("_") and not name.endswith("__"))
-        return op.run(Call(op, args, kwargs))
-    return _as_returned(call.op, call.op.run(call))
+    if (call := _fitted(packet, function, is_native, args, kwargs)) is not None:
+        return _as_returned(call.op, call.op.run(call))
+    is_made_of_ops = type(entry) is Entry or (isinstance(entry, Composite) and not isinstance(entry, Remembering))
+    if is_made_of_ops and not is_native:
+        return _through_its_body(entry, args, kwargs)
+    op = own_operator(function, name, name.endswith("_") and not name.endswith("__"))
+    return op.run(Call(op, args, kwargs))
 
 
 def dispatched(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
