@@ -35,6 +35,7 @@ _MOVED = {
     "_launcher.aliases": "_tools.launcher.aliases",
     "_notebook": "_tools.notebook",
     "_ops": "_operators",
+    "_ops.arranging.strided_only": "_operators.arranging.sparse_forms",
     "_pickling": "storage._pickling",
     "_runtime.devices": "_runtime.ir.devices",
     "_runtime.dtypes": "_runtime.ir.dtypes",
@@ -54,9 +55,9 @@ def install() -> None:
 
 def new_home(module: str) -> str | None:
     """What a module is called now, or None if it has not moved."""
-    if module.startswith("clorch._ops."):
-        return f"{new_home('clorch._ops')}{module.removeprefix('clorch._ops')}"
     package, _, inner = module.partition(".")
+    if module.startswith("clorch._ops.") and inner not in _MOVED:
+        return f"{new_home('clorch._ops')}{module.removeprefix('clorch._ops')}"
     return f"clorch.{_MOVED[inner]}" if package == "clorch" and inner in _MOVED else None
 
 

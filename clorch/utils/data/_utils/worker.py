@@ -28,6 +28,8 @@ __all__ = ["WorkerInfo", "get_worker_info"]
 
 _PARENT_CHECK_SECONDS = 1.0
 
+Failure = ExceptionWrapper  # Pickles from 0.1.0 may name it so.
+
 
 @dataclasses.dataclass(frozen=True)
 class WorkerInfo:
