@@ -62,17 +62,26 @@ def run(script):
     assert result.returncode == 0, result.stderr.decode()
 
 
+# Public modules had only imported these. `graph.Node` is now an abstract class, as in PyTorch.
+NO_LONGER_PUBLIC = {
+    "clorch.autograd.graph:Node": "clorch._core.tape.node:Node",
+    "clorch.ops:sliced": "clorch._operators.slicing:sliced",
+    "clorch.storage:legacy_tensor": "clorch._operators.construction:legacy_tensor",
+}
+
+
 @FORMATS
 def test_a_reference_is_what_its_public_name_gives(suffix):
     found = loaded("references", suffix)
     assert len(found) > 1500
-    # That module only imported it.
-    found["clorch._operators.construction:legacy_tensor"] = found.pop("clorch.storage:legacy_tensor")
+    found = {NO_LONGER_PUBLIC.get(path, path): value for path, value in found.items()}
     assert [path for path, value in found.items() if value is not released.named(path)] == []
 
 
 def test_save_still_writes_the_names_that_pytorch_reads():
-    before, now = globals_in(kept("references.pt")), globals_in(saved(loaded("references", "pt")))
+    # A slot that has become a property still loads, but Python pickles no property.
+    objects = [each for each in loaded("references", "pt").values() if not isinstance(each, property)]
+    before, now = globals_in(kept("references.pt")), globals_in(saved(objects))
     assert {each for each in before - now if each.module.partition(".")[0] == "torch"} == set()
 
 
