@@ -35,9 +35,10 @@ def saved_name(module: str, name: str) -> tuple[str, str]:
     if module not in _PRIVATE_IN_BOTH and "._" in module:
         defined = _attribute(module, name)
         home = "clorch.nn.functional" if module.startswith(_BEHIND_FUNCTIONAL) else module.partition("._")[0]
-        for public in _with_parents(home):
-            if defined is not None and _attribute(public, name) is defined:
-                return "torch" + public.removeprefix("clorch"), name
+        # `torch.relu` is defined as `_relu`, beside the `relu` of `nn.functional`.
+        for public, known_as in itertools.product(_with_parents(home), (name, name.removeprefix("_"))):
+            if defined is not None and _attribute(public, known_as) is defined:
+                return "torch" + public.removeprefix("clorch"), known_as
         return module, name  # PyTorch has no counterpart, so only clorch will read it.
     return "torch" + module.removeprefix("clorch"), name
 
