@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 import re
 
@@ -127,3 +128,12 @@ def test_stripping_a_prefix():
         return state, state._metadata
 
     agree(body)
+
+
+def test_loading_leaves_no_cycle_behind():
+    layer = clorch.nn.Linear(1, 1)
+    state = layer.state_dict()
+    layer.load_state_dict(state)
+    gc.collect()
+    layer.load_state_dict(state)
+    assert gc.collect() == 0

@@ -147,3 +147,18 @@ def test_functions_pickle_by_name():
         for name in ("conv2d", "conv_transpose1d", "max_pool2d", "max_pool1d_with_indices", "adaptive_avg_pool1d"):
             function = getattr(module, name)
             assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_adaptive_averages_take_no_channels():
+    def body(lib):
+        functional = lib.nn.functional
+        return functional.adaptive_avg_pool1d(lib.ones(0, 6), 3), functional.adaptive_avg_pool2d(
+            lib.ones(2, 0, 4, 4), 3
+        )
+
+    agree(body, executors=("cold",))
+
+
+def test_fractional_pools_take_a_size_for_each_dimension():
+    fail_alike(lambda lib: lib.nn.functional.fractional_max_pool2d(lib.ones(1, 7, 7), (1,), (3, 3)))
+    fail_alike(lambda lib: lib.nn.functional.fractional_max_pool2d(lib.ones(1, 7, 7), 2, (3,)))

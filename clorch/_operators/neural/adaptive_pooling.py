@@ -151,7 +151,7 @@ def _adaptive_max_pool(input: Array, counts: Sequence[int]) -> Array:
     return argmax_in_windows(input, [np.minimum(taps, stops - 1) for taps, stops in windows])
 
 
-def _output_sizes(input: Tensor, spatial: int, output_size: OutputSize) -> tuple[int, ...]:
+def _output_sizes(input: Tensor, spatial: int, output_size: OutputSize, needs_channels: bool = True) -> tuple[int, ...]:
     """`output_size` as one int for each spatial dimension. None keeps the input's."""
     is_sequence = isinstance(output_size, Sequence)
     given = list(output_size) if isinstance(output_size, Sequence) else [output_size] * spatial
@@ -159,7 +159,7 @@ def _output_sizes(input: Tensor, spatial: int, output_size: OutputSize) -> tuple
         raise ValueError(f"The input must be {len(given) + 1}D or more, but it has shape {list(input.shape)}")
     if len(given) != spatial:
         raise RuntimeError(f"output_size must have {spatial} elements, but got {given}")
-    require_planes(input, spatial)
+    require_planes(input, spatial, needs_channels)
     kept = input.shape[-spatial:]
     return checks.new_shape([size if count is None else count for count, size in zip(given, kept, strict=True)])
 
@@ -167,7 +167,7 @@ def _output_sizes(input: Tensor, spatial: int, output_size: OutputSize) -> tuple
 def _define_adaptive_avg(spatial: int) -> Any:
     @composite(name=f"adaptive_avg_pool{spatial}d")
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Any:
-        counts = _output_sizes(input, spatial, output_size)
+        counts = _output_sizes(input, spatial, output_size, needs_channels=spatial == 3)
         pool = _half_adaptive_avg_pool if _adds_in_half_type(input, counts) else _adaptive_avg_pool
         result = (_global_avg_pool if set(counts) == {1} else pool)(input, counts)
         return result.contiguous() if spatial == 3 else result
@@ -244,6 +244,9 @@ def _define_fractional(name: str, spatial: int, always_indices: bool = False) ->
         if output_size is None and output_ratio is None:
             raise ValueError(f"{name} needs output_size or output_ratio")
         require_planes(input, spatial)
+        for given in (kernel_size, output_size):
+            if isinstance(given, Sequence) and len(given) != spatial:
+                raise RuntimeError(f"{name}: kernel_size and output_size take an int or {spatial} ints, not {given}")
         kernel = checks.per_dim(kernel_size, spatial, "kernel_size")
         counts = _fractional_sizes(input, spatial, output_size, output_ratio)
         spare = spatial - 2  # PyTorch's 3D pool wants one element more than its windows need.

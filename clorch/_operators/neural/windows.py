@@ -49,8 +49,8 @@ class Axis(NamedTuple):
         return (taps >= -margin) & (taps < self.size + margin)
 
 
-def require_planes(input: Tensor, spatial: int) -> None:
-    if input.ndim not in (spatial + 1, spatial + 2) or 0 in input.shape[-spatial - 1 :]:
+def require_planes(input: Tensor, spatial: int, needs_channels: bool = True) -> None:
+    if input.ndim not in (spatial + 1, spatial + 2) or 0 in input.shape[-spatial - needs_channels :]:
         raise RuntimeError(
             f"Expected a {spatial + 1}D or {spatial + 2}D (batch mode) input with non-zero sizes outside the batch "
             f"dimension, but got {list(input.shape)}"

@@ -193,24 +193,33 @@ class State(Members):
         metadata = getattr(state_dict, "_metadata", None) or {}
         keys = _IncompatibleKeys([], [])
         errors: list[str] = []
-
-        def load(module: State, entries: dict[str, Any], prefix: str) -> None:
-            options = {**metadata.get(prefix[:-1], {}), **({"assign_to_params_buffers": True} if assign else {})}
-            module._load_from_state_dict(entries, prefix, options, True, *keys, errors)
-            for name, child in module._modules.items():
-                if child is not None:
-                    path = f"{prefix}{name}."
-                    load(child, {key: value for key, value in entries.items() if key.startswith(path)}, path)
-            for hook in list(module._load_state_dict_post_hooks.values()):
-                if hook(module, keys) is not None:
-                    raise AssertionError("A load_state_dict post-hook must edit the keys in place and return None")
-
-        load(self, OrderedDict(state_dict), "")
+        _load_tree(self, OrderedDict(state_dict), "", metadata, assign, keys, errors)
         if strict:
             errors[:0] = [*_listed("Missing", keys.missing_keys), *_listed("Unexpected", keys.unexpected_keys)]
         if errors:
             raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *errors]))
         return keys
+
+
+def _load_tree(
+    module: State,
+    entries: dict[str, Any],
+    prefix: str,
+    metadata: Mapping[str, Any],
+    assign: bool,
+    keys: _IncompatibleKeys,
+    errors: list[str],
+) -> None:
+    options = {**metadata.get(prefix[:-1], {}), **({"assign_to_params_buffers": True} if assign else {})}
+    module._load_from_state_dict(entries, prefix, options, True, *keys, errors)
+    for name, child in module._modules.items():
+        if child is not None:
+            path = f"{prefix}{name}."
+            own = {key: value for key, value in entries.items() if key.startswith(path)}
+            _load_tree(child, own, path, metadata, assign, keys, errors)
+    for hook in list(module._load_state_dict_post_hooks.values()):
+        if hook(module, keys) is not None:
+            raise AssertionError("A load_state_dict post-hook must edit the keys in place and return None")
 
 
 def _load_by_swapping(tensor: Tensor, saved: Tensor, assign: bool) -> None:
