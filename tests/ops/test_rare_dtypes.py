@@ -74,3 +74,11 @@ def test_a_dtype_that_cannot_be_held_is_refused(dtype):
             make()
     with pytest.raises(NotImplementedError, match="cannot hold"):
         x.view(dtype)
+
+
+def test_a_number_may_need_uint64():
+    def body(lib):
+        largest = lib.full((2,), 2**64 - 1, dtype=lib.uint64)
+        return largest == 2**64 - 1, largest == 2**63, lib.ones(2) * 2**63, lib.arange(2) + 2**63
+
+    agree(body)

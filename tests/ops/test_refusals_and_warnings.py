@@ -93,6 +93,7 @@ def test_deterministic_algorithms_mark_unset_memory(monkeypatch):
         assert clorch.empty(2, dtype=clorch.int8).tolist() == [127, 127]
         assert clorch.empty(1, dtype=clorch.bool).item() is True
         assert clorch.empty_strided((2,), (2,)).isnan().all()
+        assert clorch.zeros(1).resize_(3).isnan().tolist() == [False, True, True]
         monkeypatch.setattr(clorch.utils.deterministic, "fill_uninitialized_memory", False)
         assert clorch.empty(2).tolist() == [0, 0]
     finally:
