@@ -12,3 +12,5 @@ class HigherOrderOperator(Refused, reason="clorch runs control flow in Python, a
 
 
 __getattr__ = missing_names(__name__)
+# Pickles from 0.1.0 name modules beneath this one, which `renamed` serves.
+__path__: list[str] = []
