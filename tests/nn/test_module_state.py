@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import clorch
 from tests.nn.test_module import agree, tree
 from tests.oracle import fail_alike
 
