@@ -244,8 +244,7 @@ def _by_rejection(sampler: Callable[..., float], generator: Generator | None, *p
     if not isinstance(stream, Twister):
         return _keyed(detached, *next_key(stream), sampler.__name__)
     # How much of the stream a sample takes depends on its parameters, so here they have to be read.
-    columns = [on_host(parameter).astype(np.float64).ravel().tolist() for parameter in detached]
-    samples = np.array([sampler(stream, *row) for row in zip(*columns, strict=True)], np.float64)
+    samples = rejection.samples(sampler, stream, np.array([on_host(each).ravel() for each in detached], np.float64))
     return wrap(from_host(with_numpy(cast, samples.reshape(first.shape), first.dtype)))
 
 

@@ -3,11 +3,51 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import numpy as np
+
+from clorch._runtime.ir import dtypes
 from clorch._runtime.random.streams import Twister
 
+_MOST_FETCHED = 1 << 14
 
-def poisson(stream: Twister, rate: float) -> float:
+
+class Reader:
+    """A stream's float64 samples as Python floats. It fetches `needed` at once, all of which are sure to be taken."""
+
+    def __init__(self, stream: Twister) -> None:
+        self.stream, self.needed = stream, 1
+        self.one_uniform = self._uniforms().__next__
+
+    def _uniforms(self) -> Iterator[float]:
+        while True:
+            yield from self.stream.uniform(min(self.needed, _MOST_FETCHED), dtypes.float64).tolist()
+
+    def one_normal(self) -> float:
+        spare, self.stream.spare_normal = self.stream.spare_normal, None
+        if spare is not None:
+            return spare
+        angle, radius = 2 * math.pi * self.one_uniform(), math.sqrt(-2 * math.log1p(-self.one_uniform()))
+        self.stream.spare_normal = radius * math.sin(angle)
+        return radius * math.cos(angle)
+
+
+def samples(sampler: Callable[..., float], stream: Twister, parameters: Any) -> Any:
+    """One for each column of `parameters`."""
+    draws = ((parameters > 0) & (parameters < math.inf)).all(0)
+    if sampler is binomial:
+        draws &= parameters[1] < 1
+    reader, found = Reader(stream), []
+    # Each of those takes one number at least.
+    for needed, *column in zip(draws[::-1].cumsum()[::-1].tolist(), *parameters.tolist(), strict=True):
+        reader.needed = max(needed, 1)  # A negative shape draws too.
+        found.append(sampler(reader, *column))
+    return np.array(found, np.float64)
+
+
+def poisson(stream: Reader, rate: float) -> float:
     uniform = stream.one_uniform
     if not 0 < rate < math.inf:
         return rate
@@ -33,7 +73,7 @@ def poisson(stream: Twister, rate: float) -> float:
                 return k
 
 
-def gamma(stream: Twister, shape: float) -> float:
+def gamma(stream: Reader, shape: float) -> float:
     """Marsaglia and Tsang's method, in their notation."""
     if shape in (0, math.inf):
         return shape
@@ -53,7 +93,7 @@ def gamma(stream: Twister, shape: float) -> float:
                 return boost * d * v
 
 
-def binomial(stream: Twister, count: float, p: float) -> float:
+def binomial(stream: Reader, count: float, p: float) -> float:
     if count <= 0 or p <= 0:
         return 0
     if p >= 1:
@@ -65,7 +105,7 @@ def binomial(stream: Twister, count: float, p: float) -> float:
     return _few_successes(stream, count, p) if count * p < 10 else _many_successes(stream, count, p)
 
 
-def _few_successes(stream: Twister, count: float, p: float) -> float:
+def _few_successes(stream: Reader, count: float, p: float) -> float:
     """How many geometric waiting times fit into `count` trials."""
     successes, log_failure = 0, math.log1p(-p)
     while (wait := math.log(stream.one_uniform()) / log_failure) <= math.floor(count):
@@ -73,7 +113,7 @@ def _few_successes(stream: Twister, count: float, p: float) -> float:
     return successes
 
 
-def _many_successes(stream: Twister, count: float, p: float) -> float:
+def _many_successes(stream: Reader, count: float, p: float) -> float:
     """Hörmann's transformed rejection with squeeze (BTRS), in his notation."""
     spread = math.sqrt(count * p * (1 - p))
     b = 1.15 + 2.53 * spread

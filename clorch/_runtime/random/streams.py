@@ -67,7 +67,7 @@ class Twister:
             self._engine.seed(seed & 0xFFFFFFFF)
             self._key = self._engine.get_state(legacy=False)["state"]["key"].copy()
             self._block, self._used = _NO_WORDS, _BLOCK
-            self._spare_normal: float | None = None
+            self.spare_normal: float | None = None
             # No op draws this one, but a state that came from PyTorch must go back unchanged.
             self._spare_float_normal = (0.0, 0)
 
@@ -77,7 +77,7 @@ class Twister:
             state["seed"], state["seeded"] = self.seed, 1
             state["key"] = self._key
             state["left"], state["next"] = _BLOCK + 1 - self._used, 0 if self._block is _NO_WORDS else self._used
-            state["normal"], state["has_normal"] = self._spare_normal or 0.0, self._spare_normal is not None
+            state["normal"], state["has_normal"] = self.spare_normal or 0.0, self.spare_normal is not None
             state["float_normal"], state["has_float_normal"] = self._spare_float_normal
         return state.tobytes()
 
@@ -92,7 +92,7 @@ class Twister:
             fresh = self._used == _BLOCK and state["next"] == 0
             self._key = state["key"].astype(np.uint32)
             self._block = _NO_WORDS if fresh else _blocks_after(self._key, 0, 1, self._engine)
-            self._spare_normal = float(state["normal"]) if state["has_normal"] else None
+            self.spare_normal = float(state["normal"]) if state["has_normal"] else None
             self._spare_float_normal = (float(state["float_normal"]), int(state["has_float_normal"]))
 
     def _blocks(self, count: int) -> Any:
@@ -146,20 +146,6 @@ class Twister:
         loops.are_below(outcomes, self.words(2 * count).view(np.uint8), p)
         return outcomes
 
-    def one_uniform(self) -> float:
-        """`uniform` for one float64, as a Python float."""
-        high, low = self.words(2).tolist()
-        return float((high << 32 | low) % 2**53) * 2.0**-53
-
-    def one_normal(self) -> float:
-        """`normal` for one float64, as a Python float."""
-        spare, self._spare_normal = self._spare_normal, None
-        if spare is not None:
-            return spare
-        angle, radius = 2 * math.pi * self.one_uniform(), math.sqrt(-2 * math.log1p(-self.one_uniform()))
-        self._spare_normal = radius * math.sin(angle)
-        return radius * math.cos(angle)
-
     def normal(self, count: int, dtype: dtypes.dtype, in_blocks: bool) -> Any:
         """Standard normal samples by the Box-Muller transform, in float32 or float64."""
         if not in_blocks or count < _NORMAL_BLOCK:
@@ -174,11 +160,11 @@ class Twister:
         return np.concatenate((samples[: count - _NORMAL_BLOCK], _to_normal(self.uniform(_NORMAL_BLOCK, wide))))
 
     def _normal_pairs(self, count: int) -> Any:
-        spare = [] if self._spare_normal is None else [self._spare_normal]
+        spare = [] if self.spare_normal is None else [self.spare_normal]
         uniform = self.uniform((count - len(spare) + 1) // 2 * 2, dtypes.float64)
         pairs = np.sqrt(-2 * np.log1p(-uniform[1::2])) * np.exp(2j * math.pi * uniform[::2])
         samples = np.concatenate((spare, pairs.view(np.float64))) if spare else pairs.view(np.float64)
-        self._spare_normal = float(samples[-1]) if len(samples) > count else None
+        self.spare_normal = float(samples[-1]) if len(samples) > count else None
         return samples[:count]
 
     def permutation(self, count: int) -> Any:
