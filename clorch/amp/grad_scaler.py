@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -65,6 +66,25 @@ class _Progress:
 def _store(target: Tensor, value: Value) -> None:
     """In place, so that a captured step can repeat it, and unseen by a graph that saved the old scale."""
     target._storage.write(target._layout, 0, value)
+
+
+def _gradients(optimizer: Optimizer) -> list[Tensor]:
+    grads = (param._grad for group in optimizer.param_groups for param in group["params"])
+    return [grad._values() if grad.is_sparse else grad for grad in grads if grad is not None]
+
+
+def _are_finite(grads: Sequence[Tensor], scale: Tensor, *, unscales: bool) -> Tensor | None:
+    by_device: dict[devices.device, list[Tensor]] = {}
+    for grad in grads:
+        by_device.setdefault(grad.device, []).append(grad)
+    found = None
+    with no_grad():
+        for device, together in by_device.items():
+            *results, finite = _unscaled(together, scale.to(device))
+            found = finite.to(scale.device) if found is None else found & finite.to(scale.device)
+            for grad, result in zip(together, results, strict=True) if unscales else ():
+                assign(grad, result)
+    return found
 
 
 class GradScaler:
@@ -139,20 +159,10 @@ class GradScaler:
             raise RuntimeError(
                 "This optimizer's gradients are already unscaled. Call update() before the next unscale_()."
             )
-        by_device: dict[devices.device, list[Tensor]] = {}
-        for grad in (param._grad for group in optimizer.param_groups for param in group["params"]):
-            if grad is not None:
-                if grad.dtype is dtypes.float16:
-                    raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32")
-                by_device.setdefault(grad.device, []).append(grad._values() if grad.is_sparse else grad)
-        progress = self._progress[id(optimizer)] = _Progress()
-        with no_grad():
-            for device, grads in by_device.items():
-                *results, finite = _unscaled(grads, scale.to(device))
-                finite = finite.to(scale.device)
-                progress.finite = finite if progress.finite is None else progress.finite & finite
-                for grad, result in zip(grads, results, strict=True):
-                    assign(grad, result)
+        grads = _gradients(optimizer)
+        if any(grad.dtype is dtypes.float16 for grad in grads):
+            raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32")
+        self._progress[id(optimizer)] = _Progress(_are_finite(grads, scale, unscales=True))
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients if that is still to do, and step the optimizer if they are all finite."""
@@ -160,22 +170,43 @@ class GradScaler:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs:
             raise RuntimeError("An enabled GradScaler cannot step with a closure.")
-        self._started("step")
-        if id(optimizer) not in self._progress:
+        scale, _ = self._started("step")
+        is_scaled = id(optimizer) not in self._progress
+        unscales_itself = getattr(optimizer, "_step_supports_amp_scaling", False)
+        if is_scaled and not unscales_itself:
             self.unscale_(optimizer)
-        progress = self._progress[id(optimizer)]
+        progress = self._progress.get(id(optimizer))
+        if progress is None:
+            progress = _Progress(_are_finite(_gradients(optimizer), scale, unscales=False))
         if progress.stepped:
             raise RuntimeError("This optimizer has already stepped. Call update() before the next step().")
         if progress.finite is None:
             raise AssertionError(
                 "GradScaler has nothing to check for infs: no parameter of this optimizer has a gradient"
             )
-        if not args and hasattr(type(optimizer), "_step_if"):
+        if unscales_itself:
+            result = self._step_itself(optimizer, scale if is_scaled else None, progress.finite, args, kwargs)
+            self._progress.setdefault(id(optimizer), progress).stepped = True
+        elif not args and hasattr(type(optimizer), "_step_if"):
             result = optimizer._step_if(progress.finite, **kwargs)
         else:
             result = optimizer.step(*args, **kwargs) if progress.finite else None
         progress.stepped = True
         return result
+
+    def _step_itself(self, optimizer: Any, scale: Tensor | None, finite: Tensor, args: Any, kwargs: Any) -> Any:
+        """For an optimizer that divides by `grad_scale`, and skips its step if `found_inf` is not 0."""
+        if "grad_scaler" in inspect.signature(optimizer.step).parameters:
+            message = "A step that takes grad_scaler is deprecated. Read optimizer.grad_scale and optimizer.found_inf"
+            warnings.warn(message, FutureWarning, stacklevel=3)
+            return optimizer.step(*args, **kwargs, grad_scaler=self)
+        own = getattr(optimizer, "grad_scale", None)
+        optimizer.grad_scale = own if scale is None else scale * (1 if own is None else own)
+        optimizer.found_inf = (~finite).float()
+        try:
+            return optimizer.step(*args, **kwargs)
+        finally:
+            del optimizer.grad_scale, optimizer.found_inf
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End the iteration: adapt the scale, or set it to `new_scale`."""

@@ -126,3 +126,25 @@ def test_calls_out_of_order(calls):
 )
 def test_bad_input(body):
     fail_alike(body)
+
+
+def test_an_optimizer_that_unscales_by_itself():
+    def body(lib):
+        seen, weight, scaler = [], lib.ones(1, requires_grad=True), lib.GradScaler("cpu", init_scale=4)
+
+        class Fused(lib.optim.SGD):
+            _step_supports_amp_scaling = True
+
+            def step(self):
+                seen.append((self.grad_scale and float(self.grad_scale), float(self.found_inf), weight.grad.item()))
+
+        optimizer = Fused([weight])
+        for factor, unscales in ((3, False), (float("inf"), False), (3, True)):
+            optimizer.zero_grad()
+            scaler.scale(weight * factor).backward()
+            if unscales:
+                scaler.unscale_(optimizer)
+            scaler.step(optimizer), scaler.update()
+        return seen, scaler.get_scale(), hasattr(optimizer, "found_inf")
+
+    agree(body, executors=("cold",))

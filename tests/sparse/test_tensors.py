@@ -91,11 +91,13 @@ BAD_INDICES = {
     "too large": lambda lib, **check: lib.sparse_coo_tensor([[0, 3], [0, 0]], [1.0, 2], (3, 2), **check),
     "into the next row": lambda lib, **check: lib.sparse_coo_tensor([[0], [2]], [1.0], (3, 2), **check),
     "negative": lambda lib, **check: lib.sparse_coo_tensor([[-1], [0]], [1.0], (3, 2), **check),
-    "not coalesced": lambda lib, **check: lib.sparse_coo_tensor([[1, 1], [0, 0]], [1.0, 2], (3, 2), is_coalesced=True, **check),
+    "not coalesced": lambda lib, **check: lib.sparse_coo_tensor(
+        [[1, 1], [0, 0]], [1.0, 2], (3, 2), is_coalesced=True, **check
+    ),
     "column": lambda lib, **check: lib.sparse_csr_tensor([0, 1, 1, 1], [2], [1.0], (3, 2), **check),
     "falling": lambda lib, **check: lib.sparse_csr_tensor([0, 2, 1, 2], [0, 1], [1.0, 2], (3, 2), **check),
     "beyond nnz": lambda lib, **check: lib.sparse_csr_tensor([0, 1, 1, 9], [0], [1.0], (3, 2), **check),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("make", BAD_INDICES.values(), ids=BAD_INDICES)

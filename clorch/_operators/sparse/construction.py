@@ -123,9 +123,9 @@ def rebuilt(layout: formats.layout, data: tuple[Any, ...]) -> Tensor:
         if not isinstance(part, Tensor) or (part is not data[count - 1] and not _is_within_storage(part)):
             raise RuntimeError(f"A saved {layout} tensor must consist of tensors that are no larger than their storage")
     if layout is COO:
-        tensor = coo_tensor(*data[:3], check_invariants=False, is_coalesced=len(data) > 3 and data[3])
+        tensor = coo_tensor(data[0], data[1], data[2], check_invariants=False, is_coalesced=len(data) > 3 and data[3])
     else:
-        tensor = compressed_tensor(layout, *data, check_invariants=False)
+        tensor = compressed_tensor(layout, data[0], data[1], data[2], data[3], check_invariants=False)
     pattern_of(tensor).checked()
     return tensor
 

@@ -226,7 +226,7 @@ def legacy_sparse(dtype: dtypes.dtype, device: Any, *args: Any) -> Tensor:
     if len(args) in (2, 3) and isinstance(args[0], Tensor):
         if args[0].dtype is not dtypes.int64 or args[1].dtype is not dtype:
             raise RuntimeError(f"Expected int64 indices and {dtype} values, not {args[0].dtype} and {args[1].dtype}")
-        return coo_tensor(*args, device=device)
+        return coo_tensor(args[0], args[1], args[2] if len(args) == 3 else None, device=device)
     if len(args) == 1 and type(args[0]) in (list, tuple):
         raise TypeError("A sparse tensor cannot be made from a list of elements. Use torch.sparse_coo_tensor")
     return sparse_zeros(checks.new_shape(args or (0,)), COO, dtype, devices.resolve(device))

@@ -143,7 +143,8 @@ class Pattern:
     def like(self, **changes: Any) -> Pattern:
         """The same, but for these arguments of the constructor."""
         fields = {name: getattr(self, name) for name in ("layout", "shape", "indices", "block", "is_coalesced")}
-        return Pattern(**(fields | {"trusted": self._is_checked()} | changes))
+        fields["trusted"] = self._is_checked()
+        return Pattern(**fields | changes)
 
     def descends_from(self, other: Pattern) -> bool:
         """Whether it is a copy of `other`, given that neither has been written to since."""

@@ -26,7 +26,7 @@ from clorch._operators.sparse.pattern import BLOCKED, COO, CSC, CSR, Pattern
 from clorch._operators.sparse.rearranging import matches
 from clorch._operators.sparse.taping import needs_gradient, renamed, taped
 from clorch._operators.sparse.tensor import is_sparse, pattern_of, refuse, rule
-from clorch._operators.toolkit import Tensor, checks
+from clorch._operators.toolkit import Tensor, checks, dtypes
 from clorch._runtime.memory.storage import SMALL_ELEMENTS
 from clorch._runtime.record import segment
 
@@ -161,7 +161,7 @@ def combined(name: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -
     if not (product.is_floating_point() or product.is_complex()):
         beta, alpha = int(beta), int(alpha)
     if beta == 0:
-        input = input.clone().zero_() if is_sparse(input) else input.where(input.new_zeros((), dtype=bool), 0)
+        input = input.clone().zero_() if is_sparse(input) else input.where(input.new_zeros((), dtype=dtypes.bool), 0)
     elif beta != 1:
         input = input * beta
     total = (input if is_sparse(input) else input.expand(product.shape)).add(product, alpha=alpha)

@@ -164,7 +164,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def matches(left: Any, right: Any) -> tuple[Any, Any]:
     """The places in both of every pair of equal elements, ordered by the first and then by the second."""
     order = np.argsort(right, kind="stable")
-    starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
     counts = stops - starts
     lefts = np.repeat(np.arange(len(left)), counts)
     return lefts, order[np.arange(len(lefts)) + (stops - np.cumsum(counts))[lefts]]
