@@ -79,6 +79,7 @@ CSR_OPS = {
     "sparse.mm": lambda lib, a, x: lib.sparse.mm(a, x.t()),
     "mean": lambda lib, a, x: lib.sparse.mm(a, x.t(), "mean"),
     "amax": lambda lib, a, x: lib.sparse.mm(a, x.t(), "amax"),
+    "sum of sampled_addmm": lambda lib, a, x: lib.sparse.sampled_addmm(a, x[:, :3], x, beta=2).sum(),
     "sampled_addmm": lambda lib, a, x: lib.sparse.sampled_addmm(a, x[:, :3], x, beta=2, alpha=3),
 }
 

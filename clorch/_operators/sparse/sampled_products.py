@@ -7,12 +7,24 @@ from typing import Any
 import numpy as np
 
 from clorch._core.tensor.making import on_host
+from clorch._core.transforms.tangents import unchanged
 from clorch._operators.joining import cat
 from clorch._operators.sparse import product_kernels
+from clorch._operators.sparse.addition import conjugate
 from clorch._operators.sparse.conversion import converted
-from clorch._operators.sparse.entries import assembled, coalesced, entries_of, for_linear_op, picked
+from clorch._operators.sparse.entries import (
+    assembled,
+    coalesced,
+    entries_of,
+    for_linear_op,
+    picked,
+    stored_entries,
+    without_duplicates,
+)
 from clorch._operators.sparse.pattern import COO, CSC, CSR, Pattern, coo, grouped, index_tensor
 from clorch._operators.sparse.products import as_matrix, masked_product, require_multipliable, times_dense
+from clorch._operators.sparse.reductions import summed_to
+from clorch._operators.sparse.taping import taped
 from clorch._operators.sparse.tensor import is_sparse, pattern_of, refuse, rule
 from clorch._operators.toolkit import Tensor, checks, dtypes, formats
 
@@ -59,14 +71,20 @@ def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, beta: Any, alpha: A
             f"sparse.sampled_addmm(): a {mat1.dtype} product of {list(shape)} cannot be added to a {input.dtype} "
             f"tensor of {list(input.shape)}"
         )
-    input = for_linear_op(input)
-    pattern, entries = pattern_of(input), entries_of(input)
+    own = without_duplicates(input.detach())
+    pattern, entries = pattern_of(own), stored_entries(own)
     if input.shape != shape:
         indices = [each.expand(*batch, -1).contiguous() for each in pattern.checked()]
         pattern, entries = pattern.like(shape=shape, indices=indices), entries.repeat(batch.numel())
     products = product_kernels.sampled(as_matrix(pattern)[0], mat1.flatten(0, -2), mat2.mT.flatten(0, -2), False)
     total = products * alpha if beta == 0 else (entries * beta).add(products, alpha=alpha)
-    return assembled(pattern, total, "SparseSampledAddmmBackward0")
+    result, own_shape = assembled(pattern, total), input.shape
+    return taped(
+        result.detach(),
+        "SparseSampledAddmmBackward0",
+        (result, unchanged),
+        (input, lambda grad: summed_to(grad * conjugate(beta), own_shape)),  # As in PyTorch, it is not masked.
+    )
 
 
 def _rows_of_product(name: str, sparse: Tensor, dense: Tensor) -> tuple[Any, Any]:
