@@ -124,6 +124,7 @@ product = op(
     portable=True,
     refuses=(BOOLEAN,),
     gradient=_product_rules(_product, _sampled),
+    loops=Loops(_product_in_loop, _product_rules(_product_in_loop, _sampled_in_loop)),
     shape=lambda dense_spec, height: (height, dense_spec.shape[1]),
     depth=lambda values_spec, height: _COST * values_spec.size // (height or 1),
     node="MmBackward0",
@@ -135,6 +136,7 @@ sampled = op(
     portable=True,
     refuses=(BOOLEAN,),
     gradient=_sampled_rules(_product),
+    loops=Loops(_sampled_in_loop, _sampled_rules(_product_in_loop)),
     shape=lambda indices_spec: indices_spec[-1].shape[-1:],
     depth=lambda left_spec: _COST * left_spec.shape[1],
 )(_sampled)

@@ -17,6 +17,7 @@
 #include "rows.c"
 #include "totals.c"
 #include "labels.c"
+#include "sparse.c"
 #include "updates.c"
 #include "gates.c"
 #include "pooling.c"
@@ -49,6 +50,8 @@ static const Entry entries[] = {
     ENTRY(total_rows, "fFn"),
     ENTRY(total_squares, "Fnf"),
     ENTRY(add_rows, "Fif"),
+    ENTRY(sparse_multiply, "Fiiffn"),
+    ENTRY(sampled_multiply, "Fiiff"),
     ENTRY(label_loss, "Fsinn"),
     ENTRY(label_loss_gradient, "Ffinn"),
     ENTRY(adam, "fffffFFF"),
