@@ -11,6 +11,8 @@ from clorch._core.dispatch.destinations import Form
 from clorch._operators.indexing import index_limit
 from clorch._operators.large_tables import on_the_spot
 from clorch._operators.toolkit import (
+    BOOLEAN,
+    INTEGRAL,
     Array,
     Delegation,
     Raw,
@@ -77,7 +79,7 @@ def _renorm_in_place(weight: Array, input: Array, max_norm: float, norm_type: fl
     weight[rows] = renormed
 
 
-@op(portable=True, limits=_row_limits, differentiable=False, overwrite=_renorm_in_place)
+@op(portable=True, refuses=(BOOLEAN, INTEGRAL), limits=_row_limits, differentiable=False, overwrite=_renorm_in_place)
 def _embedding_renorm(weight: Array, input: Raw, max_norm: float, norm_type: float) -> Array:
     return set_at(weight, *_renormed_rows(input, weight, max_norm, norm_type))
 

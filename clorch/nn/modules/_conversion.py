@@ -46,7 +46,7 @@ def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tenso
     """Converts in place, so that optimizers and ties keep working. As in PyTorch, the meta device is the exception."""
     with no_grad():
         data, grad = convert(parameter), parameter.grad
-        new_grad = None if grad is None else convert(grad)
+        new_grad: Any = None if grad is None else convert(grad)
     if switches.get_swap_module_params_on_conversion():
         return _swapped(parameter, data, new_grad)
     if switches.get_overwrite_module_params_on_conversion():
