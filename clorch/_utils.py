@@ -40,7 +40,7 @@ def _get_obj_state(obj: Tensor) -> Any:
 
 def _set_obj_state(obj: Tensor, state: Any) -> Tensor:
     if hasattr(type(obj), "__setstate__"):
-        obj.__setstate__(state)  # type: ignore[attr-defined]
+        obj.__setstate__(state)
         return obj
     for attributes in state if isinstance(state, tuple) else (state,):
         for name, value in (attributes or {}).items():

@@ -10,7 +10,7 @@ from clorch._core.tape.saved import packing
 from clorch._core.tensor.base import Tensor
 from clorch._dispatching import primitives
 from clorch._dispatching.calls import tensors_in
-from clorch._dispatching.functions import REDUCTIONS
+from clorch._dispatching.functions import REDUCTIONS, methods
 from clorch._operators.neural.unpooling import max_pool2d_with_indices_backward
 from clorch._operators.slicing import sliced
 from clorch._operators.softmax import _softmax_backward_data
@@ -29,7 +29,9 @@ def pulled(function: Kernel, inputs: Sequence[Any], grads: Sequence[Any], wanted
     with inference_mode(False), packing(None):
         own = [each if each is None or is_recorded else each.detach() for each in inputs]
         own = [each if each is None else each.clone() for each in own]
-        varied = {place: own[place].requires_grad_() for place, is_wanted in enumerate(wanted) if is_wanted}
+        varied: dict[Any, Tensor] = {
+            place: own[place].requires_grad_() for place, is_wanted in enumerate(wanted) if is_wanted
+        }
         # Further copies, since the function may write to its arguments.
         outputs = tensors_in(function(*[each if each is None else each.clone() for each in own]))
         pairs = [pair for pair in zip(outputs, grads, strict=False) if pair[1] is not None and pair[0].requires_grad]
@@ -174,7 +176,7 @@ KERNELS: dict[str, Kernel] = {
         )
     ),
     "convolution_backward": _convolution,
-    "diagonal_backward": _of_zeros(Tensor.diagonal),
+    "diagonal_backward": _of_zeros(methods.diagonal),
     "elu_backward": _elu,
     "embedding_dense_backward": _embedding,
     "gelu_backward": _of_input(F.gelu),
@@ -186,7 +188,7 @@ KERNELS: dict[str, Kernel] = {
     "huber_loss_backward": _of_loss(F.huber_loss, "delta"),
     "leaky_relu_backward": lambda grad, self, slope, is_result: grad.where(self > 0, grad * slope),
     "log_sigmoid_backward": lambda grad, self, buffer: grad * (-self).sigmoid(),
-    "logit_backward": _of_input(Tensor.logit),
+    "logit_backward": _of_input(methods.logit),
     "max_pool2d_with_indices_backward": max_pool2d_with_indices_backward,
     "max_pool3d_with_indices_backward": functools.partial(_of_maxima, 3),
     "mish_backward": _of_input(F.mish),
@@ -197,7 +199,7 @@ KERNELS: dict[str, Kernel] = {
     "native_layer_norm_backward": _layer_norm,
     "nll_loss2d_backward": _of_input(_nll_loss),
     "nll_loss_backward": _of_input(_nll_loss),
-    "select_backward": _of_zeros(Tensor.select),
+    "select_backward": _of_zeros(methods.select),
     "sigmoid_backward": lambda grad, output: grad * ((1 - output) * output).conj(),
     "silu_backward": _of_input(F.silu),
     "slice_backward": _of_zeros(sliced),
@@ -207,7 +209,7 @@ KERNELS: dict[str, Kernel] = {
     "softshrink_backward": _of_input(F.softshrink),
     "tanh_backward": lambda grad, output: grad * (1 - output * output).conj(),
     "threshold_backward": lambda grad, self, threshold: grad.masked_fill(self <= threshold, 0),
-    "unfold_backward": _of_zeros(Tensor.unfold),
+    "unfold_backward": _of_zeros(methods.unfold),
 }
 for _rank in (2, 3):
     for _kind in ("adaptive", "fractional"):

@@ -9,6 +9,7 @@ from typing import Any
 
 from clorch._core.tensor import checks, formats
 from clorch._core.tensor.base import Tensor
+from clorch._dispatching.functions import methods
 from clorch._dispatching.modes import no_dispatch
 from clorch._dispatching.namespaces import aten
 from clorch._operators.copies import parse_to
@@ -43,7 +44,7 @@ def rehearsed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @_decomposes("reshape")
 def _reshape(self: Tensor, shape: Sequence[int]) -> Any:
-    result = rehearsed(Tensor.reshape, self, shape)
+    result = rehearsed(methods.reshape, self, shape)
     if result._base is not None:
         return aten.view.default(self, list(shape))
     return aten._unsafe_view.default(self.clone(memory_format=formats.contiguous_format), result.shape)
@@ -51,7 +52,7 @@ def _reshape(self: Tensor, shape: Sequence[int]) -> Any:
 
 @_decomposes("flatten.using_ints")
 def _flatten(self: Tensor, *dims: int) -> Any:
-    shape = rehearsed(Tensor.flatten, self, *dims).shape
+    shape = rehearsed(methods.flatten, self, *dims).shape
     return self if shape == self.shape else self.reshape(shape)
 
 
@@ -81,20 +82,20 @@ def _to_by_position(names: Sequence[str], self: Tensor, *args: Any, **kwargs: An
 
 @_decomposes("narrow.default")
 def _narrow(self: Tensor, dim: int, start: int, length: int) -> Any:
-    rehearsed(Tensor.narrow, self, dim, start, length)
+    rehearsed(methods.narrow, self, dim, start, length)
     start += self.size(dim) * (start < 0)
     return aten.slice.Tensor(self, dim, start, start + length)
 
 
 @_decomposes("chunk")
 def _chunk(self: Tensor, chunks: int, dim: int = 0) -> Any:
-    sizes = [each.size(dim) for each in rehearsed(Tensor.chunk, self, chunks, dim)]
+    sizes = [each.size(dim) for each in rehearsed(methods.chunk, self, chunks, dim)]
     return aten.split.Tensor(self, sizes[0], dim) if sizes[0] else aten.split_with_sizes.default(self, sizes, dim)
 
 
 @_decomposes("sum_to_size")
 def _sum_to_size(self: Tensor, size: Sequence[int]) -> Any:
-    rehearsed(Tensor.sum_to_size, self, size)
+    rehearsed(methods.sum_to_size, self, size)
     padded = [*[0] * (self.ndim - len(size)), *size]
     dims = [dim for dim in range(self.ndim) if dim < self.ndim - len(size) or padded[dim] != self.size(dim)]
     if not size:
@@ -109,7 +110,7 @@ def _as_rows(self: Tensor) -> Any:
 
 @_decomposes("matmul", "linalg_matmul")
 def _matmul(self: Tensor, other: Tensor) -> Any:
-    shape = rehearsed(Tensor.matmul, self, other).shape
+    shape = rehearsed(methods.matmul, self, other).shape
     if other.ndim <= 2:
         product = aten.mm.default if other.ndim == 2 else aten.mv.default
         if self.ndim == 1:
@@ -213,7 +214,8 @@ def _pad(self: Tensor, pad: list[int], mode: str = "constant", value: float | No
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, *rest: Any, scale: Any = None, enable_gqa: bool = False
 ) -> Any:
-    mask, dropout_p, is_causal = (*rest, *(None, 0.0, False)[len(rest) :])
+    defaults: list[Any] = [None, 0.0, False]
+    mask, dropout_p, is_causal = [*rest] + defaults[len(rest) :]
     attend = F.scaled_dot_product_attention
     rehearsed(attend, query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
     if mask is not None and mask.dtype is dtypes.bool:
@@ -264,7 +266,7 @@ DECOMPOSITIONS |= {
     "to.dtype_layout": functools.partial(_to_by_position, []),
     "to.other": functools.partial(_to_by_position, ["other"]),
     "type_as": to,
-    "unflatten.int": lambda self, dim, sizes: self.view(rehearsed(Tensor.unflatten, self, dim, sizes).shape),
+    "unflatten.int": lambda self, dim, sizes: self.view(rehearsed(methods.unflatten, self, dim, sizes).shape),
     "view_as": lambda self, other: self.view(other.shape),
     **{f"where.{overload}": _where for overload in ("Scalar", "ScalarOther", "ScalarSelf")},
 }

@@ -51,7 +51,8 @@ class Formula(Rerun):
         }
         self.read = {name for rule in self.rules.values() for name in parameters(rule)}
         self.inputs_read = sorted(slot for name in self.read & self.named.keys() for slot in self._slots(name))
-        self.takes_zeros, self.facts = "grads" in self.read, {}
+        self.takes_zeros = "grads" in self.read
+        self.facts: dict[str, Any] = {}
         for name, value in call.named().items():
             self._note_facts(name, value)
 

@@ -13,6 +13,9 @@ from clorch.nn import functional
 
 Function = Callable[..., Any]
 
+# Ops add their methods to the class as they are defined, which mypy cannot see.
+methods: Any = Tensor
+
 REDUCTIONS = ("none", "mean", "sum")
 # Operators whose function in `nn.functional` has another name.
 IN_FUNCTIONAL = {
@@ -40,7 +43,7 @@ def natives(name: str) -> list[Function]:
         found = [getattr(getattr(clorch, package), rest, None)]
     else:
         found = [getattr(clorch, name, None), getattr(Tensor, name, None)]
-    usable = [each for each in found if inspect.isfunction(each) and name not in _NAMESAKES.split()]
+    usable: list[Function] = [each for each in found if inspect.isfunction(each) and name not in _NAMESAKES.split()]
     return usable[::-1] if name.endswith("_") else usable
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.views import separate
-from clorch._dispatching.functions import REDUCTIONS
+from clorch._dispatching.functions import REDUCTIONS, methods
 from clorch._operators.algebra import cdist, norm, tensordot
 from clorch._operators.arranging.grids import meshgrid
 from clorch._operators.neural.resampling import _upsample_bilinear2d_aa
@@ -86,7 +86,7 @@ def _attention_with_totals(
 def _upsample(mode: str, self: Tensor, size: Sequence[int] | None, *rest: Any) -> Any:
     """After the size come `align_corners`, if the mode has it, and the scales in one list or one by one."""
     aligned, scales = (None, rest) if mode.startswith("nearest") else (rest[0], rest[1:])
-    scales = scales[0] if scales and isinstance(scales[0], list) else scales
+    scales = tuple(scales[0]) if scales and isinstance(scales[0], list) else scales
     if size is None or (len(scales) == len(size) and None not in scales):
         result = F.interpolate(self, scale_factor=scales, mode=mode, align_corners=aligned)
         if size is None or list(result.shape[2:]) == list(size):
@@ -132,16 +132,16 @@ _DISTANCE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dis
 KERNELS: dict[str, Kernel] = {
     "_batch_norm_with_update": _batch_norm_with_update,
     "_cdist_forward": _cdist,
-    "_conj": Tensor.conj,
-    "_conj_physical": Tensor.conj_physical,
+    "_conj": methods.conj,
+    "_conj_physical": methods.conj_physical,
     "_local_scalar_dense": lambda self: self.item(),
-    "_log_softmax": functools.partial(_softmax, Tensor.log_softmax),
+    "_log_softmax": functools.partial(_softmax, methods.log_softmax),
     "_pdist_forward": F.pdist,
     "_prelu_kernel": lambda self, weight: self.where(self > 0, self * weight),
     "_safe_softmax": _safe_softmax,
     "_scaled_dot_product_flash_attention_for_cpu": _attention_with_totals,
     "_scaled_mm": _scaled_mm,
-    "_softmax": functools.partial(_softmax, Tensor.softmax),
+    "_softmax": functools.partial(_softmax, methods.softmax),
     "_to_copy": _to_copy,
     "_unique": lambda self, sorted=True, inverse=False: _distinct(unique, self, inverse, False, None)[:2],
     "_unique2": lambda self, sorted=True, inverse=False, counts=False: _distinct(unique, self, inverse, counts, None),

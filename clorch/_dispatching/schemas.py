@@ -27,7 +27,7 @@ _ARGUMENT = re.compile(
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|.', re.S)
 _NO_DEFAULT = object()
 # The notation prints these by number.
-_NUMBERED = {
+_NUMBERED: dict[str, dict[int, Any]] = {
     "ScalarType": {4: dtypes.int64, 6: dtypes.float32},
     "MemoryFormat": {0: formats.contiguous_format, 1: formats.preserve_format},
     "Layout": {0: formats.strided},

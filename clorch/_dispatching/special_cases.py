@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 def _method(name: str) -> Function:
     member = getattr(Tensor, name)
-    return member.fget if isinstance(member, property) else member  # type: ignore[return-value,no-any-return]
+    return member.fget if isinstance(member, property) else member  # type: ignore[return-value]
 
 
 def _plainly(function: Function, *args: Any, **kwargs: Any) -> Any:

@@ -85,7 +85,7 @@ def _relate(op: OpOverload, parent: Tensor, results: list[Tensor], is_single: bo
         for view in views:
             view._counter = parent._counter
         return
-    place: Any = (parent._layout, parent._offset)
+    place = (parent._layout, parent._offset)
     unused: Any = None
     model = make_view(parent, *place, "Alias", unused) if is_single else make_views(parent, [place], "Alias", unused)[0]
     for view in views:
@@ -123,7 +123,7 @@ class _Step:
         tensor = self.tensors[place]
         is_overwritten = any(tensor._counter is target._counter for target in self.written)
         if is_hollow(tensor):
-            return tensor.clone() if is_overwritten else tensor  # type: ignore[no-any-return]
+            return tensor.clone() if is_overwritten else tensor
         return tensor if is_saved_by_pytorch and tensor.requires_grad and not is_overwritten else _kept(tensor)
 
     def forward(self, ctx: Any) -> tuple[Tensor, ...]:
@@ -175,7 +175,7 @@ def _jvp(ctx: Any, _: None, *seeds: Tensor | None) -> tuple[Any, ...]:
 
 @functools.cache
 def _function(name: str) -> Any:
-    methods = {"forward": _forward, "backward": _backward, "jvp": _jvp}
+    methods: dict[str, Any] = {"forward": _forward, "backward": _backward, "jvp": _jvp}
     title = name.title().replace("_", "")
     function: Any = type(title, (Function,), {key: staticmethod(method) for key, method in methods.items()})
     function._backward_cls.__name__ = f"{title}Backward0"
