@@ -96,7 +96,7 @@ def _require_batching(linear: Callable[[Tensor], dict[int, Tensor]], like: Tenso
 _DOUBLE = (dtypes.float64, dtypes.complex128)
 
 
-def _checked_inputs(arguments: Sequence[Any]) -> dict[int, Tensor]:
+def _check_inputs(arguments: Sequence[Any]) -> dict[int, Tensor]:
     inputs = requiring_grad(arguments)
     if not inputs:
         raise ValueError("gradcheck has nothing to check: no input requires grad")
@@ -143,7 +143,7 @@ def gradcheck(
     if (check_batched_grad and not check_backward_ad) or (check_batched_forward_grad and not check_forward_ad):
         raise AssertionError("A check of batches needs that of its mode: check_backward_ad or check_forward_ad")
     arguments = tupled(inputs)
-    varied = _checked_inputs(arguments)
+    varied = _check_inputs(arguments)
     jacobian = Jacobian(func, arguments, varied, _checked_outputs(tupled(func(*arguments))), fast_mode, bool(masked))
     try:
         backward = jacobian.by_backward_passes() if check_backward_ad else None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from clorch._core.support.renamed import names_that_left
 from clorch._runtime.record.threads import this_thread
 from clorch.utils.checkpoint._reentrant import CheckpointFunction
 from clorch.utils.checkpoint._region import Region
@@ -83,3 +84,8 @@ def checkpoint_sequential(
     for start in range(0, size * (segments - 1), size):
         input = checkpoint(functools.partial(in_turn, layers[start : start + size]), input, **options)
     return in_turn(layers[size * (segments - 1) :], input)
+
+
+__getattr__ = names_that_left(
+    __name__, "clorch.utils.checkpoint._selective", "CheckpointPolicy", "create_selective_checkpoint_contexts"
+)
