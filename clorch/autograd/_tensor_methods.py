@@ -22,6 +22,7 @@ from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, is_hollow, over
 from clorch._runtime.ir import dtypes
+from clorch._runtime.memory.value import Absent
 from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd import _backward
@@ -138,12 +139,21 @@ def grad(self: Tensor) -> Tensor | None:
     return self._grad
 
 
+def _lacks_elements(tensor: Tensor) -> bool:
+    return (
+        is_hollow(tensor)
+        and not tensor.is_meta
+        and type(tensor._storage.value.source) is Absent
+        and tensor._storage.shared is None
+    )
+
+
 def _set_data(self: Tensor, data: Any) -> None:
     if not isinstance(data, Tensor):
         raise TypeError(f"data takes a tensor, not {type(data).__name__}")
     if self._requires_grad and not is_differentiable(data.dtype):
         raise RuntimeError("This tensor requires grad, so its new data needs a floating point or complex dtype")
-    if data.layout is not self.layout or is_hollow(data) != is_hollow(self):
+    if data.layout is not self.layout or _lacks_elements(data) != _lacks_elements(self):
         raise RuntimeError(
             f"The data of a {self.layout} {type(self).__name__} cannot be a {data.layout} {type(data).__name__}"
         )

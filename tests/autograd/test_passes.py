@@ -224,3 +224,17 @@ def test_a_ctx_answers_for_its_node():
         return log, y.grad_fn.metadata
 
     agree(body)
+
+
+def test_a_dispatching_subclass_with_elements_takes_plain_data():
+    def body(lib):
+        class Watched(lib.Tensor):
+            @classmethod
+            def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+                return NotImplemented
+
+        x = lib.Tensor._make_subclass(Watched, lib.ones(2))
+        x.data = lib.ones(3)
+        return tuple(x.shape)
+
+    agree(body)

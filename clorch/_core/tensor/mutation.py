@@ -29,7 +29,7 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
     `earlier` is the copy of `target` that `source` was made from. Where they agree, the memory is left alone.
     """
     state = this_thread()
-    if state.dispatcher is not None or (is_hollow(target) and state.subclasses_dispatch):
+    if state.dispatcher is not None or ((is_hollow(target) or is_hollow(source)) and state.subclasses_dispatch):
         return target.copy_(source)  # type: ignore[no-any-return]
     edge = edge_of(source) if state.grad and source._requires_grad else None
     require_writable(target, edge is not None)
@@ -86,7 +86,8 @@ def assign_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     is_usual = not (this_thread().grad or this_thread().transforms)
     for target, source in zip(targets, sources, strict=True):
         storage, layout, origin, counter = target._storage, target._layout, source._storage, target._counter
-        is_whole = storage.layout is layout and origin.layout is source._layout and not is_hollow(target)
+        is_whole = storage.layout is layout and origin.layout is source._layout
+        is_whole = is_whole and not is_hollow(target) and not is_hollow(source)
         if is_usual and is_whole and counter and storage.shared is origin.shared is None and layout.spec.size:
             storage.replace(origin.value, layout)
             counter[0] += 1
