@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from clorch._core.dispatch.destinations import Form
 from clorch._operators.operands import either_number, is_boolean, require_a_tensor, require_no_overflow, with_factor
 from clorch._operators.toolkit import (
     ALL,
@@ -223,6 +224,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     **_DIVISION,
     gradient={"input": lambda grad: grad, "other": lambda grad, input, other, rounded: -grad * rounded(input // other)},
     bounds=lambda other: bounds.remainder(other),
+    rounds_operands=True,
 )
 def remainder(input: Operand, other: Operand) -> Array:
     return xp.remainder(input, other)
@@ -235,6 +237,7 @@ def remainder(input: Operand, other: Operand) -> Array:
         "other": lambda grad, input, other, rounded: -grad * xp.trunc(rounded(_quotient(input, other))),
     },
     bounds=lambda input, other: bounds.remainder(other) if input.is_natural() else bounds.UNKNOWN,
+    rounds_operands=True,
 )
 def fmod(input: Array, other: Operand) -> Array:
     return xp.fmod(input, other)
@@ -265,6 +268,7 @@ def _power(base: Array, exponent: Array) -> Array:
     promote=Promote.COMMON,
     refuses=(BOOLEAN,),
     gradient={"input": _base_gradient, "exponent": _exponent_gradient},
+    rounds_operands=True,
     node="PowBackward1",
 )
 def _general_pow(input: Operand, exponent: Operand) -> Array:
@@ -322,7 +326,7 @@ def pow(input: Any, exponent: Any) -> Any:
     return result if isinstance(input, Tensor) else result.contiguous()
 
 
-@composite(METHOD | OUT)
+@composite(METHOD | OUT | Form.EXACT_OUT)
 def float_power(input: Any, exponent: Any) -> Any:
     require_a_tensor(input=input, exponent=exponent)
     wide = _double_dtype(input, exponent)

@@ -63,7 +63,8 @@ def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding)
     gradient={
         "input": _weight_gradient,
         "other": lambda grad, input, other, rounded: rounded(grad * input) / rounded(other + 1),
-    }
+    },
+    rounds_operands=True,
 )
 def xlog1py(input: Operand, other: Operand) -> Array:
     return weighted(input, xp.log1p, other)

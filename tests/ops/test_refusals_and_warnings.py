@@ -128,6 +128,7 @@ def test_assert_close_compares_sparse_tensors():
 def test_logcumsumexp_adds_the_directions_of_complex_infinities():
     terms = [complex(-np.inf, 4), 1 + 2j, complex(np.inf, 0), complex(np.inf, 1)]
     agree(lambda lib: lib.view_as_real(lib.tensor(terms).logcumsumexp(0)), **COLD)
+    agree(lambda lib: lib.view_as_real(lib.tensor(terms[2:]).logaddexp(lib.tensor(terms[2]))), **COLD)
 
 
 def test_a_range_fills_an_out_of_another_shape():

@@ -45,3 +45,11 @@ def test_gradients_near_a_pole_are_not_fused():
         return [with_gradients(lib, function(x), x) for function in (lib.asin, lib.acos, lib.atanh)]
 
     agree(body)
+
+
+def test_a_number_is_rounded_to_the_half_type_first():
+    def body(lib):
+        operands = [lib.tensor([5.3, 9.1, 7.7], dtype=dtype) for dtype in (lib.float16, lib.bfloat16)]
+        return [each.view(lib.int16) for x in operands for each in (x.fmod(2.2), x % 2.2, 22.2 % x, x**2.2, 2.2**x)]
+
+    agree(body, executors=("cold",))

@@ -150,7 +150,7 @@ def indexing(draw):
     yield lambda: x.index_add(dim, draw.index(count), slices, alpha=draw.choice([1, 2]))
     yield lambda: x.index_copy(dim, draw.index(count), slices)
     yield lambda: x.index_fill(dim, draw.index(count), 3)
-    yield lambda: x.index_reduce(dim, draw.index(count), slices, draw.choice(["prod", "mean"]))
+    yield lambda: x.index_reduce(dim, draw.index(count), slices, draw.choice(["prod", "amax"]))
 
 
 def making(draw):

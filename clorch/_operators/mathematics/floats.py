@@ -43,7 +43,7 @@ _NOT_FLOATING = (BOOLEAN, INTEGRAL, COMPLEX)
 
 
 @pointwise(
-    forms=METHOD | OUT,
+    forms=METHOD | OUT | Form.EXACT_OUT,
     promote=Promote.COMMON,
     refuses=_NOT_FLOATING,
     returns=named_result("frexp", "mantissa exponent"),

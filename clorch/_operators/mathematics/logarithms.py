@@ -108,7 +108,10 @@ def logaddexp(input: Array, other: Array) -> Array:
         return xp.logaddexp(input, other)
     first_is_larger = input.real >= other.real
     larger, smaller = xp.where(first_is_larger, input, other), xp.where(first_is_larger, other, input)
-    return xp.where(smaller.real == -math.inf, larger, larger + log_of_one_plus(xp.exp(smaller - larger)))
+    is_overflow = smaller.real == math.inf  # Two infinite magnitudes leave only their directions to add.
+    total = larger + log_of_one_plus(xp.exp(xp.where(is_overflow, 0, smaller - larger)))
+    overflowed = xp.log(xp.exp(xp.where(is_overflow, larger, 0)) + xp.exp(xp.where(is_overflow, smaller, 0)))
+    return xp.where(smaller.real == -math.inf, larger, xp.where(is_overflow, overflowed, total))
 
 
 @pointwise(
@@ -141,6 +144,8 @@ def logit(input: Tensor, eps: float | None = None) -> Any:
 def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding) -> Array:
     return xp.where((input == 0) & (other <= 0), 0, weighted(grad, lambda x: rounded(xp.log(x)), other))
 
+    rounds_operands = (True,)
+
 
 @either_number(
     promote=Promote.FLOAT,
@@ -149,6 +154,7 @@ def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding)
         "input": _weight_gradient,
         "other": lambda grad, input, other, rounded: rounded(grad * input) / other,
     },
+    rounds_operands=True,
 )
 def xlogy(input: Operand, other: Operand) -> Array:
     return weighted(input, xp.log, other)
