@@ -144,8 +144,6 @@ def logit(input: Tensor, eps: float | None = None) -> Any:
 def _weight_gradient(grad: Array, input: Array, other: Array, rounded: Rounding) -> Array:
     return xp.where((input == 0) & (other <= 0), 0, weighted(grad, lambda x: rounded(xp.log(x)), other))
 
-    rounds_operands = (True,)
-
 
 @either_number(
     promote=Promote.FLOAT,
