@@ -262,3 +262,11 @@ def test_threshold_writes_to_an_expanded_tensor():
         return functional.threshold_(row.expand(3, 6), 0.5, 0.25), row
 
     agree(body, executors=("cold",))
+
+
+def test_hardshrink_rounds_its_bound_to_a_half_type():
+    def body(lib):
+        x = lib.tensor([0.3, -0.3, 0.31]).bfloat16().requires_grad_()
+        return with_gradients(lib, lib.nn.functional.hardshrink(x, 0.3), x)
+
+    agree(body, executors=("cold",))

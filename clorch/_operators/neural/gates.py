@@ -216,9 +216,16 @@ def _zero_near_zero(grad: Array, input: Array, lambd: Array) -> Array:
     return xp.where(abs(input) <= lambd, 0, grad)
 
 
-@piecewise_linear(forms=METHOD | OUT | Form.EXACT_OUT, gradient=_zero_near_zero)
-def hardshrink(input: Array, lambd: Scalar = 0.5) -> Array:
+@piecewise_linear(gradient=_zero_near_zero)
+def _hardshrink(input: Array, lambd: Scalar) -> Array:
     return _zero_near_zero(input, input, lambd)
+
+
+@composite(METHOD | OUT | Form.ELEMENTWISE | Form.EXACT_OUT)
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Any:
+    if input.dtype in (dtypes.float16, dtypes.bfloat16):  # PyTorch compares in the input's dtype.
+        lambd = lambd.to(input.dtype) if isinstance(lambd, Tensor) else float(input.dtype._numpy.type(lambd))
+    return _hardshrink(input, lambd)
 
 
 @piecewise_linear(gradient=_zero_near_zero)
