@@ -215,7 +215,7 @@ def _attention(
     query: Tensor, key: Tensor, value: Tensor, *rest: Any, scale: Any = None, enable_gqa: bool = False
 ) -> Any:
     defaults: list[Any] = [None, 0.0, False]
-    mask, dropout_p, is_causal = [*rest] + defaults[len(rest) :]
+    mask, dropout_p, is_causal = [*rest, *defaults[len(rest) :]]
     attend = F.scaled_dot_product_attention
     rehearsed(attend, query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
     if mask is not None and mask.dtype is dtypes.bool:

@@ -29,8 +29,8 @@ IN_FUNCTIONAL = {
 }
 # Functions that share an operator's name, and take or give something else.
 _NAMESAKES = """
-    adaptive_max_pool2d adaptive_max_pool3d cdist fractional_max_pool2d fractional_max_pool3d istft max_unpool2d max_unpool3d meshgrid norm
-    stft tensordot unique_consecutive
+    adaptive_max_pool2d adaptive_max_pool3d cdist fractional_max_pool2d fractional_max_pool3d istft max_unpool2d
+    max_unpool3d meshgrid norm stft tensordot unique_consecutive
 """
 _SYNONYMS = {"self": "input", "train": "training", "indices": "input"}
 

@@ -11,6 +11,8 @@ from clorch._runtime.ir.dtypes import dtype
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
+from clorch._operators.neural.grid import GRID_SAMPLE_INTERPOLATION_MODES as GRID_SAMPLE_INTERPOLATION_MODES
+from clorch._operators.neural.grid import GRID_SAMPLE_PADDING_MODES as GRID_SAMPLE_PADDING_MODES
 from clorch.nn import grad as grad
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor: ...
