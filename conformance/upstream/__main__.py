@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import collections
+import dataclasses
+import json
 import re
 import sys
 from pathlib import Path
@@ -25,6 +27,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("-k", dest="pattern", default="", help="only tests whose Class.name matches this regex")
     parser.add_argument("--executor", choices=("cold", "hot"), default="cold")
     parser.add_argument("--limit", type=float, default=300, help="the seconds that one test may take")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every verdict, with its reason")
     parser.add_argument("-v", dest="verbose", action="count", default=0, help="tracebacks; twice, every verdict too")
     arguments = parser.parse_args()
     for name in arguments.files:
@@ -33,13 +36,13 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _judge(file: Path, arguments: argparse.Namespace) -> list[Verdict]:
+def _judge(file: Path, arguments: argparse.Namespace) -> dict[str, Verdict]:
     theirs = running.under_pytorch(file, arguments.limit)
     chosen = [name for name, each in theirs.items() if each.status == "passed" and re.search(arguments.pattern, name)]
     ours = running.run(file, arguments.executor, chosen, arguments.limit) if chosen else {}
-    known, verdicts = judging.listings(file, arguments.executor), []
+    known, verdicts = judging.listings(file, arguments.executor), {}
     for name, outcome in ours.items():
-        verdicts.append(verdict := judging.verdict(name, outcome, known))
+        verdict = verdicts[name] = judging.verdict(name, outcome, known)
         if not verdict.is_expected or arguments.verbose > 1:
             print(f"{file.stem} {name} ({verdict.kind}, {outcome.seconds:g} s): {verdict.reason[:300]}", flush=True)
         if arguments.verbose and verdict.kind != "passed" and (not verdict.is_expected or arguments.verbose > 1):
@@ -65,10 +68,13 @@ def _row(name: str, verdicts: list[Verdict]) -> str:
 def main() -> int:
     arguments = _arguments()
     by_file = {Path(name).stem: _judge((arguments.folder / name).resolve(), arguments) for name in arguments.files}
-    everything = [verdict for verdicts in by_file.values() for verdict in verdicts]
+    if arguments.json:
+        arguments.json.write_text(json.dumps(by_file, default=dataclasses.asdict, indent=1), "utf-8")
+    everything = [verdict for verdicts in by_file.values() for verdict in verdicts.values()]
     print("| File | Pass under PyTorch | Wording | Private names | Pass | Fail | Share |\n| --- |" + " ---: |" * 6)
-    for row in (by_file | {"All": everything}).items():
-        print(_row(*row))
+    for name, verdicts in by_file.items():
+        print(_row(name, list(verdicts.values())))
+    print(_row("All", everything))
     return int(not everything or not all(verdict.is_expected for verdict in everything))
 
 

@@ -20,6 +20,8 @@ _TOLERANCES = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
+_SEQUENCES = (Sequence, torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
+_MAPPINGS = (Mapping, torch.nn.ModuleDict, torch.nn.ParameterDict)
 _NUMERIC = (torch.Tensor, np.ndarray, np.generic, numbers.Number)
 
 
@@ -45,7 +47,7 @@ def _is_storage(item: Any) -> bool:
 
 
 def _is_nested(item: Any) -> bool:
-    return isinstance(item, Sequence) and not isinstance(item, str | bytes)
+    return isinstance(item, _SEQUENCES) and not isinstance(item, str | bytes)
 
 
 @dataclasses.dataclass
@@ -67,7 +69,7 @@ class Closeness:
             self._require_numbers(left, torch.as_tensor(right, dtype=torch.as_tensor(left).dtype))
         elif _is_nested(left) and isinstance(right, torch.Tensor | np.ndarray):
             self.require(right, left)
-        elif isinstance(left, Mapping) and isinstance(right, Mapping):
+        elif isinstance(left, _MAPPINGS) and isinstance(right, _MAPPINGS):
             _same(set(left), set(right), "keys")
             for key in left:
                 self.require(left[key], right[key])

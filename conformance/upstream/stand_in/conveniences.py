@@ -101,12 +101,12 @@ def _determinism() -> tuple[bool, bool, bool]:
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
     )
-    return is_on, only_warns, torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+    return is_on, only_warns, torch.utils.deterministic.fill_uninitialized_memory
 
 
 def _set_determinism(switches: tuple[bool, bool, bool]) -> None:
     torch.use_deterministic_algorithms(switches[0], warn_only=switches[1])
-    torch.utils.deterministic.fill_uninitialized_memory = switches[2]  # type: ignore[attr-defined]
+    torch.utils.deterministic.fill_uninitialized_memory = switches[2]
 
 
 def DeterministicGuard(deterministic: bool, *, warn_only: bool = False, fill_uninitialized_memory: bool = True) -> Any:

@@ -36,7 +36,7 @@ class TwoTensor(torch.Tensor):
         return TwoTensor(inner["a"], inner["b"])
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def on_half(name: str) -> Any:
             half_args, half_kwargs = tree_map_only(cls, lambda both: getattr(both, name), (args, kwargs or {}))
             return tree_flatten(func(*half_args, **half_kwargs))
@@ -66,6 +66,6 @@ class LoggingTensor(torch.Tensor):
         return self.elem
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inner_args, inner_kwargs = tree_map_only(cls, cls.unwrapped, (args, kwargs or {}))
         return tree_map_only(torch.Tensor, cls, func(*inner_args, **inner_kwargs))
