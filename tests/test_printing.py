@@ -7,7 +7,8 @@ import torch
 import clorch
 from tests.oracle import agree, fail_alike
 
-DTYPES = sorted({str(each).removeprefix("torch.") for each in vars(clorch).values() if isinstance(each, clorch.dtype)})
+HELD = [each for each in vars(clorch).values() if isinstance(each, clorch.dtype) and not each._refusal]
+DTYPES = sorted({str(each).removeprefix("torch.") for each in HELD})
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +82,6 @@ def test_views_histories_and_pending_results():
     agree(body)
 
 
-@pytest.mark.xfail(reason="clorch keeps such a view as a leaf, where PyTorch prints grad_fn=<Invalid>")
 def test_a_view_taken_and_overwritten_under_no_grad():
     def body(lib):
         leaf = lib.ones(2, requires_grad=True)

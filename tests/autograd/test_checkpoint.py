@@ -231,6 +231,7 @@ def drop_hidden(model):
     return model
 
 
+@pytest.mark.long
 def test_a_transformers_memory_grows_only_by_each_blocks_input():
     def transformer_bytes(depth):
         blocks = [clorch.nn.TransformerEncoderLayer(32, 2, 128, 0.0, batch_first=True) for _ in range(depth)]

@@ -107,7 +107,7 @@ def test_release_frees_views_and_graph_but_not_copies():
     weight, array = torch.ones(1000, requires_grad=True), np.ones(3)
     start = memory.live()["cpu"]
     hidden = weight.exp().exp()
-    assert memory.live()["cpu"] == (start.tensors + 1, start.bytes + 8000)
+    assert memory.live()["cpu"] == (start.tensors + 2, start.bytes + 8000)  # The tape keeps the first result.
     view, copy, shared = hidden[:2], hidden.detach()[:2].clone(), torch.from_numpy(array)
     torch.release(view)
     torch.release(shared)

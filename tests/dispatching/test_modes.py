@@ -33,7 +33,8 @@ def test_a_mode_gets_the_operators_that_it_gets_in_pytorch():
     agree(body, executors=["cold"])
 
 
-def test_training_under_a_mode():
+@pytest.mark.parametrize("executor", ["cold", pytest.param("hot", marks=pytest.mark.long)])
+def test_training_under_a_mode(executor):
     def body(lib):
         model = network(lib)
         optimizer, losses = lib.optim.SGD(model.parameters(), 0.1, momentum=0.9), []
@@ -45,7 +46,7 @@ def test_training_under_a_mode():
                 optimizer.step()
         return losses, model.state_dict()
 
-    agree(body, tolerance=1e-4)
+    agree(body, executors=[executor], tolerance=1e-4)
 
 
 def test_the_gradient_is_that_of_the_operator_whatever_the_mode_computes():

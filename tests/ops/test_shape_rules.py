@@ -9,7 +9,9 @@ import pytest
 
 import clorch as torch
 import clorch._operators.quantizing
+import clorch._operators.sparse
 import clorch.nn.functional as F
+import clorch.optim._rows
 from clorch._core.dispatch import inference
 from clorch._core.dispatch.calls import KernelOp
 from clorch._core.dispatch.remembering import Remembering
@@ -267,6 +269,24 @@ def optimizing(draw):
     yield step_with_other_state
 
 
+def sparse_tensors(draw):
+    rows, columns, width = draw.size(), draw.size(), draw.size()
+    indices, dense = torch.ones(rows, columns).nonzero().t().flip(1), draw.like(columns, width)
+    table = torch.nn.Embedding(5, width, sparse=True)
+
+    def matrix():
+        return torch.sparse_coo_tensor(indices, torch.ones(rows * columns), (rows, columns), requires_grad=True)
+
+    def step():
+        table(draw.index(rows)).sum().backward()
+        torch.optim.Adagrad(table.parameters()).step()
+
+    yield lambda: matrix().coalesce().values()
+    yield lambda: torch.sparse.mm(matrix(), dense)
+    yield lambda: torch.sparse.sampled_addmm(matrix().to_sparse_csr(), torch.ones(rows, width), dense.t()).values()
+    yield step
+
+
 # How many rounds each family gets. Those whose bodies are traced get fewer.
 FAMILIES = {
     reductions: 80,
@@ -282,6 +302,7 @@ FAMILIES = {
     attention_and_losses: 100,
     recurrences: 15,
     optimizing: 20,
+    sparse_tensors: 10,
 }
 
 

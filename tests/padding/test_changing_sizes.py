@@ -84,6 +84,7 @@ def test_strided_convolutions_recurrent_layers_and_selections_take_any_length():
     assert compilations() == 3
 
 
+@pytest.mark.long
 def test_a_loop_of_any_number_of_turns_takes_the_same_regions():
     def summed(lib, device, turns):
         inputs, state = sample(lib, turns, 3).to(device), lib.zeros(3, device=device)
