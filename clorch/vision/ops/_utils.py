@@ -1,8 +1,10 @@
-"""What the box and region ops share: dtypes, the list of regions, and a loss's reduction."""
+"""What several ops share: dtypes, the list of regions, a loss's reduction, and old checkpoints' keys."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch._operators.factories import full_like
@@ -63,3 +65,14 @@ def reduced(loss: Tensor, reduction: str) -> Tensor:
 def reduced_over_boxes(loss: Tensor, reduction: str) -> Tensor:
     """An image may have no boxes, and their mean is then 0."""
     return reduced(loss, "sum" if reduction == "mean" and not loss.numel() else reduction)
+
+
+def settings_text(layer: object, *names: str) -> str:
+    return ", ".join(f"{name}={getattr(layer, name)}" for name in names)
+
+
+def respell(state_dict: dict[str, Any], prefix: str, old: str, new: str | Callable[[re.Match[str]], str]) -> None:
+    """Rename the keys that are `prefix` and then the pattern `old`, as older checkpoints spell them."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        if match := re.fullmatch(old, key.removeprefix(prefix)):
+            state_dict[prefix + (match.expand(new) if isinstance(new, str) else new(match))] = state_dict.pop(key)

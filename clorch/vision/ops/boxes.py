@@ -61,14 +61,18 @@ def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
 
 
 def _every_pair(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
-    return _upcast(boxes1)[..., None, :], _upcast(boxes2)[..., None, :, :]
+    return boxes1[..., None, :], boxes2[..., None, :, :]
+
+
+def _area_within(sides: Tensor) -> Tensor:
+    width, height = _upcast(sides).clamp(min=0).unbind(-1)
+    return width * height
 
 
 def _box_inter_union(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> tuple[Tensor, Tensor]:
     both = box_area(boxes1, fmt)[..., None] + box_area(boxes2, fmt)[..., None, :]
     corners = (UPRIGHT[fmt][0](boxes) for boxes in (boxes1, boxes2))
-    width, height = _overlaps.shared_sides(*_every_pair(*corners)).clamp(min=0).unbind(-1)
-    shared = width * height
+    shared = _area_within(_overlaps.shared_sides(*_every_pair(*corners)))
     return shared, both - shared
 
 
@@ -86,18 +90,19 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
 def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """For every pair, the IoU less the share of their hull that neither covers (Rezatofighi et al., 2019)."""
     shared, union = _box_inter_union(boxes1, boxes2)
-    width, height = _overlaps.hull_sides(*_every_pair(boxes1, boxes2)).clamp(min=0).unbind(-1)
-    hull = width * height
+    hull = _area_within(_overlaps.hull_sides(*_every_pair(boxes1, boxes2)))
     return shared / union - (hull - union) / hull
 
 
 def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
     """For every pair, the IoU less a penalty for the distance between their centres."""
+    boxes1, boxes2 = _upcast(boxes1), _upcast(boxes2)
     return box_iou(boxes1, boxes2) - _overlaps.distance_penalty(*_every_pair(boxes1, boxes2), eps)
 
 
 def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
     """For every pair, the distance IoU less a penalty for a difference in shape."""
+    boxes1, boxes2 = _upcast(boxes1), _upcast(boxes2)
     iou, pairs = box_iou(boxes1, boxes2), _every_pair(boxes1, boxes2)
     return iou - _overlaps.distance_penalty(*pairs, eps) - _overlaps.aspect_penalty(*pairs, iou, eps)
 
