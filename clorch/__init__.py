@@ -3,7 +3,7 @@
 import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from clorch import autograd, kernel_cache, utils
+from clorch import _compat, autograd, kernel_cache, utils
 from clorch._core.settings.execution import *
 from clorch._core.support import renamed as _renamed
 from clorch._core.support.missing import missing_names as _missing_names
@@ -105,14 +105,8 @@ from clorch.version import __version__
 # These add nothing to Tensor, so they load when first used.
 if _TYPE_CHECKING:
     from clorch import (
-        _C,
-        _VF,
         __config__,
         __future__,
-        _dynamo,
-        _higher_order_ops,
-        _inductor,
-        _subclasses,
         accelerator,
         backends,
         checkpoint,
@@ -182,7 +176,7 @@ if _TYPE_CHECKING:
 torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
 _LAZY_MODULES = """
-    _C _VF __config__ __future__ _dynamo _higher_order_ops _inductor _subclasses accelerator backends checkpoint
+    __config__ __future__ accelerator backends checkpoint
     compiler cpu cuda datasets distributed distributions fft func functional futures fx hub jit library linalg llm
     masked memory mps multiprocessing nested onnx ops optim overrides profiler quasirandom return_types serialization
     signal sparse special testing torch_version types vision xpu zoo
@@ -211,6 +205,7 @@ _LAZY = {name: name for name in _LAZY_MODULES.split()}
 _LAZY |= {name: module for module, names in _LAZY_MEMBERS.items() for name in names.split()}
 
 __getattr__ = _missing_names(__name__, _LAZY)
+_compat.install()
 _renamed.install()
 
 

@@ -3,34 +3,8 @@
 from typing import Any
 
 from clorch._core.support.missing import missing_names
-from clorch._core.support.refusals import Refused, refusal
 
-__all__ = ["Graph", "GraphModule", "Node", "Proxy", "Tracer", "symbolic_trace", "wrap"]
-
-_REASON = "clorch does not provide torch.fx graphs. Use forward hooks to observe or change what a module does"
-
-
-class Graph(Refused, reason=_REASON):
-    pass
-
-
-class GraphModule(Refused, reason=_REASON):
-    pass
-
-
-class Node(Refused, reason=_REASON):
-    pass
-
-
-class Proxy(Refused, reason=_REASON):
-    pass
-
-
-class Tracer(Refused, reason=_REASON):
-    pass
-
-
-symbolic_trace = refusal("symbolic_trace", _REASON)
+__all__ = ["wrap"]
 
 
 def wrap(fn_or_name: Any) -> Any:
@@ -39,3 +13,4 @@ def wrap(fn_or_name: Any) -> Any:
 
 
 __getattr__ = missing_names(__name__)
+__path__: list[str] = []  # `_compat` serves the modules beneath this one.

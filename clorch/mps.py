@@ -22,3 +22,4 @@ def empty_cache() -> None:
 
 
 __getattr__ = missing_names(__name__)
+__path__: list[str] = []  # `_compat` serves the modules beneath this one.

@@ -47,3 +47,4 @@ def custom_bwd(bwd: Any) -> Any:
 
 
 __getattr__ = missing_names(__name__)
+__path__: list[str] = []  # `_compat` serves the modules beneath this one.

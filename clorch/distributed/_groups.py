@@ -9,7 +9,7 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 from clorch._runtime.ir import devices
 from clorch.distributed import _job, _lockstep
@@ -55,6 +55,7 @@ class Backend(str):
     """A backend's name. CPU tensors travel by gloo whichever is named."""
 
     GLOO, NCCL, MPI = "gloo", "nccl", "mpi"
+    default_device_backend_map: ClassVar = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str) -> Any:
         if not isinstance(name, str):

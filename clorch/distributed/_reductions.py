@@ -27,6 +27,9 @@ class ReduceOp(enum.Enum):
         return _ScaledSum(factor)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # In PyTorch, the class of the members.
+
+
 @dataclasses.dataclass
 class _ScaledSum:
     factor: float | Tensor

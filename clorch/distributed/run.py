@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from clorch._core.support.missing import missing_names
 from clorch._runtime.ir import devices
 from clorch._runtime.system.drafts import scratch_folder
 from clorch._runtime.system.thread_count import cores
@@ -266,6 +267,8 @@ def _run(options: argparse.Namespace) -> None:
         if not any(_attempt(options, attempt) for attempt in range(options.max_restarts + 1)):
             sys.exit(1)
 
+
+__getattr__ = missing_names(__name__)
 
 if __name__ == "__main__":
     main()

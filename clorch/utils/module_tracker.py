@@ -6,6 +6,7 @@ import functools
 import weakref
 from typing import Any, Self
 
+from clorch._core.support.missing import missing_names
 from clorch._core.tape import engine
 from clorch._dispatching.calls import tensors_in
 from clorch.autograd.graph import register_multi_grad_hook
@@ -60,3 +61,6 @@ class ModuleTracker:
     def __exit__(self, *exception: object) -> None:
         while self._handles:
             self._handles.pop().remove()
+
+
+__getattr__ = missing_names(__name__)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
+
+
+class NotProvidedError(NotImplementedError, ImportError):
+    """It is an ImportError too, so that a library which can do without the feature falls back."""
 
 
 def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
     """A function that says why it is not there."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"{name}(): {reason}")
+        raise NotProvidedError(f"{name}(): {reason}")
 
     refuse.__name__ = refuse.__qualname__ = name.rpartition(".")[2]
     return refuse
@@ -21,9 +26,13 @@ class Refused:
 
     _reason: ClassVar[str]
 
-    def __init_subclass__(cls, reason: str | None = None) -> None:
+    def __init_subclass__(cls, reason: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if reason is not None:
             cls._reason = reason
 
+    def __class_getitem__(cls, parameters: Any) -> types.GenericAlias:
+        return types.GenericAlias(cls, parameters)
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{cls.__name__}(): {cls._reason}")
+        raise NotProvidedError(f"{cls.__name__}(): {cls._reason}")

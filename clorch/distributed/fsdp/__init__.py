@@ -4,12 +4,10 @@ from clorch._core.support.missing import missing_names as _missing_names
 from clorch.distributed.fsdp._fully_shard import fully_shard, register_fsdp_forward_method
 from clorch.distributed.fsdp._module import FSDPModule, UnshardHandle
 from clorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
-from clorch.distributed.fsdp.fully_sharded_data_parallel import FullyShardedDataParallel
 
 __all__ = [
     "CPUOffloadPolicy",
     "FSDPModule",
-    "FullyShardedDataParallel",
     "MixedPrecisionPolicy",
     "OffloadPolicy",
     "UnshardHandle",

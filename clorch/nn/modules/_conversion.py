@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from clorch import __future__ as switches
 from clorch import utils
-from clorch._C import _parse_to
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import is_hollow
+from clorch._operators.copies import parse_to
 from clorch._operators.factories import empty_like
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import DeviceLike
@@ -18,6 +18,16 @@ from clorch._runtime.observe import callsite
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Members
 from clorch.nn.parameter import Parameter
+
+
+def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """The device, dtype, `non_blocking` and memory format among the arguments of `Module.to`."""
+    given = parse_to(args, kwargs)
+    if "copy" in given:
+        raise RuntimeError("Module.to() does not accept the argument copy")
+    device = None if given.get("device") is None else devices.device(given["device"])
+    dtype = None if given.get("dtype") is None else dtypes.resolve(given["dtype"])
+    return device, dtype, given.get("non_blocking", False), given.get("memory_format")
 
 
 def _is_wrapper(*tensors: Tensor) -> bool:

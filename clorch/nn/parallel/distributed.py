@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from clorch._core.support.missing import missing_names
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir.devices import DeviceLike, device, resolve
@@ -236,3 +237,6 @@ class _Follower(JoinHook):
         model = self.model
         model._running_ranks(_Plan(syncs_buffers=True, averages=False) if is_last_joiner else None)
         model._sync_state()
+
+
+__getattr__ = missing_names(__name__)

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from clorch import func
+from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch.nn.modules.module import Module
 
@@ -23,3 +24,6 @@ def functional_call(
 ) -> Any:
     warnings.warn("stateless.functional_call is deprecated. Use func.functional_call.", FutureWarning, stacklevel=2)
     return func.functional_call(module, parameters_and_buffers, args, kwargs, tie_weights=tie_weights, strict=strict)
+
+
+__getattr__ = missing_names(__name__)

@@ -10,7 +10,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clorch import _C
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
@@ -18,7 +17,7 @@ from clorch._core.transforms.tangents import copied, linked, unchanged
 from clorch._operators.factories import arange, zeros, zeros_like
 from clorch._operators.joining import cat
 from clorch._runtime.ir import dtypes
-from clorch._runtime.ir.devices import DeviceLike
+from clorch._runtime.ir.devices import DeviceLike, gpu_count
 from clorch._runtime.record.recomputation import fenced
 from clorch.func import vmap
 from clorch.nn import functional as F
@@ -86,7 +85,8 @@ def create_mask(
 
 
 def _positions(B: int | None, H: int | None, Q_LEN: int, KV_LEN: int, device: DeviceLike | None) -> tuple[Any, ...]:
-    device = _C._get_accelerator() if device is None else device
+    if device is None:
+        device = "cuda" if gpu_count() else "cpu"
     return 1 if B is None else B, 1 if H is None else H, arange(Q_LEN, device=device), arange(KV_LEN, device=device)
 
 

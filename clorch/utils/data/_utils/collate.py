@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.formats import strided
 from clorch._core.tensor.making import wrap
@@ -137,3 +138,6 @@ default_collate_fn_map: _Rules = {
     str: collate_str_fn,
     bytes: collate_str_fn,
 }
+
+
+__getattr__ = missing_names(__name__)

@@ -19,6 +19,7 @@ import numpy as np
 
 from clorch._core.settings import thread_settings
 from clorch._core.support.failures import ExceptionWrapper
+from clorch._core.support.missing import missing_names
 from clorch._runtime.record import segment
 from clorch.random import manual_seed
 from clorch.utils.data._utils import channel, randomness
@@ -134,3 +135,6 @@ def _exit_with_parent() -> None:
     while parent.is_alive() and os.getppid() == parent_id:
         parent.join(_PARENT_CHECK_SECONDS)
     os._exit(1)
+
+
+__getattr__ = missing_names(__name__)

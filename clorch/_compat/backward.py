@@ -2,34 +2,9 @@
 
 from __future__ import annotations
 
-import types
-
-from clorch._core.support.missing import missing_names
 from clorch._core.tape import engine
 from clorch._core.tape.graph import AccumulateGrad
 from clorch._core.tape.node import Node
-from clorch._core.tape.packing import SavedTensor
-from clorch.autograd._saved_hooks import are_allowed
-from clorch.autograd.grad_mode import is_grad_enabled
-
-__all__ = [
-    "_autograd",
-    "_current_autograd_node",
-    "_current_graph_task_id",
-    "_functions",
-    "_will_engine_execute_node",
-    "is_grad_enabled",
-]
-
-
-def _module(name: str, **members: object) -> types.ModuleType:
-    module = types.ModuleType(f"clorch._C.{name}")
-    vars(module).update(members, __getattr__=missing_names(module.__name__))
-    return module
-
-
-_autograd = _module("_autograd", SavedTensor=SavedTensor, _saved_tensors_hooks_is_enabled=are_allowed)
-_functions = _module("_functions", AccumulateGrad=AccumulateGrad)
 
 
 def _current_graph_task_id() -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._operators.joining import cat
 from clorch.func._vmap import vmap
@@ -35,6 +34,3 @@ def _extended(combine_fn: Callable[[Any, Any], Any], results: Any, span: int) ->
     earlier, later = tree_map(lambda x: x[:-span], results), tree_map(lambda x: x[span:], results)
     combined = vmap(combine_fn)(earlier, later)
     return tree_map(lambda old, new: cat([old[:span], new]), results, combined)
-
-
-__getattr__ = missing_names(__name__)

@@ -1,0 +1,100 @@
+"""Makes the modules and the names that the tables list."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import enum
+import importlib
+import importlib.abc
+import sys
+import threading
+import types
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from clorch._compat import handlers, tables
+from clorch._compat.reasons import reason_for
+from clorch._compat.tables import Row
+from clorch._core.support.missing import known_as, missing_names
+from clorch._core.support.refusals import Refused, refusal
+
+_made: dict[tuple[str, str], Any] = {}
+_making = threading.Lock()
+
+
+def spec_of(module: str) -> ModuleSpec | None:
+    return ModuleSpec(module, _Loader(), is_package=True) if module in tables.sections() else None
+
+
+def find(module: str, name: str, asker: types.FrameType | None) -> Any:
+    """What the tables have for a name that a module's source lacks."""
+    rows = tables.rows(module)
+    row = rows.get(name)
+    if row is not None and row.kind == "from":
+        return getattr(importlib.import_module(tables.own_name(row.detail)), row.value or name)
+    if row is not None:
+        with _making:  # Two threads must get the same class.
+            if (module, name) not in _made:
+                _made[module, name] = _stand_in(module, name, row)
+            return _made[module, name]
+    if f"{module}.{name}" in tables.sections():
+        return importlib.import_module(f"{module}.{name}")
+    if "*" in rows and hasattr(home := importlib.import_module(tables.own_name(rows["*"].detail)), name):
+        return getattr(home, name)
+    message = (
+        f"module '{known_as(module)}' has no attribute '{name}'. If PyTorch has it, clorch does not provide it yet"
+    )
+    if handlers.only_import_error_is_caught(asker):
+        raise ModuleNotFoundError(message, name=f"{known_as(module)}.{name}")
+    raise AttributeError(message)
+
+
+def _stand_in(module: str, name: str, row: Row) -> Any:
+    path = f"{known_as(module)}.{name}"
+    members = [entry.partition("=") for entry in row.value.split()]
+    match row.kind:
+        case "types":
+            return Any
+        case "constants":
+            return ast.literal_eval(row.value)
+        case "functions":
+            made: Any = refusal(path, reason_for(path))
+        case "errors":
+            made = type(name, (getattr(builtins, row.detail),), {})
+        case "enum":
+            values = {member: ast.literal_eval(value) for member, _, value in members}
+            made = enum.Enum(name, values)  # type: ignore[misc]
+        case _:
+            static = {member: staticmethod(refusal(f"{path}.{member}", reason_for(path))) for member, _, _ in members}
+            made = type(name, (Refused,), static, reason=reason_for(path))
+    made.__module__ = module
+    return made
+
+
+class _CallableModule(types.ModuleType):
+    """Importing a module displaces its package's function of the same name, so the module must do for it."""
+
+    _function: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, self._function)(*args, **kwargs)
+
+
+class _Loader(importlib.abc.Loader):
+    def create_module(self, spec: ModuleSpec) -> types.ModuleType | None:
+        last = spec.name.rpartition(".")[2]
+        if last not in tables.rows(spec.name):
+            return None
+        module = _CallableModule(spec.name)
+        module._function = last
+        return module
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        name = module.__name__
+        listed = [each for each in tables.rows(name) if each != "*"]
+        vars(module).update(
+            __getattr__=missing_names(name),
+            __dir__=lambda: sorted({*vars(sys.modules[name]), *listed}),
+            __all__=[each for each in listed if not each.startswith("_")],
+        )

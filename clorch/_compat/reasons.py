@@ -1,0 +1,61 @@
+"""Why each part of PyTorch is refused, and what to do instead."""
+
+from __future__ import annotations
+
+# Paths between spaces, where one that starts with a dot is under `torch`. Each covers the names that lie under it.
+_REASONS = {
+    ".fx": "clorch does not provide torch.fx graphs. Use forward hooks to observe or change what a module does",
+    ".export ._export .onnx .package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
+        "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there"
+    ),
+    "._dynamo ._inductor ._functorch ._guards ._decomp .compiler .utils._sympy": (
+        "clorch compiles with XLA, and does not have PyTorch's compiler. Leave out what tunes or inspects that"
+    ),
+    "._subclasses": "clorch has no fake tensors. Use the meta device",
+    ".ao .quantization .nn.quantized .nn.quantizable .nn.qat .nn.intrinsic .jit.quantized": (
+        "clorch has no quantized tensors. Use bfloat16, or quantize the saved weights in PyTorch"
+    ),
+    ".nested .masked.maskedtensor": (
+        "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor"
+    ),
+    ".mps .xpu .mtia": 'the devices of clorch are "cpu" and "cuda", which is whichever accelerator JAX finds',
+    ".utils.cpp_extension .utils.hipify .classes .cuda.jiterator": (
+        "clorch cannot build or load PyTorch's C++ and CUDA extensions. Use torch functions, or clorch.call_jax"
+    ),
+    ".jit ._jit_internal": "clorch runs scripted code as Python, and has no TorchScript graphs or archives",
+    "._C": "this is part of PyTorch's C++ library, which clorch does not have",
+    ".distributed.fsdp": "clorch has only the second FSDP. Use fully_shard",
+    ".distributed.tensor.parallel .distributed.tensor.experimental .distributed._shard": (
+        "clorch has no tensor or context parallelism. Use fully_shard or DistributedDataParallel"
+    ),
+    ".distributed.checkpoint": (
+        "clorch does not read or write sharded checkpoints. Use torch.save on get_model_state_dict(), with "
+        "full_state_dict=True"
+    ),
+    ".distributed.rpc .distributed.autograd .distributed.pipelining .distributed.nn.api": (
+        "clorch has no remote calls or pipelines. Use collectives, or send and recv"
+    ),
+    ".distributed.elastic .distributed.launcher": (
+        "clorch has no elastic agent. Start the ranks with torchrun or torch.multiprocessing.spawn"
+    ),
+    ".distributed.algorithms.ddp_comm_hooks.powerSGD_hook": (
+        "clorch does not provide PowerSGD. Use default_hooks.bf16_compress_hook to halve what is sent"
+    ),
+    ".utils.data.datapipes .utils.data.graph .utils.data.graph_settings": (
+        "clorch has no DataPipes. Subclass Dataset or IterableDataset"
+    ),
+    "torchvision.models": "clorch does not have this model. Copy its definition into your project",
+    "torchvision.datasets": "clorch does not have this data set. Subclass Dataset to read its files",
+}
+_BY_PATH = {
+    f"torch{path}" if path.startswith(".") else path: reason
+    for paths, reason in _REASONS.items()
+    for path in paths.split()
+}
+
+
+def reason_for(path: str) -> str:
+    leading = path
+    while leading and leading not in _BY_PATH:
+        leading = leading.rpartition(".")[0]
+    return _BY_PATH.get(leading, f"clorch does not provide {path} yet")

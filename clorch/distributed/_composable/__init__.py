@@ -1,1 +1,0 @@
-"""Where `fully_shard` lived before it became public."""
