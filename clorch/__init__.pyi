@@ -24,14 +24,8 @@ from numpy import ndarray
 from types import ModuleType
 from typing import Any, Final as _Final, Literal, NoReturn, TypeGuard, Unpack, overload
 
-from clorch import _C as _C
-from clorch import _VF as _VF
 from clorch import __config__ as __config__
 from clorch import __future__ as __future__
-from clorch import _dynamo as _dynamo
-from clorch import _higher_order_ops as _higher_order_ops
-from clorch import _inductor as _inductor
-from clorch import _subclasses as _subclasses
 from clorch import accelerator as accelerator
 from clorch import amp as amp
 from clorch import autograd as autograd
