@@ -11,7 +11,6 @@ from tests.processes import ROOT
 
 GATHERERS = {"clorch"}
 NAMESPACE_READERS = {
-    "clorch._VF",  # Another name for the namespace.
     "clorch._dispatching.functions",  # Finds an operator's function by its name.
     "clorch.vision.transforms._pixels",  # Hands it to code that runs on NumPy's too.
 }

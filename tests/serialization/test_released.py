@@ -64,6 +64,7 @@ def run(script):
 
 # Public modules had only imported these. `graph.Node` is now an abstract class, as in PyTorch.
 NO_LONGER_PUBLIC = {
+    "clorch._C:parse_to": "clorch._operators.copies:parse_to",
     "clorch.autograd.graph:Node": "clorch._core.tape.node:Node",
     "clorch.ops:sliced": "clorch._operators.slicing:sliced",
     "clorch.storage:legacy_tensor": "clorch._operators.construction:legacy_tensor",
@@ -80,9 +81,14 @@ def test_a_reference_is_what_its_public_name_gives(suffix):
 
 def test_save_still_writes_the_names_that_pytorch_reads():
     # A slot that has become a property still loads, but Python pickles no property.
-    objects = [each for each in loaded("references", "pt").values() if not isinstance(each, property)]
+    # Nor does it pickle the `__getattr__` of a module that the tables serve.
+    found = {path: each for path, each in loaded("references", "pt").items() if path != "clorch._VF:__getattr__"}
+    objects = [each for each in found.values() if not isinstance(each, property)]
     before, now = globals_in(kept("references.pt")), globals_in(saved(objects))
-    assert {each for each in before - now if each.module.partition(".")[0] == "torch"} == set()
+    # These four are now saved as PyTorch saves them, by the modules that define them there.
+    moved = {("torch.fx", name) for name in ("Graph", "GraphModule", "Node", "Proxy")}
+    assert {each for each in before - now if each.module.partition(".")[0] == "torch"} == moved
+    assert {("torch.fx.graph", "Graph"), ("torch.fx.proxy", "Proxy")} <= now
 
 
 @FORMATS

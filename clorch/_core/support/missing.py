@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
+from types import FrameType
 from typing import Any
 
 
@@ -15,10 +17,11 @@ def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callabl
     """
 
     def __getattr__(name: str) -> Any:
-        if name.startswith("__") and name.endswith("__") and name not in (lazy or ()):
-            raise AttributeError(f"module '{known_as(module)}' has no attribute '{name}'")
         if lazy is None or name not in lazy:
-            found = importlib.import_module("clorch._compat.lookup").find(module, name, sys._getframe().f_back)
+            asker = sys._getframe().f_back
+            if name[:2] == name[-2:] == "__" or _is_about_to_be_imported(module, name, asker):
+                raise AttributeError(f"module '{known_as(module)}' has no attribute '{name}'")
+            found = importlib.import_module("clorch._compat.lookup").find(module, name, asker)
         else:
             home = importlib.import_module(f"{module}.{lazy[name]}")
             found = home if lazy[name] == name else getattr(home, name)
@@ -31,6 +34,13 @@ def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callabl
 
 def known_as(module: str) -> str:
     return module.replace("clorch.vision", "torchvision").replace("clorch", "torch", 1)
+
+
+def _is_about_to_be_imported(package: str, name: str, asker: FrameType | None) -> bool:
+    """`from package import module` looks for an attribute first, which is no reason to read the tables."""
+    if asker is None or asker.f_code.co_name != "_handle_fromlist":
+        return False
+    return PathFinder.find_spec(f"{package}.{name}", sys.modules[package].__path__) is not None
 
 
 def _share_with_submodules(package: str) -> None:
