@@ -37,7 +37,7 @@ train("first.pt")
 model = train("second.pt", start="first.pt")
 
 images, baselines = x[:2].clone().requires_grad_(), x[2:6]
-rows = torch.arange(6).view(1, 1, 6, 1).expand(1, 1, 6, 6)
+rows = torch.arange(6).view(1, 1, 6, 1).repeat(1, 1, 1, 6)
 smoothed = attr.NoiseTunnel(attr.Saliency(model))
 maps = {
     "integrated_gradients": attr.IntegratedGradients(model).attribute(images, target=1, n_steps=8),
