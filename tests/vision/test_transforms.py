@@ -203,7 +203,7 @@ def test_pipelines_pickle_and_print_their_settings(module):
         (lambda: transforms.RandomRotation(-1), ValueError, "negative"),
         (lambda: v2.RandomHorizontalFlip(2), ValueError, "probability"),
         (lambda: v2.RandomCrop(2)(image(clorch, "L"), PIL.Image.new("L", (4, 4))), ValueError, "one size"),
-        (lambda: v2.ToDtype({"others": None}), ValueError, "tv_tensors"),
+        (lambda: v2.ToDtype({})(image(clorch, "float")), ValueError, "no entry for Tensor"),
     ],
 )
 def test_bad_input_is_refused(call, error, message):

@@ -7,13 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch.nn import Module
-from clorch.vision.transforms import _draws
+from clorch.vision.transforms import _draws, functional
 
 Range = float | Sequence[float]
 
 
 class ImageTransform(Module):
     """Choosing and applying are separate steps, so that v2 can treat several images alike."""
+
+    # v2 has functions of its own, which also move boxes and masks.
+    _functions: Any = functional
+
+    def _fill_for(self, img: Any) -> Any:
+        return self.fill
 
     def _choose(self, img: Any) -> Any:
         """Whatever is random in one call."""

@@ -15,8 +15,10 @@ from clorch._core.tensor.base import Tensor
 from clorch.vision.transforms._conversion import convert_image_dtype, pil_to_tensor, to_pil_image
 from clorch.vision.transforms._geometry import Size, height_and_width, pad
 from clorch.vision.transforms._pixels import (
+    Adder,
     AnyImage,
     Pixels,
+    added,
     as_tensor,
     cast,
     constant,
@@ -31,7 +33,7 @@ from clorch.vision.transforms._pixels import (
 _LUMA = (0.2989, 0.587, 0.114)
 
 
-def _is_gray(image: Tensor) -> bool:
+def is_gray(image: Tensor) -> bool:
     channels = get_dimensions(image)[0]
     if channels not in (1, 3) or image.ndim < 3:
         raise TypeError(f"Expected an image of shape (..., 1 or 3, H, W), but got {list(image.shape)}")
@@ -42,61 +44,73 @@ def _planes(values: Pixels) -> list[Pixels]:
     return [values[..., channel : channel + 1, :, :] for channel in range(3)]
 
 
-def _require_not_negative(factor: float, name: str) -> None:
+def require_not_negative(factor: float, name: str) -> None:
     if factor < 0:
         raise ValueError(f"{name} must not be negative, but it is {factor}")
 
 
-def _luma(image: Tensor) -> Pixels:
+def _luma(image: Tensor, add: Adder) -> Pixels:
     """As floats, which are whole numbers if the image's are."""
-    if _is_gray(image):
+    if is_gray(image):
         return float_pixels(image)
-    red, green, blue = (plane * weight for plane, weight in zip(_planes(float_pixels(image)), _LUMA, strict=True))
-    luma = red + green + blue
+    red, green, blue = _planes(float_pixels(image))
+    luma = add(add(red * _LUMA[0], green, _LUMA[1]), blue, _LUMA[2])
     return luma if image.is_floating_point() else library(luma).trunc(luma)
 
 
 def rgb_to_grayscale(img: AnyImage, num_output_channels: int = 1) -> Any:
     """The luma of ITU-R BT.601, in one channel or repeated in three. A gray tensor keeps its one."""
+    return in_grays(img, num_output_channels, added)
+
+
+def in_grays(img: AnyImage, num_output_channels: int, add: Adder) -> Any:
     if num_output_channels not in (1, 3):
         raise ValueError(f"num_output_channels should be 1 or 3, but it is {num_output_channels}")
     if isinstance(img, Image):
         return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
-    gray = img.clone() if _is_gray(img) else as_tensor(cast(_luma(img), img.dtype))
+    gray = img.clone() if is_gray(img) else as_tensor(cast(_luma(img, add), img.dtype))
     return gray if num_output_channels == 1 else gray.expand(img.shape)
 
 
 to_grayscale = rgb_to_grayscale
 
 
-def _away_from(base: Pixels, image: Tensor, factor: float) -> Tensor:
+def away_from(base: Pixels, image: Tensor, factor: float, add: Adder = added) -> Tensor:
     """`base` at a factor of 0, `image` at 1, and an exaggeration of their difference past that."""
-    mixed = float_pixels(image) * float(factor) + base * (1 - float(factor))
+    mixed = add(float_pixels(image) * float(factor), base, 1 - float(factor))
     return as_tensor(cast(mixed.clip(0, white(image.dtype)), image.dtype))
 
 
 def adjust_brightness(img: AnyImage, brightness_factor: float) -> Any:
     """0 gives black, and 1 the same image."""
-    _require_not_negative(brightness_factor, "brightness_factor")
+    require_not_negative(brightness_factor, "brightness_factor")
     if isinstance(img, Image):
         return ImageEnhance.Brightness(img).enhance(brightness_factor)
-    return _away_from(0, img, brightness_factor)
+    return away_from(0, img, brightness_factor)
 
 
 def adjust_contrast(img: AnyImage, contrast_factor: float) -> Any:
     """0 gives the image's mean gray, and 1 the same image."""
-    _require_not_negative(contrast_factor, "contrast_factor")
+    return with_contrast(img, contrast_factor, added)
+
+
+def with_contrast(img: AnyImage, contrast_factor: float, add: Adder) -> Any:
+    require_not_negative(contrast_factor, "contrast_factor")
     if isinstance(img, Image):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
-    return _away_from(_luma(img).mean((-2, -1))[..., None, None], img, contrast_factor)
+    return away_from(_luma(img, add).mean((-2, -1))[..., None, None], img, contrast_factor, add)
 
 
 def adjust_saturation(img: AnyImage, saturation_factor: float) -> Any:
     """0 gives the image in grays, and 1 the same image."""
-    _require_not_negative(saturation_factor, "saturation_factor")
+    return with_saturation(img, saturation_factor, added)
+
+
+def with_saturation(img: AnyImage, saturation_factor: float, add: Adder) -> Any:
+    require_not_negative(saturation_factor, "saturation_factor")
     if isinstance(img, Image):
         return ImageEnhance.Color(img).enhance(saturation_factor)
-    return img if _is_gray(img) else _away_from(_luma(img), img, saturation_factor)
+    return img if is_gray(img) else away_from(_luma(img, add), img, saturation_factor, add)
 
 
 def adjust_hue(img: AnyImage, hue_factor: float) -> Any:
@@ -109,7 +123,7 @@ def adjust_hue(img: AnyImage, hue_factor: float) -> Any:
         hue, *others = img.convert("HSV").split()
         turned = PIL.Image.fromarray(np.asarray(hue) + np.uint8(int(hue_factor * 255) % 256))
         return PIL.Image.merge("HSV", (turned, *others)).convert(img.mode)
-    if _is_gray(img):
+    if is_gray(img):
         return img
     floats = img if img.is_floating_point() else convert_image_dtype(img)
     return convert_image_dtype(as_tensor(_turned_hue(pixels(floats), float(hue_factor))), img.dtype)

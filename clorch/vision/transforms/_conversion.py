@@ -12,25 +12,16 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
 from clorch._operators.inspection import broadcast_shapes
 from clorch._runtime.ir import dtypes
+from clorch.vision._planes import channels_first
 from clorch.vision.transforms._pixels import as_tensor, cast, constant, pixels, white
 
 _MODES = {2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}
 _ONE_CHANNEL_MODES = {"uint8": "L", "int16": "I;16", "uint16": "I;16", "int32": "I", "float32": "F"}
 
 
-def _channels_first(pic: Any) -> np.ndarray[Any, Any]:
-    if not isinstance(pic, PIL.Image.Image | np.ndarray):
-        raise TypeError(f"pic should be a PIL image or an ndarray, but got {type(pic).__name__}")
-    array = np.asarray(pic)
-    if array.ndim not in (2, 3):
-        raise ValueError(f"pic should have 2 or 3 dimensions, but has {array.ndim}")
-    planes = array[None] if array.ndim == 2 else array.transpose(2, 0, 1)
-    return planes.astype(planes.dtype.newbyteorder("="), order="C")
-
-
 def to_tensor(pic: PIL.Image.Image | np.ndarray[Any, Any]) -> Tensor:
     """A tensor with the channels first. Bytes become floats from 0 to 1, and other dtypes keep their values."""
-    planes = _channels_first(pic)
+    planes = channels_first(pic)
     if isinstance(pic, PIL.Image.Image) and pic.mode == "1":
         planes = np.where(planes, np.uint8(255), np.uint8(0))
     elif isinstance(pic, PIL.Image.Image) and planes.dtype == np.uint16:
@@ -53,9 +44,7 @@ def to_image(inpt: Tensor | PIL.Image.Image | np.ndarray[Any, Any]) -> Tensor:
         if inpt.ndim < 2:
             raise ValueError(f"An image has at least 2 dimensions, but this tensor has {inpt.ndim}")
         return inpt[None] if inpt.ndim == 2 else inpt[...]
-    planes = _channels_first(inpt)
-    # Pillow writes True as 255.
-    return as_tensor(planes.view(np.uint8) != 0 if planes.dtype == bool else planes)
+    return as_tensor(channels_first(inpt))
 
 
 def to_pil_image(pic: Tensor | np.ndarray[Any, Any], mode: str | None = None) -> PIL.Image.Image:

@@ -18,6 +18,11 @@ def _one(distribution: Any, *parameters: float) -> Any:
     return with_numpy(distribution, default_generator._stream, 1, dtypes.default, *parameters).item()
 
 
+def share() -> Any:
+    """`rand(1)`, as a NumPy scalar, whose arithmetic rounds as the tensor's would"""
+    return with_numpy(distributions.unit_uniform, default_generator._stream, 1, dtypes.default)[0]
+
+
 def happens(probability: float) -> bool:
     """`rand(1) < probability`"""
     return bool(_one(distributions.unit_uniform) < probability)

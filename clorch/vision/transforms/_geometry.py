@@ -91,8 +91,15 @@ def require_padding_mode(padding_mode: str) -> None:
         raise ValueError(f"padding_mode should be one of {', '.join(PADDING_MODES)}, but it is {padding_mode!r}")
 
 
-def resized_shape(img: AnyImage, size: Size | None, max_size: int | None) -> tuple[int, int]:
-    _, height, width = get_dimensions(img)
+def room_for(height: int, width: int, size: Sequence[int]) -> tuple[int, int]:
+    """How far down and how far right a crop of `size` can start."""
+    if height < size[0] or width < size[1]:
+        raise ValueError(f"A crop of {tuple(size)} does not fit in an image of {(height, width)}")
+    return height - size[0], width - size[1]
+
+
+def resized_shape(before: Sequence[int], size: Size | None, max_size: int | None) -> tuple[int, int]:
+    height, width = before
     short, long = sorted((height, width))
     if size is None:
         if max_size is None:
@@ -120,7 +127,7 @@ def resize(
     antialias: bool | None = True,
 ) -> Any:
     """`size` is a height and a width, or the length of the shorter side. PIL images are always antialiased."""
-    shape, mode = resized_shape(img, size, max_size), interpolation_mode(interpolation).value
+    shape, mode = resized_shape(get_dimensions(img)[1:], size, max_size), interpolation_mode(interpolation).value
     if list(shape) == get_dimensions(img)[1:]:
         return img
     if isinstance(img, Image):
@@ -204,6 +211,18 @@ def resized_crop(
     antialias: bool | None = True,
 ) -> Any:
     return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
+
+
+def five_crop(img: AnyImage, size: Size) -> tuple[Any, ...]:
+    """The top left, top right, bottom left and bottom right corners, and the middle."""
+    wanted, (_, height, width) = height_and_width(size), get_dimensions(img)
+    bottom, right = room_for(height, width, wanted)
+    return *(crop(img, top, left, *wanted) for top in (0, bottom) for left in (0, right)), center_crop(img, wanted)
+
+
+def ten_crop(img: AnyImage, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
+    """The five crops of the image, and then those of its mirror image."""
+    return *five_crop(img, size), *five_crop(vflip(img) if vertical_flip else hflip(img), size)
 
 
 def hflip(img: AnyImage) -> Any:

@@ -18,6 +18,7 @@ from clorch.vision.transforms._geometry import (
     height_and_width,
     interpolation_mode,
     require_padding_mode,
+    room_for,
 )
 from clorch.vision.transforms._pixels import AnyImage
 
@@ -41,8 +42,6 @@ _Motion = tuple[float, tuple[int, int], float, tuple[float, float]]
 class Resize(ImageTransform):
     """Resizes to a height and a width, or so that the shorter side has the length `size`."""
 
-    _resize = staticmethod(F.resize)
-
     def __init__(
         self,
         size: Size | None,
@@ -59,7 +58,7 @@ class Resize(ImageTransform):
         self.max_size, self.antialias = max_size, antialias
 
     def _render(self, img: AnyImage, choice: None) -> Any:
-        return self._resize(img, self.size, self.interpolation, self.max_size, self.antialias)
+        return self._functions.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class CenterCrop(ImageTransform):
@@ -70,7 +69,7 @@ class CenterCrop(ImageTransform):
         self.size = height_and_width(size)
 
     def _render(self, img: AnyImage, choice: None) -> Any:
-        return F.center_crop(img, self.size)
+        return self._functions.center_crop(img, self.size)
 
 
 class Pad(ImageTransform):
@@ -83,14 +82,7 @@ class Pad(ImageTransform):
         self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
 
     def _render(self, img: AnyImage, choice: None) -> Any:
-        return F.pad(img, self.padding, self.fill, self.padding_mode)
-
-
-def room_for(height: int, width: int, size: Sequence[int]) -> tuple[int, int]:
-    """How far down and how far right a crop of `size` can start."""
-    if height < size[0] or width < size[1]:
-        raise ValueError(f"A crop of {tuple(size)} does not fit in an image of {(height, width)}")
-    return height - size[0], width - size[1]
+        return self._functions.pad(img, self.padding, self._fill_for(img), self.padding_mode)
 
 
 class RandomCrop(ImageTransform):
@@ -121,7 +113,9 @@ class RandomCrop(ImageTransform):
         return (max(self.size[1] - width, 0), max(self.size[0] - height, 0)) if self.pad_if_needed else (0, 0)
 
     def _padded(self, img: AnyImage, padding: Size) -> Any:
-        return F.pad(img, padding, self.fill, self.padding_mode) if any(borders(padding)) else img
+        if not any(borders(padding)):
+            return img
+        return self._functions.pad(img, padding, self._fill_for(img), self.padding_mode)
 
     def forward(self, img: AnyImage) -> Any:
         img = self._padded(img, self.padding or 0)
@@ -131,8 +125,6 @@ class RandomCrop(ImageTransform):
 
 class RandomResizedCrop(ImageTransform):
     """Crops a random share of the area, with a random aspect ratio, and resizes it to `size`."""
-
-    _resize = staticmethod(F.resize)
 
     def __init__(
         self,
@@ -161,21 +153,21 @@ class RandomResizedCrop(ImageTransform):
         return self.get_params(img, self.scale, self.ratio)
 
     def _render(self, img: AnyImage, choice: Box) -> Any:
-        return self._resize(F.crop(img, *choice), self.size, self.interpolation, None, self.antialias)
+        return self._functions.resized_crop(img, *choice, self.size, self.interpolation, self.antialias)
 
 
 class RandomHorizontalFlip(Sometimes):
     """Swaps left and right with probability `p`."""
 
     def _render(self, img: AnyImage, choice: bool) -> Any:
-        return F.hflip(img) if choice else img
+        return self._functions.hflip(img) if choice else img
 
 
 class RandomVerticalFlip(Sometimes):
     """Swaps top and bottom with probability `p`."""
 
     def _render(self, img: AnyImage, choice: bool) -> Any:
-        return F.vflip(img) if choice else img
+        return self._functions.vflip(img) if choice else img
 
 
 class RandomRotation(ImageTransform):
@@ -201,7 +193,7 @@ class RandomRotation(ImageTransform):
         return self.get_params(self.degrees)
 
     def _render(self, img: AnyImage, choice: float) -> Any:
-        return F.rotate(img, choice, self.interpolation, self.expand, self.center, self.fill)
+        return self._functions.rotate(img, choice, self.interpolation, self.expand, self.center, self._fill_for(img))
 
 
 class RandomAffine(ImageTransform):
@@ -249,4 +241,4 @@ class RandomAffine(ImageTransform):
         return self.get_params(self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img))
 
     def _render(self, img: AnyImage, choice: _Motion) -> Any:
-        return F.affine(img, *choice, self.interpolation, self.fill, self.center)
+        return self._functions.affine(img, *choice, self.interpolation, self._fill_for(img), self.center)

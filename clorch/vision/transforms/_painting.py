@@ -34,7 +34,7 @@ __all__ = [
 _Ends = Sequence[float] | None
 # Top, left, height, width and the new values.
 _Patch = tuple[int, int, int, int, Tensor]
-_ADJUSTMENTS = (F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue)
+_ADJUSTMENTS = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue")
 
 
 class ToTensor(ImageTransform):
@@ -81,7 +81,7 @@ class Normalize(ImageTransform):
         self.mean, self.std, self.inplace = mean, std, inplace
 
     def _render(self, img: Tensor, choice: None) -> Tensor:
-        return F.normalize(img, self.mean, self.std, self.inplace)
+        return self._functions.normalize(img, self.mean, self.std, self.inplace)
 
 
 def _jitter_range(given: Range | None, name: str, neutral: float = 1, low: float = 0, high: float = math.inf) -> _Ends:
@@ -116,13 +116,13 @@ class ColorJitter(ImageTransform):
         order = tensor(_draws.order(4))
         return order, *(ends and _draws.uniform(*ends) for ends in (brightness, contrast, saturation, hue))
 
-    def _choose(self, img: AnyImage) -> list[tuple[Any, float]]:
+    def _choose(self, img: AnyImage) -> list[tuple[str, float]]:
         order, *factors = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
         return [(_ADJUSTMENTS[index], factors[index]) for index in order.tolist() if factors[index] is not None]
 
-    def _render(self, img: AnyImage, choice: list[tuple[Any, float]]) -> Any:
-        for adjust, factor in choice:
-            img = adjust(img, factor)
+    def _render(self, img: AnyImage, choice: list[tuple[str, float]]) -> Any:
+        for adjustment, factor in choice:
+            img = getattr(self._functions, adjustment)(img, factor)
         return img
 
 
@@ -134,7 +134,7 @@ class Grayscale(ImageTransform):
         self.num_output_channels = num_output_channels
 
     def _render(self, img: AnyImage, choice: None) -> Any:
-        return F.rgb_to_grayscale(img, self.num_output_channels)
+        return self._functions.rgb_to_grayscale(img, self.num_output_channels)
 
 
 class RandomGrayscale(Sometimes):
@@ -144,7 +144,7 @@ class RandomGrayscale(Sometimes):
         super().__init__(p)
 
     def _render(self, img: AnyImage, choice: bool) -> Any:
-        return F.rgb_to_grayscale(img, F.get_image_num_channels(img)) if choice else img
+        return self._functions.rgb_to_grayscale(img, F.get_image_num_channels(img)) if choice else img
 
 
 class GaussianBlur(ImageTransform):
@@ -165,7 +165,7 @@ class GaussianBlur(ImageTransform):
         return self.get_params(*self.sigma)
 
     def _render(self, img: AnyImage, choice: float) -> Any:
-        return F.gaussian_blur(img, self.kernel_size, choice)
+        return self._functions.gaussian_blur(img, self.kernel_size, choice)
 
 
 class RandomErasing(Sometimes):
@@ -208,4 +208,4 @@ class RandomErasing(Sometimes):
         return None if patch[-1] is img else patch
 
     def _render(self, img: Tensor, choice: _Patch | None) -> Any:
-        return img if choice is None else F.erase(img, *choice, self.inplace)
+        return img if choice is None else self._functions.erase(img, *choice, self.inplace)

@@ -5,6 +5,7 @@ A formula calls `pixels`, uses what arrays and tensors have in common, and ends 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -19,14 +20,15 @@ from clorch._operators.construction import tensor
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory.value import from_host
 from clorch._runtime.record.threads import this_thread
-from clorch.vision.transforms import _image
+from clorch.vision.tv_tensors import TVTensor
 
 AnyImage = Tensor | Image
 # A NumPy array that must not be written to, or a tensor.
 Pixels = Any
+Adder = Callable[[Pixels, Pixels, float], Pixels]
 
 # NumPy's arithmetic in these matches PyTorch's.
-_HOST_DTYPES = (dtypes.uint8, dtypes.float32, dtypes.float64)
+_HOST_DTYPES = (dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
 
 
 def get_dimensions(img: AnyImage) -> list[int]:
@@ -51,7 +53,8 @@ def get_image_num_channels(img: AnyImage) -> int:
 
 def pixels(image: Tensor) -> Pixels:
     get_dimensions(image)
-    plain = type(image) in (Tensor, _image.Image) and not image.requires_grad and not this_thread().levels
+    image = image.as_subclass(Tensor) if isinstance(image, TVTensor) else image
+    plain = type(image) is Tensor and not image.requires_grad and not this_thread().levels
     return on_host(image) if plain and image.dtype in _HOST_DTYPES and image._storage.is_on_host() else image
 
 
@@ -77,6 +80,17 @@ def take(values: Pixels, indices: np.ndarray[Any, Any], dim: int) -> Pixels:
     if isinstance(values, Tensor):
         return values.index_select(dim, tensor(indices, device=values.device))
     return values.take(indices, dim)
+
+
+def added(total: Pixels, values: Pixels, factor: float) -> Pixels:
+    return total + values * factor
+
+
+def fused(total: Pixels, values: Pixels, factor: float) -> Pixels:
+    """`added`, rounded once as PyTorch's `add(alpha=)` is. That decides some bytes, since a cast truncates."""
+    if isinstance(total, Tensor) or total.dtype != np.float32:
+        return added(total, values, factor)
+    return (total + values * np.float64(np.float32(factor))).astype(np.float32)
 
 
 def float_pixels(image: Tensor) -> Pixels:

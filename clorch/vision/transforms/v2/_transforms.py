@@ -1,174 +1,235 @@
-"""The v2 classes. Most are their v1 namesakes, applied to each image of a sample."""
+"""The v2 classes that convert, and those that are their v1 namesakes applied to each part of a sample."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
+import PIL.Image
 
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir import dtypes
 from clorch.vision import transforms as v1
 from clorch.vision.transforms import _draws
-from clorch.vision.transforms._geometry import borders
-from clorch.vision.transforms._image import as_plain
-from clorch.vision.transforms._moving import room_for
+from clorch.vision.transforms._geometry import borders, room_for
 from clorch.vision.transforms._pixels import AnyImage
 from clorch.vision.transforms.v2 import functional as F
-from clorch.vision.transforms.v2._samples import Transform
+from clorch.vision.transforms.v2._dispatch import is_pure_tensor, plain
+from clorch.vision.transforms.v2._samples import PICTURES, ByChannels, BySize, Transform, WithoutAnnotations, check_type
+from clorch.vision.tv_tensors import Image, TVTensor, Video, wrap
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
     "ConvertImageDtype",
+    "ElasticTransform",
+    "FiveCrop",
     "GaussianBlur",
     "Grayscale",
+    "Identity",
+    "LinearTransformation",
     "Normalize",
     "PILToTensor",
     "Pad",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomAutocontrast",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomPerspective",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "TenCrop",
     "ToDtype",
     "ToImage",
     "ToPILImage",
     "ToPureTensor",
     "ToTensor",
+    "UniformTemporalSubsample",
 ]
 
 
-class _SameSize(Transform):
-    """Its choice depends on the size, so the images must agree on that."""
+class Identity(Transform):
+    """Changes nothing."""
 
-    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        sizes = {tuple(F.get_size(image)) for image in flat_inputs}
-        if not sizes:
-            raise TypeError(f"{type(self).__name__} found no PIL image or tensor in the sample")
-        if len(sizes) > 1:
-            raise ValueError(f"{type(self).__name__} needs images of one size, but got {sorted(sizes)}")
-        return super().make_params(flat_inputs)
+    def _render(self, img: Any, choice: None) -> Any:
+        return img
 
 
 class ToImage(Transform):
-    """Makes tensors with the channels first, which later v2 transforms know to be images."""
+    """Makes `tv_tensors.Image`s, with the channels first."""
 
-    _transformed_types = (Tensor, Image, np.ndarray)
+    _transformed_types = (is_pure_tensor, PIL.Image.Image, np.ndarray)
 
     def _render(self, img: Any, choice: None) -> Any:
         return F.to_image(img)
 
 
 class ToPureTensor(Transform):
-    """Makes later v2 transforms forget which tensors came from `ToImage`."""
+    """Makes plain tensors of all `tv_tensors`."""
 
-    def transform(self, inpt: Any, params: Any) -> Any:
-        return as_plain(inpt)
+    _transformed_types = (TVTensor,)
+
+    def _render(self, img: Any, choice: None) -> Any:
+        return plain(img)
 
 
 class ToDtype(Transform):
-    """Changes the dtype of tensors, and with `scale` their range to match."""
+    """Changes the dtype of images and videos, and with `scale` their range to match.
+
+    A dict gives a dtype for each type of part, or None to leave it. The key "others" stands for the types not named.
+    """
 
     _transformed_types = (Tensor,)
 
-    def __init__(self, dtype: dtypes.dtype, scale: bool = False) -> None:
+    def __init__(self, dtype: dtypes.dtype | Mapping[type | str, dtypes.dtype | None], scale: bool = False) -> None:
         super().__init__()
-        if not isinstance(dtype, dtypes.dtype):
-            raise ValueError(f"dtype takes a torch.dtype, not {dtype!r}. clorch has no tv_tensors to key it by")
+        if not isinstance(dtype, dtypes.dtype | dict):
+            raise ValueError(f"dtype takes a torch.dtype or a dict of them, not {dtype!r}")
         self.dtype, self.scale = dtype, scale
 
-    def _render(self, img: Tensor, choice: None) -> Tensor:
-        return F.to_dtype(img, self.dtype, self.scale)
+    def _render(self, img: Tensor, choice: None) -> Any:
+        if isinstance(self.dtype, dtypes.dtype):
+            dtype = self.dtype if check_type(img, PICTURES) else None
+        elif type(img) in self.dtype or "others" in self.dtype:
+            dtype = self.dtype.get(type(img), self.dtype.get("others"))
+        else:
+            raise ValueError(f'dtype has no entry for {type(img).__name__}. Add one, or add "others": None')
+        return img if dtype is None else self._functions.to_dtype(img, dtype, self.scale)
 
 
 class ToTensor(Transform, v1.ToTensor):
-    _transformed_types = (Image, np.ndarray)
+    _transformed_types = (PIL.Image.Image, np.ndarray)
 
 
 class PILToTensor(Transform, v1.PILToTensor):
-    _transformed_types = (Image,)
+    _transformed_types = (PIL.Image.Image,)
 
 
 class ToPILImage(Transform, v1.ToPILImage):
-    _transformed_types = (Tensor, np.ndarray)
+    _transformed_types = (is_pure_tensor, Image, np.ndarray)
 
 
 class ConvertImageDtype(Transform, v1.ConvertImageDtype):
-    _transformed_types = (Tensor,)
+    def _render(self, img: Any, choice: None) -> Any:
+        return self._functions.to_dtype(img, self.dtype, True) if isinstance(img, Tensor) else img
 
 
-class RandomCrop(_SameSize, v1.RandomCrop):
+class RandomCrop(BySize, v1.RandomCrop):
     """Unlike v1, it pads in one step, and draws nothing for a side that fits exactly."""
 
-    def _choose(self, img: AnyImage) -> tuple[list[int], list[int]]:
+    def _choose(self, img: AnyImage) -> tuple[list[int], list[int] | None]:
         (height, width), (left, top, right, bottom) = F.get_size(img), borders(self.padding or 0)
         height, width = top + height + bottom, left + width + right
         columns, rows = self._lacking(height, width)
-        corner = [
-            spare and _draws.up_to(spare) for spare in room_for(height + 2 * rows, width + 2 * columns, self.size)
-        ]
+        room = room_for(height + 2 * rows, width + 2 * columns, self.size)
+        corner = [spare and _draws.up_to(spare) for spare in room] if any(room) else None
         return [left + columns, top + rows, right + columns, bottom + rows], corner
 
-    def _render(self, img: AnyImage, choice: tuple[list[int], list[int]]) -> Any:
-        padding, (top, left) = choice
-        return F.crop(self._padded(img, padding), top, left, *self.size)
+    def _render(self, img: AnyImage, choice: tuple[list[int], list[int] | None]) -> Any:
+        padding, corner = choice
+        padded = self._padded(img, padding)
+        return padded if corner is None else self._functions.crop(padded, *corner, *self.size)
 
 
-class RandomErasing(_SameSize, v1.RandomErasing):
-    def _render(self, img: Any, choice: Any) -> Any:
-        if isinstance(img, Image) and choice is not None:
-            return F.to_pil_image(F.erase(F.pil_to_tensor(img), *choice), img.mode)
-        return super()._render(img, choice)
+class LinearTransformation(Transform, v1.LinearTransformation):
+    _transformed_types = PICTURES
+
+    def _render(self, img: Tensor, choice: None) -> Any:
+        result = super()._render(plain(img), choice)
+        return wrap(result, like=img) if isinstance(img, Image | Video) else result
 
 
-class RandomResizedCrop(_SameSize, v1.RandomResizedCrop):
-    _resize = staticmethod(F.resize)
+class RandomGrayscale(Transform, v1.RandomGrayscale):
+    _transformed_types = PICTURES
 
 
-class RandomAffine(_SameSize, v1.RandomAffine): ...
+class RandomErasing(ByChannels, v1.RandomErasing): ...
 
 
-class RandomRotation(Transform, v1.RandomRotation):
-    def _render(self, img: AnyImage, choice: float) -> Any:
-        return F.rotate(img, choice, self.interpolation, self.expand, self.center, self.fill)
+class FiveCrop(WithoutAnnotations, v1.FiveCrop): ...
 
 
-class RandomHorizontalFlip(Transform, v1.RandomHorizontalFlip): ...
+class TenCrop(WithoutAnnotations, v1.TenCrop): ...
 
 
-class RandomVerticalFlip(Transform, v1.RandomVerticalFlip): ...
+class ElasticTransform(BySize, v1.ElasticTransform): ...
 
 
-class Resize(Transform, v1.Resize):
-    _resize = staticmethod(F.resize)
+class RandomAffine(BySize, v1.RandomAffine): ...
+
+
+class RandomPerspective(BySize, v1.RandomPerspective): ...
+
+
+class RandomResizedCrop(BySize, v1.RandomResizedCrop): ...
 
 
 class CenterCrop(Transform, v1.CenterCrop): ...
 
 
-class Pad(Transform, v1.Pad): ...
-
-
-class Normalize(Transform, v1.Normalize):
-    def _render(self, img: Tensor, choice: None) -> Tensor:
-        return F.normalize(img, self.mean, self.std, self.inplace)
-
-
 class ColorJitter(Transform, v1.ColorJitter): ...
 
 
-class Grayscale(Transform, v1.Grayscale):
-    def _render(self, img: AnyImage, choice: None) -> Any:
-        return F.rgb_to_grayscale(img, self.num_output_channels)
-
-
-class RandomGrayscale(Transform, v1.RandomGrayscale): ...
-
-
 class GaussianBlur(Transform, v1.GaussianBlur): ...
+
+
+class Grayscale(Transform, v1.Grayscale): ...
+
+
+class Normalize(Transform, v1.Normalize): ...
+
+
+class Pad(Transform, v1.Pad): ...
+
+
+class RandomAdjustSharpness(Transform, v1.RandomAdjustSharpness): ...
+
+
+class RandomAutocontrast(Transform, v1.RandomAutocontrast): ...
+
+
+class RandomEqualize(Transform, v1.RandomEqualize): ...
+
+
+class RandomHorizontalFlip(Transform, v1.RandomHorizontalFlip): ...
+
+
+class RandomInvert(Transform, v1.RandomInvert): ...
+
+
+class RandomPosterize(Transform, v1.RandomPosterize): ...
+
+
+class RandomRotation(Transform, v1.RandomRotation): ...
+
+
+class RandomSolarize(Transform, v1.RandomSolarize): ...
+
+
+class RandomVerticalFlip(Transform, v1.RandomVerticalFlip): ...
+
+
+class Resize(Transform, v1.Resize): ...
+
+
+class UniformTemporalSubsample(Transform):
+    """Keeps evenly spaced frames of a video."""
+
+    _transformed_types = (is_pure_tensor, Video)
+
+    def __init__(self, num_samples: int) -> None:
+        super().__init__()
+        self.num_samples = num_samples
+
+    def _render(self, img: Tensor, choice: None) -> Any:
+        return F.uniform_temporal_subsample(img, self.num_samples)
