@@ -33,7 +33,7 @@ data = {"path": os.path.abspath("shapes"), "train": "images", "val": "images", "
 Path("shapes.yaml").write_text(json.dumps(data))
 architecture = {
     "nc": 2,
-    "reg_max": 4,
+    "reg_max": 3,
     "backbone": [
         [-1, 1, "Conv", [8, 3, 2]],
         [-1, 1, "Conv", [16, 3, 2]],
