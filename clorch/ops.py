@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import sys
+from typing import Any, NoReturn
 
-from clorch._core.support.refusals import refusal
+from clorch._core.support.refusals import compiled_extension
 from clorch._dispatching import namespaces
 from clorch._dispatching.namespaces import aten
 
 __all__ = ["aten"]
 
-load_library = refusal("ops.load_library", "it is compiled against PyTorch, and clorch cannot run it")
+
+def load_library(path: str | os.PathLike[str]) -> NoReturn:
+    raise compiled_extension(sys._getframe(1).f_globals.get("__name__", "").partition(".")[0], os.fspath(path))
 
 
 def __getattr__(name: str) -> Any:

@@ -81,7 +81,7 @@ def test_mode_sees_activations_and_windows_as_the_functions_called():
                 seen.append(func)
                 return func(*args, **(kwargs or {}))
 
-        calls = {each: (x,) for each in (functional.relu, functional.elu, lib.relu, lib.selu, lib.norm)}
+        calls = dict.fromkeys((functional.relu, functional.elu, lib.relu, lib.selu, lib.norm), (x,))
         calls |= {functional.softmax: (x, 1), functional.silu: (x, True), lib.layer_norm: (x, (3,))}
         calls |= {lib.hann_window: (4,), lib.tensordot: (x, x)}
         with Noting():

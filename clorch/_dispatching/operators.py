@@ -13,6 +13,7 @@ from clorch._dispatching.calls import Call, below_autograd, depth
 from clorch._dispatching.schemas import FunctionSchema, Misfit
 from clorch._runtime.ir import devices
 from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system.naming import shown_in
 from clorch.amp.autocast_mode import is_autocast_enabled
 
 Kernel = Callable[..., Any]
@@ -39,6 +40,7 @@ def _layout_prefix(call: Call) -> str:
     return "" if not others else "Sparse" if others[0].is_sparse else "SparseCsr"
 
 
+@shown_in("torch._ops")
 class OpOverload:
     def __init__(self, schema: FunctionSchema, packet: OpOverloadPacket, tags: Iterable[Any] = ()) -> None:
         self._schema, self.overloadpacket, self.tags = schema, packet, list(tags)
@@ -127,6 +129,7 @@ class OpOverload:
         return f"{self._name} has no kernel for {key}. Add one with register_{'fake' if key == 'Meta' else 'kernel'}"
 
 
+@shown_in("torch._ops")
 class OpOverloadPacket:
     def __init__(self, namespace: str, name: str) -> None:
         self._qualified_op_name, self.__name__, self.__module__ = (

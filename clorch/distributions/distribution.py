@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.size import Size
+from clorch._runtime.system.naming import defining_module
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded, unimplemented
@@ -98,7 +99,7 @@ class Distribution:
         """The same distributions in a larger batch, without copying their parameters."""
         if not self._batched:
             raise NotImplementedError(f"{type(self).__name__} does not implement expand")
-        built_in = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("clorch.distributions."))
+        built_in = next(cls for cls in type(self).__mro__ if defining_module(cls).startswith("clorch.distributions."))
         new, own = self._get_checked_instance(built_in, _instance), vars(self)
         for name in self._batched:
             if name in own:

@@ -14,6 +14,7 @@ from clorch._operators.construction import tensor
 from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
 from clorch._runtime.record import segment
+from clorch._runtime.system.naming import package_of
 from clorch.autograd.grad_mode import no_grad
 from clorch.jit._function import CapturedFunction
 from clorch.llm._cache import KVCache
@@ -168,7 +169,7 @@ def _runs_no_users_code(modules: Sequence[nn.Module]) -> bool:
     hooks = [_calling._global_forward_hooks, _calling._global_forward_pre_hooks]
     hooks += [table for module in modules for table in (module._forward_hooks, module._forward_pre_hooks)]
     forwards = [forward for module in modules for forward in (module.forward, type(module).forward)]
-    sources = {str(getattr(forward, "__module__", None)).partition(".")[0] for forward in forwards}
+    sources = {package_of(getattr(forward, "__module__", None)) for forward in forwards}
     return not any(hooks) and sources == {"clorch"}
 
 

@@ -20,6 +20,7 @@ from clorch._runtime.memory.storage import Storage, birth_listeners
 from clorch._runtime.memory.value import Absent, Value
 from clorch._runtime.observe.callsite import user_line
 from clorch._runtime.record import capture
+from clorch._runtime.system.naming import package_of
 from clorch.memory import _heap
 from clorch.nn.parameter import is_lazy
 
@@ -114,7 +115,7 @@ def _unowned(born: set[Storage]) -> tuple[set[Storage], list[Tensor]]:
 def _is_owner(kind: type) -> bool:
     """Whether a class is one of ours or derives from one, and is neither a mere result nor the runtime's."""
     modules = [str(vars(base).get("__module__")) for base in kind.__mro__]
-    is_ours = any(module.partition(".")[0] == "clorch" for module in modules)
+    is_ours = any(package_of(module) == "clorch" for module in modules)
     return is_ours and not issubclass(kind, tuple | type) and not modules[0].startswith("clorch._runtime")
 
 

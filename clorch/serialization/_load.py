@@ -85,7 +85,7 @@ def _is_restricted(weights_only: bool | None, pickle_module: Any) -> bool:
 def _unrestricted(module: Any, pickled: bytes, storages: Storages, options: dict[str, Any]) -> Any:
     class Unpickler(module.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            return _names.find(module, name) if _names.is_inside(module, "torch") else super().find_class(module, name)
+            return _names.find(module, name) if _names.is_pytorchs(module) else super().find_class(module, name)
 
         def persistent_load(self, reference: Any) -> Any:
             return storages.load(reference)

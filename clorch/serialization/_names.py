@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from clorch._core.tensor import formats
+from clorch._runtime.system.naming import other_names, own_name
 from clorch.serialization._opcodes import instructions
 
 # PyTorch's compiled functions are pickled under these names, not under their public ones.
@@ -28,6 +29,10 @@ def is_inside(module: str, package: str) -> bool:
     return module.partition(".")[0] == package
 
 
+def is_pytorchs(module: str) -> bool:
+    return own_name(module) != module
+
+
 def saved_name(module: str, name: str) -> tuple[str, str]:
     """What a file calls the object that is defined as `name` in `module`."""
     if not is_inside(module, "clorch"):
@@ -38,9 +43,9 @@ def saved_name(module: str, name: str) -> tuple[str, str]:
         # `torch.relu` is defined as `_relu`, beside the `relu` of `nn.functional`.
         for public, known_as in itertools.product(_with_parents(home), (name, name.removeprefix("_"))):
             if defined is not None and _attribute(public, known_as) is defined:
-                return "torch" + public.removeprefix("clorch"), known_as
+                return other_names(public)[-1], known_as
         return module, name  # PyTorch has no counterpart, so only clorch will read it.
-    return "torch" + module.removeprefix("clorch"), name
+    return other_names(module)[-1], name
 
 
 def find(module: str, name: str) -> Any:
@@ -48,7 +53,7 @@ def find(module: str, name: str) -> Any:
     if module == "torch._C" and name in _COMPILED_CLASSES:
         return sys.modules[_COMPILED_CLASSES[name]]
     # clorch divides a package into files in its own way, so the name may only be found further up.
-    for candidate in _with_parents(_COMPILED_MODULES.get(module, "clorch" + module.removeprefix("torch"))):
+    for candidate in _with_parents(_COMPILED_MODULES.get(module, own_name(module))):
         if candidate == "clorch" and module not in ("torch", "torch._C", "torch.functional"):
             break
         try:

@@ -16,6 +16,7 @@ from clorch._core.support.renamed import new_home
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.size import Size
 from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.system.naming import own_name
 from clorch.nn.parameter import Parameter
 from clorch.serialization import _names
 from clorch.serialization._bounded import BoundedUnpickler, Instruction
@@ -91,12 +92,14 @@ def allowed_global(module: str, name: str) -> Any:
     full = ".".join(modern_name(module, name))
     added = dict(map(_entry, _added))
     found = added.get(full) or _built_in().get(full)
-    if found is None and _names.is_inside(module, "torch"):  # PyTorch may define it in a file that clorch lacks.
+    if found is None and _names.is_pytorchs(module):  # PyTorch may define it in a file that clorch lacks.
         for known, candidate in added.items():
             package, _, last = known.rpartition(".")
             if last == name and package != "torch" and module.startswith(package + "."):
                 return candidate
-    if found is None and (home := sys.modules.get(new_home(module) or "")):  # An earlier release's private name.
+    # An earlier release's name, which may be private, or have torchvision's modules under `torch.vision`.
+    earlier = own_name(module) if module.startswith("torch.vision") else new_home(module)
+    if found is None and (home := sys.modules.get(earlier or "")):
         moved = vars(home).get(name)
         return moved if _is_added(moved) else None
     return found

@@ -6,8 +6,8 @@ import inspect
 from typing import Any
 
 from clorch._runtime.observe import callsite
+from clorch._runtime.system.naming import package_of
 from clorch.nn.modules.module import Module
-from clorch.serialization._names import is_inside
 
 
 class SourceChangeWarning(Warning):
@@ -16,7 +16,7 @@ class SourceChangeWarning(Warning):
 
 def is_users_module(kind: Any) -> bool:
     """The text of clorch's own layers is never PyTorch's, so it is neither kept nor compared."""
-    return isinstance(kind, type) and issubclass(kind, Module) and not is_inside(kind.__module__, "clorch")
+    return isinstance(kind, type) and issubclass(kind, Module) and package_of(kind.__module__) != "clorch"
 
 
 def source_of(kind: type) -> tuple[str | None, str | None]:

@@ -15,6 +15,7 @@ from clorch._operators.factories import empty
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.devices import CPU, DeviceLike
 from clorch._runtime.memory.storage import Storage as Cell
+from clorch._runtime.system.naming import defining_module
 from clorch.storage._elements import Elements
 from clorch.storage._untyped_storage import UntypedStorage, handle_of
 
@@ -113,7 +114,7 @@ class TypedStorage(Elements):
 
     def _type_name(self) -> str:
         kind = NAMED.get(self.device.type, {}).get(self.dtype, TypedStorage)
-        return f"torch{kind.__module__.removeprefix('clorch')}.{kind.__name__}"
+        return f"torch{defining_module(kind).removeprefix('clorch')}.{kind.__name__}"
 
     def _as_tensor(self, dtype: dtypes.dtype | None) -> Tensor:
         if dtype not in (None, self.dtype):

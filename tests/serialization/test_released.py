@@ -87,7 +87,10 @@ def test_save_still_writes_the_names_that_pytorch_reads():
     before, now = globals_in(kept("references.pt")), globals_in(saved(objects))
     # These four are now saved as PyTorch saves them, by the modules that define them there.
     moved = {("torch.fx", name) for name in ("Graph", "GraphModule", "Node", "Proxy")}
-    assert {each for each in before - now if each.module.partition(".")[0] == "torch"} == moved
+    gone = {each for each in before - now if each.module.partition(".")[0] == "torch"}
+    # PyTorch never read `torch.vision`. Those names are now torchvision's.
+    assert {each for each in gone if not each.module.startswith("torch.vision")} == moved
+    assert ("torchvision.models.resnet", "Bottleneck") in now
     assert {("torch.fx.graph", "Graph"), ("torch.fx.proxy", "Proxy")} <= now
 
 

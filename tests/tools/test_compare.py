@@ -24,7 +24,7 @@ from clorch._tools.compare.runs import CLORCH, CannotCompare, Run, Script
 from tests.processes import run_clorch
 
 TRAINING = """\
-nn, planted = torch.nn, torch.__name__ == "clorch"
+nn, planted = torch.nn, "clorch" in torch.__version__
 class Gate(nn.Module):
     def forward(self, x):
         y = x.tanh()
@@ -161,14 +161,14 @@ def test_rounding_that_training_magnifies_is_drift(compare):
     """
     status, report = compare(source.format(0), "--steps=6")
     assert status == 0 and "over 6 steps" in report and "drifted beyond the tolerance" in report
-    status, report = compare(source.format("0.01 * (step == 5 and torch.__name__ == 'clorch')"), "--steps=6")
+    status, report = compare(source.format("0.01 * (step == 5 and 'clorch' in torch.__version__)"), "--steps=6")
     assert status == 1 and "step 6: the loss" in report
 
 
 def test_tensors_outside_modules_are_named_by_their_variables(compare):
     source = """
         weights = [torch.randn(3, requires_grad=True)]
-        if torch.__name__ == "clorch": weights[0].register_hook(torch.neg)
+        if "clorch" in torch.__version__: weights[0].register_hook(torch.neg)
         {}
     """
     assert "the gradient of weights[0]\n" in compare(source.format("weights[0].sum().backward()"))[1]
@@ -242,11 +242,11 @@ def test_the_command(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
         "import sys, torch\n"
-        "assert sys.argv[1:] == ['--steps', 'mine'] and (torch.__name__ == 'clorch' or 'jax' not in sys.modules)\n"
+        "assert sys.argv[1:] == ['--steps', 'mine'] and ('clorch' in torch.__version__ or 'jax' not in sys.modules)\n"
         "weight = torch.randn(3, requires_grad=True)\n"
         "for step in range(1, 10**9):\n"
         "    loss = (weight * torch.randn(3)).exp().sum()\n"
-        "    (loss * (1.01 if step == 3 and torch.__name__ == 'clorch' else 1)).backward()\n"
+        "    (loss * (1.01 if step == 3 and 'clorch' in torch.__version__ else 1)).backward()\n"
     )
     finished = run_clorch("compare", "--steps", 3, "--timed-steps", 8, script, "--steps", "mine", check=False)
     report = finished.stdout

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from clorch._runtime.system.naming import shown_in
+
 by_name: dict[str, type[tuple[Any, ...]]] = {}
 
 
@@ -23,4 +25,5 @@ def named_result(name: str, fields: str) -> type[tuple[Any, ...]]:
 
     members: dict[str, Any] = {field: property(operator.itemgetter(index)) for index, field in enumerate(names)}
     members |= {"__module__": "clorch.return_types", "__slots__": (), "__repr__": show, "__match_args__": names}
-    return by_name.setdefault(name, type(name, (tuple,), members | {"__new__": make, "n_fields": len(names)}))
+    kind = type(name, (tuple,), members | {"__new__": make, "n_fields": len(names)})
+    return by_name.setdefault(name, shown_in("torch.return_types")(kind))

@@ -9,6 +9,8 @@ from importlib.machinery import PathFinder
 from types import FrameType
 from typing import Any
 
+from clorch._runtime.system.naming import other_names, rename_member, stands_in
+
 
 def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
     """A module-level `__getattr__`. `lazy` maps each name that loads on first use to the submodule that provides it.
@@ -25,6 +27,8 @@ def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callabl
         else:
             home = importlib.import_module(f"{module}.{lazy[name]}")
             found = home if lazy[name] == name else getattr(home, name)
+        if stands_in():
+            rename_member(module, name, found)
         setattr(sys.modules[module], name, found)
         return found
 
@@ -33,7 +37,7 @@ def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callabl
 
 
 def known_as(module: str) -> str:
-    return module.replace("clorch.vision", "torchvision").replace("clorch", "torch", 1)
+    return (module, *other_names(module))[-1]
 
 
 def _is_about_to_be_imported(package: str, name: str, asker: FrameType | None) -> bool:

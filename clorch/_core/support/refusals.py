@@ -36,3 +36,10 @@ class Refused:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         raise NotProvidedError(f"{cls.__name__}(): {cls._reason}")
+
+
+def compiled_extension(library: str, path: str) -> NotProvidedError:
+    return NotProvidedError(
+        f"{library} needs a compiled PyTorch extension, {path}, and clorch cannot run those. "
+        "Use PyTorch for it, or uninstall it if another library only imports it when it is there"
+    )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clorch._core.tensor.size import Size
+from clorch._runtime.system.naming import defining_module
 
 __all__ = [
     "SUPPORTED_NODES",
@@ -101,7 +102,7 @@ def node_of(tree: Any) -> NodeDef | None:
     if kind not in SUPPORTED_NODES and issubclass(kind, tuple):
         if hasattr(kind, "_fields"):
             return SUPPORTED_NODES[collections.namedtuple]
-        if kind.__module__ == "clorch.return_types":
+        if defining_module(kind) == "clorch.return_types":
             _register_sequence(kind, kind)
     return SUPPORTED_NODES.get(kind)
 

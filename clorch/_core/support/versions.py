@@ -7,6 +7,8 @@ import importlib.util
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from clorch._runtime.system.naming import shown_in
+
 
 def _comparison(name: str) -> Callable[[str, Any], bool]:
     def method(self: str, other: Any) -> bool:
@@ -21,6 +23,7 @@ def _comparison(name: str) -> Callable[[str, Any], bool]:
     return method
 
 
+@shown_in("torch.torch_version")
 class TorchVersion(str):
     """A string that compares as a version, with other strings and with tuples such as `(2, 1)`."""
 

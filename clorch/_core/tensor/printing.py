@@ -12,6 +12,7 @@ from clorch._core.dispatch.define import method
 from clorch._core.tensor.base import Tensor
 from clorch._core.transforms import tangents
 from clorch._runtime.ir import dtypes, half_complex
+from clorch._runtime.system.naming import package_of
 
 __all__ = ["set_printoptions"]
 
@@ -184,7 +185,7 @@ def _with_facts(text: str, facts: list[str], indent: int) -> str:
 
 def _is_parameter_class(kind: type) -> bool:
     """Told by name, since `nn` is a layer above this one."""
-    return kind.__name__ == "Parameter" and kind.__module__.startswith("clorch.")
+    return kind.__name__ == "Parameter" and package_of(kind.__module__) == "clorch"
 
 
 @method

@@ -23,6 +23,7 @@ from clorch._operators.toolkit import Tensor, formats
 from clorch._runtime.ir.layout import layout_of, spec_of
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.record.threads import this_thread
+from clorch._runtime.system.naming import shown_in
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -51,6 +52,7 @@ _rules: dict[str, Function] = {}
 _plain = frozenset(_AS_THEY_ARE.split())
 
 
+@shown_in("torch")
 class SparseTensor(Tensor):
     """A tensor in one of the sparse layouts."""
 

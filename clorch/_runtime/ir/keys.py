@@ -16,6 +16,7 @@ from clorch._runtime.ir.devices import device
 from clorch._runtime.ir.dtypes import dtype
 from clorch._runtime.ir.layout import Layout, Spec
 from clorch._runtime.system.deferred import jax
+from clorch._runtime.system.naming import defining_module
 
 _SPELLED_BY_REPR = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range, dtype)
 # Their code changes only with their version, which whoever stores a key must keep beside it.
@@ -89,7 +90,7 @@ def _code_parts(item: Any) -> tuple[str, Iterable[Any]]:
 
 
 def _qualified(item: Any) -> str:
-    module = getattr(item, "__module__", "numpy")
-    if str(module).partition(".")[0] not in _VERSIONED_PACKAGES:
+    module = defining_module(item, "numpy")
+    if module.partition(".")[0] not in _VERSIONED_PACKAGES:
         raise _Nameless
     return f"{module}.{getattr(item, '__qualname__', item.__name__)}"

@@ -14,8 +14,8 @@ from clorch._core.dispatch.define import entry_of
 from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import with_pytorch_keywords
 from clorch._core.support.refusals import Refused
+from clorch._runtime.system.naming import defining_module, own_name
 from clorch._tools.check.values import TENSOR, Instance, Named, Version, release_of
-from clorch._tools.launcher.aliases import own_name
 
 _PLAIN = (type(None), bool, int, float, str, tuple, list, dict, property)
 
@@ -89,7 +89,7 @@ def result_of(path: str) -> Instance | None:
         return Instance(TENSOR if issubclass(found, look_up(TENSOR).found) else path)
     if _returns(found) in ("Tensor", "Array") or type(entry_of(found)) is Remembering:
         return Instance(TENSOR)
-    is_op = _returns(found) == "Any" and getattr(found, "__module__", "").startswith("clorch._operators.")
+    is_op = _returns(found) == "Any" and defining_module(found).startswith("clorch._operators.")
     return Instance(TENSOR, is_sure=False) if is_op and not path.endswith((".item", ".tolist")) else None
 
 

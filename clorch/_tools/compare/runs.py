@@ -23,7 +23,11 @@ PYTORCH, CLORCH = "PyTorch", "clorch"
 
 _SHIM = str(Path(__file__).parents[1] / "launcher/shim")
 _SHOWN_LINES = 20
-_FIND_PACKAGES = "from importlib.util import find_spec; print(*[x for x in ('torch', 'numpy') if not find_spec(x)])"
+_FIND_PACKAGES = """
+from importlib import metadata, util
+print(*[name for name in ("torch", "numpy") if not util.find_spec(name)])
+print(*["activated" for each in metadata.distributions(name="torch") if "clorch" in each.version])
+"""
 
 
 class CannotCompare(Exception):
@@ -68,6 +72,11 @@ class Script:
             asked = subprocess.run([self.python, "-c", _FIND_PACKAGES], capture_output=True, check=True, **options)
         except (OSError, subprocess.SubprocessError) as error:
             raise CannotCompare(f"{self.python} does not run as a Python interpreter: {error}") from None
+        if b"activated" in asked.stdout.split():
+            raise CannotCompare(
+                f"torch means clorch for {self.python}, whose environment is activated. "
+                "Name an interpreter that has PyTorch with --python"
+            )
         for package, known_as in (("torch", "PyTorch"), ("numpy", "NumPy")):
             if package.encode() in asked.stdout.split():
                 raise CannotCompare(

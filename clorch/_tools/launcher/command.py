@@ -18,12 +18,13 @@ from typing import Any, NoReturn
 
 from clorch import version
 from clorch._runtime.record.segment import raise_pending_errors
-from clorch._tools.launcher.aliases import install, own_name
+from clorch._runtime.system.naming import own_name
+from clorch._tools.launcher.aliases import install
 from clorch._tools.launcher.tracebacks import SETTING, hide_internal_frames
 
 _USAGE = """\
 usage: clorch [option ...] (script.py | -m module | -c code | -) [argument ...]
-       clorch (check | compare | info) [argument ...]"""
+       clorch (activate | deactivate | check | compare | info) [argument ...]"""
 _HELP = f"""{_USAGE}
 
 Runs a Python program with `import torch` giving clorch. `python -m clorch` is the same command.
@@ -35,6 +36,8 @@ programs:
   -                 standard input
 
 verbs, each with its own --help:
+  activate          make this virtual environment answer for torch and torchvision, with no launcher
+  deactivate        undo that
   check PATH ...    list what a program uses that clorch lacks or treats differently, without running it
   compare SCRIPT    run a script on PyTorch and on clorch, and report the first difference and the speeds
   info              show versions and devices
@@ -48,11 +51,13 @@ options:
 To run a file that has a verb's name, write ./check.
 Options for Python itself go first: python -u -m clorch script.py"""
 
-# Each verb's module, which has a `main(arguments)` that returns the exit status.
+# Each verb's function, which takes the arguments and returns the exit status.
 _VERBS = {
-    "check": "clorch._tools.check.command",
-    "compare": "clorch._tools.compare.command",
-    "info": "clorch._tools.launcher.info",
+    "activate": "clorch._tools.launcher.activation:activate",
+    "deactivate": "clorch._tools.launcher.activation:deactivate",
+    "check": "clorch._tools.check.command:main",
+    "compare": "clorch._tools.compare.command:main",
+    "info": "clorch._tools.launcher.info:main",
 }
 
 # A program's code, and the attributes that its `__main__` starts with.
@@ -81,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _do_verb(verb: str, arguments: list[str]) -> int:
     try:
-        status: int = importlib.import_module(_VERBS[verb]).main(arguments)
+        status: int = pkgutil.resolve_name(_VERBS[verb])(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

@@ -10,19 +10,21 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from clorch._runtime.system.naming import package_of
+
 _MACHINERY = frozenset({"clorch", "jax", "jaxlib", "ml_dtypes"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 def is_machinery(module: Any) -> bool:
     """Whether a module's name is one of clorch's or JAX's."""
-    return str(module).partition(".")[0] in _MACHINERY
+    return package_of(module) in _MACHINERY
 
 
 @functools.lru_cache(4096)
 def is_the_programs(module: Any) -> bool:
     """Whether a module of this name may hold settings. Libraries do, but for Python's own, NumPy and the machinery."""
-    package = str(module).partition(".")[0]
+    package = package_of(module)
     if package in sys.stdlib_module_names:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is not None and not file.startswith(_STANDARD_LIBRARY)

@@ -13,6 +13,7 @@ from clorch import __future__ as switches
 from clorch import utils
 from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch._core.tensor.base import Tensor
+from clorch._runtime.system.naming import shown_in
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Hooks, Members
 from clorch.nn.parameter import Parameter
@@ -20,6 +21,7 @@ from clorch.nn.parameter import Parameter
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
+@shown_in("torch.nn.modules.module")
 class _IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]

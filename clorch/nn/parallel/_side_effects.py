@@ -17,6 +17,7 @@ from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir import devices, dtypes
+from clorch._runtime.system.naming import package_of
 from clorch.nn.modules.module import Module
 
 _CONSTANTS = (types.NoneType, types.EllipsisType, int, float, complex, str, bytes, range, slice, enum.Enum)
@@ -56,7 +57,7 @@ def _is_trusted(thing: Any) -> bool:
     home = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None) or ""
     if home == "builtins":
         return thing.__name__ in _HARMLESS_BUILTINS or (isinstance(thing, type) and issubclass(thing, Exception))
-    return home.partition(".")[0].lstrip("_") in _TRUSTED_PACKAGES
+    return package_of(home).lstrip("_") in _TRUSTED_PACKAGES
 
 
 def _is_implicit(name: str, member: Any) -> bool:
@@ -108,7 +109,7 @@ class _Search:
         return self._object_parts(thing)
 
     def _function_parts(self, function: types.FunctionType) -> Iterable[Any]:
-        if function.__globals__.get("__name__", "").partition(".")[0] in _TRUSTED_PACKAGES:
+        if package_of(function.__globals__.get("__name__")) in _TRUSTED_PACKAGES:
             return (vars(function).get("__wrapped__"),)  # One of clorch's decorators may wrap the script's code.
         names, read = _reads(function.__code__)
         self.names |= names

@@ -30,7 +30,7 @@ def logits(model):
 
 def flex_attention(folder):
     """On PyTorch it needs a C++ compiler, so there the reference is the plain form."""
-    return logits(llama(attn_implementation="flex_attention" if torch.__name__ == "clorch" else "eager"))
+    return logits(llama(attn_implementation="flex_attention" if "clorch" in torch.__version__ else "eager"))
 
 
 def gradient_checkpointing(folder):

@@ -13,6 +13,7 @@ from clorch._core.support.failures import ExceptionWrapper
 from clorch._runtime.ir import devices
 from clorch._runtime.observe import callsite
 from clorch._runtime.record import segment
+from clorch._runtime.system.naming import shown_in
 from clorch.utils.data._utils import channel, randomness, shares
 from clorch.utils.data._utils.collate import pin_memory
 from clorch.utils.data._utils.cursor import Cursor
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _Saved = dict[str, Any] | None
 
 
+@shown_in("torch.utils.data.dataloader")
 class _BaseDataLoaderIter:
     _cursor: Cursor
 
@@ -100,6 +102,7 @@ class _BaseDataLoaderIter:
         raise NotImplementedError(f"{type(self).__name__} cannot be pickled. Pickle the DataLoader instead")
 
 
+@shown_in("torch.utils.data.dataloader")
 class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def _start(self, loader: DataLoader[Any], epoch: _Saved, workers: _Saved) -> None:
         if loader.timeout:
@@ -118,6 +121,7 @@ class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
             raise StopIteration from None
 
 
+@shown_in("torch.utils.data.dataloader")
 class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     """Requests go to the workers in turn, and each worker answers its own in order."""
 
