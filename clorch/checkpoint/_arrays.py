@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from clorch._runtime.ir import devices
+from clorch._runtime.system.deferred import jax
 from clorch.checkpoint._tree import Array
 
 # Orbax keeps arrays up to this size inside its index, which it compresses.

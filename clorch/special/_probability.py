@@ -7,7 +7,7 @@ import math
 from clorch._operators.mathematics.portable import in_double, polynomial, unfused_product, weighted
 from clorch._operators.toolkit import Array, Operand, Rounding, xp
 from clorch._runtime.ir.arrays import erf
-from clorch._runtime.system.deferred import jnp, lax
+from clorch._runtime.system.deferred import import_jax, jnp, lax
 from clorch.special._definition import binary, unary
 
 _ROOT_PI, _ROOT_TWO_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)
@@ -45,6 +45,7 @@ def log_ndtr(input: Array) -> Array:
 
 @unary(portable=False, gradient=lambda grad, result: grad * _ROOT_TWO_PI * xp.exp(result * result / 2))
 def ndtri(input: Array) -> Array:
+    import_jax()
     import jax.scipy.special
 
     return jnp.where((input >= 0) & (input <= 1), jax.scipy.special.ndtri(input), math.nan)

@@ -36,6 +36,23 @@ threading.Thread(target=work).start()
     assert run_python("-c", script).stdout == "[0.0, 0.0]\n"
 
 
+def test_importing_jax_leaves_numpys_stream_to_the_program():
+    script = """
+import sys, threading, numpy as np, clorch, clorch.checkpoint
+drawn = []
+class Drawing:
+    def find_spec(self, name, *others):
+        if name == "jax._src.core":
+            thread = threading.Thread(target=lambda: drawn.append(np.random.rand()))
+            thread.start(), thread.join()
+sys.meta_path.insert(0, Drawing())
+np.random.seed(0)
+clorch.ones(2).lgamma().tolist()
+print([*drawn, np.random.rand()] == np.random.RandomState(0).rand(2).tolist(), np.random.rand.__qualname__)
+"""
+    assert run_python("-c", script).stdout == "True RandomState.rand\n"
+
+
 def test_interrupt_while_jax_is_imported_waits_for_it():
     script = """
 import signal, sys, clorch

@@ -3,13 +3,41 @@
 from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401 - JAX needs it, and it cannot be imported once the main thread has ended
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from clorch._runtime.system import interrupts, tuning
+
+
+@contextlib.contextmanager
+def _sparing_numpys_stream() -> Iterator[None]:
+    """JAX calls `np.random.rand` as it is imported, which would shift the draws of a program that has seeded NumPy.
+
+    Putting the state back afterwards would not do: another thread may be drawing meanwhile.
+    """
+    if "jax" in sys.modules:
+        yield
+        return
+    usual, importer = np.random.rand, threading.get_ident()
+
+    def rand(*shape: int) -> Any:
+        is_for_jax = is_importing and threading.get_ident() == importer
+        return np.random.RandomState().rand(*shape) if is_for_jax else usual(*shape)
+
+    is_importing = True
+    vars(np.random)["rand"] = rand
+    try:
+        yield
+    finally:
+        is_importing = False
+        vars(np.random)["rand"] = usual
 
 
 class _Deferred:
@@ -24,7 +52,7 @@ class _Deferred:
         return getattr(self._module, name)
 
     def _import(self) -> None:
-        with tuning.without_collection():
+        with tuning.without_collection(), _sparing_numpys_stream():
             self._module = importlib.import_module(self._name)  # type: ignore[assignment]
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import torch
 from captum import attr
 from captum.influence import TracInCP
@@ -29,6 +30,7 @@ def load_checkpoint(model, path):
     return 0.2
 
 
+np.random.seed(0)
 torch.manual_seed(0)
 x = torch.randn(24, 1, 6, 6)
 y = (x[:, 0, :3].sum((1, 2)) > 0).long()
