@@ -1,4 +1,4 @@
-"""Shows a batch of images as one."""
+"""Shows a batch of images as one, and draws on images."""
 
 from __future__ import annotations
 
@@ -11,9 +11,17 @@ from clorch._operators.joining import cat, stack
 from clorch._runtime.ir import dtypes
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.functional import pad
+from clorch.vision._drawing import draw_bounding_boxes, draw_keypoints, draw_segmentation_masks, flow_to_image
 from clorch.vision.transforms.functional import to_pil_image
 
-__all__ = ["make_grid", "save_image"]
+__all__ = [
+    "draw_bounding_boxes",
+    "draw_keypoints",
+    "draw_segmentation_masks",
+    "flow_to_image",
+    "make_grid",
+    "save_image",
+]
 
 
 @no_grad()

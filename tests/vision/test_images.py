@@ -5,7 +5,9 @@ import PIL.Image
 import pytest
 
 import clorch
+from clorch import vision
 from clorch.vision import io, utils
+from tests.vision import drawings
 from tests.vision.recorded import FILES, PICTURE, RECORDING, decodings, image
 
 
@@ -85,3 +87,31 @@ def test_a_damaged_image_raises_runtime_error_wherever_the_damage_is(tmp_path):
         path.write_bytes(content[:place] + bytes(4) + content[place + 4 :])
         with pytest.raises(RuntimeError, match="Cannot decode"):
             io.read_image(path)
+
+
+@pytest.mark.parametrize("case", drawings.CASES)
+def test_drawings_are_torchvisions(case):
+    assert drawings.checksum(drawings.drawn(clorch, vision, case)) == drawings.CASES[case]
+
+
+def test_a_label_is_written_in_its_box_on_its_background():
+    blank, box = clorch.zeros(3, 40, 60, dtype=clorch.uint8), clorch.tensor([[5, 5, 55, 35]])
+    options = {"label_colors": "white", "label_background_colors": "blue", "fill_labels": True}
+    drawn = utils.draw_bounding_boxes(blank, box, ["HH"], "red", **options)
+    changed = (drawn != utils.draw_bounding_boxes(blank, box, None, "red")).any(0)
+    assert drawn[2][changed].unique().tolist() == [255] and drawn[1].max() > 128 and not changed[22:].any()
+    with pytest.raises(ValueError, match="left, top, right, bottom"):
+        utils.draw_bounding_boxes(blank, box.flip(1))
+
+
+def test_each_format_is_written_and_read_by_its_own_functions(tmp_path):
+    given = image(clorch, "uint8")
+    io.write_png(given, tmp_path / "a.png", 1)
+    io.write_jpeg(given, tmp_path / "a.jpg", 60)
+    PIL.Image.fromarray(PICTURE).save(tmp_path / "b.jpg", quality=60)
+    assert clorch.equal(io.decode_png(io.read_file(tmp_path / "a.png")), given)
+    assert clorch.equal(*io.decode_jpeg([io.read_file(tmp_path / name) for name in ("a.jpg", "b.jpg")]))
+    with pytest.raises(RuntimeError, match="as JPEG"):
+        io.decode_jpeg(io.encode_png(given))
+    with pytest.raises(RuntimeError, match="Expected uint8"):
+        io.encode_png(given / 255)

@@ -14,13 +14,47 @@ from clorch.hub._fetching import checksum, fetch
 from clorch.vision.datasets.vision import Root, Transform, VisionDataset
 
 MIRROR_VARIABLE = "CLORCH_DATA_MIRROR"
-# For a download, and for each file in it. The largest real one has 171 MB.
+# For a download, and for each file in it. The largest real one has 562 MB.
 LARGEST_FILE_BYTES = 1 << 30
 
 _Readable = IO[bytes] | BufferedIOBase
 
 
-class PublishedDataset(VisionDataset):
+class Downloading(VisionDataset):
+    """A data set that can fetch its files."""
+
+    _mirror: str | None = None
+    # Where the files are not read whole, and so may exceed `LARGEST_FILE_BYTES`.
+    _largest_download: int | None = None
+
+    def _published_name(self) -> str:
+        """The data set's folder in a mirror."""
+        raise NotImplementedError
+
+    def _fetch_from(self, url: str, md5: str | None, path: Path) -> None:
+        fetch(url, path, "md5", md5 or "", progress=True, most_bytes=self._largest_download or LARGEST_FILE_BYTES)
+
+    def _fetch(self, urls: Sequence[str], md5: str | None, path: Path) -> None:
+        """Make `path` the file with this checksum. A mirror takes the place of all of `urls`."""
+        if mirror := self._mirror or os.environ.get(MIRROR_VARIABLE):
+            urls = [f"{mirror.rstrip('/')}/{self._published_name()}/{path.name}"]
+        if has_checksum(path, md5):
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        failures = []
+        for url in urls:
+            try:
+                self._fetch_from(url, md5, path)
+                return
+            except (HTTPException, OSError, RuntimeError, ValueError) as error:
+                failures.append(f"\n  {url}: {error}")
+        raise RuntimeError(
+            f"Cannot download {path.name}. If this machine is offline, put the file in {path.parent}, "
+            f"or name a mirror in {MIRROR_VARIABLE}. Tried:{''.join(failures)}"
+        )
+
+
+class PublishedDataset(Downloading):
     """A data set with a training part and a test part, whose files are downloaded on request."""
 
     classes: list[str]
@@ -52,25 +86,6 @@ class PublishedDataset(VisionDataset):
 
     def _read(self) -> None:
         raise NotImplementedError
-
-    def _fetch(self, urls: Sequence[str], md5: str | None, path: Path) -> None:
-        """Make `path` the file with this checksum. A mirror takes the place of all of `urls`."""
-        if mirror := self._mirror or os.environ.get(MIRROR_VARIABLE):
-            urls = [f"{mirror.rstrip('/')}/{self._published_name()}/{path.name}"]
-        if has_checksum(path, md5):
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        failures = []
-        for url in urls:
-            try:
-                fetch(url, path, "md5", md5 or "", progress=True, most_bytes=LARGEST_FILE_BYTES)
-                return
-            except (HTTPException, OSError, RuntimeError, ValueError) as error:
-                failures.append(f"\n  {url}: {error}")
-        raise RuntimeError(
-            f"Cannot download {path.name}. If this machine is offline, put the file in {path.parent}, "
-            f"or name a mirror in {MIRROR_VARIABLE}. Tried:{''.join(failures)}"
-        )
 
     def _published_name(self) -> str:
         """The class that lists the files. A subclass that only adds behaviour shares its parent's mirror folder."""

@@ -40,6 +40,9 @@ class VisionDataset(Dataset[Any]):
     def _sample(self, image: Any, target: Any) -> tuple[Any, Any]:
         return _transformed(self.transform, self.target_transform, image, target)
 
+    def _joint_sample(self, image: Any, target: Any) -> Any:
+        return (image, target) if self.transforms is None else self.transforms(image, target)
+
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} is a VisionDataset, so it must define __len__")
 

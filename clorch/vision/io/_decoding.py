@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
@@ -19,9 +20,9 @@ _PNG_LUMA = np.array([9794, 19234, 3740])
 _SRGB_GAMMA = 0.45455
 
 
-def decoded(content: bytes, mode: str | None, upright: bool) -> _Array:
+def decoded(content: bytes, formats: Sequence[str], mode: str | None, upright: bool) -> _Array:
     """`mode` is "L", "LA", "RGB", "RGBA", or None for the file's own channels. An animated GIF has its frames first."""
-    with Image.open(BytesIO(content), formats=FORMATS) as image:
+    with Image.open(BytesIO(content), formats=list(formats)) as image:
         if image.format == "PNG":
             return _png(image, content, mode, upright)
         if image.format == "GIF":
