@@ -1,15 +1,17 @@
-"""ResNets and VGGs, with torchvision's parameter names, initial weights and published weights."""
+"""Classifiers, detectors and segmenters, with torchvision's parameter names, initial weights and published weights."""
 
 from clorch._core.support.missing import missing_names as _missing_names
-from clorch.vision.models import _registry, resnet, vgg
-from clorch.vision.models._registry import *
-from clorch.vision.models._weights import Weights, WeightsEnum
+from clorch.vision.models import detection, segmentation
+from clorch.vision.models._api import *
+from clorch.vision.models.alexnet import *
+from clorch.vision.models.convnext import *
+from clorch.vision.models.densenet import *
+from clorch.vision.models.efficientnet import *
+from clorch.vision.models.inception import *
+from clorch.vision.models.mobilenet import *
 from clorch.vision.models.resnet import *
+from clorch.vision.models.squeezenet import *
 from clorch.vision.models.vgg import *
-
-__all__ = ["Weights", "WeightsEnum"]
-__all__ += _registry.__all__
-__all__ += resnet.__all__
-__all__ += vgg.__all__
+from clorch.vision.models.vision_transformer import *
 
 __getattr__ = _missing_names(__name__)

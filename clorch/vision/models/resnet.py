@@ -5,39 +5,14 @@ A bottleneck strides in its 3x3 convolution, not in its first, as the published 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from clorch import nn
 from clorch._core.tensor.base import Tensor
-from clorch.vision.models._registry import builder
-from clorch.vision.models._weights import WeightsEnum, imagenet
-
-__all__ = [
-    "ResNeXt50_32X4D_Weights",
-    "ResNeXt101_32X8D_Weights",
-    "ResNeXt101_64X4D_Weights",
-    "ResNet",
-    "ResNet18_Weights",
-    "ResNet34_Weights",
-    "ResNet50_Weights",
-    "ResNet101_Weights",
-    "ResNet152_Weights",
-    "Wide_ResNet50_2_Weights",
-    "Wide_ResNet101_2_Weights",
-    "resnet18",
-    "resnet34",
-    "resnet50",
-    "resnet101",
-    "resnet152",
-    "resnext50_32x4d",
-    "resnext101_32x8d",
-    "resnext101_64x4d",
-    "wide_resnet50_2",
-    "wide_resnet101_2",
-]
-
-_Norm = Callable[..., nn.Module]
+from clorch.vision.models._family import Family, Variant
+from clorch.vision.models._initialization import by_fan_out, reset_norms
+from clorch.vision.ops.misc import Layer
 
 
 def conv3x3(in_planes: int, out_planes: int, stride: int = 1, groups: int = 1, dilation: int = 1) -> nn.Conv2d:
@@ -70,7 +45,7 @@ class BasicBlock(_Block):
         groups: int = 1,
         base_width: int = 64,
         dilation: int = 1,
-        norm_layer: _Norm | None = None,
+        norm_layer: Layer | None = None,
     ) -> None:
         super().__init__()
         if (groups, base_width) != (1, 64):
@@ -102,7 +77,7 @@ class Bottleneck(_Block):
         groups: int = 1,
         base_width: int = 64,
         dilation: int = 1,
-        norm_layer: _Norm | None = None,
+        norm_layer: Layer | None = None,
     ) -> None:
         super().__init__()
         norm = norm_layer or nn.BatchNorm2d
@@ -131,7 +106,7 @@ class ResNet(nn.Module):
         groups: int = 1,
         width_per_group: int = 64,
         replace_stride_with_dilation: Sequence[bool] | None = None,
-        norm_layer: _Norm | None = None,
+        norm_layer: Layer | None = None,
     ) -> None:
         super().__init__()
         dilated = [False] * 3 if replace_stride_with_dilation is None else replace_stride_with_dilation
@@ -147,9 +122,10 @@ class ResNet(nn.Module):
             self.add_module(f"layer{stage + 1}", self._make_layer(block, 64 << stage, layers[stage], 2, dilate))
         self.avgpool, self.fc = nn.AdaptiveAvgPool2d((1, 1)), nn.Linear(512 * block.expansion, num_classes)
 
+        reset_norms(self)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
-                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+                by_fan_out(module.weight)
             elif zero_init_residual and isinstance(module, _Block):
                 # The block then starts as the identity.
                 scale = (module.bn3 if isinstance(module, Bottleneck) else module.bn2).weight
@@ -179,76 +155,30 @@ class ResNet(nn.Module):
         return self._forward_impl(x)
 
 
-class ResNet18_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnet18.tv", 11_689_512, 69.758, 89.078)
-    DEFAULT = IMAGENET1K_V1
+_FAMILY = Family(__name__)
+_BLOCKS: dict[int, tuple[type[BasicBlock | Bottleneck], list[int]]] = {
+    18: (BasicBlock, [2, 2, 2, 2]),
+    34: (BasicBlock, [3, 4, 6, 3]),
+    50: (Bottleneck, [3, 4, 6, 3]),
+    101: (Bottleneck, [3, 4, 23, 3]),
+    152: (Bottleneck, [3, 8, 36, 3]),
+}
 
 
-class ResNet34_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnet34.tv", 21_797_672, 73.314, 91.42)
-    DEFAULT = IMAGENET1K_V1
+def _variant(title: str, depth: int, **fixed: Any) -> Variant[ResNet]:
+    return _FAMILY.classifier(title, lambda **options: ResNet(*_BLOCKS[depth], **options), **fixed)
 
 
-class ResNet50_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnet50.tv", 25_557_032, 76.13, 92.862)
-    IMAGENET1K_V2 = imagenet("resnet50.tv2", 25_557_032, 80.858, 95.434, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
+ResNet18_Weights, resnet18 = _variant("ResNet18", 18)
+ResNet34_Weights, resnet34 = _variant("ResNet34", 34)
+ResNet50_Weights, resnet50 = _variant("ResNet50", 50)
+ResNet101_Weights, resnet101 = _variant("ResNet101", 101)
+ResNet152_Weights, resnet152 = _variant("ResNet152", 152)
+ResNeXt50_32X4D_Weights, resnext50_32x4d = _variant("ResNeXt50_32X4D", 50, groups=32, width_per_group=4)
+ResNeXt101_32X8D_Weights, resnext101_32x8d = _variant("ResNeXt101_32X8D", 101, groups=32, width_per_group=8)
+ResNeXt101_64X4D_Weights, resnext101_64x4d = _variant("ResNeXt101_64X4D", 101, groups=64, width_per_group=4)
+Wide_ResNet50_2_Weights, wide_resnet50_2 = _variant("Wide_ResNet50_2", 50, width_per_group=128)
+Wide_ResNet101_2_Weights, wide_resnet101_2 = _variant("Wide_ResNet101_2", 101, width_per_group=128)
 
-
-class ResNet101_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnet101.tv", 44_549_160, 77.374, 93.546)
-    IMAGENET1K_V2 = imagenet("resnet101.tv2", 44_549_160, 81.886, 95.78, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-class ResNet152_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnet152.tv", 60_192_808, 78.312, 94.046)
-    IMAGENET1K_V2 = imagenet("resnet152.tv2", 60_192_808, 82.284, 96.002, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-class ResNeXt50_32X4D_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnext50_32x4d.tv", 25_028_904, 77.618, 93.698)
-    IMAGENET1K_V2 = imagenet("resnext50_32x4d.tv2", 25_028_904, 81.198, 95.34, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-class ResNeXt101_32X8D_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnext101_32x8d.tv", 88_791_336, 79.312, 94.526)
-    IMAGENET1K_V2 = imagenet("resnext101_32x8d.tv2", 88_791_336, 82.834, 96.228, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-class ResNeXt101_64X4D_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("resnext101_64x4d.tv", 83_455_272, 83.246, 96.454, resize_size=232)
-    DEFAULT = IMAGENET1K_V1
-
-
-class Wide_ResNet50_2_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("wide_resnet50_2.tv", 68_883_240, 78.468, 94.086)
-    IMAGENET1K_V2 = imagenet("wide_resnet50_2.tv2", 68_883_240, 81.602, 95.758, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-class Wide_ResNet101_2_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("wide_resnet101_2.tv", 126_886_696, 78.848, 94.284)
-    IMAGENET1K_V2 = imagenet("wide_resnet101_2.tv2", 126_886_696, 82.51, 96.02, resize_size=232)
-    DEFAULT = IMAGENET1K_V2
-
-
-def _resnet(
-    published: type[WeightsEnum], block: type[BasicBlock | Bottleneck], layers: list[int], **fixed: int
-) -> Callable[..., ResNet]:
-    return builder(published, lambda pretrained, **options: ResNet(block, layers, **options), **fixed)
-
-
-resnet18 = _resnet(ResNet18_Weights, BasicBlock, [2, 2, 2, 2])
-resnet34 = _resnet(ResNet34_Weights, BasicBlock, [3, 4, 6, 3])
-resnet50 = _resnet(ResNet50_Weights, Bottleneck, [3, 4, 6, 3])
-resnet101 = _resnet(ResNet101_Weights, Bottleneck, [3, 4, 23, 3])
-resnet152 = _resnet(ResNet152_Weights, Bottleneck, [3, 8, 36, 3])
-resnext50_32x4d = _resnet(ResNeXt50_32X4D_Weights, Bottleneck, [3, 4, 6, 3], groups=32, width_per_group=4)
-resnext101_32x8d = _resnet(ResNeXt101_32X8D_Weights, Bottleneck, [3, 4, 23, 3], groups=32, width_per_group=8)
-resnext101_64x4d = _resnet(ResNeXt101_64X4D_Weights, Bottleneck, [3, 4, 23, 3], groups=64, width_per_group=4)
-wide_resnet50_2 = _resnet(Wide_ResNet50_2_Weights, Bottleneck, [3, 4, 6, 3], width_per_group=128)
-wide_resnet101_2 = _resnet(Wide_ResNet101_2_Weights, Bottleneck, [3, 4, 23, 3], width_per_group=128)
+__all__ = ["ResNet"]
+__all__ += _FAMILY.names

@@ -2,33 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from clorch import nn
 from clorch._core.tensor.base import Tensor
-from clorch.vision.models._registry import builder
-from clorch.vision.models._weights import WeightsEnum, imagenet
-
-__all__ = [
-    "VGG",
-    "VGG11_BN_Weights",
-    "VGG11_Weights",
-    "VGG13_BN_Weights",
-    "VGG13_Weights",
-    "VGG16_BN_Weights",
-    "VGG16_Weights",
-    "VGG19_BN_Weights",
-    "VGG19_Weights",
-    "vgg11",
-    "vgg11_bn",
-    "vgg13",
-    "vgg13_bn",
-    "vgg16",
-    "vgg16_bn",
-    "vgg19",
-    "vgg19_bn",
-]
+from clorch.vision.models._family import Family, Variant
+from clorch.vision.models._initialization import by_fan_out, initialize, reset_norms, small_normal
 
 
 class VGG(nn.Module):
@@ -44,23 +24,11 @@ class VGG(nn.Module):
             self.classifier.extend([nn.Linear(inputs, 4096), nn.ReLU(inplace=True), nn.Dropout(dropout)])
         self.classifier.append(nn.Linear(4096, num_classes))
         if init_weights:
-            self.apply(_initialize)
+            initialize(self, by_fan_out, small_normal)
+            reset_norms(self)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classifier(self.avgpool(self.features(x)).flatten(1))
-
-
-def _initialize(layer: nn.Module) -> None:
-    if isinstance(layer, nn.Conv2d):
-        nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
-    elif isinstance(layer, nn.Linear):
-        nn.init.normal_(layer.weight, std=0.01)
-    elif isinstance(layer, nn.BatchNorm2d):
-        nn.init.ones_(layer.weight)
-    else:
-        return
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
 
 
 def make_layers(cfg: Sequence[str | int], batch_norm: bool = False) -> nn.Sequential:
@@ -92,58 +60,24 @@ cfgs = {
 }
 
 
-class VGG11_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg11.tv", 132_863_336, 69.02, 88.628)
-    DEFAULT = IMAGENET1K_V1
+_FAMILY = Family(__name__)
 
 
-class VGG11_BN_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg11_bn.tv", 132_868_840, 70.37, 89.81)
-    DEFAULT = IMAGENET1K_V1
+def _variant(title: str, letter: str, batch_norm: bool = False) -> Variant[VGG]:
+    def make(**options: Any) -> VGG:
+        return VGG(make_layers(cfgs[letter], batch_norm), **options)
+
+    return _FAMILY.classifier(title, make, lambda weights: {"init_weights": False})
 
 
-class VGG13_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg13.tv", 133_047_848, 69.928, 89.246)
-    DEFAULT = IMAGENET1K_V1
+VGG11_Weights, vgg11 = _variant("VGG11", "A")
+VGG13_Weights, vgg13 = _variant("VGG13", "B")
+VGG16_Weights, vgg16 = _variant("VGG16", "D")
+VGG19_Weights, vgg19 = _variant("VGG19", "E")
+VGG11_BN_Weights, vgg11_bn = _variant("VGG11_BN", "A", batch_norm=True)
+VGG13_BN_Weights, vgg13_bn = _variant("VGG13_BN", "B", batch_norm=True)
+VGG16_BN_Weights, vgg16_bn = _variant("VGG16_BN", "D", batch_norm=True)
+VGG19_BN_Weights, vgg19_bn = _variant("VGG19_BN", "E", batch_norm=True)
 
-
-class VGG13_BN_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg13_bn.tv", 133_053_736, 71.586, 90.374)
-    DEFAULT = IMAGENET1K_V1
-
-
-class VGG16_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg16.tv", 138_357_544, 71.592, 90.382)
-    DEFAULT = IMAGENET1K_V1
-
-
-class VGG16_BN_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg16_bn.tv", 138_365_992, 73.36, 91.516)
-    DEFAULT = IMAGENET1K_V1
-
-
-class VGG19_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg19.tv", 143_667_240, 72.376, 90.876)
-    DEFAULT = IMAGENET1K_V1
-
-
-class VGG19_BN_Weights(WeightsEnum):
-    IMAGENET1K_V1 = imagenet("vgg19_bn.tv", 143_678_248, 74.218, 91.842)
-    DEFAULT = IMAGENET1K_V1
-
-
-def _vgg(published: type[WeightsEnum], letter: str, batch_norm: bool = False) -> Callable[..., VGG]:
-    def make(pretrained: bool, **options: Any) -> VGG:
-        return VGG(make_layers(cfgs[letter], batch_norm), **options | ({"init_weights": False} if pretrained else {}))
-
-    return builder(published, make)
-
-
-vgg11 = _vgg(VGG11_Weights, "A")
-vgg13 = _vgg(VGG13_Weights, "B")
-vgg16 = _vgg(VGG16_Weights, "D")
-vgg19 = _vgg(VGG19_Weights, "E")
-vgg11_bn = _vgg(VGG11_BN_Weights, "A", batch_norm=True)
-vgg13_bn = _vgg(VGG13_BN_Weights, "B", batch_norm=True)
-vgg16_bn = _vgg(VGG16_BN_Weights, "D", batch_norm=True)
-vgg19_bn = _vgg(VGG19_BN_Weights, "E", batch_norm=True)
+__all__ = ["VGG"]
+__all__ += _FAMILY.names

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
@@ -71,8 +71,8 @@ def settings_text(layer: object, *names: str) -> str:
     return ", ".join(f"{name}={getattr(layer, name)}" for name in names)
 
 
-def respell(state_dict: dict[str, Any], prefix: str, old: str, new: str | Callable[[re.Match[str]], str]) -> None:
+def respell(state_dict: dict[str, Any], prefix: str, old: str, new: str) -> None:
     """Rename the keys that are `prefix` and then the pattern `old`, as older checkpoints spell them."""
     for key in [key for key in state_dict if key.startswith(prefix)]:
         if match := re.fullmatch(old, key.removeprefix(prefix)):
-            state_dict[prefix + (match.expand(new) if isinstance(new, str) else new(match))] = state_dict.pop(key)
+            state_dict[prefix + match.expand(new)] = state_dict.pop(key)

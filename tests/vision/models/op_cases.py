@@ -2,22 +2,9 @@
 
 import numpy as np
 
-CASES = {}
+from tests.vision.models.cases import Cases, normal
 
-
-def case(*variants):
-    def register(body):
-        for variant in variants or [()]:
-            arguments = variant if isinstance(variant, tuple) else (variant,)
-            name = " ".join([body.__name__, *map(str, arguments)])
-            CASES[name] = lambda lib, ops, arguments=arguments: body(lib, ops, *arguments)
-        return body
-
-    return register
-
-
-def normal(lib, *shape, seed=0, dtype="float32"):
-    return lib.tensor(np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype), requires_grad=True)
+CASES = Cases()
 
 
 def boxes(lib, count, seed=0, reach=12.0):
@@ -37,7 +24,7 @@ def with_gradients(lib, result, *inputs):
     return result, lib.autograd.grad(result, inputs, normal(lib, *result.shape, seed=9).detach().to(result.dtype))
 
 
-@case("float32", "int64")
+@CASES.add("float32", "int64")
 def conversions(lib, ops, dtype):
     upright = (boxes(lib, 6) * 9).to(getattr(lib, dtype))
     rotated = lib.cat([upright.abs() + 1, lib.arange(-170, 170, 60)[:, None]], 1)
@@ -50,7 +37,7 @@ def conversions(lib, ops, dtype):
     ]
 
 
-@case("box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou")
+@CASES.add("box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou")
 def overlaps(lib, ops, name):
     first, second, overlap = boxes(lib, 6).requires_grad_(), boxes(lib, 4), getattr(ops, name)
     others = overlap(first.view(2, 3, 4), second.view(2, 2, 4)), overlap(first[:0], second)
@@ -58,7 +45,7 @@ def overlaps(lib, ops, name):
     return with_gradients(lib, overlap(first, second), first), others, narrow
 
 
-@case("xywh", "cxcywh", "xywhr", "cxcywhr", "xyxyxyxy")
+@CASES.add("xywh", "cxcywh", "xywhr", "cxcywhr", "xyxyxyxy")
 def overlaps_in_format(lib, ops, fmt):
     if fmt in ("xywh", "cxcywh"):
         first, second = (ops.box_convert(boxes(lib, count), "xyxy", fmt) for count in (6, 4))
@@ -68,7 +55,7 @@ def overlaps_in_format(lib, ops, fmt):
     return ops.box_iou(rotated[:6], rotated[2:], fmt)
 
 
-@case("generalized", "distance", "complete")
+@CASES.add("generalized", "distance", "complete")
 def overlap_losses(lib, ops, kind):
     loss = getattr(ops, f"{kind}_box_iou_loss")
     first = lib.cat([boxes(lib, 8), lib.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2]])]).requires_grad_()
@@ -77,14 +64,14 @@ def overlap_losses(lib, ops, kind):
     return with_gradients(lib, loss(first, second), first, second), reduced
 
 
-@case()
+@CASES.add()
 def box_helpers(lib, ops):
     some, masks = boxes(lib, 8), normal(lib, 6, 5, 7) > 1.7
     clipped = ops.clip_boxes_to_image(some.view(2, 4, 4), (7, 9))
     return clipped, ops.remove_small_boxes(some, 3), ops.masks_to_boxes(masks), ops.masks_to_boxes(masks[:0])
 
 
-@case(0, 40, 700, 1300)
+@CASES.add(0, 40, 700, 1300)
 def suppression(lib, ops, count):
     some, scores = boxes(lib, count), normal(lib, count).detach().round(decimals=1)
     distinct = normal(lib, count).detach()
@@ -92,7 +79,7 @@ def suppression(lib, ops, count):
     return kept, ops.batched_nms(some, distinct, lib.arange(count) % 3, 0.4)
 
 
-@case()
+@CASES.add()
 def suppression_at_the_edges(lib, ops):
     same, thin = lib.tensor([[0.0, 0, 1, 1]] * 3), lib.tensor([[0.0, 0, 1, 1], [0, 0, 1, 0.1], [0, 0.5, 1, 1]])
     scores = lib.tensor([1.0, 1, 1])
@@ -100,32 +87,32 @@ def suppression_at_the_edges(lib, ops):
     return unordered, ops.nms(same * 0, scores, 0.5), ops.nms(thin, scores, 0.1), ops.nms(thin, scores, 0.5)
 
 
-@case((-1, False), (-1, True), (2, False), (3, True))
+@CASES.add((-1, False), (-1, True), (2, False), (3, True))
 def roi_align(lib, ops, ratio, aligned):
     input = normal(lib, 2, 3, 10, 12)
     return with_gradients(lib, ops.roi_align(input, regions(lib), (2, 3), 0.75, ratio, aligned), input)
 
 
-@case(-1, 2)
+@CASES.add(-1, 2)
 def ps_roi_align(lib, ops, ratio):
     input = normal(lib, 2, 12, 10, 12)
     return with_gradients(lib, ops.ps_roi_align(input, regions(lib), (2, 3), 0.75, ratio), input)
 
 
-@case("roi_pool", "ps_roi_pool")
+@CASES.add("roi_pool", "ps_roi_pool")
 def pooling(lib, ops, name):
     input = normal(lib, 2, 12, 10, 12).detach().round().requires_grad_()
     return with_gradients(lib, getattr(ops, name)(input, regions(lib), (2, 3)), input)
 
 
-@case("RoIAlign", "RoIPool", "PSRoIAlign", "PSRoIPool")
+@CASES.add("RoIAlign", "RoIPool", "PSRoIAlign", "PSRoIPool")
 def pooling_layers(lib, ops, name):
     layer = getattr(ops, name)(2, 0.5, *[2] * ("Align" in name))
     input, lists = normal(lib, 3, 4, 6, 7, dtype="float64"), [boxes(lib, count).double() for count in (2, 0, 3)]
     return repr(layer), layer(input, lists), with_gradients(lib, layer(input, lists[1:2]), input)
 
 
-@case()
+@CASES.add()
 def pyramid(lib, ops):
     lib.manual_seed(0)
     network = ops.FeaturePyramidNetwork([2, 3], 4, ops.feature_pyramid_network.LastLevelP6P7(3, 4), lib.nn.BatchNorm2d)
@@ -135,7 +122,7 @@ def pyramid(lib, ops):
     return repr(network), repr(pool), " ".join(maps), maps["p7"], with_gradients(lib, pooled, *inputs.values())
 
 
-@case((1, 1, False), (2, 3, True), (3, 2, True))
+@CASES.add((1, 1, False), (2, 3, True), (3, 2, True))
 def deformable(lib, ops, groups, offset_groups, is_masked):
     lib.manual_seed(0)
     layer = ops.DeformConv2d(6, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups, bias=is_masked)
@@ -147,13 +134,13 @@ def deformable(lib, ops, groups, offset_groups, is_masked):
     return repr(layer), gradients, layer(input[:0], offset[:0], *(mask[:0] for mask in masks))
 
 
-@case((0.25, 2, "none"), (-1, 0.5, "sum"))
+@CASES.add((0.25, 2, "none"), (-1, 0.5, "sum"))
 def focal_loss(lib, ops, *options):
     logits = normal(lib, 4, 5)
     return with_gradients(lib, ops.sigmoid_focal_loss(logits * 3, (logits.flip(0) > 0).float(), *options), logits)
 
 
-@case()
+@CASES.add()
 def dropping(lib, ops):
     lib.manual_seed(0)
     layers = [ops.StochasticDepth(p, mode) for p in (0.4, 1.0) for mode in ("row", "batch")]
@@ -164,7 +151,7 @@ def dropping(lib, ops):
     return repr(layers), trained, [layer.eval()(each) for layer, each in zip(layers, inputs, strict=True)]
 
 
-@case()
+@CASES.add()
 def shared_layers(lib, ops):
     lib.manual_seed(0)
     frozen, trained = ops.FrozenBatchNorm2d(3, 0.1), lib.nn.BatchNorm2d(3)
@@ -186,7 +173,7 @@ def shared_layers(lib, ops):
     )
 
 
-@case()
+@CASES.add()
 def under_autocast(lib, ops):
     input, some = normal(lib, 2, 2, 6, 6).detach().round(), boxes(lib, 5).round()
     with lib.autocast("cpu"):
