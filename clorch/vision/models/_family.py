@@ -42,7 +42,9 @@ class Family:
         name = published.__name__.removesuffix("_Weights").lower()
         build.__name__ = build.__qualname__ = name
         build.__module__, build.__annotations__["weights"] = self.module, published | None
-        build.__doc__ = f"A new {name}. `weights` is a member of {published.__name__}, its name, or None for random ones."
+        build.__doc__ = (
+            f"A new {name}. `weights` is a member of {published.__name__}, its name, or None for random ones."
+        )
         legacy = {"weights": ("pretrained", next((each for each in published if "SWAG" not in each.name), None))}
         legacy |= {} if backbone is None else {"weights_backbone": ("pretrained_backbone", backbone)}
         self.names.append(name)

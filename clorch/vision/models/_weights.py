@@ -121,7 +121,7 @@ def published_for(model: str, task: Task, module: str) -> Any:
     """The enum `<model>_Weights` of `module`."""
     rows = [row for row in _rows() if row["model"] == model]
     members = {row["weights"]: _described(row, task) for row in rows}
-    members |= {"DEFAULT": members[row["weights"]] for row in rows if row["default"]}
+    members["DEFAULT"] = next(members[row["weights"]] for row in rows if row["default"])
     new_enum: Any = WeightsEnum
     return new_enum(f"{model}_Weights", members, module=module)
 

@@ -27,7 +27,9 @@ class LayerNorm2d(nn.LayerNorm):
 class CNBlock(nn.Module):
     """A 7x7 filter for each channel and then an MLP for each pixel, scaled and added to the input."""
 
-    def __init__(self, dim: int, layer_scale: float, stochastic_depth_prob: float, norm_layer: Layer | None = None) -> None:
+    def __init__(
+        self, dim: int, layer_scale: float, stochastic_depth_prob: float, norm_layer: Layer | None = None
+    ) -> None:
         super().__init__()
         self.block = nn.Sequential(
             nn.Conv2d(dim, dim, 7, padding=3, groups=dim),
@@ -77,7 +79,9 @@ class ConvNeXt(nn.Module):
         chances = (stochastic_depth_prob * number / max(total - 1, 1) for number in range(total))
         for stage in block_setting:
             width = stage.input_channels
-            self.features.append(nn.Sequential(*(block(width, layer_scale, next(chances)) for _ in range(stage.num_layers))))
+            self.features.append(
+                nn.Sequential(*(block(width, layer_scale, next(chances)) for _ in range(stage.num_layers)))
+            )
             if stage.out_channels is not None:
                 self.features.append(nn.Sequential(norm(width), nn.Conv2d(width, stage.out_channels, 2, stride=2)))
                 width = stage.out_channels

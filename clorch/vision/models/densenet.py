@@ -102,7 +102,9 @@ class DenseNet(nn.Module):
             pool0=nn.MaxPool2d(3, stride=2, padding=1),
         )
         for stage, depth in enumerate(block_config, start=1):
-            layers[f"denseblock{stage}"] = _DenseBlock(depth, channels, bn_size, growth_rate, drop_rate, memory_efficient)
+            layers[f"denseblock{stage}"] = _DenseBlock(
+                depth, channels, bn_size, growth_rate, drop_rate, memory_efficient
+            )
             channels += depth * growth_rate
             if stage < len(block_config):
                 layers[f"transition{stage}"] = _Transition(channels, channels // 2)

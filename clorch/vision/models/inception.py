@@ -85,7 +85,12 @@ class InceptionA(_Mixed):
         )
 
     def _forward(self, x: Tensor) -> list[Tensor]:
-        return [self.branch1x1(x), self._through("branch5x5", 2, x), self._through("branch3x3dbl", 3, x), self._pooled(x)]
+        return [
+            self.branch1x1(x),
+            self._through("branch5x5", 2, x),
+            self._through("branch3x3dbl", 3, x),
+            self._pooled(x),
+        ]
 
 
 class InceptionB(_Mixed):
@@ -116,7 +121,12 @@ class InceptionC(_Mixed):
         )
 
     def _forward(self, x: Tensor) -> list[Tensor]:
-        return [self.branch1x1(x), self._through("branch7x7", 3, x), self._through("branch7x7dbl", 5, x), self._pooled(x)]
+        return [
+            self.branch1x1(x),
+            self._through("branch7x7", 3, x),
+            self._through("branch7x7dbl", 5, x),
+            self._pooled(x),
+        ]
 
 
 class InceptionD(_Mixed):

@@ -60,7 +60,9 @@ class MobileNetV2(nn.Module):
         for expansion, width, depth, stride in stages:
             for done in range(depth):
                 inputs, channels = channels, _make_divisible(width * width_mult, round_nearest)
-                self.features.append(block(inputs, channels, 1 if done else stride, expand_ratio=expansion, norm_layer=norm))
+                self.features.append(
+                    block(inputs, channels, 1 if done else stride, expand_ratio=expansion, norm_layer=norm)
+                )
         self.features.append(unit(channels, self.last_channel, 1))
         self.classifier = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.last_channel, num_classes))
         initialize(self, by_fan_out, small_normal)

@@ -84,7 +84,9 @@ class InvertedResidual(nn.Module):
         super().__init__()
         if cnf.stride not in (1, 2):
             raise ValueError(f"stride must be 1 or 2, but got {cnf.stride}")
-        unit = partial(Conv2dNormActivation, norm_layer=norm_layer, activation_layer=nn.Hardswish if cnf.use_hs else nn.ReLU)
+        unit = partial(
+            Conv2dNormActivation, norm_layer=norm_layer, activation_layer=nn.Hardswish if cnf.use_hs else nn.ReLU
+        )
         wide, stride = cnf.expanded_channels, 1 if cnf.dilation > 1 else cnf.stride
         self.block = nn.Sequential(*([] if wide == cnf.input_channels else [unit(cnf.input_channels, wide, 1)]))
         self.block.append(unit(wide, wide, cnf.kernel, stride, groups=wide, dilation=cnf.dilation))

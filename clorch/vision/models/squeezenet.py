@@ -50,7 +50,9 @@ class SqueezeNet(nn.Module):
                 self.features.append(Fire(channels, width, 4 * width, 4 * width))
                 channels = 8 * width
         scores = nn.Conv2d(channels, num_classes, 1)
-        self.classifier = nn.Sequential(nn.Dropout(dropout), scores, nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d((1, 1)))
+        self.classifier = nn.Sequential(
+            nn.Dropout(dropout), scores, nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d((1, 1))
+        )
         initialize(self.features, nn.init.kaiming_uniform_)
         initialize(self.classifier, small_normal)
 

@@ -213,7 +213,9 @@ def _variant(size: str, patch_size: int) -> Variant[VisionTransformer]:
     def make(image_size: int = 224, **options: Any) -> VisionTransformer:
         return VisionTransformer(image_size, patch_size, **(_SIZES[size] | options))
 
-    return _FAMILY.classifier(f"ViT_{size}_{patch_size}", make, lambda weights: {"image_size": weights.meta["min_size"][0]})
+    return _FAMILY.classifier(
+        f"ViT_{size}_{patch_size}", make, lambda weights: {"image_size": weights.meta["min_size"][0]}
+    )
 
 
 ViT_B_16_Weights, vit_b_16 = _variant("B", 16)

@@ -42,11 +42,24 @@ def summary(lib, tensors):
     return lib.stack([tensor.detach().double().norm() for tensor in tensors if tensor is not None])
 
 
+def reweighted(lib, model, dtype):
+    """The last element of each initial weight. The model gets others, since drawn ones may differ in the last bit."""
+    start = lib.stack([value.flatten()[-1].float() for value in model.state_dict().values()])
+    pool = np.random.default_rng(0).standard_normal(10_007)
+    for number, parameter in enumerate(model.to(dtype).parameters()):
+        noise = np.resize(np.roll(pool, number), parameter.shape)
+        is_matrix = parameter.ndim > 1
+        parameter.data = lib.tensor(noise * (len(noise) / noise.size) ** 0.5 if is_matrix else noise / 9 + 0.5).to(
+            dtype
+        )
+    return start
+
+
 def exercised(lib, model, *shape):
-    """The first weights, the results in both modes, and the gradients. Doubles keep ReLUs from flipping."""
-    start = lib.stack([value.double().flatten()[-1] for value in model.state_dict().values()])
+    """The initial weights, the results in both modes, and the gradients. Doubles keep ReLUs from flipping."""
+    start = reweighted(lib, model, lib.float64)
     images = normal(lib, *shape, dtype="float64").detach()
-    trained = model.double()(images)
+    trained = model(images)
     outputs = [trained] if lib.is_tensor(trained) else list(trained.values() if isinstance(trained, dict) else trained)
     sum((each - 1).square().mean() for each in outputs).backward()
     with lib.no_grad():
@@ -69,6 +82,7 @@ def exercised(lib, model, *shape):
     ("squeezenet1_0", 32),
     ("squeezenet1_1", 32),
     ("vgg11_bn", 32),
+    ("vit_b_32", 224),
 )
 def whole(lib, models, name, size):
     lib.manual_seed(0)
@@ -95,8 +109,6 @@ _SMALL = {
 def small(lib, models, name):
     lib.manual_seed(0)
     model = eval(_SMALL[name], dict(vars(models)))
-    if "vit" in name:  # Its head starts at zero, which would hide everything else.
-        model.heads.head.weight.data += normal(lib, *model.heads.head.weight.shape).detach()
     return description(model), exercised(lib, model, 3, 3, 16, 16)
 
 
@@ -119,13 +131,13 @@ def scene(lib, dtype):
 
 def detected(lib, model, dtype):
     images, targets = scene(lib, dtype)
-    losses = model.to(dtype)(images, targets)
+    start, losses = reweighted(lib, model, dtype), model(images, targets)
     sum(losses.values()).backward()
     with lib.no_grad():
         found = model.eval()(images)
         model.roi_heads.score_thresh = 1
         nothing = model(images[:1])
-    return losses, summary(lib, [each.grad for each in model.parameters()]), found, nothing
+    return start, losses, summary(lib, [each.grad for each in model.parameters()]), found, nothing
 
 
 _FEW = {"rpn_post_nms_top_n_train": 30, "rpn_post_nms_top_n_test": 10, "box_batch_size_per_image": 8}

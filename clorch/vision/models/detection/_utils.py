@@ -28,7 +28,7 @@ class BalancedPositiveNegativeSampler:
         self.batch_size_per_image, self.positive_fraction = batch_size_per_image, positive_fraction
 
     def __call__(self, matched_idxs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Masks of the positives and of the negatives drawn in each image. A label of 0 is background, and -1 neither."""
+        """Masks of the positives and of the negatives (label 0) that are drawn in each image. -1 is neither."""
         masks: tuple[list[Tensor], list[Tensor]] = [], []
         for labels in matched_idxs:
             positives, negatives = places_of(labels >= 1), places_of(labels == 0)

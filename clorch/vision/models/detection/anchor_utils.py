@@ -53,7 +53,9 @@ class AnchorGenerator(nn.Module):
             )
         grids = []
         for size, stride, cell in zip(grid_sizes, strides, self.cell_anchors, strict=True):
-            rows, columns = (arange(size[axis], dtype=dtypes.int32, device=cell.device) * stride[axis] for axis in (0, 1))
+            rows, columns = (
+                arange(size[axis], dtype=dtypes.int32, device=cell.device) * stride[axis] for axis in (0, 1)
+            )
             y, x = rows[:, None].expand(*size), columns.expand(*size)
             grids.append((stack([x, y, x, y], 2).reshape(-1, 1, 4) + cell).reshape(-1, 4))
         return grids

@@ -33,7 +33,10 @@ class RPNHead(nn.Module):
         super().__init__()
         layers = (Conv2dNormActivation(in_channels, in_channels, norm_layer=None) for _ in range(conv_depth))
         self.conv = nn.Sequential(*layers)
-        self.cls_logits, self.bbox_pred = nn.Conv2d(in_channels, num_anchors, 1), nn.Conv2d(in_channels, num_anchors * 4, 1)
+        self.cls_logits, self.bbox_pred = (
+            nn.Conv2d(in_channels, num_anchors, 1),
+            nn.Conv2d(in_channels, num_anchors * 4, 1),
+        )
         initialize(self, small_normal)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
@@ -124,7 +127,11 @@ class RegionProposalNetwork(nn.Module):
         return kept_boxes, kept_scores
 
     def compute_loss(
-        self, objectness: Tensor, pred_bbox_deltas: Tensor, labels: Sequence[Tensor], regression_targets: Sequence[Tensor]
+        self,
+        objectness: Tensor,
+        pred_bbox_deltas: Tensor,
+        labels: Sequence[Tensor],
+        regression_targets: Sequence[Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The losses of the logits and of the boxes, on a sample of the anchors."""
         positives, negatives = (places_of(cat(masks)) for masks in self.fg_bg_sampler(labels))

@@ -38,7 +38,7 @@ def resize_keypoints(keypoints: Tensor, original_size: _Size, new_size: _Size) -
 
 
 class GeneralizedRCNNTransform(nn.Module):
-    """Normalizes images, scales their shorter side to `min_size` as far as `max_size` allows, and pads them into a batch.
+    """Normalizes images, scales their shorter side to `min_size` if `max_size` allows, and pads them into a batch.
 
     In training, each image draws one of several `min_size`. `fixed_size` is a width and a height for all.
     """
@@ -68,7 +68,9 @@ class GeneralizedRCNNTransform(nn.Module):
                 raise ValueError(f"Each image must have size [C, H, W], but one has {list(image.shape)}")
             prepared.append(self.resize(self.normalize(image), None if targets is None else dict(targets[number])))
         resized = [image for image, _ in prepared]
-        batch = ImageList(self.batch_images(resized, self.size_divisible), [(each.size(1), each.size(2)) for each in resized])
+        batch = ImageList(
+            self.batch_images(resized, self.size_divisible), [(each.size(1), each.size(2)) for each in resized]
+        )
         return batch, None if targets is None else [target for _, target in prepared]
 
     def normalize(self, image: Tensor) -> Tensor:
