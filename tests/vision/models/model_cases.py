@@ -8,7 +8,7 @@ import numpy as np
 from tests.vision.models.cases import Cases, normal
 
 CASES = Cases()
-FAMILIES = "alexnet convnext* deeplab* densenet* efficientnet* *rcnn_mobile* fasterrcnn* maskrcnn* fcn* inception_v3"
+FAMILIES = "alexnet convnext* deeplab* densenet* efficientnet* fasterrcnn* maskrcnn* fcn* inception_v3"
 FAMILIES += " mobilenet* resne* wide* squeezenet* vgg* vit*"
 _NO_BACKBONE = {"weights_backbone": None}
 
