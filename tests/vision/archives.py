@@ -120,6 +120,9 @@ def _classified():
                 pictures("dtd/images/{}", textures) | {"dtd/labels/val2.txt": "\n".join(textures)}, "gz"
             )
         },
+        "Imagenette": {
+            "imagenette2-160.tgz": tar(pictures("imagenette2-160/val/{}/a.JPEG", ["n03888257", "n01440764"]), "gz")
+        },
         "EuroSAT": {"EuroSAT.zip": zipped(pictures("2750/{}.jpg", ["River/1", "Forest/1"]))},
         "GTSRB": {
             "GTSRB-Training_fixed.zip": zipped(pictures("GTSRB/Training/{}.ppm", ["00001/a", "00000/a"])),
@@ -218,6 +221,7 @@ CASES = [
     "Food101(root, 'test', download=True)",
     "DTD(root, 'val', 2, download=True)",
     "EuroSAT(root, download=True)",
+    "Imagenette(root, 'val', '160px', download=True)",
     "GTSRB(root, download=True)",
     "GTSRB(root, 'test', download=True)",
     "Caltech101(root, download=True)",

@@ -72,7 +72,7 @@ CASES |= {
     ("v2", "MixUp(alpha=0.4, num_classes=3)"): ("batch",),
     ("v2", "CutMix(num_classes=3)"): ("batch",),
     ("v2", "Compose([CutMix(num_classes=3), MixUp()])"): ("batch",),
-    ("v2", "Compose([UniformTemporalSubsample(2), RandomCrop(9), AugMix()])"): ("video",),
+    ("v2", "Compose([UniformTemporalSubsample(2), RandomCrop(9), Grayscale(), AugMix()])"): ("video",),
 }
 
 

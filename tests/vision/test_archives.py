@@ -78,6 +78,7 @@ def test_a_list_saved_on_windows_gives_the_same_samples(get, tmp_path):
     ("case", "file", "content", "message"),
     [
         (PETS, "oxford-iiit-pet/annotations/test.txt", "a_1 1 1 1\nb_1,1,1,1", r"line 2 of .*test\.txt: .* 4 fields"),
+        (VOC, "VOCdevkit/VOC2012/ImageSets/Main/val.txt", "\n", r"val\.txt: it lists nothing"),
         (VOC, "VOCdevkit/VOC2012/Annotations/b.xml", "<annotation>", r"b\.xml: no element found"),
         (VOC, "VOCdevkit/VOC2012/Annotations/b.xml", "<!DOCTYPE a []><a/>", "DOCTYPE"),
         ("CelebA(root, download=True)", "celeba/identity_CelebA.txt", "a.jpg 1", "1 rows, for 3 images"),

@@ -15,6 +15,7 @@ from clorch.vision.datasets.folder import DatasetFolder, ImageFolder
 from clorch.vision.datasets.food101 import Food101
 from clorch.vision.datasets.gtsrb import GTSRB
 from clorch.vision.datasets.imagenet import ImageNet
+from clorch.vision.datasets.imagenette import Imagenette
 from clorch.vision.datasets.mnist import EMNIST, KMNIST, MNIST, QMNIST, FashionMNIST
 from clorch.vision.datasets.oxford_iiit_pet import OxfordIIITPet
 from clorch.vision.datasets.stl10 import STL10
@@ -49,6 +50,7 @@ __all__ = [
     "Food101",
     "ImageFolder",
     "ImageNet",
+    "Imagenette",
     "OxfordIIITPet",
     "VOCDetection",
     "VOCSegmentation",

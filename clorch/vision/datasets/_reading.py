@@ -56,6 +56,8 @@ def parsed(place: object, numbered: list[str], parse: Callable[[str], Any], skip
                 results.append(parse(text))
             except _MALFORMED as error:
                 raise RuntimeError(f"Cannot read line {number} of {place}: {error}") from error
+    if not results:
+        raise RuntimeError(f"Cannot read {place}: it lists nothing")
     return results
 
 

@@ -32,7 +32,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _test_samples(folder: Path) -> list[tuple[str, int]]:
-    header, *rows = _reading.entries(path := folder / "GT-final_test.csv", _cells) or [[]]
+    header, *rows = _reading.entries(path := folder / "GT-final_test.csv", _cells)
     with _reading.understanding(path):
         if not {"Filename", "ClassId"} <= set(header):
             raise ValueError("its first line should name the columns Filename and ClassId, with ; between columns")

@@ -107,6 +107,11 @@ def family(name: str, for_images: Function, *for_others: Function, first: str = 
     return _published(call, for_images, name, first), *by_name
 
 
+def without_videos(functions: tuple[Function, ...]) -> tuple[Function, ...]:
+    del _KERNELS[functions[0]][Video]
+    return functions[:2]
+
+
 def register_kernel(functional: Function | str, tv_tensor_cls: type) -> Callable[[Function], Function]:
     """A decorator for what `functional` should do with a TVTensor class of one's own."""
     function = getattr(sys.modules[_HOME], functional, None) if isinstance(functional, str) else functional

@@ -23,6 +23,7 @@ from clorch.vision.transforms.v2._boxes import (
 from clorch.vision.transforms.v2._dispatch import family as _family
 from clorch.vision.transforms.v2._dispatch import for_masks as _for_masks
 from clorch.vision.transforms.v2._dispatch import is_pure_tensor, register_kernel
+from clorch.vision.transforms.v2._dispatch import without_videos as _without_videos
 from clorch.vision.transforms.v2._functions import (
     get_dimensions,
     get_num_channels,
@@ -114,21 +115,25 @@ erase, erase_image, erase_video = _family("erase", _functions.erase)
 five_crop, five_crop_image, five_crop_video = _family("five_crop", _v1.five_crop)
 gaussian_blur, gaussian_blur_image, gaussian_blur_video = _family("gaussian_blur", _v1.gaussian_blur)
 gaussian_noise, gaussian_noise_image, gaussian_noise_video = _family("gaussian_noise", _color.gaussian_noise)
-grayscale_to_rgb, grayscale_to_rgb_image, grayscale_to_rgb_video = _family("grayscale_to_rgb", _color.grayscale_to_rgb)
 invert, invert_image, invert_video = _family("invert", _v1.invert)
 jpeg, jpeg_image, jpeg_video = _family("jpeg", _color.jpeg, first="image")
 normalize, normalize_image, normalize_video = _family("normalize", _functions.normalize)
 permute_channels, permute_channels_image, permute_channels_video = _family("permute_channels", _color.permute_channels)
 posterize, posterize_image, posterize_video = _family("posterize", _color.posterize)
-rgb_to_grayscale, rgb_to_grayscale_image, rgb_to_grayscale_video = _family("rgb_to_grayscale", _color.rgb_to_grayscale)
 solarize, solarize_image, solarize_video = _family("solarize", _v1.solarize)
 ten_crop, ten_crop_image, ten_crop_video = _family("ten_crop", _v1.ten_crop)
 uniform_temporal_subsample, uniform_temporal_subsample_image, uniform_temporal_subsample_video = _family(
     "uniform_temporal_subsample", _functions.uniform_temporal_subsample
 )
 
+# As in torchvision, transforms leave the channels of a video as they are.
+grayscale_to_rgb, grayscale_to_rgb_image = _without_videos(_family("grayscale_to_rgb", _color.grayscale_to_rgb))
+rgb_to_grayscale, rgb_to_grayscale_image = _without_videos(_family("rgb_to_grayscale", _color.rgb_to_grayscale))
+
 elastic_transform, hflip, vflip, to_grayscale = elastic, horizontal_flip, vertical_flip, rgb_to_grayscale
-convert_image_dtype = _family("convert_image_dtype", _v1.convert_image_dtype, first="image")[0]
+convert_image_dtype = _family("convert_image_dtype", _v1.convert_image_dtype, *[_functions.cast_to] * 3, first="image")[
+    0
+]
 get_dimensions_image = get_dimensions_video = get_dimensions
 get_image_num_channels = get_num_channels_image = get_num_channels_video = get_num_channels
 get_num_frames_video = get_num_frames
