@@ -60,6 +60,7 @@ nav:
       - dispatch.md
       - training.md
       - datasets.md
+      - vision.md
       - models.md
       - checkpoint.md
       - devices.md

@@ -1,6 +1,7 @@
 # Written by `python -m stubs`. Do not edit.
 """Preprocessing and augmentation for PIL images and tensors. A seed gives torchvision's random choices."""
 
+from clorch.vision.transforms import autoaugment as autoaugment
 from clorch.vision.transforms import functional as functional
 from clorch.vision.transforms import transforms as transforms
 from clorch.vision.transforms._composing import Compose as Compose
@@ -8,6 +9,10 @@ from clorch.vision.transforms._composing import Lambda as Lambda
 from clorch.vision.transforms._composing import RandomApply as RandomApply
 from clorch.vision.transforms._composing import RandomChoice as RandomChoice
 from clorch.vision.transforms._composing import RandomOrder as RandomOrder
+from clorch.vision.transforms._distorting import ElasticTransform as ElasticTransform
+from clorch.vision.transforms._distorting import FiveCrop as FiveCrop
+from clorch.vision.transforms._distorting import RandomPerspective as RandomPerspective
+from clorch.vision.transforms._distorting import TenCrop as TenCrop
 from clorch.vision.transforms._geometry import InterpolationMode as InterpolationMode
 from clorch.vision.transforms._moving import CenterCrop as CenterCrop
 from clorch.vision.transforms._moving import Pad as Pad
@@ -28,3 +33,15 @@ from clorch.vision.transforms._painting import RandomErasing as RandomErasing
 from clorch.vision.transforms._painting import RandomGrayscale as RandomGrayscale
 from clorch.vision.transforms._painting import ToPILImage as ToPILImage
 from clorch.vision.transforms._painting import ToTensor as ToTensor
+from clorch.vision.transforms._toning import LinearTransformation as LinearTransformation
+from clorch.vision.transforms._toning import RandomAdjustSharpness as RandomAdjustSharpness
+from clorch.vision.transforms._toning import RandomAutocontrast as RandomAutocontrast
+from clorch.vision.transforms._toning import RandomEqualize as RandomEqualize
+from clorch.vision.transforms._toning import RandomInvert as RandomInvert
+from clorch.vision.transforms._toning import RandomPosterize as RandomPosterize
+from clorch.vision.transforms._toning import RandomSolarize as RandomSolarize
+from clorch.vision.transforms.autoaugment import AugMix as AugMix
+from clorch.vision.transforms.autoaugment import AutoAugment as AutoAugment
+from clorch.vision.transforms.autoaugment import AutoAugmentPolicy as AutoAugmentPolicy
+from clorch.vision.transforms.autoaugment import RandAugment as RandAugment
+from clorch.vision.transforms.autoaugment import TrivialAugmentWide as TrivialAugmentWide

@@ -104,7 +104,7 @@ class _Mixing(Transform):
             labels = one_hot(labels, self.num_classes)
         if self.num_classes not in (None, labels.shape[1]):
             raise ValueError(f"num_classes is {self.num_classes}, but the labels have {labels.shape[1]} columns")
-        return labels if labels.is_floating_point() else labels.float()  # type: ignore[no-any-return]
+        return labels if labels.is_floating_point() else labels.float()
 
     def forward(self, *inputs: Any) -> Any:
         sample = whole(inputs)

@@ -36,7 +36,7 @@ def _published(call: Any, model: Function, name: str, first: str, without: tuple
     call.__signature__ = inspect.Signature([head.replace(name=first), *(p for p in rest if p.name not in without)])
     call.__name__ = call.__qualname__ = name
     call.__module__, call.__doc__ = _HOME, model.__doc__
-    return call  # type: ignore[no-any-return]
+    return call
 
 
 def _named_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -61,7 +61,7 @@ def for_masks(kernel: Function, name: str) -> Function:
     def call(*args: Any, **kwargs: Any) -> Tensor:
         mask, arguments = _named_arguments(call, args, kwargs)
         nearest = {"interpolation": "nearest"} if blends else {}
-        return kernel(plain(mask).unsqueeze(-3), **arguments, **nearest).squeeze(-3)  # type: ignore[no-any-return]
+        return kernel(plain(mask).unsqueeze(-3), **arguments, **nearest).squeeze(-3)
 
     return _published(call, kernel, name, "mask", ("interpolation", "antialias"))
 

@@ -20,7 +20,7 @@ Placed = tuple[Tensor, tuple[int, int]]
 def _flipped(points: Tensor, axis: int, last: int) -> Tensor:
     flipped = plain(points).clone()
     flipped[..., axis] = last - flipped[..., axis]
-    return flipped  # type: ignore[no-any-return]
+    return flipped
 
 
 def horizontal_flip_keypoints(keypoints: Tensor, canvas_size: Canvas) -> Tensor:
