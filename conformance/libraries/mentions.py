@@ -3,22 +3,9 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
 PACKAGES = ("torch", "torchvision")
-
-
-def names_in_file(path: Path) -> set[str]:
-    source = path.read_bytes()
-    if b"torch" not in source:
-        return set()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return names_in(ast.parse(source))
-    except (SyntaxError, ValueError):  # A template, or code for another version of Python.
-        return set()
 
 
 def names_in(tree: ast.AST) -> set[str]:
