@@ -79,7 +79,7 @@ def _is_its_own(module: ModuleType, path: str, name: str, thing: Any) -> bool:
     if name.startswith("_") or inspect.ismodule(thing):
         return False
     if isinstance(thing, _PLAIN) or _is_alias_of_types(thing):
-        return _is_alias_of_types(thing) or (name.isupper() and name != "TYPE_CHECKING")
+        return (_is_alias_of_types(thing) or name.isupper()) and not hasattr(typing, name)
     is_gathered = "__path__" in vars(module) and _home(thing).startswith("torch")
     package = path.rpartition(".")[0]
     is_near = f"{_home(thing)}.".startswith(f"{package}.") and ("." in package or _home(thing) == package)
@@ -131,7 +131,7 @@ def _entries(modules: dict[str, ModuleType]) -> Iterator[tuple[str, str, str]]:
         thing = found[0][2]
         # The first place is where it is defined.
         paths = sorted(((path, name) for path, name, _ in found), key=lambda at: (at[0] != _home(thing), len(at[0])))
-        lacking = [place for place in paths if _ours(*place) is _ABSENT and not _is_under(".".join(place), "absent")]
+        lacking = [place for place in paths if _ours(*place) is _ABSENT]
         offered = [(path, name) for path, name in lacking if _is_its_own(modules[path], path, name, thing)]
         source = next((place for place in paths if _ours(*place) is not _ABSENT), None)
         if inspect.ismodule(thing):
@@ -169,13 +169,16 @@ def text(package: str) -> str:
     return "\n".join(written) + "\n"
 
 
+def without_tables(package: str) -> str:
+    """What clorch has is judged without the tables that are being replaced, so nothing may have read them yet."""
+    del tables.FILES[1:]
+    with warnings.catch_warnings(action="ignore"):
+        return text(package)
+
+
 def main() -> None:
-    warnings.simplefilter("ignore")
-    del tables.FILES[1:]  # What clorch has is judged without the tables that are being replaced.
-    tables.sections.cache_clear()
-    tables.rows.cache_clear()
     for package in sys.argv[1:] or ["torch"]:
-        tables.FILES[0].with_name(f"{package}_names.txt").write_text(text(package), "utf-8")
+        tables.FILES[0].with_name(f"{package}_names.txt").write_text(without_tables(package), "utf-8")
 
 
 if __name__ == "__main__":

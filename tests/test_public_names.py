@@ -75,7 +75,7 @@ def test_every_listed_name_loads():
 def test_what_stays_out_says_so_and_is_reported(path, kind):
     with pytest.raises(NotImplementedError, match=f"no {kind} tensors"):
         operator.attrgetter(path)(clorch)(clorch.ones(1))
-    assert f"no {kind} tensors" in catalog.refusal(f"torch.{path}")
+    assert f"no {kind} tensors" in str(catalog.refusal(f"torch.{path}"))
 
 
 def test_only_what_cannot_return_always_raises():

@@ -16,6 +16,7 @@ from typing import Any
 from clorch._compat import handlers, tables
 from clorch._compat.reasons import reason_for
 from clorch._compat.tables import Row
+from clorch._compat.typing_names import Annotation
 from clorch._core.support.missing import known_as, missing_names
 from clorch._core.support.refusals import Refused, refusal
 
@@ -55,7 +56,7 @@ def _stand_in(module: str, name: str, row: Row) -> Any:
     members = [entry.partition("=") for entry in row.value.split()]
     match row.kind:
         case "types":
-            return Any
+            return Annotation
         case "constants":
             return ast.literal_eval(row.value)
         case "functions":

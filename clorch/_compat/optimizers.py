@@ -1,9 +1,10 @@
-"""What libraries' optimizers borrow from the module of PyTorch's base class."""
+"""What libraries' optimizers borrow from the modules of PyTorch's base classes."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
@@ -70,3 +71,13 @@ def _group_tensors_by_device_and_dtype(
         key: ([[tensors[at] for at in chosen if tensors] for tensors in tensorlistlist], chosen if with_indices else [])
         for key, chosen in places.items()
     }
+
+
+@contextlib.contextmanager
+def _enable_get_lr_call(scheduler: Any) -> Iterator[None]:
+    """Schedulers of libraries enter this in their own `step`, so that `get_lr` does not warn."""
+    scheduler._get_lr_called_within_step = True
+    try:
+        yield
+    finally:
+        scheduler._get_lr_called_within_step = False

@@ -54,8 +54,11 @@ _BY_PATH = {
 }
 
 
+def stated_reason(path: str) -> str | None:
+    while path and path not in _BY_PATH:
+        path = path.rpartition(".")[0]
+    return _BY_PATH.get(path)
+
+
 def reason_for(path: str) -> str:
-    leading = path
-    while leading and leading not in _BY_PATH:
-        leading = leading.rpartition(".")[0]
-    return _BY_PATH.get(leading, f"clorch does not provide {path} yet")
+    return stated_reason(path) or f"clorch does not provide {path} yet"

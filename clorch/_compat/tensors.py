@@ -10,6 +10,7 @@ from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._operators.construction import tensor
 from clorch._operators.joining import cat
+from clorch._operators.neural.grouped import grouped_mm
 from clorch._runtime.ir import devices, dtypes
 from clorch.cuda import current_device
 from clorch.distributions._elementwise_transforms import inside_unit_interval
@@ -39,7 +40,7 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
     return tuple(views)
 
 
-def _clipped_sigmoid(x: Tensor) -> Tensor:
+def _clipped_sigmoid(x: Tensor) -> Any:
     return inside_unit_interval(x.sigmoid())
 
 
@@ -66,3 +67,15 @@ def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = Fal
     if not optional:
         raise ValueError(f"Expected an integer or a device with an index, not {device}")
     return current_device() if devices.gpu_count() else -1
+
+
+def _grouped_mm(self: Tensor, mat2: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    return grouped_mm(self, mat2, offs=offs, bias=bias, out_dtype=out_dtype)
+
+
+def apply_permutation(tensor: Tensor, permutation: Tensor, dim: int = 1) -> Tensor:
+    return tensor.index_select(dim, permutation)
+
+
+def amp_definitely_not_available() -> bool:
+    return not devices.gpu_count()

@@ -33,6 +33,11 @@ def get_interpreter_stack() -> list[_Interpreter] | None:
     return [_Interpreter(kinds.get(type(level), TransformType.Grad), depth) for depth, level in levels] or None
 
 
+def peek_interpreter_stack() -> _Interpreter | None:
+    stack = get_interpreter_stack()
+    return stack[-1] if stack else None
+
+
 def _are_functorch_transforms_active() -> bool:
     return bool(this_thread().levels)
 

@@ -128,6 +128,12 @@ class Optimizer:
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(tensorlistlist: Any, with_indices: bool = False) -> Any:
+        from clorch._compat import optimizers
+
+        return optimizers._group_tensors_by_device_and_dtype(tensorlistlist, with_indices)
+
     def _add_missing_hook_tables(self) -> None:
         for kind in _HOOK_KINDS:
             for moment in ("pre", "post"):

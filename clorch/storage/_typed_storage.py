@@ -67,6 +67,8 @@ class TypedStorage(Elements):
         dtype = dtype or dtypes.default
         return _typed(UntypedStorage.from_buffer(*args, dtype=dtype, **kwargs), dtype)  # type: ignore[misc]
 
+    _from_buffer = from_buffer
+
     @classmethod
     def from_file(cls, filename: str | os.PathLike[str], shared: bool, size: int) -> TypedStorage:
         """The first `size` elements of a mapped file. Writes reach the file only if `shared`."""

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 import torch
+from clorch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 
 import clorch
-from clorch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from clorch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from tests.oracle import agree, assert_matches, fail_alike, sample, with_gradients
 

@@ -78,7 +78,11 @@ PROGRAMS = {
             HAS = False
             torch.fallback  # error torch.fallback
         if HAS: torch.absent.thing  # guarded torch.absent.thing
+        try: torch.absent  # guarded torch.absent
+        except ImportError: pass
         try: torch.absent  # error torch.absent
+        except KeyError: pass
+        try: torch.fx.Graph()  # guarded torch.fx.Graph
         except ImportError: pass
         try: torch.absent  # error torch.absent
         except Exception: raise
@@ -144,6 +148,8 @@ PROGRAMS = {
         torch.jit.load("model.pt")  # error torch.jit.load
         isinstance(x, torch.SymInt)
         torch.SymInt(x)  # error torch.SymInt
+        @torch.fx.symbolic_trace  # error torch.fx.symbolic_trace
+        class Traced(torch.fx.Tracer): pass
     """,
     "annotations": """
         import torch

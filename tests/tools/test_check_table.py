@@ -10,7 +10,7 @@ import torch
 import clorch
 from clorch._tools.check import catalog, verdicts
 from clorch._tools.check.sources import Code
-from clorch._tools.check.statements import uses_in
+from clorch._tools.check.statements import read_program
 from clorch._tools.check.table import DIFFERS, MISSING, REFUSED, TABLE
 
 RAISES = "raises"
@@ -63,7 +63,9 @@ def test_each_difference_is_real_and_is_found(entry):
     assert (outcome(torch, program), outcome(clorch, program)) == (theirs, ours)
     assert theirs != ours and (entry.kind is DIFFERS or ours == RAISES)
     text = f"import torch\n{SETUP}{program}"
-    assert entry.advice in [use.verdict.advice for use in uses_in([Code(ast.parse(text), text.split("\n"), None)])]
+    assert entry.advice in [
+        use.verdict.advice for use in read_program([Code(ast.parse(text), text.split("\n"), None)])[0]
+    ]
 
 
 def test_no_example_outlives_its_entry():

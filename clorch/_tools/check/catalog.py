@@ -129,8 +129,8 @@ def _never_returns(function: Any) -> bool:
 
 
 @functools.cache
-def refusal(path: str) -> str | None:
-    """The message of a function or class that exists only to raise."""
+def refusal(path: str) -> Exception | None:
+    """The error of a function or class that exists only to raise."""
     function, declared = look_up(path).found, signature(path)
     if not always_raises(function):
         return None
@@ -138,7 +138,7 @@ def refusal(path: str) -> str | None:
     try:
         function(*required)
     except Exception as error:
-        return str(error)
+        return error
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import gc
 import json
 import os
 import re
@@ -15,14 +16,16 @@ from typing import NamedTuple
 from clorch import version
 from clorch._tools.check import sources
 from clorch._tools.check.expressions import Use
+from clorch._tools.check.libraries import Libraries, TooMuchError
 from clorch._tools.check.sources import Code, Unreadable
-from clorch._tools.check.statements import uses_in
+from clorch._tools.check.statements import read_program
 from clorch._tools.check.table import Kind
 
 _JSON_FORMAT = 1
 _IGNORE = re.compile(r"#\s*clorch:\s*ignore\b")
 _DESCRIPTION = """\
-List each use of torch or torchvision that clorch lacks, refuses or treats differently.
+List each use of torch or torchvision that clorch lacks, refuses or treats differently,
+and what would fail in the installed libraries that the code imports.
 The code is read, and never run or imported. PyTorch is not needed."""
 _EPILOG = """\
 levels:
@@ -49,6 +52,7 @@ class Finding(NamedTuple):
     name: str
     message: str
     advice: str
+    within: str | None
 
 
 def main(arguments: list[str]) -> int:
@@ -57,12 +61,13 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder of them")
     parser.add_argument("--exclude", action="append", default=[], metavar="GLOB", help="skip these in a folder")
+    parser.add_argument("--no-libraries", action="store_true", help="do not follow imports")
     parser.add_argument("--all", action="store_true", help="list guarded uses too")
     parser.add_argument("--strict", action="store_true", help="fail on warnings and notes too")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with all findings")
     options = parser.parse_intermixed_args(arguments)
-    with _without_current_folder():
-        files, findings, unreadable = _check(options.paths, options.exclude)
+    with _without_current_folder(), _without_collection():
+        files, findings, unreadable = _check(options.paths, options.exclude, follows=not options.no_libraries)
     if options.json:
         report = {"format": _JSON_FORMAT, "clorch": version.clorch, "pytorch": version.pytorch, "files": files}
         listed = {
@@ -89,9 +94,22 @@ def _without_current_folder() -> Iterator[None]:
         sys.path[:] = before
 
 
-def _check(paths: Sequence[str], excluded: Sequence[str]) -> tuple[int, list[Finding], list[Unreadable]]:
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The libraries' trees stay alive, and looking for garbage among them would take most of the time."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(gc.enable if gc.isenabled() else gc.disable)
+        gc.disable()
+        yield
+
+
+def _check(
+    paths: Sequence[str], excluded: Sequence[str], *, follows: bool
+) -> tuple[int, list[Finding], list[Unreadable]]:
     files, findings, unreadable = 0, [], []
-    for path in sources.find(paths, excluded):
+    listed = list(sources.find(paths, excluded))
+    libraries = Libraries([path for path in listed if isinstance(path, str)])
+    for path in listed:
         if isinstance(path, Unreadable):
             unreadable.append(path)
             continue
@@ -99,7 +117,10 @@ def _check(paths: Sequence[str], excluded: Sequence[str]) -> tuple[int, list[Fin
         unreadable += [part for part in parts if isinstance(part, Unreadable)]
         code = [part for part in parts if isinstance(part, Code)]
         try:
-            uses = uses_in(code) if code else []
+            uses, imports = read_program(code) if code else ([], [])
+            uses += libraries.uses_through(path, imports if follows else [])
+        except TooMuchError as error:
+            unreadable.append(Unreadable(path, f"{error}. --no-libraries leaves them out"))
         except RecursionError:
             unreadable.append(Unreadable(path, "nested too deeply"))
             continue
@@ -126,7 +147,7 @@ def _finding(path: str, use: Use) -> Finding:
     # Python's parser counts bytes, and editors count characters.
     before = use.code.lines[node.lineno - 1].encode(errors="replace")[: node.col_offset].decode(errors="ignore")
     place = path, use.code.cell, node.lineno, len(before) + 1
-    return Finding(*place, level, verdict.kind.value, verdict.name, verdict.message, verdict.advice)
+    return Finding(*place, level, verdict.kind.value, verdict.name, verdict.message, verdict.advice, use.within)
 
 
 def _place(path: str, cell: int | None, *numbers: int | None) -> str:
@@ -138,6 +159,8 @@ def _text(files: int, findings: list[Finding], unreadable: list[Unreadable], *, 
     for finding in findings:
         if with_guarded or finding.level != "guarded":
             yield f"{_place(*finding[:4])}: {finding.level}: {finding.message}"
+            if finding.within:
+                yield f"    This import leads to it, at {finding.within}"
             if (finding.path, finding.advice) not in advised:
                 advised.add((finding.path, finding.advice))
                 yield f"    {finding.advice}"

@@ -43,6 +43,9 @@ class Use(NamedTuple):
     node: ast.expr | ast.stmt | ast.alias
     verdict: Verdict
     is_guarded: bool
+    is_conditional: bool = False
+    within: str | None = None
+    """The file and line in a library, if `node` only imports that."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,13 @@ class Guards:
     """Attributes that `hasattr` has looked for, on objects of unknown type."""
     is_for_other_device: bool = False
     """A condition mentions a device that clorch lacks, as `if is_npu_available()` does."""
+    is_conditional: bool = False
+    """Only a run shows whether the code is reached."""
+
+    def catches(self, raised: type[Exception] | None) -> bool:
+        # A missing attribute is an ImportError to the code that is ready only for that.
+        kinds = (raised, ModuleNotFoundError) if raised is AttributeError else (raised,)
+        return any(kind is not None and issubclass(kind, self.caught) for kind in kinds)
 
 
 class Expressions:
@@ -74,11 +84,12 @@ class Expressions:
 
     def note(self, node: ast.expr | ast.stmt | ast.alias, found: Iterable[Verdict]) -> None:
         for verdict in found:
-            is_caught = verdict.raises is not None and issubclass(verdict.raises, self.guards.caught)
+            is_caught = self.guards.catches(verdict.raises)
             is_probed = verdict.name.rpartition(".")[2] in self.guards.probed
             if self.guards.is_for_other_device:
                 verdict = verdict._replace(is_sure=False)
-            self.uses.append(Use(self.code, node, verdict, self.guards.is_avoided or is_caught or is_probed))
+            is_guarded = self.guards.is_avoided or is_caught or is_probed
+            self.uses.append(Use(self.code, node, verdict, is_guarded, self.guards.is_conditional))
 
     @contextlib.contextmanager
     def guarded(self, **changes: Any) -> Iterator[None]:
@@ -90,7 +101,9 @@ class Expressions:
         """The guards of code that runs only if `test`, which has `value`, comes out as `outcome`."""
         is_avoided = self.guards.is_avoided or (isinstance(value, Answer) and value.truth is not outcome)
         is_for_other_device = self.guards.is_for_other_device or (outcome and _mentions_other_device(test))
-        return Guards(is_avoided, self.guards.caught, self.guards.probed | _probed(test, outcome), is_for_other_device)
+        is_conditional = self.guards.is_conditional or not isinstance(value, Answer)
+        probed = self.guards.probed | _probed(test, outcome)
+        return Guards(is_avoided, self.guards.caught, probed, is_for_other_device, is_conditional)
 
     def assuming(self, test: ast.expr, value: Value, outcome: bool) -> contextlib.AbstractContextManager[None]:
         return self.guarded(**vars(self.guards_if(test, value, outcome)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from clorch._tools.check import catalog, verdicts
-from clorch._tools.check.expressions import Expressions, Use
+from clorch._tools.check.expressions import Expressions, Guards, Use
 from clorch._tools.check.sources import Code
 from clorch._tools.check.values import (
     TENSOR,
@@ -28,27 +30,58 @@ _RECURSION_LIMIT = 20_000
 _LEAVING = (ast.Return, ast.Continue, ast.Break)
 
 
-def uses_in(parts: Sequence[Code]) -> list[Use]:
-    """The uses in a file, or in a notebook's cells, which share their variables."""
-    reader, limit = _Reader(parts[0]), sys.getrecursionlimit()
+class Import(NamedTuple):
+    """Of anything but PyTorch."""
+
+    code: Code
+    node: ast.alias
+    module: str
+    name: str | None
+    level: int
+    guards: Guards
+
+    @property
+    def variable(self) -> str:
+        return self.node.asname or self.node.name.partition(".")[0]
+
+    @property
+    def bound_module(self) -> str:
+        """`import a.b` binds `a`."""
+        return self.module if self.name or self.node.asname else self.variable
+
+
+@contextlib.contextmanager
+def deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def read_program(parts: Sequence[Code]) -> tuple[list[Use], list[Import]]:
+    """The uses and the imports in a file, or in a notebook's cells, which share their variables."""
+    reader = Reader(parts[0])
     for node in (node for part in parts for node in ast.walk(part.tree)):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             reader.defined.add(node.attr)
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
+    with deep_recursion():
         for reader.code in parts:
             reader.block(reader.code.tree.body)
         while reader.postponed:
             function, reader.code, reader.scope, reader.guards = reader.postponed.popleft()
             reader.function_body(function)
-    finally:
-        sys.setrecursionlimit(limit)
-    return [use for use in reader.uses if use.verdict.is_sure or reader.imports_pytorch]
+    return [use for use in reader.uses if use.verdict.is_sure or reader.imports_pytorch], reader.imports
 
 
-class _Reader(Expressions):
+class Reader(Expressions):
     imports_pytorch = False
     evaluates_annotations = True
+
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
+        self.imports: list[Import] = []
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         with self.guarded():  # An early return guards the rest of its block.
@@ -119,6 +152,8 @@ class _Reader(Expressions):
     def _import(self, node: ast.Import) -> None:
         for alias in node.names:
             path, package = self._module(alias, alias.name), alias.name.partition(".")[0]
+            if not catalog.is_pytorchs(package):
+                self.imports.append(Import(self.code, alias, alias.name, None, 0, self.guards))
             if path is not None and alias.asname:
                 self.scope.bind(alias.asname, Named(path))
             elif not alias.asname and (package == "clorch" or catalog.is_pytorchs(package)):
@@ -131,6 +166,8 @@ class _Reader(Expressions):
         for alias in node.names:
             if (node.module, alias.name) == ("__future__", "annotations"):
                 self.evaluates_annotations = False
+            if node.level or not catalog.is_pytorchs(str(node.module)):
+                self.imports.append(Import(self.code, alias, node.module or "", alias.name, node.level, self.guards))
             value: Value = Answer(False) if alias.name == "TYPE_CHECKING" else None
             if module is not None and alias.name == "*":
                 self.scope.starred.append(module)
@@ -146,9 +183,13 @@ class _Reader(Expressions):
         if annotation is not None and self.evaluates_annotations:
             self.value_of(annotation)
 
-    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    def _decorators(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
         for decorator in node.decorator_list:
-            self.value_of(decorator)
+            if isinstance(value := self.value_of(decorator), Named):
+                self.note(decorator, verdicts.on_call(value.path, [None], {}))
+
+    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self._decorators(node)
         for annotation in (*(parameter.annotation for parameter in _parameters(node)), node.returns):
             self._annotation(annotation)
         if self.scope.is_class:
@@ -176,7 +217,8 @@ class _Reader(Expressions):
         return value
 
     def _class(self, node: ast.ClassDef) -> None:
-        for part in (*node.decorator_list, *node.bases, *(keyword.value for keyword in node.keywords)):
+        self._decorators(node)
+        for part in (*node.bases, *(keyword.value for keyword in node.keywords)):
             self.value_of(part)
         outer, self.scope = self.scope, Scope(self.scope, is_class=True)
         self.block(node.body)
@@ -209,13 +251,15 @@ class _Reader(Expressions):
             with self.guarded(caught=self.guards.caught + caught):
                 self.block(node.body)
             raised = [use.verdict.raises for use in self.uses[start:] if use.verdict.raises and use.verdict.is_sure]
-            fails = any(issubclass(kind, caught) for kind in raised)
+            fails = any(map(Guards(caught=caught).catches, raised))
             with self.guarded(is_avoided=self.guards.is_avoided or fails):
                 self.block(node.orelse)
         # The fallback for an import that works is never reached.
         succeeds = not raised and all(map(_imports_pytorch_or_sets_flag, node.body))
+        is_conditional = self.guards.is_conditional or not fails
         for handler in node.handlers:
-            with self.guarded(is_avoided=self.guards.is_avoided or succeeds), self.scope.branch(handled):
+            reach = {"is_avoided": self.guards.is_avoided or succeeds, "is_conditional": is_conditional}
+            with self.guarded(**reach), self.scope.branch(handled):
                 if handler.type is not None:
                     self.value_of(handler.type)
                 if handler.name:
@@ -251,7 +295,7 @@ class _Reader(Expressions):
         self.value_of(node.subject)
         outcomes: list[Bindings] = [{}]
         for case in node.cases:
-            with self.scope.branch(outcomes):
+            with self.scope.branch(outcomes), self.guarded(is_conditional=True):
                 for part in ast.walk(case.pattern):
                     if isinstance(part, ast.MatchValue | ast.MatchClass):
                         self.value_of(part.value if isinstance(part, ast.MatchValue) else part.cls)

@@ -2,6 +2,7 @@
 
 Whether a name exists is never decided here. A MISSING entry only gives the advice for names, at or under its own, that
 clorch turns out to lack. What always raises needs no entry either: `NoReturn` or `Refused` marks it.
+The reasons for whole parts of PyTorch are in `_compat/reasons.py`.
 """
 
 from __future__ import annotations
@@ -39,68 +40,13 @@ MISSING, REFUSED, DIFFERS = Kind
 TABLE = (
     Entry(
         MISSING,
-        ".onnx .export .package",
-        "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there.",
-    ),
-    Entry(
-        MISSING,
-        ".fx ._dynamo ._inductor ._functorch",
-        "clorch has no FX graphs, and compiles loops by itself. Leave out what tunes or inspects PyTorch's compiler.",
-    ),
-    Entry(
-        MISSING,
-        ".ao .quantization .nn.quantized .nn.qat .nn.intrinsic",
-        "clorch has no quantized tensors. Use bfloat16, or quantize the saved weights in PyTorch.",
-    ),
-    Entry(
-        MISSING,
-        ".nested .masked.MaskedTensor .masked.masked_tensor",
-        "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor.",
-    ),
-    Entry(
-        MISSING,
-        ".mps .xpu .mtia",
-        'clorch\'s devices are "cpu" and "cuda", which is whichever accelerator JAX finds.',
-    ),
-    Entry(
-        MISSING,
-        ".utils.cpp_extension .classes .ops",
+        ".classes .ops",
         "clorch cannot load PyTorch's C++ or CUDA operators. Write the op in torch functions, or use clorch.call_jax.",
-    ),
-    Entry(
-        MISSING,
-        ".distributed.rpc .distributed.autograd .distributed.pipelining",
-        "clorch has no remote calls or pipelines. Use collectives, or send and recv.",
-    ),
-    Entry(
-        MISSING,
-        ".utils.data.datapipes .utils.data.IterDataPipe .utils.data.MapDataPipe",
-        "clorch has no DataPipes. Subclass Dataset or IterableDataset.",
-    ),
-    Entry(
-        MISSING,
-        "._C",
-        "This is private to PyTorch. Use the public function that does the same.",
     ),
     Entry(
         MISSING,
         ".Tensor.index .Tensor.name .Tensor.reinforce .Tensor.slice_inverse",
         "clorch's Tensor does not have this rarely used member.",
-    ),
-    Entry(
-        MISSING,
-        "torchvision.models",
-        "clorch has the ResNet, ResNeXt and VGG families. Copy another model's definition into your project.",
-    ),
-    Entry(
-        MISSING,
-        "torchvision.datasets",
-        "clorch has MNIST, FashionMNIST, CIFAR and ImageFolder. Subclass Dataset to read other files.",
-    ),
-    Entry(
-        MISSING,
-        "torchvision",
-        "clorch has the part of torchvision that image classifiers use. Write the rest with torch functions or Pillow.",
     ),
     Entry(
         MISSING,

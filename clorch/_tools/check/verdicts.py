@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from clorch._compat.reasons import stated_reason
 from clorch._tools.check import catalog
 from clorch._tools.check.table import TABLE, Entry, Kind
 from clorch._tools.check.values import TENSOR, Constant, Value
@@ -56,7 +57,9 @@ def on_absence(path: str, absent: str, raises: type[Exception] = AttributeError)
     message = f"{path} is missing" + (f", with all of {absent}" if absent != path else "")
     # As by `library.custom_op`.
     may_be_registered = absent.startswith("torch.ops.") and absent.count(".") == 3 and ".aten." not in absent
-    return Verdict(path, Kind.MISSING, message, advice_for_absent(path) or _NOT_YET, raises, not may_be_registered)
+    reason = stated_reason(path)
+    advice = advice_for_absent(path) or (f"{reason}." if reason else _NOT_YET)
+    return Verdict(path, Kind.MISSING, message, advice, raises, not may_be_registered)
 
 
 def on_foreign_import(module: str) -> Iterator[Verdict]:
@@ -74,8 +77,8 @@ def on_mention(path: str) -> Iterator[Verdict]:
 
 def on_call(path: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Iterator[Verdict]:
     """`arguments` are those whose positions are known, with a method's object first."""
-    if reason := catalog.refusal(path):
-        yield Verdict(path, Kind.REFUSED, f"{path} always raises", reason.rstrip(".") + ".", NotImplementedError)
+    if error := catalog.refusal(path):
+        yield Verdict(path, Kind.REFUSED, f"{path} always raises", str(error).rstrip(".") + ".", type(error))
         return
     for keyword in keywords:
         if not catalog.takes_keyword(path, keyword):

@@ -31,6 +31,14 @@ class Shard(Placement):
     def __str__(self) -> str:
         return f"S({self.dim})"
 
+    @staticmethod
+    def local_shard_size_and_offset(curr_local_size: int, num_chunks: int, rank: int) -> tuple[int, int]:
+        full = -(-curr_local_size // num_chunks)
+        start = min(full * rank, curr_local_size)
+        return min(full, curr_local_size - start), start
+
+    _local_shard_size_and_offset = local_shard_size_and_offset
+
 
 @dataclasses.dataclass(frozen=True)
 class Replicate(Placement):

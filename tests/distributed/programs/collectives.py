@@ -9,6 +9,9 @@ import parts
 import replicas
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+import torch.distributed.nn
+import torch.distributed.utils
 
 dist.init_process_group("gloo", timeout=timedelta(seconds=120))
 rank, size = dist.get_rank(), dist.get_world_size()
@@ -23,6 +26,26 @@ def own(*shape, dtype=torch.float32):
 
 def blanks(*shape, dtype=torch.float32):
     return [torch.zeros(shape, dtype=dtype) for _ in range(size)]
+
+
+def with_gradient(collective):
+    given = own(2, 3).requires_grad_()
+    result = collective(given)
+    (result * own(*result.shape)).sum().backward()
+    return [result.detach().tolist(), given.grad.tolist()]
+
+
+seen["differentiable"] = [
+    with_gradient(lambda x: torch.cat(torch.distributed.nn.all_gather(x))),
+    with_gradient(torch.distributed.nn.all_reduce),
+    with_gradient(lambda x: torch.distributed.nn.broadcast(x, last)),
+    functional.all_gather_tensor(own(2, 3), 1, dist.group.WORLD).tolist(),
+    functional.permute_tensor(own(6), [*range(1, size), 0], dist.group.WORLD).tolist(),
+]
+synced = torch.nn.BatchNorm1d(2)
+synced.bias.data, synced.running_mean, synced.running_var = own(2), own(2), own(2)
+torch.distributed.utils._sync_module_states(synced, dist.group.WORLD, 2**20, last, {"running_var"})
+seen["synced"] = [each.tolist() for each in synced.state_dict().values()]
 
 
 def error_of(call):

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from clorch._core.support.refusals import refusal
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import value_of, wrap
@@ -123,6 +124,10 @@ class BlockMask:
     full_q_indices: Any
     BLOCK_SIZE: tuple[int, int] = (_DEFAULT_SPARSE_BLOCK_SIZE, _DEFAULT_SPARSE_BLOCK_SIZE)
     mask_mod: Mod = noop_mask
+
+    from_kv_blocks = staticmethod(
+        refusal("BlockMask.from_kv_blocks", "clorch needs a mask function. Use create_block_mask")
+    )
 
     def __repr__(self) -> str:
         return f"BlockMask(shape={self.shape}, BLOCK_SIZE={self.BLOCK_SIZE})"

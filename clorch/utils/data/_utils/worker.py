@@ -42,12 +42,12 @@ class WorkerInfo:
     dataset: Any
 
 
-_info: WorkerInfo | None = None
+_worker_info: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
     """The present worker, or None in the main process."""
-    return _info
+    return _worker_info
 
 
 def work(
@@ -57,8 +57,8 @@ def work(
     init: Callable[[int], None] | None,
     state: randomness.States,
 ) -> None:
-    global _info
-    _info = info
+    global _worker_info
+    _worker_info = info
     # Ctrl-C reaches the whole process group. The main process decides what follows from it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

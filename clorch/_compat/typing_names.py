@@ -1,0 +1,29 @@
+"""Classes that only describe other objects."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+
+class Annotation:
+    """Stands for an alias of types, which may take parameters."""
+
+    def __class_getitem__(cls, parameters: Any) -> type[Annotation]:
+        return cls
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+
+class SDPAParams(NamedTuple):
+    query: Any
+    key: Any
+    value: Any
+    attn_mask: Any
+    dropout: float
+    is_causal: bool
+    enable_gqa: bool

@@ -1,0 +1,138 @@
+"""The modules and names that `clorch._compat` serves from its tables."""
+
+import abc
+import importlib
+import pickle
+import pkgutil
+import sys
+import textwrap
+import typing
+
+import pytest
+
+import clorch
+from clorch._compat import tables
+from clorch._tools.check import catalog
+from tests.processes import run_clorch, run_python
+
+
+def test_every_listed_module_and_name_loads():
+    modules = {name: importlib.import_module(name) for name in tables.sections()}
+    listed = [(module, name) for module in modules for name in tables.rows(module) if name != "*"]
+    assert len(listed) > 5000
+    assert [(module, name) for module, name in listed if not hasattr(modules[module], name)] == []
+
+
+def test_no_alias_leads_to_a_refusal_of_what_clorch_has():
+    """That is how the tables go stale."""
+    refused = {
+        (module, name)
+        for module in tables.sections()
+        for name, row in tables.rows(module).items()
+        if row.kind in ("functions", "classes", "class")
+    }
+    found = {(module, name): getattr(importlib.import_module(module), name) for module, name in refused}
+    assert [place for place, thing in found.items() if not catalog.always_raises(thing)] == []
+
+
+@pytest.mark.long
+def test_the_table_is_what_pytorch_gives():
+    script = "import stubs.names as names; print(names.without_tables('torch'), end='')"
+    assert run_python("-c", script).stdout == tables.FILES[1].read_text(), "Run `python -m stubs.names`"
+
+
+def test_the_tables_are_read_only_on_a_miss_and_serve_the_launcher():
+    run_clorch(
+        "-c",
+        textwrap.dedent("""
+            import sys, torch
+            torch.optim.SGD(torch.nn.Linear(1, 1).parameters()), torch.utils.data.DataLoader
+            assert "clorch._compat.tables" not in sys.modules
+            import clorch._C, torch._C, torch._dynamo.config, torch.fx.node
+            from torch.nn.parallel.replicate import replicate
+            from torch.distributed.fsdp.wrap import *
+            assert torch._C is clorch._C is sys.modules["torch._C"] and torch.fx.Node is torch.fx.node.Node
+            assert callable(size_based_auto_wrap_policy) and callable(torch.nn.parallel.replicate)
+        """),
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "home"),
+    [
+        ("distributions.multivariate_normal:Distribution", "distributions:Distribution"),
+        ("nn.modules.conv:Parameter", "nn:Parameter"),
+        ("cuda.amp.grad_scaler:GradScaler", "cuda.amp:GradScaler"),
+        ("distributed._tensor:DTensor", "distributed.tensor:DTensor"),
+        ("distributed.distributed_c10d:all_reduce", "distributed:all_reduce"),
+        ("_C._nn:gelu", "nn.functional:gelu"),
+    ],
+)
+def test_pytorchs_other_paths_lead_to_the_same_object(path, home):
+    assert pkgutil.resolve_name(f"clorch.{path}") is pkgutil.resolve_name(f"clorch.{home}")
+
+
+def test_a_refused_class_serves_for_all_but_instances():
+    pipe = clorch.utils.data.IterDataPipe
+
+    class Mine(clorch.nn.Module, pipe[int], typing.Generic[typing.AnyStr], abc.ABC):
+        pass
+
+    assert issubclass(Mine, pipe) and not isinstance([], pipe | None)
+    assert pickle.loads(pickle.dumps(pipe)) is pipe and catalog.always_raises(pipe)
+    with pytest.raises(NotImplementedError, match="Mine.*no DataPipes"):
+        Mine()
+    with pytest.raises(ImportError, match="state_dict_type.*fully_shard"):
+        clorch.distributed.fsdp.FullyShardedDataParallel.state_dict_type(None)
+
+
+def test_enums_and_errors_are_real():
+    assert clorch.distributed.fsdp.ShardingStrategy(1).name == "FULL_SHARD"
+    with pytest.raises(RuntimeError):
+        raise clorch._dynamo.exc.TorchRuntimeError("raised by a library")
+
+
+def test_a_function_that_a_library_might_do_without_stays_absent():
+    assert not hasattr(clorch, "cudnn_convolution") and not hasattr(clorch.cuda, "memory_snapshot")
+
+
+def test_settings_of_the_compiler_can_be_patched():
+    config = clorch._inductor.config
+    with config.patch({"triton.cudagraphs": True}), config.patch(max_autotune=True):
+        assert config.triton.cudagraphs and config.max_autotune
+    assert not config.triton.cudagraphs and not config.max_autotune
+
+
+GUARDED = {
+    "clorch.absent": "ImportError",
+    "from clorch import absent": "ImportError",
+    "from clorch.nn.absent import name": "ImportError",
+    "import clorch.fx.absent": "ImportError",
+    "clorch.nn.absent()": "ImportError",
+    "class Layer: clorch.absent": "ImportError",
+    "import inner": "ImportError",
+    "clorch.fx.Graph()": "ImportError",
+    "assert not hasattr(clorch, 'absent') and getattr(clorch, 'absent', 1)": "nothing",
+    "assert not hasattr(Holder(), 'value')": "nothing",
+    "try: clorch.absent\n    except AttributeError: pass": "nothing",
+    "with contextlib.suppress(AttributeError): clorch.absent": "nothing",
+}
+
+
+@pytest.mark.parametrize("statement", GUARDED)
+def test_a_missing_name_does_not_escape_a_guard_for_imports(statement, tmp_path, monkeypatch):
+    (tmp_path / "inner.py").write_text("import clorch\nclorch.absent")
+    (tmp_path / "guarding.py").write_text(
+        "import contextlib, clorch\nclass Holder: value = property(lambda self: clorch.absent)\ncaught = 'nothing'\n"
+        f"try:\n    {statement}\nexcept ImportError:\n    caught = 'ImportError'\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        assert importlib.import_module("guarding").caught == GUARDED[statement]
+    finally:
+        sys.modules.pop("guarding", None)
+
+
+def test_with_no_guard_it_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="does not provide it yet"):
+        _ = clorch.absent
