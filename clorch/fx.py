@@ -13,4 +13,3 @@ def wrap(fn_or_name: Any) -> Any:
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

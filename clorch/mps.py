@@ -22,4 +22,3 @@ def empty_cache() -> None:
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

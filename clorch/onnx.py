@@ -10,4 +10,3 @@ def is_in_onnx_export() -> bool:
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

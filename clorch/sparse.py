@@ -34,7 +34,6 @@ __all__ = [
 ]
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.
 
 
 def _autocast(*operands: Tensor) -> Sequence[Tensor]:

@@ -8,4 +8,3 @@ __all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "manual
 manual_seed_all = manual_seed
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

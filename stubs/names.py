@@ -161,6 +161,9 @@ def text(package: str) -> str:
     lines: dict[str, dict[str, list[str]]] = {name: {} for name in modules if name != package}
     settings = [entry for name in CHOSEN["settings"] & modules.keys() for entry in _settings(name, modules[name])]
     for module, head, entry in (*_entries(modules), *settings):
+        if _has_source(module) and "__getattr__" not in vars(_imported(tables.own_name(module))):
+            print(f"{module} does not use `missing_names`, so {entry or head} is left out", file=sys.stderr)
+            continue
         lines.setdefault(module, {}).setdefault(head, []).append(entry)
     version = modules[package].__version__.partition("+")[0]
     written = [f"# Written by `python -m stubs.names` from {package} {version}. Do not edit."]

@@ -39,6 +39,8 @@ def find(module: str, name: str, asker: types.FrameType | None) -> Any:
             if (module, name) not in _made:
                 _made[module, name] = _stand_in(module, name, row)
             return _made[module, name]
+    if name == "__path__" and any(each.startswith(f"{module}.") for each in tables.sections()):
+        return []
     if f"{module}.{name}" in tables.sections():
         return importlib.import_module(f"{module}.{name}")
     if "*" in rows and hasattr(home := importlib.import_module(tables.own_name(rows["*"].detail)), name):
@@ -60,7 +62,7 @@ def _stand_in(module: str, name: str, row: Row) -> Any:
         case "constants":
             return ast.literal_eval(row.value)
         case "functions":
-            made: Any = refusal(path, reason_for(path))
+            made: Any = refusal(name if "._" in path else path, reason_for(path))
         case "errors":
             made = type(name, (getattr(builtins, row.detail),), {})
         case "enum":

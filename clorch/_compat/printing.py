@@ -42,9 +42,8 @@ def _tensor_str(self: Tensor, indent: int) -> str:
 
 
 def _add_suffixes(tensor_str: str, suffixes: list[str], indent: int, force_newline: bool) -> str:
-    if not force_newline or not suffixes:
-        return printing._with_facts(tensor_str, suffixes, indent) + ")"
-    return _add_suffixes(f"{tensor_str},\n{' ' * indent}{suffixes[0]}", suffixes[1:], indent, False)
+    start = " " * printing._options.linewidth if force_newline else tensor_str  # A full line leaves no room.
+    return tensor_str + printing._with_facts(start, suffixes, indent).removeprefix(start) + ")"
 
 
 def _str_intern(inp: Tensor, *, tensor_contents: str | None = None) -> str:

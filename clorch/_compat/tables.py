@@ -1,6 +1,6 @@
 """Reads the tables. `provided.txt` is written by hand, and the others by `python -m stubs.names`.
 
-A section such as `[torch.fx]` makes that module importable. Each of its lines is `KIND [DETAIL]: NAME[=VALUE] ...`:
+A section such as `[torch.fx]` makes that module, and those above it, importable. Each of its lines is `KIND [DETAIL]: NAME[=VALUE] ...`:
 
     from MODULE    the names are that module's, where VALUE is what it calls one. `*` stands for all that it has
     functions      they refuse when called
@@ -44,6 +44,8 @@ def sections() -> dict[str, str]:
             header, _, lines = section.partition("]")
             module = own_name(header)
             found[module] = found.get(module, "") + lines + "\n"
+            while (module := module.rpartition(".")[0]) and module not in found:
+                found[module] = ""
     return found
 
 

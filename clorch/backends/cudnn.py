@@ -98,4 +98,3 @@ def is_acceptable(tensor: Tensor) -> bool:
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

@@ -35,4 +35,3 @@ class GradScaler(amp.GradScaler):
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

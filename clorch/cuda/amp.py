@@ -47,4 +47,3 @@ def custom_bwd(bwd: Any) -> Any:
 
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.

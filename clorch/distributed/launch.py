@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
+from clorch._core.support.missing import missing_names
 from clorch.distributed import run
 
 __all__ = ["main"]
@@ -18,6 +19,8 @@ def main(args: Sequence[str] | None = None) -> None:
     parser.set_defaults(use_env=False)
     run._run(run._options(parser, args))
 
+
+__getattr__ = missing_names(__name__)
 
 if __name__ == "__main__":
     main()

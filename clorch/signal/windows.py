@@ -27,7 +27,6 @@ __all__ = [
 ]
 
 __getattr__ = missing_names(__name__)
-__path__: list[str] = []  # `_compat` serves the modules beneath this one.
 
 _NUTTALL = (0.3635819, 0.4891775, 0.1365995, 0.0106411)
 

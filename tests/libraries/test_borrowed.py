@@ -20,6 +20,7 @@ def cold(body):
     agree(body, executors=["cold"])
 
 
+@pytest.mark.filterwarnings("ignore:TypedStorage")
 def test_functions_of_tensors():
     def body(lib):
         tensors = [sample(lib, 2, 3, grad=True).T, sample(lib, 4)]
@@ -73,6 +74,7 @@ def test_questions_about_transforms():
     agree(body)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_questions_about_tracing():
     def body(lib):
         def doubled_if_traced(x):
@@ -124,6 +126,7 @@ def test_leaves_of_trees():
         cold(body)
 
 
+@pytest.mark.long
 def test_sizes_of_shards():
     def body(lib):
         locate = part(lib, "distributed.tensor").Shard.local_shard_size_and_offset
@@ -132,6 +135,7 @@ def test_sizes_of_shards():
     cold(body)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["REENTRANT", "NO_REENTRANT"])
 def test_checkpoint_wrappers_keep_names_and_gradients(kind):
     def body(lib):

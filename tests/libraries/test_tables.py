@@ -23,8 +23,8 @@ def test_every_listed_module_and_name_loads():
     assert [(module, name) for module, name in listed if not hasattr(modules[module], name)] == []
 
 
-def test_no_alias_leads_to_a_refusal_of_what_clorch_has():
-    """That is how the tables go stale."""
+def test_nothing_that_clorch_has_is_listed_as_refused():
+    """Its aliases would lead to the wrong place. `python -m stubs.names` mends that."""
     refused = {
         (module, name)
         for module in tables.sections()

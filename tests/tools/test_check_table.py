@@ -94,6 +94,8 @@ def test_listed_names_and_arguments_exist():
 def test_advice_for_missing_names_is_about_pytorchs_names_that_are_still_missing():
     for entry in TABLE:
         paths = [path for path in entry.paths() if entry.kind is MISSING and path.startswith("torch.")]
+        # Any operator may be asked of these two.
+        paths = [path for path in paths if path not in ("torch.ops", "torch.classes")]
         beneath = [f"{path}.{name}" for path in paths for name in dir(pkgutil.resolve_name(path)) if name[0] != "_"]
         assert not paths or any(catalog.look_up(path).absent for path in paths + beneath), entry.names
 

@@ -21,7 +21,7 @@ def missing_names(module: str, lazy: Mapping[str, str] | None = None) -> Callabl
     def __getattr__(name: str) -> Any:
         if lazy is None or name not in lazy:
             asker = sys._getframe().f_back
-            if name[:2] == name[-2:] == "__" or _is_about_to_be_imported(module, name, asker):
+            if not _may_be_listed(module, name, asker):
                 raise AttributeError(f"module '{known_as(module)}' has no attribute '{name}'")
             found = importlib.import_module("clorch._compat.lookup").find(module, name, asker)
         else:
@@ -40,11 +40,14 @@ def known_as(module: str) -> str:
     return (module, *other_names(module))[-1]
 
 
-def _is_about_to_be_imported(package: str, name: str, asker: FrameType | None) -> bool:
-    """`from package import module` looks for an attribute first, which is no reason to read the tables."""
-    if asker is None or asker.f_code.co_name != "_handle_fromlist":
+def _may_be_listed(module: str, name: str, asker: FrameType | None) -> bool:
+    """Python's imports probe for names all the time, which is no reason to read the tables."""
+    function = asker and asker.f_code.co_name
+    if name == "__path__":  # Listed modules may lie beneath one that is no package here.
+        return function in ("_find_and_load_unlocked", "find_spec")
+    if function == "_handle_fromlist" and PathFinder.find_spec(f"{module}.{name}", sys.modules[module].__path__):
         return False
-    return PathFinder.find_spec(f"{package}.{name}", sys.modules[package].__path__) is not None
+    return not name[:2] == name[-2:] == "__"
 
 
 def _share_with_submodules(package: str) -> None:
