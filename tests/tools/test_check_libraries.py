@@ -1,5 +1,6 @@
 """`clorch check` follows imports into libraries. A comment in a library says what is expected of that line."""
 
+import importlib.metadata
 import json
 import re
 import sys
@@ -9,6 +10,8 @@ import pytest
 
 from clorch._tools.check import libraries
 from clorch._tools.check.command import main
+
+discover = importlib.metadata.distributions
 
 LIBRARY = {
     "made_up/__init__.py": """
@@ -73,13 +76,14 @@ def check(tmp_path, monkeypatch, capsys):
             (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "site" / name).write_text(textwrap.dedent(text))
         (tmp_path / "train.py").write_text(script)
-        monkeypatch.setattr(sys, "path", [str(tmp_path / "site")])
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        # Reading the descriptions of all that is installed would take most of each test's time.
+        monkeypatch.setattr("importlib.metadata.distributions", lambda: discover(path=[str(tmp_path / "site")]))
         monkeypatch.chdir(tmp_path)
         status = main(["train.py", *options])
         output = capsys.readouterr().out
         return status, json.loads(output)["findings"] if "--json" in options else output
 
-    run("import torch.fx\ntorch.fx.Graph, torch.fx.Tracer, torch.jit.script, torch.onnx.export, torch.ops", {})
     return run
 
 
