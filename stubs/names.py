@@ -23,6 +23,7 @@ from types import ModuleType
 from typing import Any
 
 from clorch._compat import tables
+from clorch._runtime.system.naming import own_name
 
 _CHOICES = tomllib.loads(Path(__file__).with_name("names.toml").read_text("utf-8"))
 CHOSEN = {key: {f"torch{path}" if path[0] == "." else path for path in text.split()} for key, text in _CHOICES.items()}
@@ -56,11 +57,11 @@ def _imported(name: str) -> Any:
 
 
 def _ours(module: str, name: str) -> Any:
-    return getattr(_imported(tables.own_name(module)), name, _ABSENT)
+    return getattr(_imported(own_name(module)), name, _ABSENT)
 
 
 def _has_source(module: str) -> bool:
-    return hasattr(_imported(tables.own_name(module)), "__file__")
+    return hasattr(_imported(own_name(module)), "__file__")
 
 
 def _is_alias_of_types(thing: Any) -> bool:
@@ -161,7 +162,7 @@ def text(package: str) -> str:
     lines: dict[str, dict[str, list[str]]] = {name: {} for name in modules if name != package}
     settings = [entry for name in CHOSEN["settings"] & modules.keys() for entry in _settings(name, modules[name])]
     for module, head, entry in (*_entries(modules), *settings):
-        if _has_source(module) and "__getattr__" not in vars(_imported(tables.own_name(module))):
+        if _has_source(module) and "__getattr__" not in vars(_imported(own_name(module))):
             print(f"{module} does not use `missing_names`, so {entry or head} is left out", file=sys.stderr)
             continue
         lines.setdefault(module, {}).setdefault(head, []).append(entry)

@@ -19,6 +19,7 @@ from clorch._compat.tables import Row
 from clorch._compat.typing_names import Annotation
 from clorch._core.support.missing import known_as, missing_names
 from clorch._core.support.refusals import Refused, refusal
+from clorch._runtime.system.naming import other_names, own_name, stands_in
 
 _made: dict[tuple[str, str], Any] = {}
 _making = threading.Lock()
@@ -33,7 +34,7 @@ def find(module: str, name: str, asker: types.FrameType | None) -> Any:
     rows = tables.rows(module)
     row = rows.get(name)
     if row is not None and row.kind == "from":
-        return getattr(importlib.import_module(tables.own_name(row.detail)), row.value or name)
+        return getattr(importlib.import_module(own_name(row.detail)), row.value or name)
     if row is not None:
         with _making:  # Two threads must get the same class.
             if (module, name) not in _made:
@@ -43,7 +44,7 @@ def find(module: str, name: str, asker: types.FrameType | None) -> Any:
         return []
     if f"{module}.{name}" in tables.sections():
         return importlib.import_module(f"{module}.{name}")
-    if "*" in rows and hasattr(home := importlib.import_module(tables.own_name(rows["*"].detail)), name):
+    if "*" in rows and hasattr(home := importlib.import_module(own_name(rows["*"].detail)), name):
         return getattr(home, name)
     message = (
         f"module '{known_as(module)}' has no attribute '{name}'. If PyTorch has it, clorch does not provide it yet"
@@ -101,3 +102,6 @@ class _Loader(importlib.abc.Loader):
             __dir__=lambda: sorted({*vars(sys.modules[name]), *listed}),
             __all__=[each for each in listed if not each.startswith("_")],
         )
+        if stands_in():
+            sys.modules.update(dict.fromkeys(other_names(name), module))
+            module.__name__ = known_as(name)

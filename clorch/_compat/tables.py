@@ -1,6 +1,7 @@
 """Reads the tables. `provided.txt` is written by hand, and the others by `python -m stubs.names`.
 
-A section such as `[torch.fx]` makes that module, and those above it, importable. Each of its lines is `KIND [DETAIL]: NAME[=VALUE] ...`:
+A section such as `[torch.fx]` makes that module, and those above it, importable. Each of its lines is
+`KIND [DETAIL]: NAME[=VALUE] ...`:
 
     from MODULE    the names are that module's, where VALUE is what it calls one. `*` stands for all that it has
     functions      they refuse when called
@@ -18,6 +19,8 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+from clorch._runtime.system.naming import own_name
+
 # In order of precedence.
 FILES = [Path(__file__).with_name(f"{name}.txt") for name in ("provided", "torch_names", "torchvision_names")]
 _DEFINITIONS = ("class", "enum")
@@ -28,11 +31,6 @@ class Row(NamedTuple):
     detail: str
     value: str
     """For a class or an enum, its members."""
-
-
-def own_name(module: str) -> str:
-    package, dot, rest = module.partition(".")
-    return {"torch": "clorch", "torchvision": "clorch.vision"}.get(package, package) + dot + rest
 
 
 @functools.cache

@@ -80,9 +80,9 @@ def test_a_refused_class_serves_for_all_but_instances():
 
     assert issubclass(Mine, pipe) and not isinstance([], pipe | None)
     assert pickle.loads(pickle.dumps(pipe)) is pipe and catalog.always_raises(pipe)
-    with pytest.raises(NotImplementedError, match="Mine.*no DataPipes"):
+    with pytest.raises(NotImplementedError, match=r"Mine.*no DataPipes"):
         Mine()
-    with pytest.raises(ImportError, match="state_dict_type.*fully_shard"):
+    with pytest.raises(ImportError, match=r"state_dict_type.*fully_shard"):
         clorch.distributed.fsdp.FullyShardedDataParallel.state_dict_type(None)
 
 

@@ -143,6 +143,17 @@ def test_a_file_that_is_not_python_hides_nothing_else(check):
     assert "torch.deeper" in check("import broken, made_up_base", LIBRARY | {"broken.py": "print 'old'"})[1]
 
 
+def test_an_extension_that_links_to_pytorch_is_an_error(check):
+    files = {
+        "fast/__init__.py": "from . import _ops, _plain",
+        "fast/_ops.so": "\0libc10.so\0",
+        "fast/_plain.so": "libm.so",
+    }
+    assert [(each["level"], each["name"]) for each in check("import fast", files, "--json")[1]] == [
+        ("error", "fast._ops")
+    ]
+
+
 def test_the_limit_is_stated(check, monkeypatch):
     monkeypatch.setattr(libraries, "MOST_FILES", 2)
     status, output = check(SCRIPT)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
 import importlib.util
 import re
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from typing import NamedTuple
 
 _TOP_LEVEL = re.compile(r"^(\w+)(?:/|\.py,)", re.MULTILINE)
+_LINKED = re.compile(rb"lib(torch(_cpu|_python)?|c10)\.(so|dylib)")
 
 
 class Place(NamedTuple):
@@ -19,6 +21,14 @@ class Place(NamedTuple):
     """A namespace package has none."""
     folders: tuple[str, ...] | None
     """Only a package has these."""
+
+    def needs_pytorch_itself(self) -> bool:
+        """Whether this is an extension that links to PyTorch. Such a file names its libraries near its start."""
+        if self.file is None or not self.file.endswith(tuple(EXTENSION_SUFFIXES)):
+            return False
+        with contextlib.suppress(OSError), open(self.file, "rb") as extension:
+            return _LINKED.search(extension.read(2**24)) is not None
+        return False
 
 
 class Installed:

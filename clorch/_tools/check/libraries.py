@@ -15,6 +15,7 @@ from clorch._tools.check.library_modules import LibraryModule
 from clorch._tools.check.sources import Code
 from clorch._tools.check.statements import Import
 from clorch._tools.check.table import Kind
+from clorch._tools.check.verdicts import Verdict, on_extension
 
 MOST_FILES = 5000
 MOST_MIB = 64
@@ -47,11 +48,11 @@ class Libraries:
         worst: dict[str, Use] = {}
         for imported in (each for each in imports if not each.level):
             is_avoided = imported.guards.is_avoided
-            for place, use in () if is_avoided else walk.uses_of(imported, mentioned[imported.variable]):
-                within = f"{place.file}:{use.node.lineno}"
-                is_guarded = imported.guards.catches(use.verdict.raises)
-                found = Use(imported.code, imported.node, use.verdict, is_guarded, within=within)
-                worst[use.verdict.name] = min(worst.get(use.verdict.name, found), found, key=_mildness)
+            for within, verdict in () if is_avoided else walk.failures(imported, mentioned[imported.variable]):
+                found = Use(
+                    imported.code, imported.node, verdict, imported.guards.catches(verdict.raises), within=within
+                )
+                worst[verdict.name] = min(worst.get(verdict.name, found), found, key=_mildness)
         return iter(worst.values())
 
     def module(self, place: Place) -> LibraryModule | None:
@@ -87,8 +88,8 @@ class _Walk:
         self._libraries, self._folder = libraries, folder
         self._places: dict[str, Place | None] = {}
 
-    def uses_of(self, imported: Import, chains: set[tuple[str, ...]]) -> Iterator[tuple[Place, Use]]:
-        """The uses that fail when a module is imported, or when one of `chains` on the imported variable is called."""
+    def failures(self, imported: Import, chains: set[tuple[str, ...]]) -> Iterator[tuple[str, Verdict]]:
+        """Where and what fails when a module is imported, or when one of `chains` on the imported variable is called."""
         waiting = list(self._importing(imported.module, imported.name, Guards()))
         for chain in sorted(chains):
             waiting += self._using(imported.bound_module, [*filter(None, [imported.name]), *chain])
@@ -100,7 +101,9 @@ class _Walk:
             for use in uses:
                 if self._matters(use) and not outer.catches(use.verdict.raises):
                     is_sure = use.verdict.is_sure and not (outer.is_conditional or use.is_conditional)
-                    yield place, use._replace(verdict=use.verdict._replace(is_sure=is_sure))
+                    yield f"{place.file}:{use.node.lineno}", use.verdict._replace(is_sure=is_sure)
+            if module is None and not outer.catches(ImportError) and place.needs_pytorch_itself():
+                yield str(place.file), on_extension(place.module)._replace(is_sure=not outer.is_conditional)
             for inner in (each for each in imports if not each.guards.is_avoided):
                 guards = _combined(outer, inner.guards)
                 found = self._importing(_absolute(inner.module, inner.level, place), inner.name, guards)

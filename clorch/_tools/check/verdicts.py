@@ -68,6 +68,11 @@ def on_foreign_import(module: str) -> Iterator[Verdict]:
         yield Verdict(package, Kind.MISSING, f"{package} needs PyTorch itself", advice, ImportError, is_sure=False)
 
 
+def on_extension(module: str) -> Verdict:
+    advice = "Use PyTorch for it, or uninstall it if another library only imports it when it is there."
+    return Verdict(module, Kind.REFUSED, f"{module} is compiled against PyTorch", advice, ImportError)
+
+
 def on_mention(path: str) -> Iterator[Verdict]:
     """For a name that exists, whatever is done with it."""
     for entry in _entries_for(path):
