@@ -53,6 +53,7 @@ nav:
       - index.md
       - running.md
       - porting.md
+      - libraries.md
       - compiling.md
       - tensors.md
       - autograd.md

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -166,6 +167,31 @@ def pretrained(session: nox.Session) -> None:
     """Download published weights, and compare the outputs with those of `transformers` on PyTorch."""
     session.install("-e", ".[test]", "accelerate", "peft", "transformers>=5")
     session.run("pytest", "--capture=no", "tests/pretrained", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def libraries(session: nox.Session) -> None:
+    """Import fifty libraries and run their jobs, under PyTorch and in an activated environment. It needs uv."""
+    folder, listed = Path(".nox/libraries").resolve(), Path("conformance/libraries")
+    reference, subject = (folder / side / "bin/python" for side in ("reference", "subject"))
+    for python in (reference, subject):
+        session.run("uv", "venv", "--allow-existing", "--python", sys.executable, python.parents[1])
+    # Both builds of OpenCV install the same files, and this one needs a display's libraries.
+    (folder / "excluded.txt").write_text("opencv-python\n")
+    install: list[str | Path] = ["uv", "pip", "install", "--compile-bytecode", "--excludes", folder / "excluded.txt"]
+    pinned = str(session.run(sys.executable, "-m", "conformance.libraries.packages", silent=True)).split()
+    wanted: list[str | Path] = [*pinned, "--requirements", listed / "requirements.txt"]
+    session.run(*install, "--python", subject, "--editable", ".")
+    session.run(subject, "-m", "clorch", "activate")
+    session.run(*install, "--python", subject, "--editable", ".", *wanted)
+    # PyTorch gets the same version of everything else.
+    frozen = session.run("uv", "pip", "freeze", "--quiet", "--exclude-editable", "--python", subject, silent=True)
+    others = [line for line in str(frozen).splitlines() if not re.match(r"torch(vision)?[= ]", line)]
+    (folder / "constraints.txt").write_text("\n".join(others))
+    pytorch = ["torch==2.13.0", "torchvision==0.28.0"]
+    session.run(*install, "--python", reference, "--constraints", folder / "constraints.txt", *pytorch, *wanted)
+    sides: list[str | Path] = ["--reference", reference, "--subject", subject]
+    session.run(sys.executable, "-m", "conformance.libraries", *sides, "--write", *session.posargs)
 
 
 @nox.session

@@ -60,3 +60,7 @@ def is_script(module: str, tree: ast.Module) -> bool:
     calls = [node.func for result in results for node in ast.walk(result) if isinstance(node, ast.Call)]
     called = {getattr(function, "id", None) or getattr(function, "attr", None) for function in calls}
     return module.endswith(".__main__") or not _STARTS_A_PROGRAM.isdisjoint(called)
+
+
+if __name__ == "__main__":
+    print(*(library.requirement for library in libraries().values()))

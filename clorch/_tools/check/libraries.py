@@ -89,7 +89,7 @@ class _Walk:
         self._places: dict[str, Place | None] = {}
 
     def failures(self, imported: Import, chains: set[tuple[str, ...]]) -> Iterator[tuple[str, Verdict]]:
-        """Where and what fails when a module is imported, or when one of `chains` on the imported variable is called."""
+        """Where and what fails as a module is imported, or as one of `chains` on the imported variable is called."""
         waiting = list(self._importing(imported.module, imported.name, Guards()))
         for chain in sorted(chains):
             waiting += self._using(imported.bound_module, [*filter(None, [imported.name]), *chain])
