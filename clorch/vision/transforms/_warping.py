@@ -124,7 +124,7 @@ def _grid(coefficients: _Array, length: int, height: int, width: int) -> _Array:
 
 def _positions(grid: _Array, length: int) -> _Array:
     """In pixels. They are rounded as in `grid_sample`, which settles ties."""
-    wider = np.longdouble if grid.dtype == np.float64 else np.float64  # The product and the sum are rounded once.
+    wider: Any = np.longdouble if grid.dtype == np.float64 else np.float64  # The product and sum round once.
     positions: _Array = (grid.ravel() + 1).astype(wider) * (length / 2) - 0.5
     return positions.astype(grid.dtype)
 
