@@ -100,9 +100,9 @@ class TVTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
-    def __repr__(self, *args: Any, **options: Any) -> str:
+    def __repr__(self, **options: Any) -> str:  # type: ignore[override, unused-ignore]
         facts = "".join(f", {name}={getattr(self, name)}" for name in self._facts)
-        return f"{super().__repr__(*args, **options)[:-1]}{facts})"
+        return f"{super().__repr__(**options)[:-1]}{facts})"
 
 
 def _plain(data: Any) -> Any:
