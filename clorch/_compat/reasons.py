@@ -45,6 +45,7 @@ _REASONS = {
         "clorch has no DataPipes. Subclass Dataset or IterableDataset"
     ),
     "torchvision.models": "clorch does not have this model. Copy its definition into your project",
+    "torchvision.models.feature_extraction": "it needs torch.fx graphs. Use forward hooks to read a layer's output",
     "torchvision.datasets": "clorch does not have this data set. Subclass Dataset to read its files",
 }
 _BY_PATH = {

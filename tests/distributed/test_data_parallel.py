@@ -121,3 +121,17 @@ def test_with_one_gpu_it_moves_the_module_and_the_arguments(gpu):
     clorch.testing.assert_close(output.cpu(), network(clorch)(x))
     with pytest.raises(RuntimeError, match="Move the module to cuda:0"):
         model.cpu()(x)
+
+
+def test_a_subclass_may_reset_what_its_replicas_must_not_share():
+    class Caching(clorch.nn.Linear):
+        def _replicate_for_data_parallel(self):
+            replica = super()._replicate_for_data_parallel()
+            replica.cache = {}
+            return replica
+
+    model, x = Caching(3, 2), clorch.randn(4, 3)
+    model.cache, model.notes = {"cpu": 1}, []
+    (replica,) = clorch.nn.parallel.replicate(model, ["cpu"])
+    assert (replica.cache, model.cache) == ({}, {"cpu": 1})
+    assert replica.notes is model.notes and clorch.equal(replica(x), model(x))

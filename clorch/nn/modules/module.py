@@ -99,6 +99,13 @@ class Module(Calling, State, Conversion):
         # Pickles from older releases of PyTorch lack some of the tables.
         self.__dict__.update(_blank_attributes() | self.__dict__ | state)
 
+    def _replicate_for_data_parallel(self) -> Self:
+        """A shallow copy with tables of its own. A subclass extends this to reset what replicas must not share."""
+        replica = object.__new__(type(self))
+        tables = {name: vars(self)[name].copy() for name in ("_parameters", "_buffers", "_modules")}
+        vars(replica).update(Module.__getstate__(self) | tables)
+        return replica
+
     def apply(self, fn: Callable[[Any], Any]) -> Self:
         """Call `fn` on every module in the tree, children first."""
         for child in self.children():

@@ -27,9 +27,8 @@ def replicate(network: Module, devices: Sequence[DeviceLike], detach: bool = Fal
 def _replica(network: Module, device: DeviceLike, detach: bool, shares_buffers: bool) -> Module:
     tensors: dict[Tensor, Tensor] = {each: each.to(device, copy=not shares_buffers) for each in network.buffers()}
     tensors |= {each: (each.detach() if detach else each).to(device) for each in network.parameters()}
-    twins = {module: object.__new__(type(module)) for module in network.modules()}
+    twins = {module: module._replicate_for_data_parallel() for module in network.modules()}
     for module, twin in twins.items():
-        vars(twin).update(Module.__getstate__(module))
         for table, copies in (("_parameters", tensors), ("_buffers", tensors), ("_modules", twins)):
             members = {name: None if each is None else copies[each] for name, each in vars(module)[table].items()}
             vars(twin)[table] = members

@@ -87,7 +87,9 @@ boxes = final.predict("shapes/images/0.png", conf=0.001, max_det=3)[0].boxes
 results = {
     "losses": losses,
     "parameter_norm": parameter_norm,
-    "metrics": {name: float(value) for name, value in metrics.results_dict.items()},
+    # Not mAP: it ranks scores that still differ only by rounding, so PyTorch's own varies with the processor.
+    "precision": float(metrics.box.mp),
+    "recall": float(metrics.box.mr),
     "boxes": boxes.data.tolist(),
 }
 print(json.dumps(results))
