@@ -1,0 +1,1 @@
+"""Makes a package of a suite that was distributed without this file."""
