@@ -4,7 +4,3 @@ import re
 
 # The codes of NumPy's dtypes for text and objects.
 np_str_obj_array_pattern = re.compile("[OSUa]")
-
-
-class _DatasetKind:
-    Map, Iterable = range(2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import multiprocessing
 import multiprocessing.context
@@ -13,6 +14,7 @@ from clorch._core.settings.generator import Generator
 from clorch._runtime.observe import callsite
 from clorch._runtime.system.thread_count import cores
 from clorch.utils.data._utils.collate import default_collate, default_convert
+from clorch.utils.data._utils.fetch import _DatasetKind
 from clorch.utils.data._utils.iterators import (
     _BaseDataLoaderIter,
     _MultiProcessingDataLoaderIter,
@@ -103,6 +105,10 @@ class DataLoader(Generic[_T_co]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None, "_latest": None}
+
+    @functools.cached_property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
 
     @property
     def _auto_collation(self) -> bool:

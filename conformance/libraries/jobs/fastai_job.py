@@ -51,7 +51,7 @@ names = [Path(f"{'dark' if index % 2 else 'light'}_{index}.png") for index in ra
 for name in names:
     Image.fromarray(random.integers(0, 128 if "dark" in name.stem else 256, (16, 16, 3), dtype=np.uint8)).save(name)
 pictures = ImageDataLoaders.from_name_re(
-    ".", names, r"([a-z]+)_\d+", seed=0, bs=8, batch_tfms=aug_transforms(), num_workers=0
+    ".", names, r"([a-z]+)_\d+", seed=0, bs=8, batch_tfms=aug_transforms(), num_workers=2
 )
 model = nn.Sequential(ConvLayer(3, 8, stride=2), ConvLayer(8, 8), PoolFlatten(), nn.Linear(8, 2))
 learner = Learner(pictures, model, metrics=accuracy)

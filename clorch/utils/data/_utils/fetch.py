@@ -14,7 +14,11 @@ from clorch._core.tensor.making import on_host, wrap
 from clorch._runtime.memory.value import from_host_as
 from clorch._runtime.record import segment
 from clorch.utils.data._utils.collate import collate_tensor_fn, default_collate, default_collate_fn_map
-from clorch.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples
+from clorch.utils.data.dataset import Subset, TensorDataset, _samples
+
+
+class _DatasetKind:
+    Map, Iterable = range(2)
 
 
 class Exhausted(Exception):
@@ -24,13 +28,14 @@ class Exhausted(Exception):
 @dataclasses.dataclass
 class Fetcher:
     dataset: Any
+    is_stream: bool
     collate: Callable[[Any], Any]
     batched: bool
     drop_last: bool
     stream: Iterator[Any] | None = None
 
     def begin_epoch(self) -> None:
-        if isinstance(self.dataset, IterableDataset):
+        if self.is_stream:
             self.stream = iter(())  # In case the next line raises.
             with segment.eagerly():
                 self.stream = iter(self.dataset)

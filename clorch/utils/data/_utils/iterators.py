@@ -17,9 +17,8 @@ from clorch._runtime.system.naming import shown_in
 from clorch.utils.data._utils import channel, randomness, shares
 from clorch.utils.data._utils.collate import pin_memory
 from clorch.utils.data._utils.cursor import Cursor
-from clorch.utils.data._utils.fetch import Exhausted, Fetcher
+from clorch.utils.data._utils.fetch import Exhausted, Fetcher, _DatasetKind
 from clorch.utils.data._utils.pool import Pool, default_context
-from clorch.utils.data.dataset import IterableDataset
 from clorch.utils.data.sampler import _draw_seed
 
 if TYPE_CHECKING:
@@ -30,18 +29,22 @@ _Saved = dict[str, Any] | None
 
 @shown_in("torch.utils.data.dataloader")
 class _BaseDataLoaderIter:
+    """Libraries pass stand-ins for a loader, which have only the attributes that PyTorch's iterators read."""
+
     _cursor: Cursor
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
-        self._is_stream = isinstance(loader.dataset, IterableDataset)
+        self._is_stream = loader._dataset_kind == _DatasetKind.Iterable
         self._stated_length = loader._IterableDataset_len_called
-        self._fetcher = Fetcher(loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last)
+        self._fetcher = Fetcher(
+            loader.dataset, self._is_stream, loader.collate_fn, loader._auto_collation, loader.drop_last
+        )
         self._pin_memory = loader.pin_memory and devices.gpu_count() > 0
         if loader.pin_memory and not self._pin_memory:
             warnings.warn("pin_memory=True has no effect, as there is no accelerator", stacklevel=4)
         self._sources = {**randomness.GLOBAL_SOURCES, **randomness.sources_in(loader)}
-        resumed = loader._resumed or {"epoch": None, "workers": None}
+        resumed = getattr(loader, "_resumed", None) or {"epoch": None, "workers": None}
         # The saved run had made these draws already, so going over them again must leave no trace.
         with contextlib.nullcontext() if resumed["epoch"] is None else randomness.preserving(self._sources):
             self._start(loader, resumed["epoch"], resumed["workers"])
