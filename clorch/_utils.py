@@ -80,7 +80,10 @@ def _rebuild_tensor_v3(
     if not isinstance(storage, TypedStorage | UntypedStorage):
         raise TypeError(f"A tensor is rebuilt from a storage, not from {type(storage).__name__}")
     layout = _saved_layout(dtype, storage.device, storage_offset, size, stride)
-    if layout.span and (storage_offset + layout.span) * dtype.itemsize > storage.nbytes():
+    needed = (storage_offset + layout.span) * dtype.itemsize if layout.span else 0
+    if storage.device.type == "meta" and not storage.nbytes():  # Lazy loaders give an empty one, to learn the shape.
+        storage._cell.grow(needed)
+    if needed > storage.nbytes():
         raise RuntimeError(
             f"A {dtype} tensor of size {list(size)}, stride {list(stride)} and offset {storage_offset} "
             f"lies outside its storage of {storage.nbytes()} bytes"
