@@ -56,3 +56,19 @@ def test_a_tensor_is_rebuilt_over_an_empty_meta_storage():
         return tuple(tensor.shape), tensor.device, tensor.storage_offset(), tensor.untyped_storage().nbytes()
 
     agree(body)
+
+
+def test_a_state_dict_may_hold_stand_ins_for_tensors():
+    def body(lib):
+        class Unread:
+            shape, is_meta = lib.Size([1, 2]), False
+
+            @classmethod
+            def __torch_function__(cls, func, types, args=(), kwargs=None):
+                return func(*(lib.ones(1, 2) if isinstance(arg, cls) else arg for arg in args), **kwargs or {})
+
+        layer = lib.nn.Linear(2, 1, bias=False)
+        layer.load_state_dict({"weight": Unread()})
+        return layer.weight
+
+    agree(body)

@@ -17,6 +17,7 @@ from clorch._runtime.system.naming import shown_in
 from clorch.autograd.grad_mode import no_grad
 from clorch.nn.modules._members import Hooks, Members
 from clorch.nn.parameter import Parameter
+from clorch.overrides import is_tensor_like
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
@@ -236,7 +237,7 @@ def _load_by_swapping(tensor: Tensor, saved: Tensor, assign: bool) -> None:
 
 
 def _mismatch(key: str, saved: Any, tensor: Tensor) -> str | None:
-    if not isinstance(saved, Tensor):
+    if not is_tensor_like(saved):  # A lazy loader's entry becomes a tensor only when it is copied.
         return f'The entry "{key}" holds {type(saved)}, not a tensor'
     is_old_scalar = tensor.ndim == 0 and saved.shape == (1,)  # Early checkpoints had no 0-d tensors.
     if saved.shape == tensor.shape or is_old_scalar:
