@@ -40,6 +40,8 @@ def find(module: str, name: str, asker: types.FrameType | None) -> Any:
             if (module, name) not in _made:
                 _made[module, name] = _stand_in(module, name, row)
             return _made[module, name]
+    if name == "__all__":
+        return [each for each in {**vars(sys.modules[module]), **rows} if not each.startswith("_")]
     if name == "__path__" and any(each.startswith(f"{module}.") for each in tables.sections()):
         return []
     if f"{module}.{name}" in tables.sections():

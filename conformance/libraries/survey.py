@@ -77,7 +77,9 @@ def import_modules(record: Record, reference: Environment, subject: Environment,
     """Only the modules that import under PyTorch count."""
     if "counted" not in record:
         errors = reference.ask("import_error", record["modules"])
-        record["counted"] = [module for module, error in errors.items() if error is None]
+        # A package that fails leaves behind, as if imported, the modules that it had got through.
+        failed = tuple(f"{module}." for module, error in errors.items() if error)
+        record["counted"] = [module for module in errors if not f"{module}.".startswith(failed)]
     chosen = record["not_imported"] if only_failures and "not_imported" in record else record["counted"]
     record["not_imported"] = {module: error for module, error in subject.ask("import_error", chosen).items() if error}
 

@@ -180,7 +180,7 @@ def test_a_weak_dictionary_goes_by_identity(lib):
 
 @pytest.mark.long
 def test_a_launcher_fills_in_the_arguments_of_torchrun(tmp_path):
-    (tmp_path / "rank.py").write_text("import os, sys; print('rank', os.environ['RANK'], sys.argv[1:], flush=True)")
+    (tmp_path / "rank.py").write_text("import os, sys; sys.stdout.write(f'rank {os.getenv(\"RANK\")} {sys.argv[1:]}')")
     script = f"""if True:
         from clorch.distributed.run import get_args_parser, run
         args = get_args_parser().parse_args([{str(tmp_path / "rank.py")!r}, "--lr", "1"])

@@ -86,6 +86,12 @@ def test_a_refused_class_serves_for_all_but_instances():
         clorch.distributed.fsdp.FullyShardedDataParallel.state_dict_type(None)
 
 
+def test_a_star_import_brings_the_refused_models():
+    names = {}
+    exec("from clorch.vision.models import *", names)
+    assert catalog.always_raises(names["swin_t"]) and not catalog.always_raises(names["resnet18"])
+
+
 def test_enums_and_errors_are_real():
     assert clorch.distributed.fsdp.ShardingStrategy(1).name == "FULL_SHARD"
     with pytest.raises(RuntimeError):

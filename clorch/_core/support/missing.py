@@ -45,6 +45,8 @@ def _may_be_listed(module: str, name: str, asker: FrameType | None) -> bool:
     function = asker and asker.f_code.co_name
     if name == "__path__":  # Listed modules may lie beneath one that is no package here.
         return function in ("_find_and_load_unlocked", "find_spec")
+    if name == "__all__":  # `import *` must bring torchvision's refused models too.
+        return module.startswith("clorch.vision.")
     if function == "_handle_fromlist" and PathFinder.find_spec(f"{module}.{name}", sys.modules[module].__path__):
         return False
     return not name[:2] == name[-2:] == "__"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from clorch import nn
+from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 
 _Value = TypeVar("_Value")
@@ -94,3 +95,6 @@ def handle_legacy_interface(
         return build
 
     return decorate
+
+
+__getattr__ = missing_names(__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch.vision.transforms import functional as F
 from clorch.vision.transforms._base import ImageTransform
@@ -71,3 +72,6 @@ class SemanticSegmentation(_Preset):
         if self.resize_size is not None:
             img = F.resize(img, self.resize_size, self.interpolation, None, self.antialias)
         return F.normalize(_as_floats(img), self.mean, self.std)
+
+
+__getattr__ = missing_names(__name__)
