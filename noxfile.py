@@ -181,15 +181,15 @@ def libraries(session: nox.Session) -> None:
     install: list[str | Path] = ["uv", "pip", "install", "--compile-bytecode", "--excludes", folder / "excluded.txt"]
     pinned = str(session.run(sys.executable, "-m", "conformance.libraries.packages", silent=True)).split()
     wanted: list[str | Path] = [*pinned, "--requirements", listed / "requirements.txt"]
-    session.run(*install, "--python", subject, "--editable", ".")
+    own_needs = nox.project.load_toml()["project"]["dependencies"]
+    session.run(*install, "--python", reference, "torch==2.13.0", "torchvision==0.28.0", *wanted, *own_needs)
+    # The other side gets the same version of everything else.
+    frozen = str(session.run("uv", "pip", "freeze", "--quiet", "--python", reference, silent=True))
+    (folder / "constraints.txt").write_text(re.sub(r"(?m)^torch(vision)?==.*", "", frozen))
+    install += ["--python", subject, "--constraints", folder / "constraints.txt"]
+    session.run(*install, "--editable", ".")
     session.run(subject, "-m", "clorch", "activate")
-    session.run(*install, "--python", subject, "--editable", ".", *wanted)
-    # PyTorch gets the same version of everything else.
-    frozen = session.run("uv", "pip", "freeze", "--quiet", "--exclude-editable", "--python", subject, silent=True)
-    others = [line for line in str(frozen).splitlines() if not re.match(r"torch(vision)?[= ]", line)]
-    (folder / "constraints.txt").write_text("\n".join(others))
-    pytorch = ["torch==2.13.0", "torchvision==0.28.0"]
-    session.run(*install, "--python", reference, "--constraints", folder / "constraints.txt", *pytorch, *wanted)
+    session.run(*install, *wanted)
     sides: list[str | Path] = ["--reference", reference, "--subject", subject]
     session.run(sys.executable, "-m", "conformance.libraries", *sides, "--write", *session.posargs)
 

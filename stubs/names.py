@@ -104,8 +104,8 @@ def _stand_in(name: str, thing: Any) -> tuple[str, str] | None:
     if _is_alias_of_types(thing):
         return "types", name
     if isinstance(thing, _PLAIN) and not isinstance(thing, enum.Enum):
-        # A truth or a path may describe the machine that this runs on.
-        literal = "None" if name.endswith("_HOME") else None if thing is True else _literal(thing)
+        # A truth, a version or a path may describe the machine that this runs on.
+        literal = "None" if name.endswith("_HOME") else None if thing is True or "VERSION" in name else _literal(thing)
         return None if literal is None else ("constants", f"{name}={literal}")
     if not inspect.isclass(thing):
         return None if inspect.ismodule(thing) or isinstance(thing, typing.TypeVar) else ("functions", name)

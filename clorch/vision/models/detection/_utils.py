@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from clorch import nn
+from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
 from clorch._operators.factories import zeros_like
 from clorch._operators.joining import cat
@@ -122,3 +123,6 @@ def overwrite_eps(model: nn.Module, eps: float) -> None:
     for layer in model.modules():
         if isinstance(layer, FrozenBatchNorm2d):
             layer.eps = eps
+
+
+__getattr__ = missing_names(__name__)
