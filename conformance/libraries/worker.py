@@ -10,6 +10,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -85,16 +86,19 @@ def standing(path: str) -> str:
     return "missing" if found is _ABSENT else "refuses" if always_raises(found) else "works"
 
 
-def _forbid_network(event: str, arguments: Any) -> None:
+def _forbid_fetching_and_building(event: str, arguments: Any) -> None:
+    """Some modules would install a package, or compile an extension for minutes, and do without if they cannot."""
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
         raise ConnectionRefusedError("The survey does not let a module use the network as it is imported")
+    if event == "subprocess.Popen" and re.search(r"\b(ninja|pip)\b", str(arguments[1])):
+        raise PermissionError("The survey does not let a module install or compile anything as it is imported")
 
 
 def main() -> None:
     task, request, journal = sys.argv[1:]
     del sys.argv[1:]
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
-    sys.addaudithook(_forbid_network)
+    sys.addaudithook(_forbid_fetching_and_building)
     warnings.simplefilter("ignore")
     with open(journal, "a", encoding="utf-8", buffering=1) as lines:
         for item in json.loads(Path(request).read_text("utf-8")):
