@@ -166,6 +166,7 @@ def chains(session: nox.Session) -> None:
 def pretrained(session: nox.Session) -> None:
     """Download published weights, and compare the outputs with those of `transformers` on PyTorch."""
     session.install("-e", ".[test]", "accelerate", "peft", "transformers>=5")
+    session.install("--no-deps", "timm")  # It runs only under the launcher, which has a torchvision.
     session.run("pytest", "--capture=no", "tests/pretrained", *session.posargs)
 
 

@@ -20,6 +20,7 @@ PACKAGES = (
     *("clorch", "clorch.fft", "clorch.linalg", "clorch.nn.functional", "clorch.special"),
     # These compute their exports, which a type checker cannot follow.
     *("clorch.nn", "clorch.vision.transforms"),
+    *("clorch.vision.models", "clorch.vision.models.detection", "clorch.vision.models.segmentation"),
 )
 
 _HEADER = "# Written by `python -m stubs`. Do not edit."

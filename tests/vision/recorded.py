@@ -3,7 +3,6 @@
 To record them again, run `python -m tests.vision.recorded` where `import torchvision` works.
 """
 
-import hashlib
 import io
 import json
 import random
@@ -72,12 +71,6 @@ CASES |= {
     "RandomRotation(30, fill=float('nan'))": ("float", "holes"),
 }
 
-MODELS = {
-    "resnet18": "resnet18(num_classes=3)",
-    "resnext": "ResNet(resnet.Bottleneck, [1, 2, 1, 2], 3, False, 2, 4, [False, False, True])",
-    "zeroed": "ResNet(resnet.BasicBlock, [1, 1, 1, 1], 3, zero_init_residual=True)",
-}
-
 
 def image(lib, kind):
     if kind in ("RGB", "L"):
@@ -140,26 +133,13 @@ def decodings(lib, reader, name):
     return [f"{result.dtype}{list(result.shape)} {zlib.crc32(result.tobytes())}" for result in results]
 
 
-def structure(lib, models, name):
-    with lib.device("meta"):
-        model = models.get_model(name)
-    return hashlib.sha256(f"{model}{list(model.state_dict())}".encode()).hexdigest()[:16]
-
-
-def logits(lib, models, case):
-    lib.manual_seed(0)
-    return eval(MODELS[case], dict(vars(models))).eval()(lib.randn(1, 3, 32, 32))[0].tolist()
-
-
 if __name__ == "__main__":
     import torch
     import torchvision
-    from torchvision import models, transforms
+    from torchvision import transforms
     from torchvision.transforms import v2
 
-    recorded = {name: structure(torch, models, name) for name in models.list_models(models, ["*resne*", "vgg*"])}
-    recorded |= {f"logits {case}": logits(torch, models, case) for case in MODELS}
-    recorded |= {f"decoded {name}": decodings(torch, torchvision.io, name) for name in FILES}
+    recorded = {f"decoded {name}": decodings(torch, torchvision.io, name) for name in FILES}
     for version, module in {"v1": transforms, "v2": v2}.items():
         for case, kinds in CASES.items():
             recorded[f"{version} {case}"] = [figures(torch, module, case, image(torch, kind)) for kind in kinds]

@@ -112,7 +112,8 @@ def _described(row: dict[str, str], task: Task) -> Weights:
         "_file_size": float(row["megabytes"]),
     }
     meta |= {"license": row["license"]} if row["license"] else {}
-    readers = {"crop_size": int, "resize_size": int, "interpolation": str, "mean": _numbers, "std": _numbers}
+    readers: dict[str, Callable[[str], Any]] = {"crop_size": int, "resize_size": int, "interpolation": str}
+    readers |= {"mean": _numbers, "std": _numbers}
     options = {column: read(row[column]) for column, read in readers.items() if row[column]}
     return Weights(_PUBLISHER + row["file"], functools.partial(_preset, task.preset, **options), meta)
 

@@ -249,7 +249,8 @@ def _build(*, weights: Any = None, progress: bool = True, **kwargs: Any) -> Ince
     keeps_auxiliary = kwargs.pop("aux_logits", True)
     _ovewrite_named_param(kwargs, "init_weights", False)
     _ovewrite_named_param(kwargs, "num_classes", len(chosen.meta["categories"]))
-    model = loaded(Inception3(**{"transform_input": True} | kwargs), chosen, progress)
+    kwargs.setdefault("transform_input", True)
+    model = loaded(Inception3(**kwargs), chosen, progress)
     if not keeps_auxiliary:
         model.aux_logits, model.AuxLogits = False, None
     return model

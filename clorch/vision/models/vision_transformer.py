@@ -202,7 +202,7 @@ def interpolate_embeddings(
 
 
 _FAMILY = Family(__name__)
-_SIZES = {
+_SIZES: dict[str, dict[str, Any]] = {
     "B": {"num_layers": 12, "num_heads": 12, "hidden_dim": 768, "mlp_dim": 3072},
     "L": {"num_layers": 24, "num_heads": 16, "hidden_dim": 1024, "mlp_dim": 4096},
     "H": {"num_layers": 32, "num_heads": 16, "hidden_dim": 1280, "mlp_dim": 5120},
@@ -211,7 +211,7 @@ _SIZES = {
 
 def _variant(size: str, patch_size: int) -> Variant[VisionTransformer]:
     def make(image_size: int = 224, **options: Any) -> VisionTransformer:
-        return VisionTransformer(image_size, patch_size, **(_SIZES[size] | options))
+        return VisionTransformer(image_size, patch_size, **_SIZES[size], **options)
 
     return _FAMILY.classifier(
         f"ViT_{size}_{patch_size}", make, lambda weights: {"image_size": weights.meta["min_size"][0]}

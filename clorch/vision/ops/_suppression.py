@@ -37,7 +37,7 @@ def _survivors(boxes: _Array, order: _Array, threshold: float) -> _Array:
         while len(order):
             block, waiting = waiting[:, :_BLOCK], waiting[:, _BLOCK:]
             clashes = np.triu(_overlap_too_much(block, block, limit), 1)
-            alive = np.ones(len(clashes), bool)
+            alive: _Array = np.ones(len(clashes), bool)
             for place in np.flatnonzero(clashes.any(1)):
                 if alive[place]:
                     alive &= ~clashes[place]
@@ -72,7 +72,8 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     if len(corners) <= _MOST_BOXES_IN_ONE_PASS:
         apart = corners + categories.astype(corners.dtype)[:, None] * (corners.max() + 1)
         return tensor(_survivors(apart, order, threshold), device=boxes.device)
-    is_kept, ranked_categories = np.zeros(len(corners), bool), categories[order]
+    is_kept: _Array = np.zeros(len(corners), bool)
+    ranked_categories = categories[order]
     for category in np.unique(categories):
         is_kept[_survivors(corners, order[ranked_categories == category], threshold)] = True
     return tensor(order[is_kept[order]], device=boxes.device)

@@ -26,6 +26,10 @@ def _upcast_non_float(t: Tensor) -> Tensor:
     return t if t.dtype in (dtypes.float32, dtypes.float64) else t.float()
 
 
+def is_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and is_autocast_enabled(tensor.device.type)
+
+
 def in_one_float_dtype(name: str, **operands: Tensor) -> list[Tensor]:
     """The operands, with halves widened. Only autocast excuses dtypes that differ."""
     found = {role: each.dtype for role, each in operands.items()}
@@ -33,7 +37,7 @@ def in_one_float_dtype(name: str, **operands: Tensor) -> list[Tensor]:
     if not first.is_floating_point():
         raise NotImplementedError(f"{name}() needs floating-point tensors, but got {found}")
     widened = [_upcast(each) for each in operands.values()]
-    compared = widened if is_autocast_enabled(first.device.type) else operands.values()
+    compared = widened if is_autocast(first) else operands.values()
     if len({each.dtype for each in compared}) > 1:
         raise RuntimeError(f"{name}() needs tensors of the same type, but got {found}")
     return widened

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +13,7 @@ from clorch._operators.factories import arange, empty
 from clorch._operators.toolkit import Array, Tensor, add_at, checks, constant, op, xp
 from clorch._runtime.ir.layout import Spec
 from clorch.amp.autocast_mode import autocast
-from clorch.vision.ops._utils import in_one_float_dtype
+from clorch.vision.ops._utils import in_one_float_dtype, is_autocast
 
 _Pair = int | Sequence[int]
 _Corner = tuple[Array, Array, Array, Array]
@@ -119,7 +120,7 @@ def deform_conv2d(
     patches = samples.reshape(batch, offset_groups, taps, places, depth).permute(0, 3, 2, 1, 4)
     patches = patches.reshape(batch * places, taps, groups, group_channels).permute(2, 0, 1, 3).flatten(2)
     filters = floats["weight"].permute(0, 2, 3, 1).reshape(groups, outputs // groups, taps * group_channels)
-    with autocast(input.device.type, enabled=False):
+    with autocast(input.device.type, enabled=False) if is_autocast(input) else contextlib.nullcontext():
         result = (patches @ filters.mT).transpose(0, 1).reshape(batch, *sizes, outputs)
     return (result if bias is None else result + floats["bias"]).permute(0, 3, 1, 2).contiguous().to(input.dtype)
 

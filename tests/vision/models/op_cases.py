@@ -178,4 +178,5 @@ def under_autocast(lib, ops):
     input, some = normal(lib, 2, 2, 6, 6).detach().round(), boxes(lib, 5).round()
     with lib.autocast("cpu"):
         pooled = ops.roi_align(input.bfloat16(), [some, some], 1, sampling_ratio=1)
-        return pooled, ops.nms(some, some[:, 0].bfloat16(), 0.2)
+        deformed = ops.deform_conv2d(input, normal(lib, 2, 2, 6, 6, seed=1), normal(lib, 3, 2, 1, 1))
+        return pooled, ops.nms(some, some[:, 0].bfloat16(), 0.2), deformed

@@ -70,3 +70,9 @@ def test_deformable_convolution_has_second_derivatives():
     shapes = (1, 2, 3, 3), (1, 8, 2, 2), (1, 2, 2, 2)
     inputs = tuple(normal(clorch, *shape, dtype="float64") for shape in shapes)
     assert clorch.autograd.gradgradcheck(ops.deform_conv2d, inputs, fast_mode=True)
+
+
+def test_meta_tensors_give_shapes():
+    images, some, offset, weight = (each.to("meta") for each in (IMAGES, BOXES, OFFSET, WEIGHT))
+    assert ops.roi_align(images, [some], 2).shape == (3, 4, 2, 2)
+    assert ops.deform_conv2d(images, offset, weight).shape == (2, 4, 3, 3)

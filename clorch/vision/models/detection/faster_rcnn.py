@@ -164,7 +164,8 @@ def _second_version(backbone: nn.Module, num_classes: int, **options: Any) -> Fa
 
 def _mobile(backbone: nn.Module, num_classes: int, **options: Any) -> FasterRCNN:
     anchors = AnchorGenerator((_ANCHOR_SIZES,) * 3, _ANCHOR_RATIOS)
-    return FasterRCNN(backbone, num_classes, rpn_anchor_generator=anchors, **{"rpn_score_thresh": 0.05} | options)
+    options.setdefault("rpn_score_thresh", 0.05)
+    return FasterRCNN(backbone, num_classes, rpn_anchor_generator=anchors, **options)
 
 
 _small_mobile = partial(_mobile, min_size=320, max_size=640, rpn_pre_nms_top_n_test=150, rpn_post_nms_top_n_test=150)

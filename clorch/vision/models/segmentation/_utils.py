@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -71,6 +72,8 @@ def variant(
         weights_backbone: Any = usual,
         **kwargs: Any,
     ) -> _Model:
+        if kwargs:  # torchvision takes any, and uses none.
+            warnings.warn(f"{title} has no use for the arguments {list(kwargs)}", stacklevel=3)
         chosen, start = published.verify(weights), backbone_weights.verify(weights_backbone)
         classes = class_count(chosen, num_classes, _VOC_CLASSES)
         if chosen is not None:
