@@ -83,3 +83,8 @@ def test_registered_types_are_containers_and_their_subclasses_are_not():
 )
 def test_mistakes(mistake):
     fail_alike(lambda lib: mistake(lib.utils._pytree))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_older_name_for_telling_leaves():
+    agree(lambda lib: [lib.utils._pytree._is_leaf(tree) for tree in (1, "ab", [], {"a": 1}, lib.ones(2))])
