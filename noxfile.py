@@ -181,7 +181,8 @@ def libraries(session: nox.Session) -> None:
     (folder / "excluded.txt").write_text("opencv-python\n")
     install: list[str | Path] = ["uv", "pip", "install", "--compile-bytecode", "--excludes", folder / "excluded.txt"]
     pinned = str(session.run(sys.executable, "-m", "conformance.libraries.packages", silent=True)).split()
-    wanted: list[str | Path] = [*pinned, "--requirements", listed / "requirements.txt"]
+    for_tests = [name for sample in listed.glob("samples/*.toml") for name in nox.project.load_toml(sample)["requires"]]
+    wanted: list[str | Path] = [*pinned, *for_tests, "--requirements", listed / "requirements.txt"]
     own_needs = nox.project.load_toml()["project"]["dependencies"]
     session.run(*install, "--python", reference, "torch==2.13.0", "torchvision==0.28.0", *wanted, *own_needs)
     # The other side gets the same version of everything else.

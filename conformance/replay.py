@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import clorch
+from clorch._compat.lookup import is_stand_in
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 from clorch._tools.check import catalog
@@ -52,7 +53,7 @@ def is_missing(entry: Entry) -> bool:
         found = portable.resolve(clorch, entry.path)
     except AttributeError:
         return True
-    return entry.suite == "names" and catalog.always_raises(found)
+    return is_stand_in(found) or (entry.suite == "names" and catalog.always_raises(found))
 
 
 def whole_failure(check: str, message: str, detail: str = "") -> list[Cell]:

@@ -136,7 +136,7 @@ def _entries(modules: dict[str, ModuleType]) -> Iterator[tuple[str, str, str]]:
         offered = [(path, name) for path, name in lacking if _is_its_own(modules[path], path, name, thing)]
         source = next((place for place in paths if _ours(*place) is not _ABSENT), None)
         if inspect.ismodule(thing):
-            source = tuple(_home(thing).rsplit(".", 1)) if "." in _home(thing) and _home(thing) in modules else None
+            source = _home(thing).rpartition(".")[::2] if "." in _home(thing) and _home(thing) in modules else None
         if source is None:
             wanted = [place for place in offered if _may_refuse(".".join(place), thing)]
             if wanted and (line := _stand_in(wanted[0][1], thing)):

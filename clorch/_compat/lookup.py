@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, cast
 
 from clorch._compat import handlers, tables
 from clorch._compat.reasons import reason_for
@@ -56,6 +56,13 @@ def find(module: str, name: str, asker: types.FrameType | None) -> Any:
     raise AttributeError(message)
 
 
+def is_stand_in(thing: Any) -> bool:
+    """Whether the tables made this module or class only so that code which mentions it would load."""
+    if isinstance(thing, types.ModuleType):
+        return isinstance(thing.__loader__, _Loader)
+    return isinstance(thing, type) and any(thing is each for each in _made.values())
+
+
 def _stand_in(module: str, name: str, row: Row) -> Any:
     path = f"{known_as(module)}.{name}"
     members = [entry.partition("=") for entry in row.value.split()]
@@ -70,7 +77,7 @@ def _stand_in(module: str, name: str, row: Row) -> Any:
             made = type(name, (getattr(builtins, row.detail),), {})
         case "enum":
             values = {member: ast.literal_eval(value) for member, _, value in members}
-            made = enum.Enum(name, values)  # type: ignore[misc]
+            made = cast(Any, enum.Enum)(name, values)
         case _:
             static = {member: staticmethod(refusal(f"{path}.{member}", reason_for(path))) for member, _, _ in members}
             made = type(name, (Refused,), static, reason=reason_for(path))

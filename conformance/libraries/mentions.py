@@ -10,7 +10,8 @@ PACKAGES = ("torch", "torchvision")
 
 def names_in(tree: ast.AST) -> set[str]:
     """Each import, and each whole chain of attributes on an imported name. Scopes are not told apart."""
-    imports, chains, inner = [], [], set()
+    imports: list[tuple[str, str, str]] = []
+    chains, inner = [], set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             inner.add(node.value)

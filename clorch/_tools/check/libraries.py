@@ -77,7 +77,7 @@ def _chains(parts: Sequence[Code]) -> dict[str, set[tuple[str, ...]]]:
     for node in (node for part in parts for node in ast.walk(part.tree)):
         names: tuple[str, ...] = ()
         while isinstance(node, ast.Attribute):
-            node, names = node.value, (node.attr, *names)
+            names, node = (node.attr, *names), node.value
         if isinstance(node, ast.Name):
             found[node.id].add(names)
     return found
@@ -146,7 +146,7 @@ class _Walk:
 
         A package that loads its names on first use also imports them under `TYPE_CHECKING`, which shows their homes.
         """
-        passed = set()
+        passed: set[tuple[str, ...]] = set()
         while (place := self._place(module)) is not None and (module, *names) not in passed and len(passed) < 100:
             passed.add((module, *names))
             yield place, None
