@@ -1,6 +1,7 @@
 """Scripted, traced and frozen code shares with the original what PyTorch's does, and nothing else."""
 
 import copy
+import math
 import pickle
 import random
 import threading
@@ -308,3 +309,39 @@ def test_a_capture_follows_a_scripted_modules_mode():
     assert [step(x).item() for _ in range(4)] == [0] * 4
     scripted.eval()
     assert step(x).item() == 1
+
+
+def test_a_trace_does_not_keep_what_the_call_itself_put_on_a_stack():
+    """Pyro keeps its effect handlers so."""
+
+    def body(lib):
+        stack = [2.0]
+
+        def innermost():
+            return stack[-1]
+
+        def push(factor):
+            stack.append(factor)
+
+        def scaled(x):
+            push(3.0)
+            result = x * innermost() * math.prod(stack)
+            stack.pop()
+            return result
+
+        traced = lib.jit.trace(scaled, lib.ones(2), check_trace=False)
+        results = [traced(lib.ones(2)), list(stack)]
+        stack[:] = [5.0, 7.0]
+        return [*results, traced(lib.ones(2)), stack]
+
+    agree(body)
+
+
+def test_a_trace_puts_back_a_list_and_an_item_of_it():
+    def body(lib):
+        factors = [2.0]
+        traced = lib.jit.trace(lambda x: x * sum(factors) * factors[-1], lib.ones(2))
+        factors[:] = [5.0, 7.0]
+        return traced(lib.ones(2)), factors
+
+    agree(body)

@@ -325,7 +325,12 @@ class Search:
             return
         else:
             make = functools.partial(places.item, subject, container, key)
-        place = make() if base is tuple else self._place((id(container), key), make)
+        place, whole = make(), self.places.get((id(container), all))
+        if whole is not None and (id(container), key) not in self.places and _was_put_since(whole, base, key, place):
+            # The call did that, so it is no state that the call found, unless an older item has only moved.
+            whole.is_read |= any(item is place.seen for item in whole.seen)
+        elif base is not tuple:
+            place = self._place((id(container), key), make)
         self._waiting.append((place.seen, rest, subject))
 
     def _visit_array(self, array: np.ndarray[Any, Any], path: Path, subject: str) -> None:
@@ -353,6 +358,11 @@ class Search:
             width = container.size // len(container)
             positions = [key * width + offset for key in keys[:_SAMPLES] for offset in _spaced(width)]
             self._place((id(container), any), functools.partial(places.elements, subject, container, positions))
+
+
+def _was_put_since(whole: Place, base: type, key: Any, part: Place) -> bool:
+    """Whether a sequence had something else at this position when all its items were seen."""
+    return not issubclass(base, dict) and not places.is_same(places.item_of(whole.seen, key), part.seen)
 
 
 def _spaced(size: int) -> list[int]:

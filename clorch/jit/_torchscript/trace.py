@@ -87,10 +87,9 @@ def _exchanged(stale: list[Place], written: list[Place]) -> Iterator[None]:
             _put(place, place.seen)
         yield
     finally:
-        for place, value in reversed(present.items()):
-            # Any other change is another thread's, and stays.
-            if place in written or not place.has_changed():
-                _put(place, value)
+        # Any other change is another thread's, and stays. Places overlap, so all are judged before one is put back.
+        for place in reversed([place for place in present if place in written or not place.has_changed()]):
+            _put(place, present[place])
 
 
 def _put(place: Place, value: Any) -> None:
