@@ -114,6 +114,11 @@ class Optimizer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        cls._patch_step_function()
+
+    @classmethod
+    def _patch_step_function(cls) -> None:
+        """Wrappers of other optimizers call this in place of `__init__`."""
         if not getattr(cls.step, "hooked", False):
             cls.step = cls.profile_hook_step(cls.step)  # type: ignore[method-assign]
 

@@ -111,6 +111,9 @@ class TypedStorage(Elements):
             raise KeyError(f"{self.dtype} has no storage class of its own")
         return str(NAMED["cpu"][self.dtype].__name__)
 
+    def _new_shared(self, size: int, *, device: DeviceLike | None = None) -> TypedStorage:
+        return self._like(UntypedStorage._new_shared(size * self.element_size(), device=device or "cpu")._cell)
+
     def _like(self, cell: Cell) -> TypedStorage:
         return _typed(handle_of(cell), self.dtype)
 

@@ -123,6 +123,10 @@ class UntypedStorage(Elements):
     def new(self) -> UntypedStorage:
         return UntypedStorage(device=self.device)
 
+    @classmethod
+    def _new_shared(cls, size: int, *, device: DeviceLike = "cpu") -> UntypedStorage:
+        return cls(size, device=device).share_memory_()
+
     def mps(self) -> NoReturn:
         raise RuntimeError('clorch has no MPS device. Its devices are "cpu" and "cuda"')
 

@@ -1,4 +1,4 @@
-"""fastai drives PyTorch's loader iterators with an object of its own in place of a DataLoader."""
+"""Libraries drive and wrap the loader's private iterators, and collate as PyTorch's own code does."""
 
 import importlib
 import itertools
@@ -30,3 +30,35 @@ def test_a_stand_in_says_which_kind_its_data_set_is(workers):
         return batches, module.DataLoader([1])._dataset_kind == module._DatasetKind.Map
 
     agree(body, executors=["cold"])
+
+
+def test_a_subclass_may_wrap_the_iterator_of_persistent_workers():
+    def body(lib):
+        class Doubling:
+            def __init__(self, inner):
+                self.inner, self._reset = inner, inner._reset
+
+            def __next__(self):
+                return next(self.inner) * 2
+
+        class Loader(lib.utils.data.DataLoader):
+            def _get_iterator(self):
+                return Doubling(super()._get_iterator())
+
+        loader = Loader(range(6), 2, shuffle=True, num_workers=1, persistent_workers=True)
+        epochs = [list(loader), list(loader)]
+        workers = loader._iterator.inner._workers
+        loader._iterator.inner.__del__()
+        return epochs, [worker.is_alive() for worker in workers]
+
+    agree(body, executors=["cold"])
+
+
+def test_a_collate_function_may_stack_into_shared_memory():
+    def body(lib):
+        rows = list(lib.randn(4, 3))
+        storages = [rows[0]._typed_storage()._new_shared(12), rows[0].untyped_storage()._new_shared(48, device="cpu")]
+        batches = [lib.stack(rows, out=rows[0].new(storage).resize_(4, 3)) for storage in storages]
+        return batches, [batch.is_shared() for batch in batches]
+
+    agree(body)

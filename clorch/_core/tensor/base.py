@@ -139,6 +139,10 @@ class Tensor(TensorBase):
     def is_inference(self) -> bool:
         return self._counter is None
 
+    @property
+    def _cdata(self) -> int:
+        return id(self)
+
     def _is_view(self) -> bool:
         return self._base is not None
 

@@ -147,6 +147,9 @@ class ModuleList(_ModuleSequence):
     def _slice(self, entries: list[tuple[str, Any]]) -> Self:
         return type(self)([module for _, module in entries])
 
+    def _get_abs_string_index(self, idx: int) -> str:
+        return self._name_at(idx)
+
     def insert(self, index: int, module: Module) -> None:
         self._insert(index, module)
 

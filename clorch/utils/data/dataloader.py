@@ -126,9 +126,9 @@ class DataLoader(Generic[_T_co]):
     def __iter__(self) -> Iterator[Any]:
         if not (self.persistent_workers and self.num_workers):
             return self._get_iterator()
-        if self._iterator is not None and self._iterator._pool.is_open and self._resumed is None:
-            self._iterator._stated_length = self._IterableDataset_len_called
-            self._iterator._begin_epoch()
+        pool = getattr(self._iterator, "_pool", None)  # A subclass may have wrapped the iterator.
+        if self._iterator is not None and (pool is None or pool.is_open) and self._resumed is None:
+            self._iterator._reset(self)
         else:
             self._iterator = self._get_iterator()
         iterator: Iterator[Any] = self._iterator

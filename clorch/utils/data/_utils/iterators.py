@@ -159,6 +159,10 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         if saved is not None and self._is_stream:
             self._catch_up(saved)
 
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self._stated_length = loader._IterableDataset_len_called
+        self._begin_epoch()
+
     def _drain(self) -> None:
         """Drop the batches of an epoch that was left early."""
         while self._owing:
@@ -207,6 +211,11 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
 
     def _shutdown_workers(self) -> None:
         self._pool.close()
+
+    def __del__(self) -> None:
+        """The pool closes itself when dropped, but libraries call this to close it sooner."""
+        if hasattr(self, "_pool"):
+            self._shutdown_workers()
 
     def _undelivered(self) -> list[int]:
         return list(self._owing)
