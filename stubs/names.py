@@ -78,7 +78,7 @@ def _is_its_own(module: ModuleType, path: str, name: str, thing: Any) -> bool:
     if f"{path}.{name}" in CHOSEN["refused"] or name in vars(module).get("__all__", ()):
         return True
     if name.startswith("_") or inspect.ismodule(thing):
-        return False
+        return inspect.isclass(thing) and _home(thing) == path and not (_has_source(path) or _is_private(path))
     if isinstance(thing, _PLAIN) or _is_alias_of_types(thing):
         return (_is_alias_of_types(thing) or name.isupper()) and not hasattr(typing, name)
     is_gathered = "__path__" in vars(module) and _home(thing).startswith("torch")
@@ -89,6 +89,8 @@ def _is_its_own(module: ModuleType, path: str, name: str, thing: Any) -> bool:
 
 def _may_refuse(path: str, thing: Any) -> bool:
     module = path.rpartition(".")[0]
+    if path in CHOSEN["absent"]:
+        return False
     if path in CHOSEN["refused"] or inspect.isclass(thing) or _is_alias_of_types(thing):
         return True
     return _is_under(path, "whole") or not (_has_source(module) or _is_private(module))
@@ -143,7 +145,11 @@ def _entries(modules: dict[str, ModuleType]) -> Iterator[tuple[str, str, str]]:
                 source, offered = wanted[0], wanted[1:]
                 yield source[0], *line
         elif _home(thing).startswith("torch") or type(thing).__module__.startswith("torch"):
-            offered += [place for place in lacking if _has_source(place[0]) and place not in offered]
+            offered += [
+                place
+                for place in lacking
+                if (_has_source(place[0]) or place[0] == _home(thing)) and place not in offered
+            ]
         else:
             source = None
         for path, name in offered if source else ():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from clorch._core.support.trees import trees
@@ -38,6 +38,19 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
         views.append(flat.narrow(0, start, each.numel()).view(each.shape))
         start += each.numel()
     return tuple(views)
+
+
+def _take_tensors(tensors: Iterable[Tensor], size_limit: int) -> Iterator[list[Tensor]]:
+    """Runs of tensors of one type, each within `size_limit` bytes unless a single tensor is larger."""
+    runs: dict[str, list[Tensor]] = {}
+    for each in tensors:
+        run = runs.setdefault(each.type(), [])
+        taken = sum(held.nbytes for held in run)
+        if taken and taken + each.nbytes > size_limit:
+            yield run
+            run = runs[each.type()] = []
+        run.append(each)
+    yield from runs.values()
 
 
 def _clipped_sigmoid(x: Tensor) -> Any:

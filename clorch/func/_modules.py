@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
@@ -51,7 +52,15 @@ def functional_call(
     strict: bool = False,
 ) -> Any:
     """Call `module` with other tensors in place of its own. A lone dict receives what the call assigns to its names."""
-    replacements = _merged(parameter_and_buffer_dicts)
+    with reparametrized(module, parameter_and_buffer_dicts, tie_weights, strict):
+        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def reparametrized(
+    module: Module, given: State | Sequence[State], tie_weights: bool = False, strict: bool = False
+) -> Iterator[None]:
+    replacements = _merged(given)
     own: State = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     if tie_weights:
         replacements = _with_ties(replacements, own)
@@ -63,12 +72,12 @@ def functional_call(
     try:
         for (table, name), tensor in zip(homes, replacements.values(), strict=True):
             table[name] = tensor
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        yield
     finally:
-        if isinstance(parameter_and_buffer_dicts, dict):
+        if isinstance(given, dict):
             for path, (table, name) in zip(replacements, homes, strict=True):
-                if path in parameter_and_buffer_dicts and name in table:
-                    parameter_and_buffer_dicts[path] = table[name]
+                if path in given and name in table:
+                    given[path] = table[name]
         for (table, name), original in zip(homes, originals, strict=True):
             table.update(original)
             if not original:

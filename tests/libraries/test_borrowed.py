@@ -31,6 +31,7 @@ def test_functions_of_tensors():
         return [
             flat,
             list(views),
+            [len(run) for run in lib._utils._take_tensors([*tensors, lib.arange(2), *tensors], 40)],
             lib._shape_as_tensor(tensors[0]),
             lib.distributions.transforms._clipped_sigmoid(lib.tensor([-200.0, 0, 200])),
             lib.amp.autocast_mode._cast(mixed, "cpu", lib.bfloat16),
@@ -114,6 +115,16 @@ def test_functional_optimizers(name):
         return params, state
 
     agree(body)
+
+
+def test_a_module_is_reparametrized_for_a_block():
+    def body(lib):
+        layer, weight, x = lib.nn.Linear(2, 2), sample(lib, 2, 2, grad=True), sample(lib, 2)
+        with lib.nn.utils.stateless._reparametrize_module(layer, {"weight": weight}):
+            inside = layer(x)
+        return with_gradients(lib, inside, weight), layer(x)
+
+    cold(body)
 
 
 def test_leaves_of_trees():
