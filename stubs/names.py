@@ -39,7 +39,7 @@ def _is_private(path: str) -> bool:
     return "._" in path
 
 
-def _module_names(package: str) -> list[str]:
+def module_names(package: str) -> list[str]:
     """The public modules, the chosen private ones, and the packages above those."""
     root = Path(inspect.getfile(importlib.import_module(package))).parent
     files = (path.relative_to(root.parent).with_suffix("").parts for path in root.rglob("*.py"))
@@ -164,7 +164,7 @@ def _settings(path: str, module: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def text(package: str) -> str:
-    modules = {name: module for name in _module_names(package) if inspect.ismodule(module := _imported(name))}
+    modules = {name: module for name in module_names(package) if inspect.ismodule(module := _imported(name))}
     lines: dict[str, dict[str, list[str]]] = {name: {} for name in modules if name != package}
     settings = [entry for name in CHOSEN["settings"] & modules.keys() for entry in _settings(name, modules[name])]
     for module, head, entry in (*_entries(modules), *settings):

@@ -1,6 +1,7 @@
 """The modules and names that `clorch._compat` serves from its tables."""
 
 import abc
+import contextlib
 import importlib
 import pickle
 import pkgutil
@@ -13,7 +14,8 @@ import pytest
 import clorch
 from clorch._compat import tables
 from clorch._tools.check import catalog
-from tests.processes import run_clorch, run_python
+from stubs import names
+from tests.processes import run_clorch
 
 
 def test_every_listed_module_and_name_loads():
@@ -36,9 +38,29 @@ def test_nothing_that_clorch_has_is_listed_as_refused():
 
 
 @pytest.mark.long
-def test_the_table_is_what_pytorch_gives():
-    script = "import stubs.names as names; print(names.without_tables('torch'), end='')"
-    assert run_python("-c", script).stdout == tables.FILES[1].read_text(), "Run `python -m stubs.names`"
+@pytest.mark.filterwarnings("ignore")
+def test_every_public_module_of_pytorch_imports():
+    def imports(module):
+        with contextlib.suppress(Exception):
+            return importlib.import_module(module)
+
+    public = [name for name in names.module_names("torch") if "._" not in name]
+    assert len(public) > 700
+    assert [name for name in public if not imports(name.replace("torch", "clorch", 1)) and imports(name)] == []
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore")
+def test_pytorch_has_every_name_that_is_provided_by_hand():
+    text, pytorchs = tables.FILES[0].read_text(), pkgutil.resolve_name
+    listed = [
+        (section.partition("]")[0], entry.partition("=")[0])
+        for section in text.split("\n[")[1:]
+        for line in section.splitlines()[1:]
+        for entry in ("" if line.startswith("#") else line.partition(":")[2]).split()
+    ]
+    listed = [(module, name) for module, name in listed if name != "*" and not name.startswith("_cuda_")]
+    assert [(module, name) for module, name in listed if not hasattr(pytorchs(module), name)] == []
 
 
 def test_the_tables_are_read_only_on_a_miss_and_serve_the_launcher():
@@ -87,9 +109,9 @@ def test_a_refused_class_serves_for_all_but_instances():
 
 
 def test_a_star_import_brings_the_refused_models():
-    names = {}
-    exec("from clorch.vision.models import *", names)
-    assert catalog.always_raises(names["swin_t"]) and not catalog.always_raises(names["resnet18"])
+    found = {}
+    exec("from clorch.vision.models import *", found)
+    assert catalog.always_raises(found["swin_t"]) and not catalog.always_raises(found["resnet18"])
 
 
 def test_enums_and_errors_are_real():
