@@ -150,6 +150,7 @@ if _TYPE_CHECKING:
         zoo,
     )
     from clorch._dispatching.tags import DispatchKey, Tag
+    from clorch._exporting.jax_functions import to_jax
     from clorch._operators.algebra.extreme_eigenpairs import lobpcg
     from clorch._operators.quantizing import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
     from clorch._tools.explain import explain
@@ -183,6 +184,7 @@ _LAZY_MODULES = """
 """
 _LAZY_MEMBERS = {
     "_dispatching.tags": "DispatchKey Tag",
+    "_exporting.jax_functions": "to_jax",
     "_tools.explain": "explain",
     "_tools.notebook": "load_ipython_extension unload_ipython_extension",
     "_operators.algebra.extreme_eigenpairs": "lobpcg",

@@ -75,6 +75,9 @@ def next_key(stream: Counter) -> Sequence[Any]:
     """The seed and the offset for one draw on a GPU."""
     if capture.current() is None:
         return stream.advance()
+    if (purity := capture.purity()) is not None:
+        stream.offset += stream.STEP
+        return wrap(purity.seed), stream.offset
     return [wrap(value) for value in capture.at_each_run(stream.advance, [spec_of((), dtypes.int64, devices.CPU)] * 2)]
 
 

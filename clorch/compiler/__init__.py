@@ -5,6 +5,7 @@ from typing import Any as _Any
 from clorch._core.support.missing import missing_names as _missing_names
 from clorch._runtime.execute import accelerating as _accelerating
 from clorch._runtime.execute import earning as _earning
+from clorch._runtime.record import capture as _capture
 from clorch.compiler import _inputs
 from clorch.compiler._compile import compile, disable
 from clorch.compiler._stances import BACKENDS as _BACKENDS
@@ -19,10 +20,15 @@ assume_constant_result = allow_in_graph
 
 
 def is_compiling() -> bool:
+    """Whether a model is being made a pure function, for which libraries avoid reading tensors' values."""
+    return _capture.purity() is not None
+
+
+is_exporting = is_compiling
+
+
+def is_dynamo_compiling() -> bool:
     return False
-
-
-is_dynamo_compiling = is_exporting = is_compiling
 
 
 def list_backends(exclude_tags: tuple[str, ...] = ("debug", "experimental")) -> list[str]:

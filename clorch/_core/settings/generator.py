@@ -139,6 +139,11 @@ def default_generators() -> list[Generator]:
 
 def stream_for(generator: Generator | None, device: devices.device) -> Twister | Counter:
     """The stream that an op's `generator=` argument means, for a result on `device`."""
+    if (purity := capture.purity()) is not None:
+        if generator is not None:
+            capture.refuse("draws from a generator of its own, where every draw must follow from the key")
+        stream: Counter = purity.stream
+        return stream
     if generator is None:
         return (default_generator if device.index is None else cuda_generators[device.index])._stream
     if not isinstance(generator, Generator):

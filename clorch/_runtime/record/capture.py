@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import operator
 import weakref
@@ -44,9 +45,21 @@ class Watch:
         return len(found) == len(self.seen) and all(map(operator.is_, found, self.seen))
 
 
+@dataclasses.dataclass
+class Purity:
+    """For a capture that is to become a pure function. It has no effects, and its draws all follow from one input."""
+
+    stream: Any
+    seed: Value
+    # How many steps its forward pass has, if a backward pass follows.
+    cut: int | None = None
+
+
 class Capture(segment.Segment, Recorder):
     # Whether it is that of a CUDA graph.
     is_graph = False
+    subject = "clorch.jit cannot capture this function"
+    purity: Purity | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -84,9 +97,7 @@ class Capture(segment.Segment, Recorder):
         )
 
     def refusal(self, deed: str, line: str | None = None) -> CaptureError:
-        subject = (
-            "A CUDA graph cannot capture this block" if self.is_graph else "clorch.jit cannot capture this function"
-        )
+        subject = "A CUDA graph cannot capture this block" if self.is_graph else self.subject
         self.failure = CaptureError(f"{subject}. At\n{line or user_line()}\nit {deed}")
         return self.failure
 
@@ -110,10 +121,17 @@ def current() -> Capture | None:
     return found
 
 
+def purity() -> Purity | None:
+    found = current()
+    return None if found is None else found.purity
+
+
 def at_each_run(function: Callable[[], Sequence[Any] | None], specs: Sequence[Spec] = ()) -> list[Value]:
     """Have the present capture call `function` whenever it is run, and return placeholders for its results."""
     capture = current()
     assert capture is not None
+    if capture.purity is not None:
+        raise capture.refusal("changes something besides its tensors, such as a seed or a scheduler")
     values = [capture.placeholder(spec) for spec in specs]
     capture.effects.append(Effect(function, tuple(~capture.inputs[value] for value in values)))
     return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -38,8 +39,10 @@ class _Positions:
     """Where the default generators are at this point, which under a capture is known only when it is run."""
 
     def __init__(self) -> None:
-        self.streams = [generator._stream for generator in default_generators()]
-        capture.on_host(self._note)
+        purity = capture.purity()
+        self.streams = [purity.stream] if purity else [generator._stream for generator in default_generators()]
+        self.in_turn = operator.call if purity else capture.on_host
+        self.in_turn(self._note)
 
     def _note(self) -> None:
         self.states = [stream.state() for stream in self.streams]
@@ -49,7 +52,7 @@ class _Positions:
             stream.restore(state)
 
     def restore(self) -> None:
-        capture.on_host(self._go_back)
+        self.in_turn(self._go_back)
 
 
 class Conditions:
