@@ -51,7 +51,7 @@ class Graph:
         self.arguments = [~place for place, _ in recording.arguments]
         self.constants = {~place: np.array(value.numpy()) for place, value in recording.constants.items()}
         self.constants |= _older_tensors(recording)
-        self.seed = ~0
+        self.seed, self.lines = ~0, recording.capture.lines
         self.random_line = recording.line_of(self.seed)
 
         steps = self.program.steps

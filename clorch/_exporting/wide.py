@@ -6,21 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
-
 from clorch._runtime.ir.arrays import tracing
-
-_wide = Primitive("clorch_wide")
-_wide.multiple_results = True
+from clorch._runtime.system.deferred import jax
 
 
 def in_64_bit_mode(function: Callable[..., list[Any]], arrays: Sequence[Any]) -> list[Any]:
     """`function(*arrays)`, which JAX must not be asked to differentiate."""
     with tracing():
         types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
-        return list(_wide.bind(*arrays, body=jax.make_jaxpr(function)(*types)))
+        return list(_primitive().bind(*arrays, body=jax.make_jaxpr(function)(*types)))
 
 
 def _results(*arrays: Any, body: Any) -> Any:
@@ -30,7 +24,7 @@ def _results(*arrays: Any, body: Any) -> Any:
 
 def _lowered(context: Any, *operands: Any, body: Any) -> Any:
     with tracing():
-        return mlir.lower_fun(functools.partial(_results, body=body))(context, *operands)
+        return jax.interpreters.mlir.lower_fun(functools.partial(_results, body=body))(context, *operands)
 
 
 def _batched(arrays: Sequence[Any], dims: Sequence[int | None], *, body: Any) -> tuple[list[Any], list[int]]:
@@ -38,7 +32,15 @@ def _batched(arrays: Sequence[Any], dims: Sequence[int | None], *, body: Any) ->
     return results, [0] * len(results)
 
 
-_wide.def_impl(_results)
-_wide.def_abstract_eval(lambda *types, body: body.out_avals)
-mlir.register_lowering(_wide, _lowered)
-batching.primitive_batchers[_wide] = _batched
+@functools.cache
+def _primitive() -> Any:
+    from jax.extend.core import Primitive
+    from jax.interpreters import batching, mlir
+
+    wide = Primitive("clorch_wide")
+    wide.multiple_results = True
+    wide.def_impl(_results)
+    wide.def_abstract_eval(lambda *types, body: body.out_avals)
+    mlir.register_lowering(wide, _lowered)
+    batching.primitive_batchers[wide] = _batched
+    return wide

@@ -11,6 +11,7 @@ from clorch._core.tensor.making import value_of, wrap
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import spec_of
 from clorch._runtime.memory.value import Value
+from clorch._runtime.record import capture
 from clorch._runtime.system import backends
 from clorch._runtime.system.deferred import jax
 
@@ -50,6 +51,8 @@ def from_jax(array: jax.Array, /) -> Tensor:
 def to_jax(self: Tensor) -> Any:
     """The present elements as a `jax.Array`, which later writes leave alone. It carries no gradient."""
     value = value_of(self)
+    if value.data is None and capture.purity() is not None:  # Libraries call this just to see if JAX is tracing.
+        raise RuntimeError("A tensor has no array while its model is being made a pure function. Use call_jax")
     data = value.array()
     if isinstance(data, jax.Array):
         value.lent = True

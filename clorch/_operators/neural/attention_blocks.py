@@ -28,6 +28,8 @@ Block = tuple[list[Array], list[Array]]
 def _by_queries(block: Callable[[Rows, Array], Block], query: Array, key: Array) -> Block:
     """`block` takes `Rows` and the queries' positions. Its first results are joined, and its others are added up."""
     length, others = query.shape[-2], math.prod(checks.broadcast(query.shape[:-2], key.shape[:-2])) * key.shape[-2]
+    if sizes.varies(query, key):
+        return block(lambda array: array, xp.arange(length))
     size = max(_FEWEST_QUERIES, (_SCORES_ON_ACCELERATOR if is_for_accelerator() else _SCORES_ON_CPU) // max(others, 1))
     if length <= size:
         return block(lambda array: array, xp.arange(length))
@@ -108,7 +110,7 @@ class Attention:
         sharers: int,
     ) -> None:
         self.given = query, key, value, mask
-        self.is_padded = sizes.varies(*self.given)
+        self.is_padded = sizes.is_padded(*self.given)
         if self.is_padded:
             query, key, value, mask = (each if each is None else sizes.at_capacity(each) for each in self.given)
         self.query, self.key, self.value, self.mask = query, _repeated(key, sharers), _repeated(value, sharers), mask

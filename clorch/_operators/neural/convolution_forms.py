@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from clorch._operators.reductions import as_double
 from clorch._operators.toolkit import Array, cast, dtypes, xp
 from clorch._runtime.ir.arrays import convolution_precision, is_for_accelerator, is_for_xla_cpu
-from clorch._runtime.ir.sizes import at_capacity, cut, varies
+from clorch._runtime.ir.sizes import at_capacity, cut, is_padded, is_symbolic
 from clorch._runtime.system.deferred import jax, with_vjp
 
 # More taps than this take too long to compile one by one.
@@ -37,7 +37,7 @@ class Geometry(NamedTuple):
 
 def is_tiny(windows: int, weights: int, limit: int) -> bool:
     """`windows` are those of the whole batch."""
-    return windows <= _MOST_TINY_WINDOWS and windows * weights <= limit
+    return not is_symbolic(windows) and windows <= _MOST_TINY_WINDOWS and windows * weights <= limit
 
 
 def in_working_precision(windows: int, limit: int, weight: Array, *others: Array | None) -> list[Any]:
@@ -66,7 +66,7 @@ def convolve_transposed(data: Array, filters: Array, geometry: Geometry, sizes: 
 
 
 def native(data: Array, filters: Array, geometry: Geometry, spread: Sequence[int] | None = None) -> Array:
-    if not varies(data):
+    if not is_padded(data):
         return _native(data, filters, geometry, spread)
     # JAX cannot transpose a strided convolution whose sizes are symbols. More zeros behind the data change nothing.
     shape = jax.eval_shape(lambda data, filters: _native(data, filters, geometry, spread), data, filters).shape

@@ -44,6 +44,11 @@ def varies(*arrays: Any) -> bool:
     return any(is_symbolic(size) for array in arrays if array is not None for size in array.shape)
 
 
+def is_padded(*arrays: Any) -> bool:
+    """Whether their sizes vary within buffers. In an exported program they vary freely."""
+    return varies(*arrays) and bool(_capacities.get({}))
+
+
 def symbols(capacities: Mapping[str, int]) -> dict[str, Size]:
     limits = [each for name, most in capacities.items() for each in (f"{name} >= {SMALLEST}", f"{name} <= {most}")]
     return dict(zip(capacities, jax.export.symbolic_shape(",".join(capacities), constraints=limits), strict=True))
@@ -63,7 +68,8 @@ def capacity(size: Size) -> int:
     """How many elements a buffer has along an axis of this size."""
     if not is_symbolic(size):
         return int(size)
-    known = _capacities.get()
+    if not (known := _capacities.get({})):
+        raise NotImplementedError(f"The size {size} has no bound")
     if str(size) in known:
         return known[str(size)]
     spans = {name: Bounds([(SMALLEST, most)]) for name, most in known.items()}
