@@ -13,7 +13,7 @@ from tests.processes import ROOT
 
 FILES = {
     "made_up-1.0.dist-info/METADATA": "Name: made-up\nVersion: 1.0",
-    "made_up/__init__.py": "import torch\ndef later(): torch.fx.Graph(), torch.ones(1).shape, torch.nowhere",
+    "made_up/__init__.py": "import torch\ndef later(): torch._C.Graph(), torch.ones(1).shape, torch.nowhere",
     "made_up/a_crash.py": "import os, torch\nif 'clorch' in torch.__version__: os._exit(3)",
     "made_up/broken_everywhere.py": "import not_installed",
     "made_up/lacking.py": "from torch import cudnn_convolution",
@@ -63,7 +63,10 @@ def test_a_survey_counts_only_what_pytorch_does(tmp_path, monkeypatch, capsys):
     record = json.loads((tmp_path / "results.json").read_text())["made-up"]
     assert record["counted"] == ["made_up", "made_up.a_crash", "made_up.lacking"]
     assert list(record["not_imported"]) == record["counted"][1:]
-    assert (record["names"]["refuses"], record["names"]["missing"]) == (["torch.fx.Graph"], ["torch.cudnn_convolution"])
+    assert (record["names"]["refuses"], record["names"]["missing"]) == (
+        ["torch._C.Graph"],
+        ["torch.cudnn_convolution"],
+    )
 
     (tmp_path / "made_up/lacking.py").write_text("")
     main([*arguments, "--parts", "imports", "--failures"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # Paths between spaces, where one that starts with a dot is under `torch`. Each covers the names that lie under it.
 _REASONS = {
-    ".fx": "clorch does not provide torch.fx graphs. Use forward hooks to observe or change what a module does",
+    ".fx": "clorch has only the core of torch.fx. Use symbolic_trace, and edit or interpret the graph that it gives",
     ".export ._export .onnx .package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
         "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there"
     ),
@@ -45,7 +45,6 @@ _REASONS = {
         "clorch has no DataPipes. Subclass Dataset or IterableDataset"
     ),
     "torchvision.models": "clorch does not have this model. Copy its definition into your project",
-    "torchvision.models.feature_extraction": "it needs torch.fx graphs. Use forward hooks to read a layer's output",
     "torchvision.datasets": "clorch does not have this data set. Subclass Dataset to read its files",
 }
 _BY_PATH = {

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from clorch._core.dispatch import overriding
 from clorch._core.support.refusals import Refused
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.ir import dtypes
 
 Message = Callable[[], str] | None
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _traceable(function: _F) -> _F:
+    """A function of numbers, which a `torch.fx` proxy may stand for. Modes and tensor subclasses do not see it."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if any(not isinstance(each, Tensor) for each in overriding.overriders((*args, *kwargs.values()))):
+            return overriding.dispatch(call, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(_F, call)
 
 
 class _Symbolic(Refused, reason="clorch has no symbolic numbers. The class exists for isinstance and typing"):
@@ -32,18 +47,22 @@ class SymBool(_Symbolic):
     pass
 
 
+@_traceable
 def sym_int(a: Any) -> int:
     return int(a)
 
 
+@_traceable
 def sym_float(a: Any) -> float:
     return float(a)
 
 
+@_traceable
 def sym_not(a: Any) -> bool:
     return not a
 
 
+@_traceable
 def sym_sqrt(a: Any) -> float:
     return math.sqrt(a)
 
@@ -59,16 +78,19 @@ def _extreme(choose: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return float(choose(a, b)) if any(isinstance(each, float | np.floating) for each in (a, b)) else choose(a, b)
 
 
+@_traceable
 def sym_max(a: Any, b: Any) -> Any:
     """The result is a float if either number is."""
     return _extreme(max, a, b)
 
 
+@_traceable
 def sym_min(a: Any, b: Any) -> Any:
     """The result is a float if either number is."""
     return _extreme(min, a, b)
 
 
+@_traceable
 def sym_ite(b: bool, t: Any, f: Any) -> Any:
     if not isinstance(b, bool) or type(t) is not type(f):
         raise AssertionError(f"expected a bool and two values of one type, got {type(b)}, {type(t)} and {type(f)}")
@@ -123,6 +145,7 @@ def _check_tensor_all(cond: Tensor, message: Message = None) -> None:
     _check_tensor_all_with(RuntimeError, cond, message)
 
 
+@_traceable
 def _assert(condition: Any, message: str) -> None:
     if not condition:
         raise AssertionError(message)

@@ -33,7 +33,9 @@ def is_asserting(frame: FrameType) -> bool:
     instructions, now = _running(frame)
     rest = (each for each in instructions[now:] if each.opname not in ("TO_BOOL", "NOT_TAKEN"))
     test, following = next(rest), next(rest, None)
-    raises = following is not None and (following.opname == "LOAD_ASSERTION_ERROR" or following.argval is AssertionError)
+    raises = following is not None and (
+        following.opname == "LOAD_ASSERTION_ERROR" or following.argval is AssertionError
+    )
     return raises and test.opname.endswith("IF_TRUE") and not (following and following.is_jump_target)
 
 

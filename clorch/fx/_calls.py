@@ -17,13 +17,14 @@ from clorch._runtime.observe.callsite import is_ours
 from clorch._runtime.system.naming import other_names, own_name
 from clorch.fx._bytecode import called_attribute
 from clorch.fx._names import is_operator, public_path, stem_of_path
+from clorch.fx._source import COMPARISONS
 from clorch.nn import functional as F
 
 Function = Callable[..., Any]
 
 # PyTorch writes these in Python. They pass on each required argument by position, and all the others by name.
 _IN_PYTHON = {
-    "torch": "cdist norm split stft tensordot unique unique_consecutive".split(),
+    "torch": "cdist norm split stft tensordot unique unique_consecutive",
     "torch.nn.functional": """
         adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d affine_grid
         alpha_dropout batch_norm binary_cross_entropy binary_cross_entropy_with_logits celu cosine_embedding_loss
@@ -33,16 +34,14 @@ _IN_PYTHON = {
         layer_norm leaky_relu linear_cross_entropy local_response_norm log_softmax lp_pool1d lp_pool2d lp_pool3d
         margin_ranking_loss max_pool1d max_pool2d max_pool3d max_unpool1d max_unpool2d max_unpool3d mish mse_loss
         multi_head_attention_forward multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss nll_loss
-        normalize pad poisson_nll_loss relu relu6 rms_norm rrelu selu silu smooth_l1_loss soft_margin_loss softmax softmin
-        softsign tanhshrink threshold triplet_margin_loss triplet_margin_with_distance_loss unfold
-    """.split(),
+        normalize pad poisson_nll_loss relu relu6 rms_norm rrelu selu silu smooth_l1_loss soft_margin_loss softmax
+        softmin softsign tanhshrink threshold triplet_margin_loss triplet_margin_with_distance_loss unfold
+    """,
 }
 # The methods that PyTorch reports for Python's operators on a real tensor.
-_OPERATOR_METHODS = {
-    **{f"__{name}__": name for name in "add sub mul matmul pow eq ne lt le gt ge".split()},
-    **{"__truediv__": "div", "__mod__": "remainder"},
-    **{"__iadd__": "add_", "__isub__": "sub_", "__imul__": "mul_", "__itruediv__": "div_"},
-}
+_OPERATOR_METHODS = {f"__{name}__": name for name in ("add", "sub", "mul", "matmul", "pow", *COMPARISONS)}
+_OPERATOR_METHODS |= {"__truediv__": "div", "__mod__": "remainder"}
+_OPERATOR_METHODS |= {"__iadd__": "add_", "__isub__": "sub_", "__imul__": "mul_", "__itruediv__": "div_"}
 
 
 class Call(NamedTuple):
@@ -99,7 +98,7 @@ def recorded(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return Call("call_method", name, args, kwargs)
     if name == "einsum" and len(args) == 2 and isinstance(args[0], str) and isinstance(args[1], tuple | list):
         args = args[0], *args[1]
-    if name.removesuffix("_with_indices") in _IN_PYTHON.get(home, ()):
+    if name.removesuffix("_with_indices") in _IN_PYTHON.get(home, "").split():
         args, kwargs = _with_keywords(function, args, kwargs)
         if kwargs.get("return_indices") is True and not name.endswith("_with_indices"):
             return Call("call_function", getattr(F, f"{name}_with_indices"), args, kwargs)

@@ -33,7 +33,7 @@ class Namespace:
         name = f"_{name}" if name[0].isdigit() else name
         numbered = _NUMBERED.fullmatch(name)
         stem = numbered[1] if numbered else name
-        number = int(numbered[2]) if numbered and name not in self.used else self._last_numbers.get(name, 0)
+        number = int(numbered[2]) if numbered else self._last_numbers.get(name, 0)
         while name in self.used or name in _RESERVED:
             number += 1
             name = f"{stem}_{number}"

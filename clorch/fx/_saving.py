@@ -25,7 +25,7 @@ class Reference:
 def require_readable(version: Any) -> None:
     if version != VERSION:
         raise pickle.UnpicklingError(
-            f"This torch.fx graph was saved in format {version!r}, and this clorch reads format {VERSION}. Upgrade clorch"
+            f"The torch.fx graph has format {version!r}, and this clorch reads format {VERSION}. Upgrade clorch"
         )
 
 

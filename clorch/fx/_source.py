@@ -17,10 +17,8 @@ from clorch.fx.node import Node, type_text
 # Under this name a generated function's globals list those that a later trace must not look inside.
 WRAPPED = "__fx_wrapped__"
 
-BINARY = {
-    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@"},
-    **{"lshift": "<<", "rshift": ">>", "and_": "&", "or_": "|", "xor": "^"},
-}
+BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@"}
+BINARY |= {"lshift": "<<", "rshift": ">>", "and_": "&", "or_": "|", "xor": "^"}
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 UNARY = {"pos": "+", "neg": "-", "invert": "~"}
 _INFIX = {getattr(operator, name): sign for name, sign in (BINARY | COMPARISONS).items()}
@@ -177,5 +175,7 @@ class Source:
             if verbose and node.stack_trace:
                 yield from (f"# {line.strip()}" for line in node.stack_trace.strip().splitlines()[-2:])
             facts = node.meta.get("tensor_meta", node.meta.get("val")) if verbose else None
-            shape = f": {f'{facts.dtype}{list(facts.shape)}'!r}" if facts is not None and hasattr(facts, "dtype") else ""
+            shape = (
+                f": {f'{facts.dtype}{list(facts.shape)}'!r}" if facts is not None and hasattr(facts, "dtype") else ""
+            )
             yield f"{self.variables[node]}{shape} = {self._expression(node)}{freeing}"

@@ -78,7 +78,9 @@ class GraphModule(Module):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # `forward` belongs to a class, so each instance has its own.
         declared = vars(cls).get("_declared_class", cls)
-        own: Any = type(declared.__name__, (declared,), {"_declared_class": declared, "__module__": declared.__module__})
+        own: Any = type(
+            declared.__name__, (declared,), {"_declared_class": declared, "__module__": declared.__module__}
+        )
         return super().__new__(own)
 
     def __init__(self, root: Module | dict[str, Any], graph: Graph, class_name: str = "GraphModule") -> None:

@@ -21,7 +21,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 OPS = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
 _side_effectful_functions: set[Any] = {operator.setitem}
 _CHECKS = ("torch._assert", "torch._assert_async", "torch.ops.aten._assert_async", "torch.ops.aten._assert_scalar")
-_DRAWS = "bernoulli multinomial normal poisson rand rand_like randint randint_like randn randn_like randperm".split()
+_DRAWS = "bernoulli multinomial normal poisson rand rand_like randint randint_like randn randn_like randperm"
 
 
 def has_side_effect(fn: _F) -> _F:
@@ -210,7 +210,7 @@ class Node:
         if is_operator(self.target) and hasattr(self.target, "_schema"):
             is_random = any(tag.name == "nondeterministic_seeded" for tag in self.target.tags)
             return bool(self.target._schema.is_mutable or (impure_random and is_random))
-        return impure_random and path.removeprefix("torch.") in _DRAWS
+        return impure_random and path.removeprefix("torch.") in _DRAWS.split()
 
     def format_node(self) -> str:
         """Its line in the printed graph."""

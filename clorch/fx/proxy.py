@@ -250,7 +250,9 @@ class ParameterProxy(Proxy):
 
 def _recording(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Proxy]:
     def record(self: Proxy, *others: Any) -> Proxy:
-        return self.tracer.create_proxy("call_function", function, (*others, self) if is_reflected else (self, *others), {})
+        return self.tracer.create_proxy(
+            "call_function", function, (*others, self) if is_reflected else (self, *others), {}
+        )
 
     return record
 

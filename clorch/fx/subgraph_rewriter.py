@@ -133,7 +133,9 @@ def _bring_attributes(gm: GraphModule, replacement: Graph) -> dict[str, str]:
 def _replace(gm: GraphModule, match: InternalMatch, replacement: Graph, successors: dict[Node, Any]) -> list[Node]:
     graph, inner, inputs = gm.graph, _inner(match.nodes_map), replacement.find_nodes(op="placeholder")
     if len(inputs) != len(match.placeholder_nodes):
-        raise AssertionError(f"The pattern has {len(match.placeholder_nodes)} inputs, and the replacement {len(inputs)}")
+        raise AssertionError(
+            f"The pattern has {len(match.placeholder_nodes)} inputs, and the replacement {len(inputs)}"
+        )
 
     def latest(node: Node) -> Any:
         return map_arg(successors[node], latest) if node in successors else node
@@ -147,7 +149,9 @@ def _replace(gm: GraphModule, match: InternalMatch, replacement: Graph, successo
         returned = graph.graph_copy(replacement, copies)
     results = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(results) != len(match.returning_nodes):
-        raise AssertionError(f"The pattern has {len(match.returning_nodes)} results, and the replacement {len(results)}")
+        raise AssertionError(
+            f"The pattern has {len(match.returning_nodes)} results, and the replacement {len(results)}"
+        )
     added = [copy for node, copy in copies.items() if node.op != "placeholder"]
     for node in added:
         if node.op == "get_attr":

@@ -16,7 +16,6 @@ def test_hints_leave_a_function_as_it_is():
 
     @dynamo.disable(recursive=False)
     @dynamo.allow_in_graph
-    @clorch.fx.wrap
     def doubled(x):
         dynamo.mark_static_address(x)
         dynamo.mark_dynamic(x, 0)
@@ -47,8 +46,7 @@ def test_a_number_tensor_is_an_index_under_vmap():
 @pytest.mark.parametrize(
     "kind",
     [
-        clorch.fx.Proxy,
-        clorch.fx.GraphModule,
+        clorch.fx.proxy.MetaProxy,
         clorch._subclasses.FakeTensor,
         clorch._C.Graph,
         powerSGD_hook.PowerSGDState,
@@ -60,9 +58,9 @@ def test_absent_features_have_classes_without_instances(kind):
         kind()
 
 
-def test_tracing_is_refused():
-    with pytest.raises(NotImplementedError, match="forward hooks"):
-        clorch.fx.symbolic_trace(clorch.nn.ReLU())
+def test_tracing_with_real_tensors_is_refused():
+    with pytest.raises(NotImplementedError, match="Use symbolic_trace"):
+        clorch.fx.experimental.proxy_tensor.make_fx(clorch.nn.ReLU())
 
 
 def test_parsing_the_arguments_of_to():

@@ -139,7 +139,7 @@ GUARDED = {
     "clorch.nn.absent()": "ImportError",
     "class Layer: clorch.absent": "ImportError",
     "import inner": "ImportError",
-    "clorch.fx.Graph()": "ImportError",
+    "clorch._C.Graph()": "ImportError",
     "assert not hasattr(clorch, 'absent') and getattr(clorch, 'absent', 1)": "nothing",
     "assert not hasattr(Holder(), 'value')": "nothing",
     "try: clorch.absent\n    except AttributeError: pass": "nothing",

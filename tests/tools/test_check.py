@@ -82,7 +82,7 @@ PROGRAMS = {
         except ImportError: pass
         try: torch.absent  # error torch.absent
         except KeyError: pass
-        try: torch.fx.Graph()  # guarded torch.fx.Graph
+        try: torch.package.PackageExporter()  # guarded torch.package.PackageExporter
         except ImportError: pass
         try: torch.absent  # error torch.absent
         except Exception: raise
@@ -148,8 +148,8 @@ PROGRAMS = {
         torch.jit.load("model.pt")  # error torch.jit.load
         isinstance(x, torch.SymInt)
         torch.SymInt(x)  # error torch.SymInt
-        @torch.fx.symbolic_trace  # error torch.fx.symbolic_trace
-        class Traced(torch.fx.Tracer): pass
+        @torch.fx.annotate.annotate  # error torch.fx.annotate.annotate
+        class Traced(torch.package.PackageImporter): pass
     """,
     "annotations": """
         import torch

@@ -40,8 +40,8 @@ LIBRARY = {
             kind = torch.in_class  # error torch.in_class
             def forward(self, x=torch.as_default):  # error torch.as_default
                 return torch.never_called(x)
-        class Traced(torch.fx.Tracer): pass
-        graph = torch.fx.Graph()  # error torch.fx.Graph
+        class Traced(torch.package.PackageImporter): pass
+        graph = torch.package.PackageExporter()  # error torch.package.PackageExporter
         torch.patched = 1
         torch.patched, torch.jit.script, torch.ops.registered.later, graph.int_repr(), torch.in_class
         import torchaudio

@@ -27,7 +27,9 @@ class TensorMetadata(NamedTuple):
 
 def _extract_tensor_metadata(result: Tensor, include_contiguity: bool = True) -> TensorMetadata:
     is_dense = result.layout is formats.strided
-    fitting = (each for each in _FORMATS if is_dense and include_contiguity and result.is_contiguous(memory_format=each))
+    fitting = (
+        each for each in _FORMATS if is_dense and include_contiguity and result.is_contiguous(memory_format=each)
+    )
     stride = result.stride() if is_dense else ()
     return TensorMetadata(result.shape, result.dtype, result.requires_grad, stride, next(fitting, None), False, {})
 
