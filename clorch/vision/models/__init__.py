@@ -1,7 +1,7 @@
 """Classifiers, detectors and segmenters, with torchvision's parameter names, initial weights and published weights."""
 
 from clorch._core.support.missing import missing_names as _missing_names
-from clorch.vision.models import detection, segmentation
+from clorch.vision.models import detection, feature_extraction, segmentation
 from clorch.vision.models._api import *
 from clorch.vision.models.alexnet import *
 from clorch.vision.models.convnext import *

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from clorch import nn
 from clorch._core.tensor.base import Tensor
-from clorch._operators.joining import cat, stack
+from clorch._operators.joining import cat
 from clorch.nn import functional as F
 from clorch.vision.models._family import Family, loaded
 from clorch.vision.models._utils import _ovewrite_named_param
@@ -219,7 +219,7 @@ class Inception3(nn.Module):
         if not self.transform_input:
             return x
         statistics = enumerate(_IMAGENET_STATISTICS)
-        return stack([x[:, channel] * (2 * std) + (2 * mean - 1) for channel, (mean, std) in statistics], 1)
+        return cat([x[:, channel].unsqueeze(1) * (2 * std) + (2 * mean - 1) for channel, (mean, std) in statistics], 1)
 
     def _forward(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         x = self.maxpool1(self.Conv2d_2b_3x3(self.Conv2d_2a_3x3(self.Conv2d_1a_3x3(x))))

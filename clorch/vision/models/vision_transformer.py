@@ -12,6 +12,7 @@ from clorch import nn
 from clorch._core.tensor.base import Tensor
 from clorch._operators.factories import empty, zeros
 from clorch._operators.joining import cat
+from clorch.compiler._symbolic import _assert
 from clorch.nn import functional as F
 from clorch.vision.models._family import Family, Variant
 from clorch.vision.models._initialization import initialize
@@ -49,8 +50,7 @@ class MLPBlock(MLP):
 
 
 def _require_tokens(input: Tensor) -> None:
-    if input.ndim != 3:
-        raise AssertionError(f"Expected an input of size [batch, tokens, features], but got {list(input.shape)}")
+    _assert(input.dim() == 3, f"Expected an input of size [batch, tokens, features], but got {input.shape}")
 
 
 class EncoderBlock(nn.Module):
@@ -74,7 +74,8 @@ class EncoderBlock(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         _require_tokens(input)
         normed = self.ln_1(input)
-        x = self.dropout(self.self_attention(normed, normed, normed, need_weights=False)[0]) + input
+        attended, _ = self.self_attention(normed, normed, normed, need_weights=False)
+        x = self.dropout(attended) + input
         return x + self.mlp(self.ln_2(x))
 
 
@@ -165,15 +166,22 @@ class VisionTransformer(nn.Module):
 
     def _process_input(self, x: Tensor) -> Tensor:
         """The patches' embeddings, as [batch, patches, features]."""
-        if x.ndim != 4:
+        if isinstance(x, Tensor) and x.ndim != 4:
             raise ValueError(f"Expected images of size [N, C, H, W], but got {list(x.shape)}")
-        if x.shape[2:] != (self.image_size, self.image_size):
-            raise AssertionError(f"Expected images of {self.image_size} x {self.image_size}, but got {list(x.shape)}")
-        return self.conv_proj(x).reshape(len(x), self.hidden_dim, (self.image_size // self.patch_size) ** 2).mT
+        # Feature extraction names each of these steps, so they are the ones that torchvision takes.
+        count, _, height, width = x.shape
+        for side in height, width:
+            _assert(
+                side == self.image_size,
+                f"Expected images of {self.image_size} x {self.image_size}, but a side is {side}",
+            )
+        rows, columns = height // self.patch_size, width // self.patch_size
+        return self.conv_proj(x).reshape(count, self.hidden_dim, rows * columns).permute(0, 2, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         patches = self._process_input(x)
-        return self.heads(self.encoder(cat([self.class_token.expand(len(patches), -1, -1), patches], 1))[:, 0])
+        count = patches.shape[0]
+        return self.heads(self.encoder(cat([self.class_token.expand(count, -1, -1), patches], 1))[:, 0])
 
 
 def interpolate_embeddings(

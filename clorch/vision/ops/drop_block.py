@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from clorch import nn
+from clorch import fx, nn
 from clorch._core.tensor.base import Tensor
 from clorch.nn import functional as F
 
@@ -30,6 +30,7 @@ def _drop_block(
     return input.mul_(stays).mul_(scale) if inplace else input * stays * scale
 
 
+@fx.wrap
 def drop_block2d(
     input: Tensor, p: float, block_size: int, inplace: bool = False, eps: float = 1e-6, training: bool = True
 ) -> Tensor:
@@ -37,6 +38,7 @@ def drop_block2d(
     return _drop_block(input, 2, p, block_size, inplace, eps, training)
 
 
+@fx.wrap
 def drop_block3d(
     input: Tensor, p: float, block_size: int, inplace: bool = False, eps: float = 1e-6, training: bool = True
 ) -> Tensor:

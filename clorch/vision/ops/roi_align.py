@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from clorch import nn
+from clorch import fx, nn
 from clorch._core.tensor.base import Tensor
 from clorch.vision.ops._region_ops import OutputSize, aligned_means, pooled
 from clorch.vision.ops._utils import Boxes, settings_text
 
 
+@fx.wrap
 def roi_align(
     input: Tensor,
     boxes: Boxes,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from clorch import nn
+from clorch import fx, nn
 from clorch._core.tensor.base import Tensor
 
 
+@fx.wrap
 def stochastic_depth(input: Tensor, p: float, mode: str, training: bool = True) -> Tensor:
     """With probability `p`, zero each "row" or the whole "batch" of a residual branch. What stays is scaled up."""
     if not 0 <= p <= 1:

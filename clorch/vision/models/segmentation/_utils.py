@@ -28,10 +28,10 @@ class _SimpleSegmentationModel(nn.Module):
         self.backbone, self.classifier, self.aux_classifier = backbone, classifier, aux_classifier
 
     def forward(self, x: Tensor) -> OrderedDict[str, Tensor]:
-        features, scores = self.backbone(x), OrderedDict()
+        size, features, scores = x.shape[-2:], self.backbone(x), OrderedDict()
         for name, head in ("out", self.classifier), ("aux", self.aux_classifier):
             if head is not None:
-                scores[name] = F.interpolate(head(features[name]), x.shape[-2:], mode="bilinear", align_corners=False)
+                scores[name] = F.interpolate(head(features[name]), size, mode="bilinear", align_corners=False)
         return scores
 
 
