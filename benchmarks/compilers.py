@@ -20,6 +20,7 @@ WAYS: dict[str, Callable[[str], Report]] = {
     "clorch": functools.partial(run, "train.py", on_clorch=True),
     "clorch, `torch.compile`": lambda name: run("train.py", name, "--compile", on_clorch=True),
     "`clorch.jit`": lambda name: run("train.py", name, "--jit", on_clorch=True),
+    "`clorch.to_jax`": lambda name: run("train_jax.py", name, "--to-jax", on_clorch=True, settings=_KEEP_FREED_MEMORY),
     "Hand-written `jax.jit`": functools.partial(run, "train_jax.py", on_clorch=False, settings=_KEEP_FREED_MEMORY),
 }
 

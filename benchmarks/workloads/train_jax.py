@@ -105,23 +105,38 @@ WORKLOADS = {
 parser = argparse.ArgumentParser()
 parser.add_argument("name", choices=WORKLOADS)
 parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--to-jax", action="store_true", help="take train.py's model through clorch.to_jax, on the CPU")
 args = parser.parse_args()
 
 model, shape, classes, on_tokens, low_precision = WORKLOADS[args.name]
+if args.to_jax and len(shape) == 4:
+    shape = (shape[0], shape[3], *shape[1:3])
 pool = (8, *shape)
 inputs = list(jnp.array(random.integers(classes, size=pool) if on_tokens else random.standard_normal(pool)))
 targets = list(jnp.array(random.integers(classes, size=pool if on_tokens else pool[:2])))
-first = Weights()
-jax.eval_shape(functools.partial(model, first), inputs[0])
-parameters = [jnp.array(weight) for weight in first.made]
+if args.to_jax:
+    import models
+    import torch
+
+    builders = {"lstm": models.WordLSTM, "gpt-small": lambda: models.GPT(4, 4, 128, 64, 65)}
+    others, apply = torch.to_jax((builders.get(args.name) or getattr(models, args.name))())
+    parameters = others.pop("parameters")
+else:
+    first, others = Weights(), None
+    jax.eval_shape(functools.partial(model, first), inputs[0])
+    parameters = [jnp.array(weight) for weight in first.made]
 schedule = optax.cosine_decay_schedule(3e-4, args.steps)
 optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=0.01))
 state = optimizer.init(parameters)
 
 
-def loss_of(parameters, x, y):
-    logits = model(Weights(parameters, jnp.bfloat16 if low_precision and ON_GPU else jnp.float32), x)
-    return optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), y).mean()
+def loss_of(parameters, others, x, y):
+    if args.to_jax:
+        logits, others = apply({**others, "parameters": parameters}, x, rng=jax.random.key(0))
+        del others["parameters"]
+    else:
+        logits = model(Weights(parameters, jnp.bfloat16 if low_precision and ON_GPU else jnp.float32), x)
+    return optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), y).mean(), others
 
 
 # The option that clorch chooses for convolutions on the CPU. Without it they take up to three times as long.
@@ -129,16 +144,16 @@ tuned = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL
 
 
 @functools.partial(jax.jit, donate_argnums=(0, 1), compiler_options=tuned if model in (cnn, resnet) else None)
-def train(parameters, state, x, y):
-    loss, gradients = jax.value_and_grad(loss_of)(parameters, x, y)
+def train(parameters, state, others, x, y):
+    (loss, others), gradients = jax.value_and_grad(loss_of, has_aux=True)(parameters, others, x, y)
     updates, state = optimizer.update(gradients, state, parameters)
-    return optax.apply_updates(parameters, updates), state, loss
+    return optax.apply_updates(parameters, updates), state, others, loss
 
 
 losses, seconds = [], []
 for step in range(args.steps):
     start = time.perf_counter()
-    parameters, state, loss = train(parameters, state, inputs[step % 8], targets[step % 8])
+    parameters, state, others, loss = train(parameters, state, others, inputs[step % 8], targets[step % 8])
     losses.append(loss.item())
     seconds.append(time.perf_counter() - start)
 

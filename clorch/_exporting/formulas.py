@@ -60,7 +60,7 @@ class Formulas:
         for samples, size in self.known.items():
             divisor = round(max(samples) / max(*wanted, 1))
             for by in range(max(divisor - 1, 2), divisor + 2):
-                for extra in (0, by - 1):
+                for extra in sorted(range(-2 * by - 8, 2 * by + 8), key=abs):
                     if all((each + extra) // by == goal for each, goal in zip(samples, wanted, strict=True)):
                         return (size + extra) // by
         raise NoFormula

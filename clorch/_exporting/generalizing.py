@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.dispatch.binding import Call
 from clorch._core.tensor.base import Tensor
 from clorch._exporting.dimensions import Request
 from clorch._exporting.formulas import Formulas, NoFormula, Power
 from clorch._exporting.models import Model, Node, Range, Variable, symbols_within
 from clorch._exporting.probes import WINDOWS, Probe, Step
-from clorch._runtime.ir import dtypes, outlines, sizes
+from clorch._runtime.ir import dtypes, sizes
 from clorch._runtime.ir.arrays import tracing
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.kernel import abstract
@@ -50,6 +51,7 @@ class General:
             random_line=graph.random_line,
             nodes=[],
             updates={},
+            checks=[],
             ranges=ranges,
             result_leaves=self.first.result_leaves,
             result_structure=self.first.result_structure,
@@ -61,7 +63,8 @@ class General:
             outputs = [self._variable([source] * len(probes), line) for source in graph.outputs]
         count = model.result_leaves.count(Tensor)
         model.results = outputs[:count]
-        model.updates = {given[index]: new for index, new in zip(self.first.updated, outputs[count:], strict=True)}
+        model.updates = {given[index]: new for index, new in zip(self.first.updated, outputs[count:], strict=False)}
+        model.checks = list(zip(outputs[count + len(model.updates) :], self.first.checks, strict=True))
 
     def _spec(self, shape: Sequence[sizes.Size], like: Spec) -> Spec:
         return Spec(tuple(map(self.formulas.learn, shape)), like.dtype, like.device)
@@ -70,7 +73,8 @@ class General:
         kernel, _, first_result, line = steps[0]
         inputs = [self._variable(each, line) for each in zip(*(step.operands for step in steps), strict=True)]
         function, outputs = kernel.function, list(kernel.outputs)
-        if len({outlines.outline(step.kernel).sizes for step in steps}) > 1 or any(map(_varies, inputs)):
+        specs = {(step.kernel.inputs, step.kernel.outputs) for step in steps}
+        if len(specs) > 1 or any(map(_varies, inputs)) or len({repr(step.kernel.statics) for step in steps}) > 1:
             try:
                 function, outputs = self._resized(steps, [each.spec for each in inputs])
             except Exception as error:
@@ -83,7 +87,6 @@ class General:
 
     def _resized(self, steps: Sequence[Step], inputs: list[Spec]) -> tuple[Any, list[Spec]]:
         kernels: list[Any] = [step.kernel for step in steps]
-        own = [*map(self.formulas.of_size, zip(*(each.function.parameters().sizes for each in kernels), strict=True))]
         shapes = [
             [*zip(*(spec.shape for spec in specs), strict=True)]
             for specs in zip(*(k.outputs for k in kernels), strict=True)
@@ -91,12 +94,28 @@ class General:
         outputs = list(kernels[0].outputs)
         if kernels[0].op in WINDOWS:  # These alone are told their result's shape.
             outputs = [self._spec([*map(self.formulas.of_size, shapes[0])], outputs[0])]
-        function, _ = kernels[0].function.resized(iter(own), inputs, outputs)
+        if isinstance(kernels[0].function, Call):
+            calls = [each.function for each in kernels]
+            statics = {name: self._static([each.statics[name] for each in calls]) for name in calls[0].statics}
+            function = Call(calls[0].binding, statics, inputs)
+        else:
+            own = zip(*(each.function.parameters().sizes for each in kernels), strict=True)
+            function, _ = kernels[0].function.resized(map(self.formulas.of_size, own), inputs, outputs)
         results = jax.eval_shape(lambda *arrays: function(*arrays), *map(abstract, inputs))
         # A body that compares a symbol with `==` is told False, and may have taken the wrong turn.
         if [[*map(self.formulas.samples, result.shape)] for result in results] != shapes:
             raise NoFormula
         return function, [self._spec(result.shape, spec) for result, spec in zip(results, outputs, strict=True)]
+
+    def _static(self, samples: Sequence[Any]) -> Any:
+        first = samples[0]
+        if all(repr(each) == repr(first) for each in samples):
+            return first
+        if type(first) is int:
+            return self.formulas.of_size(tuple(samples))
+        if not isinstance(first, tuple | list):
+            raise NoFormula
+        return _like(first, [*map(self._static, zip(*samples, strict=True))])
 
     def _variable(self, operands: Sequence[Any], line: str) -> Variable:
         """From what an operand is in each probe."""
@@ -146,7 +165,7 @@ class General:
         if len(ours) != len(theirs):
             return max([step for step, _ in ours], theirs, key=len)[min(len(ours), len(theirs))].line
         shapes = [_shape_at(each, probe.values) for each in (*self.model.results, *self.model.updates.values())]
-        is_same = shapes == [spec.shape for spec in probe.graph.specs_of(probe.graph.outputs)]
+        is_same = shapes == [spec.shape for spec in probe.graph.specs_of(probe.graph.outputs[: len(shapes)])]
         return None if is_same and probe.result_leaves == self.model.result_leaves else probe.line_at(len(probe.steps))
 
     def _agrees(self, sample: Step, node: Node, step: Step, probe: Probe) -> bool:
@@ -155,6 +174,12 @@ class General:
         shapes = [_shape_at(each, probe.values) for each in (*node.inputs, *node.outputs)]
         if shapes != [spec.shape for spec in (*step.kernel.inputs, *step.kernel.outputs)]:
             return False
+        if isinstance(node.function, Call) and isinstance(step.kernel.function, Call):
+            expected = {name: _static_at(each, probe.values) for name, each in node.statics.items()}
+            if repr(expected) != repr(
+                {name: _static_at(each, {}) for name, each in step.kernel.function.statics.items()}
+            ):
+                return False
         state = self.first.graph.arguments[: len(self.model.state)]
         for variable, before, now in zip(node.inputs, sample.operands, step.operands, strict=True):
             if type(now) is not int:
@@ -171,6 +196,16 @@ class General:
         if variable in self.numbers:
             return [each.of(at) if type(each) is Power else at(each) for each in self.numbers[variable]]
         return None if variable.array is None else variable.array.ravel().tolist()
+
+
+def _like(original: Sequence[Any], items: list[Any]) -> Any:
+    return original._make(items) if hasattr(original, "_make") else tuple(items)
+
+
+def _static_at(static: Any, values: Mapping[str, int]) -> Any:
+    if isinstance(static, tuple | list):
+        return [_static_at(each, values) for each in static]
+    return sizes.evaluated(static, values) if jax.export.is_symbolic_dim(static) else static
 
 
 def _varies(variable: Variable) -> bool:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from clorch._exporting.wide import in_64_bit_mode
 from clorch._runtime.execute import strict
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import Spec, spec_of
+from clorch._runtime.ir.limit import Limit
 from clorch._runtime.ir.program import Part, evaluate, parts, scalar_specs
 from clorch._runtime.memory.value import without_data
 from clorch._runtime.random.streams import Counter
@@ -36,6 +40,27 @@ def mark_cut() -> None:
     """Called by a function that is being recorded, to end the first half of its graph."""
     present: Any = capture.current()
     present.purity.cut = len(present.steps)
+
+
+class Check(NamedTuple):
+    """What the module would raise if an index, a label or a divisor were bad."""
+
+    error: type[Exception]
+    message: str
+
+
+def checks_so_far() -> list[tuple[Tensor, Check]]:
+    """Called by a function that is being recorded. Each tensor is one bool, which says that a check is passed."""
+    present: Any = capture.current()
+    found = []
+    for limit, (value, *_), line in [each for each in present.checks if type(each.check) is Limit]:
+        elements: Any = wrap(value).to(limit.dtype or value.spec.dtype)
+        spans = [(elements >= low) & (elements <= high) for low, high in limit.spans]
+        line = re.sub(r'(?<=File ").*[/\\](?=.*", line)', "", line)  # It may be saved, and handed on.
+        # The message's numbers may be those of other sizes.
+        message = f"{re.sub(r'[{][}]|-?[0-9]+', '?', limit.message)}. In the model, the call is at\n{line}"
+        found.append((functools.reduce(operator.or_, spans).all(), Check(limit.error, message)))
+    return found
 
 
 class Graph:

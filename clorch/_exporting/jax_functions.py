@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from clorch import stack, where
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
 from clorch._exporting.derivatives import Differentiable
+from clorch._exporting.graphs import checks_so_far
 from clorch._exporting.modules import Lender
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import Spec, spec_of
@@ -145,6 +148,9 @@ class _Call:
         leaves = [tensors[each].clone() if kind is _Array else each for kind, each in self.statics]
         args, kwargs = self.structure.unflatten(leaves)
         results = self._note_result(lender.module(*args, **kwargs))
+        if passed := [flag for flag, _ in checks_so_far()]:  # JAX cannot raise, and marks a bad index with NaN.
+            poison = where(stack([flag.to(passed[0].device) for flag in passed]).all(), 1.0, math.nan)
+            results = [each * poison if each.is_floating_point() else each for each in results]
         after, self.changed = lender.held(), []
         for index, (name, tensor) in enumerate(state.items()):
             now = after[name]

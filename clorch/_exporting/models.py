@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clorch._core.tensor.base import Tensor
+from clorch._exporting.graphs import Check
 from clorch._runtime.ir import sizes
 from clorch._runtime.ir.arrays import cast, jaxpr_of, tracing
 from clorch._runtime.ir.kernel import Function, abstract
@@ -59,6 +60,8 @@ class Model:
     nodes: list[Node]
     # The new value of each part of the state, and of each argument, that the model changes.
     updates: dict[Variable, Variable]
+    # Bools that are true unless the module would have raised.
+    checks: list[tuple[Variable, Check]]
     # The sizes that each symbol may have. As in PyTorch, what holds from 2 on is taken to hold for 1.
     ranges: dict[str, Range]
     result_leaves: list[Any]

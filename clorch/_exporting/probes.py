@@ -12,7 +12,7 @@ import numpy as np
 from clorch._core.settings.execution import executor
 from clorch._core.tensor.base import Tensor
 from clorch._exporting.dimensions import Request
-from clorch._exporting.graphs import Graph
+from clorch._exporting.graphs import Graph, checks_so_far
 from clorch._exporting.modules import Lender
 from clorch._runtime.ir import outlines
 from clorch._runtime.ir.kernel import Kernel
@@ -77,7 +77,7 @@ def _along_axes(kernel: Kernel, offset: Any) -> Kernel:
 
 
 class Probe:
-    """The graph's arguments are the state and then the call's tensors. Its outputs are the results, then updates."""
+    """The graph takes the state and then the call's tensors, and gives the results, updates and checks."""
 
     def __init__(self, subject: Subject, request: Request, values: Mapping[str, int]) -> None:
         self.subject, self.values = subject, dict(values)
@@ -107,7 +107,13 @@ class Probe:
             if now._storage.value is not before[index] or now is not tensors[index]:
                 updates[index] = now.to(tensors[index].dtype)
         self.updated = list(updates)
-        return [*(leaf for leaf in leaves if isinstance(leaf, Tensor)), *updates.values()]
+        checks = checks_so_far()
+        self.checks = [check for _, check in checks]
+        return [
+            *(leaf for leaf in leaves if isinstance(leaf, Tensor)),
+            *updates.values(),
+            *(each for each, _ in checks),
+        ]
 
     @functools.cached_property
     def steps(self) -> list[Step]:
@@ -128,9 +134,8 @@ class Probe:
         """Equal for probes that differ only in sizes and in numbers."""
 
         def form(step: Step) -> Any:
-            outline = outlines.outline(step.kernel)
-            constants = outline.constants if hasattr(step.kernel.function, "resized") else ()
-            return outline.form.parts, constants, [each if type(each) is int else None for each in step.operands]
+            sources = [each if type(each) is int else None for each in step.operands]
+            return outlines.outline(step.kernel).form.parts, sources
 
         return [*map(form, self.steps), (self.graph.outputs, self.result_leaves, self.updated)]
 

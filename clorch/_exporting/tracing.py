@@ -19,9 +19,10 @@ from clorch._exporting.generalizing import General, NeedsFixedSize
 from clorch._exporting.models import Model, Range
 from clorch._exporting.probes import Probe, Subject
 from clorch._runtime.ir import sizes
+from clorch._runtime.memory.exhaustion import OutOfMemoryError
 from clorch.nn.modules.module import Module
 
-_FEWEST_PROBES, _MOST_ATTEMPTS = 6, 40
+_FEWEST_PROBES, _MOST_ATTEMPTS = 6, 60
 _LARGEST_PROBE = 1 << 14
 
 
@@ -51,12 +52,16 @@ def traced(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynam
     request = _with_free_symbols(subject, request)
     if not request.symbols:
         return Traced(General(request, [example], {}).model, subject, request, [])
-    try:
-        search = _Search(subject, request)
-    except NeedsFixedSize as error:
-        labels = ", ".join(symbol.label for symbol in request.symbols.values())
-        raise UserError(f"The model cannot be exported for every {labels}. At\n{error}") from error.__cause__
-    return Traced(search.general.model, subject, request, search.limits)
+    failures = []
+    for side in (0, 1, -1):  # A threshold near the example spoils the probes on one side of it.
+        try:
+            search = _Search(subject, request, side)
+        except NeedsFixedSize as error:
+            failures.append(error)
+        else:
+            return Traced(search.general.model, subject, request, search.limits)
+    labels = ", ".join(symbol.label for symbol in request.symbols.values())
+    raise UserError(f"The model cannot be exported for every {labels}. At\n{failures[0]}") from failures[0].__cause__
 
 
 def _examples(request: Request) -> dict[str, int]:
@@ -94,21 +99,26 @@ def _with_free_symbols(subject: Subject, request: Request) -> Request:
     return request
 
 
-def _near(symbol: Symbol, chance: random.Random) -> Iterator[int]:
-    """Sizes on both sides of the example's, some of them multiples, for a model that needs divisible ones."""
+def _near(symbol: Symbol, chance: random.Random, side: int = 0) -> Iterator[int]:
+    """Sizes above the example's, below it or both, some of them multiples, for a model that needs divisible ones."""
     least, most, example = max(symbol.limits.least, sizes.SMALLEST), symbol.limits.most, symbol.example
-    spread = range(max(least, example // 2), min(most or _LARGEST_PROBE + 2 * example, max(2 * example, 24)) + 1)
+    if most is not None and most - least < _FEWEST_PROBES:  # Too few to show a formula.
+        least, most = sizes.SMALLEST, None
+    spread: Sequence[int] = range(
+        max(least, example // 2), min(most or _LARGEST_PROBE + 2 * example, max(2 * example, 24)) + 1
+    )
+    spread = [size for size in spread if (size - example) * side >= 0 and size != example] or spread
     unit = min(example & -example, max(example // 8, 1)) or 1
     unit &= -unit
-    pools = [[size for size in spread if size != example and size % step == 0] for step in (unit, 1)]
+    pools = [[size for size in spread if size % step == 0] for step in (unit, 1)]
     pools += [[size for size in pool if size < example] for pool in pools]
     for pool in itertools.cycle([pool for pool in pools if pool]):
         yield chance.choice(pool)
 
 
 class _Search:
-    def __init__(self, subject: Subject, request: Request) -> None:
-        self.subject, self.request = subject, request
+    def __init__(self, subject: Subject, request: Request, side: int) -> None:
+        self.subject, self.request, self.side = subject, request, side
         self.limits: list[Limit] = []
         self.ranges = {name: symbol.limits for name, symbol in request.symbols.items()}
         alike, others = self._probes()
@@ -149,8 +159,7 @@ class _Search:
     def _probes(self) -> tuple[list[Probe], list[Probe]]:
         """Enough probes of one form, and those of other forms."""
         chance, groups = random.Random(0), list[list[Probe]]()
-        choices = {name: _near(symbol, chance) for name, symbol in self.request.symbols.items()}
-        possible = min(len(set(itertools.islice(each, 200))) for each in choices.values())
+        choices = {name: _near(symbol, chance, self.side) for name, symbol in self.request.symbols.items()}
         for _ in range(_MOST_ATTEMPTS):
             values = {name: next(each) for name, each in choices.items()}
             if any(values == probe.values for group in groups for probe in group):
@@ -162,7 +171,7 @@ class _Search:
                 groups.append(group := [])
             group.append(probe)
             variety = min(len({each.values[name] for each in group}) for name in values)
-            if variety >= min(_FEWEST_PROBES, possible) and (len(groups) == 1 or self._has_the_example(group)):
+            if variety >= _FEWEST_PROBES and (len(groups) == 1 or self._has_the_example(group)):
                 return group, [each for other in groups if other is not group for each in other]
         if len(groups) < 2:
             raise NeedsFixedSize("most sizes the model raises an error. Give a range, or a Dim such as 16 * n")
@@ -216,4 +225,15 @@ class _Search:
         """Past a size that the module refuses, as a table of positions does, the model would compute nonsense."""
         (least, most), start = self.ranges[name], self.base[name]
         self._try(name, max(least, sizes.SMALLEST), "")
-        self._try(name, most or start * max(_LARGEST_PROBE // start, 4), "", if_refused="")
+        far = most or start * max(_LARGEST_PROBE // start, 4)
+        while far > 4 * start and self._is_too_large_for_memory(name, far):
+            far = far // start // 4 * start
+        self._try(name, far, "", if_refused="")
+
+    def _is_too_large_for_memory(self, name: str, size: int) -> bool:
+        """That is a limit of this machine, and not of the model."""
+        try:
+            Probe(self.subject, self.request, self.base | {name: size})
+        except Exception as error:
+            return isinstance(error, OutOfMemoryError | MemoryError)
+        return False

@@ -163,11 +163,16 @@ def optimized_execution(should_optimize: bool) -> Iterator[None]:
     yield
 
 
+_OTHER_WAYS = (
+    "To take a model out, use torch.export, torch.onnx.export, clorch.to_jax or torch.save of its state_dict()"
+)
+
+
 def save(m: Any, f: Any, _extra_files: Any = None) -> NoReturn:
-    raise NotImplementedError("clorch does not write TorchScript archives. Use torch.save(model.state_dict(), path)")
+    raise NotImplementedError(f"clorch does not write TorchScript archives. {_OTHER_WAYS}")
 
 
 def load(f: Any, map_location: Any = None, _extra_files: Any = None, _restore_shapes: bool = False) -> NoReturn:
     raise NotImplementedError(
-        "clorch does not read TorchScript archives. Save the model's state_dict() in PyTorch, and load that"
+        f"clorch does not read TorchScript archives. Save the model's state_dict() in PyTorch. {_OTHER_WAYS}"
     )

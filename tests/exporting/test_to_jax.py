@@ -216,6 +216,15 @@ def test_what_is_not_pure_is_refused_at_its_line(forward, message):
     assert model.layer.weight is weight and model.plain.item() == 0
 
 
+def test_a_bad_index_gives_nan_and_attention_draws_from_the_key():
+    model = language(clorch)
+    model.layer.self_attn.dropout = 0.5
+    state, apply = clorch.to_jax(model)
+    first, second = (apply(state, TOKENS, rng=jax.random.key(seed))[0] for seed in (0, 1))
+    assert np.isfinite(first).all() and not np.allclose(first, second)
+    assert np.isnan(apply(state, TOKENS + 5, rng=jax.random.key(0))[0]).all()
+
+
 def test_bad_states_and_arguments():
     layer = clorch.nn.Linear(3, 2)
     state, apply = clorch.to_jax(layer)

@@ -40,6 +40,7 @@ from clorch._operators.toolkit import (
     xp,
 )
 from clorch._runtime.ir.layout import Shape, Spec
+from clorch._runtime.ir.sizes import is_symbolic
 from clorch._runtime.loops import arrays as looped
 from clorch._runtime.system.deferred import jax
 
@@ -209,10 +210,11 @@ def _max_pool(input: Array, geometry: Shape, return_indices: bool, half: dtypes.
     axes = _unpacked(geometry)
     best, *others = _taps(input, axes, np.iinfo(input.dtype).min if input.dtype.kind in "iu" else -np.inf)
     # Padding never wins, not even a tie with -inf, so each window starts from its first real element.
-    first_real = 0
+    first_real: Any = 0
     for axis, shape in zip(axes, _unit_shapes(axes), strict=True):
-        first_real = first_real * axis.kernel + (axis.taps() >= 0).argmax(1).reshape(shape)
-    winner = xp.broadcast_to(np.asarray(first_real, np.int8 if len(others) < 127 else np.int32), best.shape)
+        starts = (xp if is_symbolic(axis.windows) else np).arange(axis.windows) * axis.stride - axis.padding
+        first_real = first_real * axis.kernel + (-(starts.clip(max=0) // axis.dilation) % axis.kernel).reshape(shape)
+    winner = xp.broadcast_to(first_real.astype(np.int8 if len(others) < 127 else np.int32), best.shape)
     for place, tap in enumerate(others, 1):
         better = (constant(tap) > constant(best)) | xp.isnan(tap)
         best, winner = xp.where(better, tap, best), xp.where(better, place, winner)

@@ -11,11 +11,13 @@ from clorch._runtime.ir import bounds, dtypes
 from clorch._runtime.ir.bounds import Bounds
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.memory.value import Value
-from clorch._runtime.record import batching
+from clorch._runtime.record import batching, capture
 from clorch._runtime.record.segment import Segment
 
 
 def bounds_of(value: Value) -> Bounds:
+    if capture.purity() is not None:  # What holds at these sizes may not at the others that its graph serves.
+        return bounds.UNKNOWN
     value = batching.whole_of(value)
     pending = value.source
     # Another thread's segment may grow while it is searched.
