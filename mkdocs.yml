@@ -64,6 +64,7 @@ nav:
       - vision.md
       - models.md
       - checkpoint.md
+      - exporting.md
       - devices.md
       - distributed.md
   - Reference:

@@ -5,7 +5,8 @@ from __future__ import annotations
 # Paths between spaces, where one that starts with a dot is under `torch`. Each covers the names that lie under it.
 _REASONS = {
     ".fx": "clorch has only the core of torch.fx. Use symbolic_trace, and edit or interpret the graph that it gives",
-    ".export ._export .onnx .package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
+    ".export ._export": "an exported program holds StableHLO, and no graph of aten ops. Use export, save and load",
+    ".onnx .package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
         "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there"
     ),
     "._dynamo ._inductor ._functorch ._guards ._decomp .compiler .utils._sympy": (
