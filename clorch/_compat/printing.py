@@ -47,4 +47,4 @@ def _add_suffixes(tensor_str: str, suffixes: list[str], indent: int, force_newli
 
 
 def _str_intern(inp: Tensor, *, tensor_contents: str | None = None) -> str:
-    return printing.__repr__(inp, tensor_contents=tensor_contents)
+    return str(vars(printing)["__repr__"](inp, tensor_contents=tensor_contents))

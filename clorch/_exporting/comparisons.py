@@ -102,7 +102,7 @@ class Watch:
             return tuple.__new__(Size, [self.watched(n, self.formulas[n]) if n in self.formulas else n for n in sizes])
 
         members: Any = Tensor
-        members.shape = property(lambda tensor: shown(plain_shape.__get__(tensor)))  # type: ignore[attr-defined]
+        members.shape = property(lambda tensor: shown(plain_shape.__get__(tensor)))
         members.size = lambda tensor, dim=None: shown(plain_size(tensor, dim))
         try:
             yield

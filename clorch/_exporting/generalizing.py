@@ -182,7 +182,7 @@ class General:
                 return False
         state = self.first.graph.arguments[: len(self.model.state)]
         for variable, before, now in zip(node.inputs, sample.operands, step.operands, strict=True):
-            if type(now) is not int:
+            if not isinstance(now, int):
                 if not _is_close(self._numbers_at(variable, probe.values), now):
                     return False
             elif type(before) is int and before in state and now in state and before != now:

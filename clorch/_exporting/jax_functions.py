@@ -73,7 +73,7 @@ class _PureModule:
         arrays = self._flat(state)
         specs = [self._state_spec(array, index) for index, array in enumerate(arrays)]
         leaves, structure = jax.tree.flatten((args, kwargs))
-        statics = []
+        statics: list[Any] = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 raise TypeError("A function from to_jax() takes JAX arrays. Convert a tensor with its jax() method")
@@ -132,6 +132,7 @@ class _Call:
 
     def __init__(self, owner: _PureModule, specs: Sequence[Spec], structure: Any, statics: Sequence[Any]) -> None:
         self.owner, self.structure, self.statics = owner, structure, statics
+        self.result_structure: Any = None
         function = Differentiable(self._on_tensors, specs, owner.lender.borrowed)
         self.random_line = function.graph.random_line
         self.run = jax.jit(lambda seed, arrays: function.call(seed, arrays, None))

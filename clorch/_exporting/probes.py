@@ -61,18 +61,15 @@ def _require_plain(leaves: Sequence[Any], verb: str) -> None:
 
 def _along_axes(kernel: Kernel, offset: Any) -> Kernel:
     """A window's kernel in the form that holds at other sizes, which only an accelerator's has from the start."""
-    specs = kernel.inputs[0], kernel.outputs[0]
-    home, window = specs if kernel.op == "read_window" else (kernel.outputs[0], kernel.inputs[-2])
-    if home.dtype is not window.dtype:
+    is_read = kernel.op == "read_window"
+    whole, part = (kernel.inputs[0], kernel.outputs[0]) if is_read else (kernel.outputs[0], kernel.inputs[-2])
+    if whole.dtype is not part.dtype:
         return kernel
-    layouts = [
-        layout_of(spec).restrided(spec.shape, kernel.statics[name])
-        for spec, name in ((home, "home"), (window, "window"))
-    ]
-    runs = shortest_runs(*layouts)
-    if not stays_within(runs, *layouts, int(offset)):
-        runs = one_run(*layouts)
-    function = WindowFunction(kernel.function, kernel.op, *layouts, runs)
+    home, window = layout_of(whole, kernel.statics["home"]), layout_of(part, kernel.statics["window"])
+    runs = shortest_runs(home, window)
+    if not stays_within(runs, home, window, int(offset)):
+        runs = one_run(home, window)
+    function = WindowFunction(kernel.function, kernel.op, home, window, runs)
     return Kernel(kernel.op, kernel.statics, function, kernel.inputs, kernel.outputs, kernel.device, portable=True)
 
 

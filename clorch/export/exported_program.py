@@ -130,7 +130,7 @@ class _Runner(Module):
             for index in reversed(manifest["updates"]):
                 inputs[index].copy_(outputs.pop())
         if clorch.is_grad_enabled() and any(each.requires_grad for each in inputs):
-            for output in filter(Tensor.is_floating_point, outputs):  # type: ignore[attr-defined]
+            for output in filter(Tensor.is_floating_point, outputs):
                 attach(output, ExportedBackward(()))
         return built(manifest["result"], iter(outputs))
 

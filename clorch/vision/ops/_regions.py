@@ -41,7 +41,7 @@ def _matrices(taps: Taps, length: int) -> Iterator[tuple[Array, Array]]:
     _, count, bins = pixels.shape
     dense = np.zeros((count, bins, length), weights.dtype)
     np.add.at(dense.reshape(-1), pixels + length * np.arange(count * bins).reshape(count, bins), weights)
-    for matrix, is_read in zip(dense, dense.any(1), strict=True):
+    for matrix, is_read in zip(dense, np.asarray(dense.any(1)), strict=True):
         (read,) = is_read.nonzero()
         yield read, matrix[:, read]
 

@@ -91,8 +91,8 @@ def deform_conv2d(
 
     For each group of channels and each tap, `offset` has a channel for y and one for x, and `mask` has one channel.
     """
-    given = {"input": input, "offset": offset, "weight": weight, "bias": bias, "mask": mask}
-    given = {name: each for name, each in given.items() if each is not None}
+    operands = {"input": input, "offset": offset, "weight": weight, "bias": bias, "mask": mask}
+    given = {name: each for name, each in operands.items() if each is not None}
     floats = dict(zip(given, in_one_float_dtype("deform_conv2d", **given), strict=True))
     _require(input.ndim == offset.ndim == weight.ndim == 4, "input, offset and weight must have 4 dimensions")
     geometry = [checks.per_dim(each, 2, "stride, padding and dilation") for each in (stride, padding, dilation)]
