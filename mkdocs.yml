@@ -65,6 +65,7 @@ nav:
       - models.md
       - checkpoint.md
       - exporting.md
+      - onnx.md
       - devices.md
       - distributed.md
   - Reference:

@@ -6,8 +6,9 @@ from __future__ import annotations
 _REASONS = {
     ".fx": "clorch has only the core of torch.fx. Use symbolic_trace, and edit or interpret the graph that it gives",
     ".export ._export": "an exported program holds StableHLO, and no graph of aten ops. Use export, save and load",
-    ".onnx .package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
-        "clorch exports no graphs. Save the state_dict() with torch.save, load it in PyTorch, and export there"
+    ".onnx": "clorch has torch.onnx.export, but not the parts of PyTorch's exporters. Call that on the module",
+    ".package .nativert .utils.mobile_optimizer .utils.bundled_inputs": (
+        "clorch does not have PyTorch's runtimes. Use torch.export or torch.onnx.export"
     ),
     "._dynamo ._inductor ._functorch ._guards ._decomp .compiler .utils._sympy": (
         "clorch compiles with XLA, and does not have PyTorch's compiler. Leave out what tunes or inspects that"

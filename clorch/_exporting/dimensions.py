@@ -130,7 +130,7 @@ class Request:
 
 def request_of(forward: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], given: Any) -> Request:
     """`given` has the form of the arguments: a sequence in their order, or a dict by the parameters' names."""
-    names = [*_positional_names(forward, len(args)), *kwargs]
+    names = [*positional_names(forward, len(args)), *kwargs]
     values = [*args, *kwargs.values()]
     if isinstance(given, Mapping):
         if unknown := given.keys() - set(names):
@@ -144,7 +144,7 @@ def request_of(forward: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     return request
 
 
-def _positional_names(forward: Callable[..., Any], count: int) -> list[str]:
+def positional_names(forward: Callable[..., Any], count: int) -> list[str]:
     parameters = inspect.signature(forward).parameters.values()
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")

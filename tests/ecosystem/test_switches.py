@@ -67,8 +67,8 @@ def test_what_is_absent_is_refused():
     fail_alike(lambda lib: setattr(lib.backends.quantized, "engine", "other"))
     fail_alike(lambda lib: lib.set_flush_denormal(1))
     assert not clorch.set_flush_denormal(True) and not clorch.onnx.is_in_onnx_export()
-    with pytest.raises(NotImplementedError, match="exports no graphs"):
-        clorch.onnx.export(clorch.nn.ReLU())
+    with pytest.raises(NotImplementedError, match="not the parts of PyTorch's exporters"):
+        clorch.onnx.InputObserver()
 
 
 def test_thread_count_is_one_in_a_worker():

@@ -59,7 +59,7 @@ LIBRARY = {
         class Trainer:
             def __init__(self, export=False):
                 torch.when_made  # warning torch.when_made
-                if export: torch.onnx.export(self)
+                if export: torch.onnx.InputObserver()
             def save(self): torch.when_saved
         def fit(): torch.when_called  # warning torch.when_called
         def other(): torch.not_named

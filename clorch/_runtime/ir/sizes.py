@@ -100,7 +100,14 @@ def evaluated(size: Size, values: Mapping[str, Any]) -> Any:
     if not is_symbolic(size):
         return size
     functions = _OF_NUMBERS if all(type(value) is int for value in values.values()) else _OF_ARRAYS
-    return _computed(_parsed(str(size)), values, int, functions)
+    return interpreted(size, values, int, functions)
+
+
+def interpreted(
+    size: Size, values: Mapping[str, Any], number: Callable[[int], Any], functions: Mapping[str, Any]
+) -> Any:
+    """On any type that has `+`, `-` and `*`. `functions` has its floordiv, mod, max and min."""
+    return _computed(_parsed(str(size)), values, number, functions)
 
 
 @functools.lru_cache(1024)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,22 +124,33 @@ class WindowFunction(Resizable):
     def __call__(self, *arrays: Any) -> Sequence[Any]:
         return self.function(*arrays)
 
-    def parameters(self) -> Parameters:
+    @property
+    def steps(self) -> dict[int, int]:
+        """For each axis of the window that moves, how many positions of its run it moves by."""
         units = [self.home.strides[run.home[-1]] if run.home else 1 for run in self.runs]
-        steps = [
-            self.window.strides[axis] // unit for run, unit in zip(self.runs, units, strict=True) for axis in run.window
-        ]
-        return Parameters(self.runs, steps)
+        pairs = zip(self.runs, units, strict=True)
+        return {axis: self.window.strides[axis] // unit for run, unit in pairs for axis in run.window}
+
+    def parameters(self) -> Parameters:
+        return Parameters(self.runs, list(self.steps.values()))
 
     def resized(self, sizes: Iterator[Size], inputs: list[Spec], outputs: list[Spec]) -> tuple[Function, list[Spec]]:
         home, window = (inputs[0], outputs[0]) if self.op == "read_window" else (outputs[0], inputs[-2])
         if home.dtype is not window.dtype:
             raise NotImplementedError("The window reads the storage as another dtype")
         steps = dict(zip([axis for run in self.runs for axis in run.window], sizes, strict=True))
-        at: Callable[[Any], _Selection] = lambda offset: _Selection(self.runs, home, window, steps, offset)  # noqa: E731
-        functions: dict[str, Function] = {
-            "read_window": lambda array, offset: [at(offset).read(array)],
-            "write_window": lambda array, update, offset: [at(offset).write(array, update)],
-            "place_window": lambda update, offset: [at(offset).write(jnp.zeros(home.shape, update.dtype), update)],
-        }
-        return functions[self.op], inputs
+        return ResizedWindow(self.op, self.runs, home, window, steps), inputs
+
+
+class ResizedWindow:
+    """A window's function for sizes that may be symbols."""
+
+    def __init__(self, op: str, runs: tuple[Run, ...], home: Spec, window: Spec, steps: dict[int, Size]) -> None:
+        self.op, self.runs, self.home, self.window, self.steps = op, runs, home, window, steps
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        selection = _Selection(self.runs, self.home, self.window, self.steps, arrays[-1])
+        if self.op == "read_window":
+            return [selection.read(arrays[0])]
+        old = arrays[0] if self.op == "write_window" else jnp.zeros(self.home.shape, arrays[0].dtype)
+        return [selection.write(old, arrays[-2])]
