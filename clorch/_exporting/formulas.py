@@ -74,6 +74,10 @@ class Formulas:
             for chosen in itertools.combinations_with_replacement(known, count):
                 samples, parts = zip(*chosen, strict=True)
                 yield tuple(map(combine, zip(*samples, strict=True))), lambda c=combine, p=parts: c(p)  # type: ignore[misc]
+        # The offset of a row that is counted from the end.
+        for ((rows, count), (widths, width)), back in itertools.product(itertools.permutations(known, 2), range(1, 9)):
+            samples = tuple((each - back) * other for each, other in zip(rows, widths, strict=True))
+            yield samples, lambda count=count, width=width, back=back: (count - back) * width  # type: ignore[misc]
 
     def of_float(self, numbers: Sequence[float]) -> Power:
         for (samples, make), exponent in itertools.product(self._candidates(), _POWERS):
