@@ -108,6 +108,7 @@ if _TYPE_CHECKING:
         __config__,
         __future__,
         accelerator,
+        ao,
         backends,
         checkpoint,
         compiler,
@@ -178,7 +179,7 @@ if _TYPE_CHECKING:
 torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
 _LAZY_MODULES = """
-    __config__ __future__ accelerator backends checkpoint compiler cpu cuda datasets distributed distributions export
+    __config__ __future__ accelerator ao backends checkpoint compiler cpu cuda datasets distributed distributions export
     fft func functional futures fx hub jit library linalg llm masked memory mps multiprocessing nested onnx ops optim
     overrides profiler quasirandom return_types serialization signal sparse special testing torch_version types vision
     xpu zoo

@@ -15,7 +15,7 @@ _REASONS = {
     ),
     "._subclasses": "clorch has no fake tensors. Use the meta device",
     ".ao .quantization .nn.quantized .nn.quantizable .nn.qat .nn.intrinsic .jit.quantized": (
-        "clorch has no quantized tensors. Use bfloat16, or quantize the saved weights in PyTorch"
+        "clorch has no quantized tensors or static quantization. Use quantize_dynamic, or bfloat16"
     ),
     ".nested .masked.maskedtensor": (
         "clorch has no nested or masked tensors. Pad to one length, and keep a mask beside the tensor"

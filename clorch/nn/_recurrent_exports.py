@@ -22,7 +22,7 @@ class _Network:
 
     cell: str
     states: Sequence[Tensor]
-    params: Sequence[Tensor]
+    params: Sequence[Any]
     has_biases: bool
     num_layers: int
     dropout: float

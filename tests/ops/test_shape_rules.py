@@ -17,6 +17,7 @@ from clorch._core.dispatch.calls import KernelOp
 from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import Role
 from clorch._operators.neural import recurrence
+from clorch.ao.nn.quantized import dynamic
 from clorch.nn.utils import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -249,6 +250,7 @@ def recurrences(draw):
     yield lambda: recurrence.rnn_layer(x, states[1], *weights(1), "tanh", True, lengths)
     yield lambda: torch.lstm_cell(like(batch, features), (states[1], like(batch, hidden)), *weights(4))
     yield lambda: torch.gru_cell(like(batch, features), states[1], *weights(3))
+    yield lambda: dynamic.LSTM(features, hidden)(x)
 
 
 def optimizing(draw):

@@ -44,7 +44,7 @@ class RNNCellBase(Module):
         return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
 
 
-def _with_batch(cell: RNNCellBase, input: Tensor, states: Sequence[Tensor | None]) -> list[Tensor]:
+def _with_batch(cell: Module, input: Tensor, states: Sequence[Tensor | None]) -> list[Tensor]:
     """The input and the states, each with a batch dimension. A missing state is zero."""
     tensors = [input, *(input.new_zeros(*input.shape[:-1], cell.hidden_size) if s is None else s for s in states)]
     for position, tensor in enumerate(tensors):

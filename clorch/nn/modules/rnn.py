@@ -22,7 +22,84 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "R
 _GATE_COUNTS = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 
 
-class RNNBase(Module):
+class _Recurrent(Module):
+    """Checks and arranges a stack's inputs and states, however its weights are held."""
+
+    @property
+    def _directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    def extra_repr(self) -> str:
+        changed = _changed_settings(
+            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+        )
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        rank = 3 if batch_sizes is None else 2
+        if input.ndim != rank:
+            raise RuntimeError(f"input must have {rank} dimensions, got {input.ndim}")
+        if input.size(-1) != self.input_size:
+            raise RuntimeError(
+                f"input_size is {self.input_size}, but the input has {input.size(-1)} features in its last dimension"
+            )
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        batch = input.size(0 if self.batch_first else 1) if batch_sizes is None else int(batch_sizes[0])
+        return self.num_layers * self._directions, batch, self.proj_size or self.hidden_size
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
+    ) -> None:
+        if hx.shape != expected_hidden_size:
+            raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        self.check_input(input, batch_sizes)
+        for state, shape in zip(_states(hidden), self._state_shapes(input, batch_sizes), strict=True):
+            self.check_hidden_size(state, shape)
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """Reorder the batch in each state."""
+        return hx if permutation is None else _map_states(lambda state: state.index_select(1, permutation), hx)
+
+    def _state_shapes(self, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
+        return [self.get_expected_hidden_size(input, batch_sizes)]
+
+    def _run(self, input: Any, hx: Any) -> tuple[Any, Any]:
+        if isinstance(input, PackedSequence):
+            data, batch_sizes, order, original_order = input
+            output, last = self._run_batch(data, hx, batch_sizes, order)
+            return PackedSequence(output, batch_sizes, order, original_order), self.permute_hidden(last, original_order)
+        if input.ndim not in (2, 3):
+            raise ValueError(f"{type(self).__name__} takes a 2D sequence or a 3D batch, not a {input.ndim}D input")
+        if hx is not None and any(state.ndim != input.ndim for state in _states(hx)):
+            ranks = [state.ndim for state in _states(hx)]
+            raise RuntimeError(f"For {input.ndim}-D input, hx should also be {input.ndim}-D, not {ranks}")
+        if input.ndim == 3:
+            return self._run_batch(input, hx)
+        batch_dim = 0 if self.batch_first else 1
+        hx = None if hx is None else _map_states(lambda state: state.unsqueeze(1), hx)
+        output, last = self._run_batch(input.unsqueeze(batch_dim), hx)
+        return output.squeeze(batch_dim), _map_states(lambda state: state.squeeze(1), last)
+
+    def _run_batch(
+        self, input: Tensor, hx: Any, batch_sizes: Tensor | None = None, order: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
+        if hx is None:
+            self.check_input(input, batch_sizes)
+            hx = _as_hx([input.new_zeros(shape) for shape in self._state_shapes(input, batch_sizes)])
+        else:
+            self.check_forward_args(input, hx, batch_sizes)
+            hx = self.permute_hidden(hx, order)
+        output, *last = self._run_network(input, hx, batch_sizes)
+        return output, _as_hx(last)
+
+    def _run_network(self, input: Tensor, hx: Any, batch_sizes: Tensor | None) -> Any:
+        raise NotImplementedError
+
+
+class RNNBase(_Recurrent):
     """Takes `(T, B, I)`, `(B, T, I)` with `batch_first`, `(T, I)` or a `PackedSequence`, and optionally the states.
 
     Returns the last layer's outputs in the same form, and the final states as `(layers * directions, [B,] H)`.
@@ -72,10 +149,6 @@ class RNNBase(Module):
         if self.dropout and self.num_layers == 1:
             warnings.warn("dropout comes between recurrent layers, so it does nothing with num_layers=1", stacklevel=4)
 
-    @property
-    def _directions(self) -> int:
-        return 2 if self.bidirectional else 1
-
     def _weight_shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
         gates, width = _GATE_COUNTS[self.mode] * self.hidden_size, self.proj_size or self.hidden_size
         inputs = width * self._directions if layer else self.input_size
@@ -106,78 +179,18 @@ class RNNBase(Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({key: value for key, value in state.items() if key != "_flat_weights"})
 
-    def extra_repr(self) -> str:
-        changed = _changed_settings(
-            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
-        )
-        return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
-
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
-        dtype, rank = getattr(self, self._flat_weights_names[0]).dtype, 3 if batch_sizes is None else 2
+        dtype = getattr(self, self._flat_weights_names[0]).dtype
         if input.dtype is not dtype and this_thread().autocast is None:
             raise ValueError(f"The input is {input.dtype}, but the weights are {dtype}. Convert one of them with .to()")
-        if input.ndim != rank:
-            raise RuntimeError(f"input must have {rank} dimensions, got {input.ndim}")
-        if input.size(-1) != self.input_size:
-            raise RuntimeError(
-                f"input_size is {self.input_size}, but the input has {input.size(-1)} features in its last dimension"
-            )
+        super().check_input(input, batch_sizes)
 
-    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
-        batch = input.size(0 if self.batch_first else 1) if batch_sizes is None else int(batch_sizes[0])
-        return len(self._all_weights), batch, self.proj_size or self.hidden_size
-
-    def check_hidden_size(
-        self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
-    ) -> None:
-        if hx.shape != expected_hidden_size:
-            raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
-
-    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
-        self.check_input(input, batch_sizes)
-        for state, shape in zip(_states(hidden), self._state_shapes(input, batch_sizes), strict=True):
-            self.check_hidden_size(state, shape)
-
-    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
-        """Reorder the batch in each state."""
-        return hx if permutation is None else _map_states(lambda state: state.index_select(1, permutation), hx)
-
-    def _state_shapes(self, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
-        return [self.get_expected_hidden_size(input, batch_sizes)]
-
-    def _run(self, input: Any, hx: Any) -> tuple[Any, Any]:
-        if isinstance(input, PackedSequence):
-            data, batch_sizes, order, original_order = input
-            output, last = self._run_batch(data, hx, batch_sizes, order)
-            return PackedSequence(output, batch_sizes, order, original_order), self.permute_hidden(last, original_order)
-        if input.ndim not in (2, 3):
-            raise ValueError(f"{type(self).__name__} takes a 2D sequence or a 3D batch, not a {input.ndim}D input")
-        if hx is not None and any(state.ndim != input.ndim for state in _states(hx)):
-            ranks = [state.ndim for state in _states(hx)]
-            raise RuntimeError(f"For {input.ndim}-D input, hx should also be {input.ndim}-D, not {ranks}")
-        if input.ndim == 3:
-            return self._run_batch(input, hx)
-        batch_dim = 0 if self.batch_first else 1
-        hx = None if hx is None else _map_states(lambda state: state.unsqueeze(1), hx)
-        output, last = self._run_batch(input.unsqueeze(batch_dim), hx)
-        return output.squeeze(batch_dim), _map_states(lambda state: state.squeeze(1), last)
-
-    def _run_batch(
-        self, input: Tensor, hx: Any, batch_sizes: Tensor | None = None, order: Tensor | None = None
-    ) -> tuple[Tensor, Any]:
-        if hx is None:
-            self.check_input(input, batch_sizes)
-            hx = _as_hx([input.new_zeros(shape) for shape in self._state_shapes(input, batch_sizes)])
-        else:
-            self.check_forward_args(input, hx, batch_sizes)
-            hx = self.permute_hidden(hx, order)
+    def _run_network(self, input: Tensor, hx: Any, batch_sizes: Tensor | None) -> Any:
         network = getattr(_recurrent_exports, self.mode.lower())
         settings = (self._flat_weights, self.bias, self.num_layers, self.dropout, self.training, self.bidirectional)
         if batch_sizes is None:
-            output, *last = network(input, hx, *settings, self.batch_first)
-        else:
-            output, *last = network(input, batch_sizes, hx, *settings)
-        return output, _as_hx(last)
+            return network(input, hx, *settings, self.batch_first)
+        return network(input, batch_sizes, hx, *settings)
 
 
 def _states(hx: Any) -> Sequence[Tensor]:
