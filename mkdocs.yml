@@ -66,6 +66,7 @@ nav:
       - checkpoint.md
       - exporting.md
       - onnx.md
+      - quantization.md
       - devices.md
       - distributed.md
   - Reference:

@@ -28,6 +28,7 @@ from clorch import __config__ as __config__
 from clorch import __future__ as __future__
 from clorch import accelerator as accelerator
 from clorch import amp as amp
+from clorch import ao as ao
 from clorch import autograd as autograd
 from clorch import backends as backends
 from clorch import checkpoint as checkpoint
@@ -116,6 +117,7 @@ from clorch._core.tensor.printing import set_printoptions as set_printoptions
 from clorch._core.tensor.size import Size as Size
 from clorch._dispatching.tags import DispatchKey as DispatchKey
 from clorch._dispatching.tags import Tag as Tag
+from clorch._exporting.jax_functions import to_jax as to_jax
 from clorch._operators.constants import cdouble as cdouble
 from clorch._operators.constants import cfloat as cfloat
 from clorch._operators.constants import chalf as chalf

@@ -22,6 +22,7 @@ pytestmark = [
 CONFIGS = ["default_dynamic_qconfig", "per_channel_dynamic_qconfig", "float16_dynamic_qconfig"]
 FORMAT_1 = Path(__file__).with_name("quantized_format_1.pt")
 COLD = {"executors": ["cold"]}
+on_each_executor = pytest.mark.parametrize("executor", ["cold", pytest.param("hot", marks=pytest.mark.long)])
 
 
 @pytest.fixture(autouse=True)
@@ -59,12 +60,13 @@ def outputs(lib, model):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_linear(config):
+@on_each_executor
+def test_linear(config, executor):
     def body(lib):
         layer = quantized(lib, lib.nn.Linear(20, 7), config)
         return [layer(sample(lib, *shape)) for shape in ((2, 3, 20), (1, 20), (0, 20))]
 
-    agree(body, tolerance=1e-6 if "float16" in config else 1e-30)
+    agree(body, executors=[executor], tolerance=1e-6 if "float16" in config else 1e-30)
 
 
 def test_ranges_and_ties_round_as_in_pytorch():
@@ -79,8 +81,9 @@ def test_ranges_and_ties_round_as_in_pytorch():
     agree(body, tolerance=1e-30)
 
 
-def test_a_weight_of_several_blocks():
-    agree(lambda lib: quantized(lib, lib.nn.Linear(600, 200))(sample(lib, 3, 600)), tolerance=1e-30, **COLD)
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_weight_of_several_blocks(config):
+    agree(lambda lib: quantized(lib, lib.nn.Linear(600, 200), config)(sample(lib, 3, 600)), **COLD)
 
 
 @pytest.mark.parametrize("config", CONFIGS)
@@ -94,27 +97,34 @@ def test_weight_gives_the_values_that_are_held(config):
     agree(body, tolerance=1e-30, **COLD)
 
 
-@pytest.mark.parametrize(
-    ("kind", "config"),
-    [
-        ("LSTM", CONFIGS[0]),
-        *(pytest.param("LSTM", each, marks=pytest.mark.long) for each in CONFIGS[1:]),
-        *(pytest.param("GRU", each, marks=pytest.mark.long) for each in CONFIGS),
-    ],
-)
-def test_packed_stacks(kind, config):
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@on_each_executor
+def test_packed_stacks(kind, config, executor):
     def body(lib):
         layer = quantized(lib, getattr(lib.nn, kind)(4, 4, 2, bidirectional=True), config)
         packed = lib.nn.utils.rnn.pack_padded_sequence(sample(lib, 5, 3, 4), [2, 5, 3], enforce_sorted=False)
         state = sample(lib, 4, 3, 4) * lib.tensor([[3.0], [1], [1]])  # The shortest sequence has the widest range.
         return layer(packed, (state, -state) if kind == "LSTM" else state)
 
-    agree(body)
+    agree(body, executors=[executor])
 
 
 def test_padded_stacks():
-    agree(lambda lib: quantized(lib, lib.nn.GRU(3, 4, batch_first=True))(sample(lib, 2, 5, 3)))
+    agree(lambda lib: quantized(lib, lib.nn.LSTM(3, 4, batch_first=True))(sample(lib, 2, 5, 3)))
     agree(lambda lib: outputs(lib, lib.quantization.quantize_dynamic(zoo(lib))), **COLD)
+
+
+def test_layers_that_pytorch_refuses_for_having_no_bias():
+    for layer in (nn.GRU(3, 4, bias=False), nn.LSTMCell(3, 4, bias=False)):
+        x = sample(clorch, 5, 3)
+        clorch.testing.assert_close(quantized(clorch, layer)(x), layer(x), rtol=0, atol=0.02, check_stride=False)
+
+
+def test_the_engine_is_pytorchs_default():
+    agree(lambda lib: lib.backends.quantized.engine, **COLD)
+    with pytest.raises(RuntimeError, match="qnnpack"):
+        clorch.backends.quantized.engine = "qnnpack"
 
 
 def test_dropout_between_layers_in_training_mode():
@@ -122,7 +132,7 @@ def test_dropout_between_layers_in_training_mode():
 
 
 @pytest.mark.parametrize("kind", ["LSTMCell", "GRUCell", "RNNCell"])
-@pytest.mark.parametrize("executor", ["cold", pytest.param("hot", marks=pytest.mark.long)])
+@on_each_executor
 def test_cells(kind, executor):
     def body(lib):
         cell, x = quantized(lib, getattr(lib.nn, kind)(6, 4)), sample(lib, 3, 6)

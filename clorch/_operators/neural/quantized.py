@@ -42,20 +42,33 @@ def _multiply_add(left: Array, right: Array, addend: Array) -> Array:
     return wide.astype(np.float32)
 
 
+def _widened(weight: Array) -> Array:
+    if not on_numpy() or weight.dtype != np.float16:
+        return weight.astype(np.float32, copy=False)
+    # NumPy converts halves one at a time. These are finite, so their bits can be moved and the exponent corrected.
+    bits = weight.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000
+    wide = bits.view(np.float32)
+    wide *= np.float32(2.0**112)
+    return wide
+
+
 def _times_transpose(input: Array, weight: Array) -> Array:
     if on_numpy() and loops is not None:
         return _in_blocks(input, weight)
-    wide = weight.astype(np.float32)
+    wide = _widened(weight)
     if input.size == input.shape[-1] > 0:  # For a single row XLA's other form is several times slower.
         return product(wide, input.reshape(-1)).reshape(*input.shape[:-1], weight.shape[0])
     return product(input, wide.T)
 
 
 def _in_blocks(input: Array, weight: Array) -> Array:
+    # With many rows the blocks are larger, since each reads the whole input.
     height = max(_BLOCK_ELEMENTS // max(weight.shape[1], 1), math.prod(input.shape[:-1]) * 4, 64) // 64 * 64
     if weight.dtype == np.float32 or len(weight) <= height:
-        return looped.product(input, weight.astype(np.float32, copy=False).T)
-    blocks = (weight[start : start + height].astype(np.float32) for start in range(0, len(weight), height))
+        return looped.product(input, _widened(weight).T)
+    blocks = (_widened(weight[start : start + height]) for start in range(0, len(weight), height))
     return np.concatenate([looped.product(input, block.T) for block in blocks], -1)
 
 
@@ -100,7 +113,7 @@ def quantized_recurrence(
     reverse: bool,
 ) -> tuple[Array, ...]:
     """The outputs and the last states of one direction of an LSTM or GRU layer."""
-    wide, liveness = weight.astype(np.float32), _liveness(projected.shape[0], lengths)
+    wide, liveness = _widened(weight), _liveness(projected.shape[0], lengths)
 
     def from_hidden(hidden: Array, live: Array | None) -> Array:
         # A sequence that has ended, or not yet begun, has no part in the range.
