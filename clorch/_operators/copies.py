@@ -35,7 +35,7 @@ from clorch._runtime.memory import downloads, exhaustion
 from clorch._runtime.memory.value import Value
 from clorch._runtime.record.threads import this_thread
 
-__all__ = ["clone", "fill", "fill_", "zero_"]
+__all__ = ["clone", "dequantize", "fill", "fill_", "zero_"]
 
 
 def _rewrapped(input: Tensor, value: Value, layout: Layout, node: str, backward: Callable[[Tensor], Tensor]) -> Tensor:
@@ -228,6 +228,12 @@ def fill_(input: Tensor, value: Any) -> Tensor:
         value = _moved(value, input.device)
     _overwrite(distinct(input), value)
     return input
+
+
+@composite(METHOD)
+def dequantize(input: Tensor) -> Tensor:
+    """`input` as float32, since no tensor is quantized. It lets code read a quantized layer's `weight()`."""
+    return input.float()
 
 
 @composite()

@@ -9,7 +9,6 @@ from clorch._core.support.refusals import refusal
 from clorch._operators.toolkit import method
 
 __all__ = [
-    "dequantize",
     "empty_quantized",
     "int_repr",
     "q_per_channel_axis",
@@ -37,7 +36,6 @@ def nested(name: str) -> Callable[..., NoReturn]:
     return refusal(name, "clorch has no nested tensors. Pad to one length, and keep a mask beside the tensor")
 
 
-dequantize = method(_quantized("dequantize"))
 empty_quantized = _quantized("empty_quantized")
 int_repr = method(_quantized("int_repr"))
 q_per_channel_axis = method(_quantized("q_per_channel_axis"))

@@ -91,8 +91,7 @@ def test_weight_gives_the_values_that_are_held(config):
     def body(lib):
         layer = lib.nn.Linear(9, 4)
         layer.weight.data[1], layer.weight.data[2, 0] = 0, 1e5 if "float16" in config else -1
-        weight = quantized(lib, layer, config).weight()
-        return (weight.dequantize() if lib is torch else weight).detach()
+        return quantized(lib, layer, config).weight().dequantize().detach(), lib.dequantize(lib.ones(2).half())
 
     agree(body, tolerance=1e-30, **COLD)
 
@@ -119,6 +118,13 @@ def test_layers_that_pytorch_refuses_for_having_no_bias():
     for layer in (nn.GRU(3, 4, bias=False), nn.LSTMCell(3, 4, bias=False)):
         x = sample(clorch, 5, 3)
         clorch.testing.assert_close(quantized(clorch, layer)(x), layer(x), rtol=0, atol=0.02, check_stride=False)
+
+
+@on_each_executor
+def test_a_nan_spreads_and_no_gradient_does(executor):
+    with clorch.executor(executor):
+        result = quantized(clorch, nn.Linear(2, 2))(clorch.tensor([[1, 2], [3, clorch.nan]], requires_grad=True))
+        assert result.isnan().all() and not result.requires_grad
 
 
 def test_the_engine_is_pytorchs_default():

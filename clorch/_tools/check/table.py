@@ -71,7 +71,8 @@ TABLE = (
         DIFFERS,
         """.qint8 .quint8 .qint32 .quint4x2 .quint2x4 .bit .bits8 .bits16 .bits1x8 .bits2x4 .bits4x2 .float4_e2m1fn_x2
         .int1 .int2 .int3 .int4 .int5 .int6 .int7 .uint2 .uint3 .uint4 .uint5 .uint6 .uint7 .uint1""",
-        "The dtype can be named and compared, but making a tensor of it raises. Keep the bytes in a uint8 tensor.",
+        "The dtype can be named and compared, but making a tensor of it raises. Keep the bytes in a uint8 tensor. "
+        "quantize_dynamic does take qint8.",
     ),
     Entry(
         DIFFERS,

@@ -13,7 +13,7 @@ from clorch._tools.check.values import TENSOR, Constant, Value
 
 _NOT_YET = "If PyTorch has it, clorch does not provide it yet. Use something else, or keep this part on PyTorch."
 # Tensor's names that are as likely to belong to a dict, a named tuple or a user's object.
-_COMMON_WORDS = {"dequantize", "eig", "index", "ipu", "lstsq", "mtia", "name", "q_scale", "qscheme", "solve", "xpu"}
+_COMMON_WORDS = {"eig", "index", "ipu", "lstsq", "mtia", "name", "q_scale", "qscheme", "solve", "xpu"}
 
 
 class Verdict(NamedTuple):

@@ -5,6 +5,7 @@ from clorch.vision.models import convnext as convnext
 from clorch.vision.models import densenet as densenet
 from clorch.vision.models import detection as detection
 from clorch.vision.models import efficientnet as efficientnet
+from clorch.vision.models import feature_extraction as feature_extraction
 from clorch.vision.models import inception as inception
 from clorch.vision.models import mobilenet as mobilenet
 from clorch.vision.models import mobilenetv2 as mobilenetv2
