@@ -179,10 +179,10 @@ if _TYPE_CHECKING:
 torch = _sys.modules[__name__]  # PyTorch has this too, and scripts do write `torch.torch`.
 
 _LAZY_MODULES = """
-    __config__ __future__ accelerator ao backends checkpoint compiler cpu cuda datasets distributed distributions export
-    fft func functional futures fx hub jit library linalg llm masked memory mps multiprocessing nested onnx ops optim
-    overrides profiler quasirandom return_types serialization signal sparse special testing torch_version types vision
-    xpu zoo
+    __config__ __future__ accelerator ao backends checkpoint compiler cpu cuda datasets distributed distributions
+    export fft func functional futures fx hub jit library linalg llm masked memory mps multiprocessing nested onnx
+    ops optim overrides profiler quasirandom return_types serialization signal sparse special testing torch_version
+    types vision xpu zoo
 """
 _LAZY_MEMBERS = {
     "_dispatching.tags": "DispatchKey Tag",
