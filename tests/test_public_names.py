@@ -9,7 +9,7 @@ import clorch
 from clorch._tools.check import catalog
 
 ADDITIONS = {"call_jax", "executor", "explain", "from_jax", "install", "ix", "kernel_cache", "synchronize"}
-ADDITIONS |= {"memory", "release", "scope"}
+ADDITIONS |= {"memory", "release", "scope", "to_jax"}
 ADDITIONS |= {"load_ipython_extension", "unload_ipython_extension"}
 BATTERIES = {"checkpoint", "datasets", "llm", "vision", "zoo"}
 PACKAGE_ADDITIONS = {
