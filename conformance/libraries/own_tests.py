@@ -9,6 +9,7 @@ import dataclasses
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -89,14 +90,20 @@ def _one_process(
         settings = {name: value.replace("{scratch}", scratch) for name, value in sample.environment.items()}
         # A file, since a pipe would stay open for as long as any process that a test leaves behind.
         with open(Path(scratch, "output"), "w+", encoding="utf-8", errors="replace") as output:
-            subprocess.run(
+            worker = subprocess.Popen(
                 [*command, str(WORKER), str(request)],
                 cwd=folder,
                 env=os.environ | OFFLINE | {"HF_HUB_OFFLINE": "1", "PYTHONHASHSEED": "0"} | settings,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             )
+            try:
+                worker.wait()
+            finally:  # A test that was cut short leaves its processes running.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(worker.pid, signal.SIGKILL)
             output.seek(0)
             return [json.loads(line) for line in journal.read_text(encoding="utf-8").splitlines()], output.read()
 
