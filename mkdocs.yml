@@ -65,6 +65,7 @@ nav:
       - models.md
       - checkpoint.md
       - exporting.md
+      - fx.md
       - onnx.md
       - quantization.md
       - devices.md

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 # Paths between spaces, where one that starts with a dot is under `torch`. Each covers the names that lie under it.
 _REASONS = {
+    ".fx.graph_module": "clorch does not read the traced modules that PyTorch pickles. Save the state_dict() there",
     ".fx": "clorch has only the core of torch.fx. Use symbolic_trace, and edit or interpret the graph that it gives",
     ".export ._export": "an exported program holds StableHLO, and no graph of aten ops. Use export, save and load",
     ".onnx": "clorch has torch.onnx.export, but not the parts of PyTorch's exporters. Call that on the module",

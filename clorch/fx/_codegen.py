@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import sys
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from clorch.fx._source import Source
 from clorch.fx.node import Node
-from clorch.utils._pytree import TreeSpec, tree_unflatten
+from clorch.utils._pytree import SUPPORTED_NODES, TreeSpec, tree_unflatten
 
 TransformCodeFunc = Callable[[list[str]], list[str]]
 
@@ -69,13 +72,24 @@ class CodeGen:
             body = self._body_transformer(body)
         returns = "" if output is None or output.type is None else f" -> {source.annotation(output.type)}"
         indented = "".join(f"    {line}\n" for line in "".join(body).rstrip("\n").split("\n"))
-        return PythonCode(f"{self._head(source, returns)}\n{indented}", source.globals | additional)
+        return PythonCode(
+            f"{self._head(source, returns)}\n{indented}", {"torch": sys.modules["clorch"]} | source.globals | additional
+        )
 
 
 class _PyTreeInfo(NamedTuple):
     orig_args: list[str]
     in_spec: TreeSpec
     out_spec: TreeSpec | None
+
+
+def _opened(spec: TreeSpec, value: Any) -> Any:
+    """When generated code is traced again, one proxy stands for a whole container. This takes its items out."""
+    if spec.is_leaf() or not isinstance(getattr(value, "node", None), Node):
+        return value
+    keys = spec.context if spec.type in (dict, OrderedDict) else range(spec.num_children)
+    items = [_opened(child, value[key]) for key, child in zip(keys, spec.children(), strict=True)]
+    return SUPPORTED_NODES[spec.type].unflatten_fn(items, spec.context)
 
 
 class _PyTreeCodeGen(CodeGen):
@@ -85,7 +99,8 @@ class _PyTreeCodeGen(CodeGen):
         self.pytree_info = pytree_info
 
     def process_inputs(self, *args: Any) -> Any:
-        return self.pytree_info.in_spec.flatten_up_to(args)
+        spec = self.pytree_info.in_spec
+        return spec.flatten_up_to(tuple(itertools.starmap(_opened, zip(spec.children(), args, strict=True))))
 
     def process_outputs(self, outputs: Any) -> Any:
         spec = self.pytree_info.out_spec

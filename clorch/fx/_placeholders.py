@@ -17,7 +17,7 @@ from clorch.utils._pytree import tree_flatten, tree_map, tree_structure
 
 Function = Callable[..., Any]
 Parameter = inspect.Parameter
-_STARS = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+_STARS: dict[int, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
 class PHBase:

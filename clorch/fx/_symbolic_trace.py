@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import inspect
 import itertools
@@ -10,11 +11,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType as FunctionType
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from clorch._core.support.missing import missing_names
 from clorch._core.tensor.base import Tensor
-from clorch._runtime.system.naming import own_name
+from clorch._runtime.system.naming import defining_module, own_name
 from clorch.fx._compatibility import compatibility as compatibility
 from clorch.fx._patching import _autowrap_check, _patch_wrapped_functions, _Patcher, is_fx_symbolic_tracing, wrap
 from clorch.fx._placeholders import PH, PHBase, root_call
@@ -61,10 +62,18 @@ class Tracer(TracerBase):
         self.tensor_attrs: dict[Tensor, str] = {}
         self.num_calls: dict[str, int] = collections.Counter()
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        memo[id(self._autowrap_search)] = list(self._autowrap_search)  # Python's modules cannot be copied.
+        made = memo[id(self)] = copy.copy(self)
+        vars(made).update(copy.deepcopy(vars(self), memo))
+        return made
+
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         """Whether a call of the module is one node. Otherwise its `forward` is traced."""
         is_layer = f"{own_name(m.__module__)}.".startswith(("clorch.nn.", "clorch.ao.nn."))
-        return is_layer and not isinstance(m, Sequential)
+        # What TorchScript's entry points and `torch.compile` return runs layers that have no path.
+        is_wrapper = defining_module(type(m)).startswith(("clorch.jit.", "clorch.compiler."))
+        return (is_layer or is_wrapper) and not isinstance(m, Sequential)
 
     def path_of_module(self, mod: Module) -> str:
         paths = self.submodule_paths
@@ -142,9 +151,11 @@ class Tracer(TracerBase):
             for name, value in vars(module).items()
             if isinstance(value, Tensor)
         }
-        function = getattr(type(root), self.traced_func_name) if isinstance(root, Module) else root
+        function = getattr(type(root), self.traced_func_name, None) if isinstance(root, Module) else root
         if not inspect.isfunction(function):
-            raise AssertionError(f"Only a module or a Python function can be traced, not a {type(function).__name__}")
+            raise AssertionError(
+                f"{type(root).__name__} is no Python function, nor a module with a {self.traced_func_name}()"
+            )
         return function
 
     def trace(self, root: Module | Function, concrete_args: ConcreteArgs = None) -> Graph:

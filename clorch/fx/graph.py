@@ -19,7 +19,8 @@ from clorch.nn.modules.module import Module
 
 __all__ = ["CodeGen", "Graph", "PythonCode"]
 
-Args, Kwargs = tuple[Argument, ...] | None, dict[str, Argument] | None
+Args = tuple[Argument, ...] | None
+Kwargs = dict[str, Argument] | None
 _NO_DEFAULT: Any = object()
 
 

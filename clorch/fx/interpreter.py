@@ -16,8 +16,11 @@ from clorch.nn.modules.module import Module
 
 __all__ = ["Interpreter", "Transformer"]
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 _ABSENT = object()
+# What says where a node came from, and so holds for those that replace it.
+_ORIGINS = ("stack_trace", "nn_module_stack", "source_fn_stack", "custom")
 
 
 class Interpreter:
@@ -123,7 +126,10 @@ class Transformer(Interpreter):
         self.tracer.graph, self.tracer.root = self.new_graph, module
 
     def run_node(self, n: Node) -> Any:
+        last = self.new_graph._root.prev
         result = super().run_node(n)
+        while (last := last.next).op != "root":
+            last.meta.update({key: n.meta[key] for key in _ORIGINS if key in n.meta})
         if isinstance(result, Proxy) and (result.node.op, result.node.target) == (n.op, n.target):
             result.node.meta.update(code_meta(n))
         return result

@@ -18,7 +18,7 @@ from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.observe.callsite import is_ours, user_frame, user_line
 from clorch.compiler._symbolic import _assert
 from clorch.fx import _bytecode, _calls
-from clorch.fx._names import is_operator
+from clorch.fx._names import is_operator, public_path, qualified_name
 from clorch.fx._source import BINARY, COMPARISONS, UNARY
 from clorch.fx.graph import Graph
 from clorch.fx.node import Argument, Node, Target, map_aggregate
@@ -65,11 +65,20 @@ class ScopeContextManager:
         vars(self._scope).update(vars(self._before))
 
 
+def _writes(function: Any, kwargs: dict[str, Any]) -> bool:
+    if is_operator(function) and hasattr(function, "_schema"):
+        return bool(function._schema.is_mutable)
+    path = public_path(function)
+    return path is not None and (path.endswith("_") or kwargs.get("out") is not None)
+
+
 class TracerBase:
     """Makes nodes and proxies. Each method is a point for subclasses to override."""
 
     graph: Graph
     record_stack_traces = False
+    # Whether a function that writes to an argument is refused.
+    check_mutable_operations = False
     # Whether `assert` on a proxy becomes a node, and whether reading a buffer gives a proxy.
     trace_asserts = False
     proxy_buffer_attributes = False
@@ -89,6 +98,8 @@ class TracerBase:
         name: str | None = None,
         type_expr: Any = None,
     ) -> Node:
+        if self.check_mutable_operations and kind == "call_function" and _writes(target, kwargs):
+            raise RuntimeError(f"{qualified_name(target)} is a mutable operation, which this tracer refuses")
         node = self.graph.create_node(kind, target, args, kwargs, name, type_expr)
         self.node_name_to_scope[node.name] = self.scope.module_path, self.scope.module_type
         if self.module_stack:

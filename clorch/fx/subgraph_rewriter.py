@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from clorch._core.tensor.base import Tensor
+from clorch.fx._names import is_operator
 from clorch.fx._symbolic_trace import symbolic_trace
 from clorch.fx.graph import Graph
 from clorch.fx.graph_module import GraphModule, _assign_attr, _get_attr
 from clorch.fx.node import Node, map_arg
+from clorch.nn.modules.module import Module
 
 __all__ = ["Match", "ReplacedPatterns", "replace_pattern", "replace_pattern_with_filters"]
 
@@ -57,6 +59,14 @@ def _inner(pairs: Pairs) -> list[Node]:
     return [node for wanted, node in pairs.items() if wanted.op != "placeholder"]
 
 
+def _arguments(node: Node) -> Any:
+    """An overload's are all named, so that it does not matter how a call passed them or which it left out."""
+    if not is_operator(node.target) or not hasattr(node.target, "_schema"):
+        return node.args, node.kwargs
+    defaults = {each.name: each.default_value for each in node.target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
+
+
 class _Matcher:
     def __init__(self, pattern: Graph, ignore_literals: bool) -> None:
         self.ignore_literals, self.inputs = ignore_literals, pattern.find_nodes(op="placeholder")
@@ -93,7 +103,7 @@ class _Matcher:
         elif wanted.target != given.target:
             return False
         pairs[wanted] = given
-        return self._fits((wanted.args, wanted.kwargs), (given.args, given.kwargs), pairs)
+        return self._fits(_arguments(wanted), _arguments(given), pairs)
 
     def _completions(self, graph: Graph, results: Sequence[Node], pairs: Pairs) -> Iterator[Pairs]:
         if not results:
@@ -188,6 +198,8 @@ def replace_pattern_with_filters(
         if graph is None:
             raise AssertionError("Give either a replacement or a replacement_callback")
         replaced.append(ReplacedPatterns(match.anchors[0], match.nodes_map, _replace(gm, match, graph, successors)))
+    if isinstance(replacement, Module):
+        gm.delete_all_unused_submodules()
     gm.recompile()
     return replaced
 

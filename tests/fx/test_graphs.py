@@ -122,7 +122,8 @@ def test_interpreters_and_transformers():
         traced, x = lib.fx.symbolic_trace(network(lib).eval()), sample(lib, 3, 4)
         interpreter = type("Swap", (lib.fx.Interpreter,), {"call_function": call_function})(traced)
         swapped = type("Swap", (lib.fx.Transformer,), {"call_function": call_function})(traced).transform()
-        return interpreter.run(x), list(map(str, interpreter.env)), described(swapped.graph), swapped(x)
+        scopes = [list(node.meta.get("nn_module_stack", ())) for node in swapped.graph.find_nodes(op="call_function")]
+        return interpreter.run(x), list(map(str, interpreter.env)), described(swapped.graph), swapped(x), scopes[0]
 
     alike(body)
 
@@ -153,6 +154,15 @@ def test_replacing_a_pattern(function, pattern, replacement):
         matches = lib.fx.replace_pattern(traced, pattern, replacement)
         traced.graph.lint()
         return len(matches), described(traced.graph), traced(sample(lib, 3))
+
+    alike(body)
+
+
+def test_an_overload_matches_however_its_arguments_are_passed():
+    def body(lib):
+        total = lib.ops.aten.sum.dim_IntList
+        traced = lib.fx.symbolic_trace(lambda x: total(x, dim=[0]))
+        return len(lib.fx.replace_pattern(traced, lambda x: total(x, [0], False), lambda x: -x)), traced(lib.ones(2))
 
     alike(body)
 

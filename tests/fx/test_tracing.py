@@ -1,5 +1,6 @@
 """A trace gives PyTorch's nodes and PyTorch's numbers."""
 
+import copy
 import math
 import threading
 
@@ -117,7 +118,8 @@ def test_a_container_of_placeholders():
     def body(lib):
         traced = lib.fx.symbolic_trace(total, {"parts": {"a": lib.fx.PH, "b": 2}})
         inputs = lib.ones(2), {"a": lib.ones(2), "b": 2}
-        return described(traced.graph), traced(*inputs), lib.fx.Interpreter(traced).run(*inputs)
+        again = lib.fx.symbolic_trace(traced)
+        return described(traced.graph), traced(*inputs), lib.fx.Interpreter(traced).run(*inputs), again(*inputs)
 
     agree(body, executors=("cold",))
 
@@ -184,6 +186,21 @@ def test_asserts_and_parameter_shapes_on_request():
     assert traced(clorch.ones(1)).item() == -1
     with pytest.raises(AssertionError):
         traced(clorch.ones(1, 1))
+
+
+@pytest.mark.parametrize("wrapped", [clorch.jit.script, clorch.compile])
+def test_a_scripted_or_compiled_layer_stays_whole(wrapped):
+    model = clorch.nn.Sequential(wrapped(clorch.nn.Sequential(clorch.nn.ReLU())))
+    assert clorch.fx.symbolic_trace(model)(-clorch.ones(())).item() == 0
+
+
+def test_writes_are_refused_on_request():
+    def body(lib):
+        tracer = copy.deepcopy(lib.fx.Tracer())
+        tracer.check_mutable_operations = True
+        tracer.trace(lambda x: lib.sigmoid(x, out=x))
+
+    fail_alike(body, "mutable")
 
 
 def test_another_thread_runs_the_model_during_a_trace():
