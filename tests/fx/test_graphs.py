@@ -122,7 +122,7 @@ def test_interpreters_and_transformers():
         traced, x = lib.fx.symbolic_trace(network(lib).eval()), sample(lib, 3, 4)
         interpreter = type("Swap", (lib.fx.Interpreter,), {"call_function": call_function})(traced)
         swapped = type("Swap", (lib.fx.Transformer,), {"call_function": call_function})(traced).transform()
-        scopes = [list(node.meta.get("nn_module_stack", ())) for node in swapped.graph.find_nodes(op="call_function")]
+        scopes = [list(node.meta.get("nn_module_stack", ())) for node in swapped.graph.nodes if node.name == "add"]
         return interpreter.run(x), list(map(str, interpreter.env)), described(swapped.graph), swapped(x), scopes[0]
 
     alike(body)
