@@ -161,3 +161,21 @@ def test_samples_stay_out_of_the_pending_program():
 )
 def test_errors(body):
     fail_alike(lambda lib: body(lib.utils.data, lib))
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_stream_that_is_its_own_iterator_starts_once_an_epoch(batch_size):
+    def body(lib):
+        class Counting(lib.utils.data.IterableDataset):
+            def __iter__(self):
+                self.numbers = iter(range(5))
+                return self
+
+            def __next__(self):
+                return next(self.numbers)
+
+        loader = lib.utils.data.DataLoader(Counting(), batch_size)
+        sampler = lib.utils.data.BatchSampler(Counting(), 2, drop_last=True)
+        return [list(itertools.islice(each, 9)) for each in (loader, loader, sampler)]
+
+    agree(body)

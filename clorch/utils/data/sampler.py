@@ -121,7 +121,7 @@ class BatchSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         keys = iter(self.sampler)
-        while batch := list(itertools.islice(keys, self.batch_size)):
+        while batch := list(map(next, itertools.repeat(keys, self.batch_size))):  # `islice` may start it over.
             if self.drop_last and len(batch) < self.batch_size:
                 return
             yield batch

@@ -50,7 +50,8 @@ class Fetcher:
             return gathered or self.collate(_samples(self.dataset, keys))
 
     def _take(self, stream: Iterator[Any], count: int) -> Any:
-        samples = list(itertools.islice(stream, count))
+        # `islice` would call `__iter__` again, which starts over a data set that is its own iterator.
+        samples = list(map(next, itertools.repeat(stream, count)))
         if len(samples) < count:
             self.stream = iter(())  # Some iterators start again when asked after their end.
             if self.drop_last or not samples:
