@@ -132,7 +132,9 @@ class General:
         if all(each.shape == first.shape and each.tobytes() == first.tobytes() for each in arrays):
             return Variable(spec, first)
         try:
-            if first.size > _MOST_VARYING_ELEMENTS or any(each.shape != first.shape for each in arrays):
+            if any(each.shape != first.shape for each in arrays):
+                return self._filled(arrays, spec, line)
+            if first.size > _MOST_VARYING_ELEMENTS:
                 raise NoFormula
             formulas = [self._formula(each) for each in zip(*(array.ravel().tolist() for array in arrays), strict=True)]
         except NoFormula:
@@ -145,6 +147,16 @@ class General:
         made = Variable(spec)
         self.numbers[made] = formulas
         self.model.nodes.append(Node("sizes", {"formulas": formulas}, function, [], [made], line))
+        return made
+
+    def _filled(self, arrays: Sequence[np.ndarray[Any, Any]], like: Spec, line: str) -> Variable:
+        """A constant whose shape varies, and whose elements are all one number."""
+        numbers = np.unique(np.concatenate([np.unique(each) for each in arrays]))
+        if len(numbers) > 1 or any(each.ndim != like.ndim for each in arrays):
+            raise NoFormula
+        shape = [*map(self.formulas.of_size, zip(*(each.shape for each in arrays), strict=True))]
+        made, fill = Variable(self._spec(shape, like)), numbers[0] if len(numbers) else 0
+        self.model.nodes.append(Node("filled", {}, lambda: [jnp.full(shape, fill, numbers.dtype)], [], [made], line))
         return made
 
     def _formula(self, numbers: tuple[Any, ...]) -> Any:

@@ -151,7 +151,7 @@ CASES = {
         F.scaled_dot_product_attention(x, x, x, x[..., :6] > 1),  # Some queries see no key.
         F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], x[:, :1, :, :6], enable_gqa=True),
     ),
-    "sizes": lambda t, F, x: (x / len(x) ** 0.5, t.arange(len(x)) * 2, x.new_ones(len(x) + 1, 2), x[len(x) // 2]),
+    "sizes": lambda t, F, x: (x / len(x) ** 0.5, t.arange(len(x)) * 2, x.new_ones(len(x) + 1, 2), x[: len(x) // 2 + 1]),
 }
 EVERY_RUN = ("views", "writes", "attention")
 LEAST_OPSETS = {"integers": 18, "scatters": 16}
