@@ -37,6 +37,8 @@ def reshape(value: Value, shape: Sequence[Size]) -> Value:
     wanted = [0 if is_symbolic(n) and value.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
     if sum(map(is_symbolic, wanted)) == 1:
         wanted = [-1 if is_symbolic(size) else size for size in wanted]
+    if any(map(is_symbolic, wanted)) and graph.opset >= 14:  # A size that turns out to be 0 must not be copied.
+        return graph.op("Reshape", [value, graph.vector(shape)], shape, allowzero=1)
     return graph.op("Reshape", [value, graph.vector(wanted)], shape)
 
 
@@ -73,9 +75,9 @@ def sliced(value: Value, axis: int, start: Size | Value, count: Size, step: int 
     if count == value.shape[axis]:
         return value
     if isinstance(start, Value) and start.array is None:
-        return between(value, axis, start, start + value.graph.scalar((count - 1) * step + 1), count, step)
+        return between(value, axis, start, start + value.graph.scalar(count * step), count, step)
     start = start.number() if isinstance(start, Value) else start
-    end = start + (count - 1) * step + 1
+    end = start + count * step
     return between(value, axis, start, END if end == value.shape[axis] else end, count, step)
 
 

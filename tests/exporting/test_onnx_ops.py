@@ -219,6 +219,12 @@ def test_views_are_plain_operators():
     assert checked(program) == ["Slice", "Reshape", "Transpose"]
 
 
+def test_a_dynamic_size_may_be_zero():
+    merged = function(lambda x: x.permute(2, 1, 0).reshape(-1, len(x)))
+    program = clorch.onnx.export(merged, (clorch.ones(3, 5, 2),), dynamic_shapes=({0: "batch", 1: "past"},))
+    assert program(clorch.ones(4, 0, 2))[0].shape == (0, 4)
+
+
 def test_draws_follow_their_distributions():
     draws = function(
         lambda x: (clorch.randn_like(x), clorch.randn_like(x), x.clone().uniform_(2, 4), clorch.dropout(x, 0.25, True))
