@@ -48,6 +48,8 @@ def _as_matrices(grad: Array, left_ndim: int, right_ndim: int) -> Array:
 
 
 def left_gradient(grad: Array, input_spec: Spec, other: Array) -> Array:
+    if input_spec.ndim == 2 and other.ndim > 2:  # Summed over the batch within the product, it is rounded only once.
+        return summed_outer_products(grad.mT, other.mT)
     grad = product(_as_matrices(grad, input_spec.ndim, other.ndim), other[None] if other.ndim == 1 else other.mT)
     return grad[..., 0, :] if input_spec.ndim == 1 else grad
 
@@ -66,13 +68,18 @@ def require_multipliable(left: Array, right: Array) -> None:
         )
 
 
+def _left_gradient_in_loop(grad: Array, input_spec: Spec, other: Array) -> Array:
+    is_shared = input_spec.ndim == 2 and other.ndim > 2
+    return looped.outer_products(grad.mT, other.mT) if is_shared else looped.product(grad, other.mT)
+
+
 def _right_gradient_in_loop(grad: Array, input: Array, other_spec: Spec) -> Array:
     return looped.outer_products(input, grad) if other_spec.ndim == 2 else looped.product(input.mT, grad)
 
 
 _PRODUCT_LOOPS = Loops(
     lambda input, other: looped.product(input, other),
-    {"input": lambda grad, other: looped.product(grad, other.mT), "other": _right_gradient_in_loop},
+    {"input": _left_gradient_in_loop, "other": _right_gradient_in_loop},
     when=lambda input_spec, other_spec: input_spec.ndim > 1 and other_spec.ndim > 1,
     takes_bfloat16=True,
 )

@@ -263,3 +263,11 @@ def test_functions_without_samples():
         ]
 
     agree(body, strides=True, **COLD)
+
+
+def test_a_matrix_shared_by_a_batch_has_its_gradient_rounded_once():
+    def body(lib):
+        shared = sample(lib, 5, 10, dtype="bfloat16", grad=True)
+        return with_gradients(lib, shared @ sample(lib, 40, 10, 5, dtype="bfloat16", seed=1), shared)
+
+    agree(body)
