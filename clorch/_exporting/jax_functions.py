@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clorch import stack, where
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import on_host
 from clorch._exporting.derivatives import Differentiable
 from clorch._exporting.graphs import checks_so_far
 from clorch._exporting.modules import Lender
+from clorch._operators.comparison import where
+from clorch._operators.joining import stack
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.record.capture import CaptureError

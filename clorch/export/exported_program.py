@@ -7,14 +7,16 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-import clorch
 from clorch._core.support.missing import missing_names
 from clorch._core.support.refusals import NotProvidedError
 from clorch._core.tape.graph import Grads, attach
 from clorch._core.tape.node import Node
 from clorch._core.tensor.base import Tensor
+from clorch._operators.factories import empty
+from clorch._operators.interchange.calling import call_jax
 from clorch._runtime.ir import dtypes
 from clorch._runtime.system.deferred import jax
+from clorch.autograd.grad_mode import is_grad_enabled, no_grad
 from clorch.export._trees import built, tensors_in
 from clorch.nn.modules.module import Module
 from clorch.nn.parameter import Parameter
@@ -120,16 +122,16 @@ class _Runner(Module):
                 raise RuntimeError(f"{path} is {tensor.dtype}, but the model was exported for {dtypes.of(kind)}")
         _require_shapes(arguments, manifest["shapes"], manifest["symbols"])
         inputs = [tensor for _, tensor in state + arguments]
-        with clorch.no_grad():
-            seed = [clorch.empty((), dtype=dtypes.int64, device="cpu").random_()] if manifest["is_random"] else []
+        with no_grad():
+            seed = [empty((), dtype=dtypes.int64, device="cpu").random_()] if manifest["is_random"] else []
             with jax.enable_x64(True):
-                outputs = clorch.call_jax(_compiled(exported), *inputs, *seed)
+                outputs = call_jax(_compiled(exported), *inputs, *seed)
             for error, message in reversed(manifest["checks"]):
                 if not outputs.pop():
                     raise _error_class(error)(message)
             for index in reversed(manifest["updates"]):
                 inputs[index].copy_(outputs.pop())
-        if clorch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+        if is_grad_enabled() and any(each.requires_grad for each in inputs):
             for output in filter(Tensor.is_floating_point, outputs):
                 attach(output, ExportedBackward(()))
         return built(manifest["result"], iter(outputs))

@@ -158,7 +158,7 @@ def test_version_1_of_the_file_loads_and_plain_jax_runs_it():
     save(export(function(lambda self, x: x[x]), (clorch.tensor([0]),)), file := io.BytesIO())
     assert str(ROOT).encode() not in file.getvalue()
     assert extras == {"note": "é"}
-    recipe = re.search(r"(?s)```python\n(import json.*?)```", (ROOT / "docs/exporting.md").read_text())[1]
+    recipe = re.search(r"(?s)```py\n(import json.*?)```", (ROOT / "docs/exporting.md").read_text())[1]
     recipe = recipe.replace('"model.pt2"', repr(str(KEPT)))
     script = f"import numpy, sys; x = numpy.array([2, 0])\n{recipe}\nprint(outputs[0], 'clorch' in sys.modules)"
     assert run_python("-c", script).stdout == "[9. 1.] False\n"
