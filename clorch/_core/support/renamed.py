@@ -44,7 +44,6 @@ _MOVED = {
     "_streams": "accelerator._streams",
     "_symbolic": "compiler._symbolic",
     "utils._pytree._nodes": "_core.support.tree_nodes",
-    "vision._decoding": "vision.io._decoding",
     "vision.models._registry": "vision.models._api",
 } | {f"nn.functional._{name}": f"_operators.neural.{name}" for name in _FUNCTIONAL.split()}
 # For a module that was split, where its other names went.
