@@ -118,7 +118,8 @@ def _stand_in(name: str, thing: Any) -> tuple[str, str] | None:
         return f"enum {name}", " ".join(f"{key}={value}" for key, value in values.items())
     static = [key for key, each in vars(thing).items() if isinstance(each, staticmethod | classmethod) or key.isupper()]
     members = sorted({key for key in (*static, *values) if not key.startswith("_")})
-    return (f"class {name}", " ".join(members)) if members else ("classes", name)
+    one, many = ("layer", "layers") if issubclass(thing, sys.modules["torch"].nn.Module) else ("class", "classes")
+    return (f"{one} {name}", " ".join(members)) if members else (many, name)
 
 
 def _entries(modules: dict[str, ModuleType]) -> Iterator[tuple[str, str, str]]:

@@ -64,6 +64,8 @@ def is_stand_in(thing: Any) -> bool:
 
 
 def _stand_in(module: str, name: str, row: Row) -> Any:
+    from clorch import nn  # A name may be missed while that is loading.
+
     path = f"{known_as(module)}.{name}"
     members = [entry.partition("=") for entry in row.value.split()]
     match row.kind:
@@ -80,7 +82,8 @@ def _stand_in(module: str, name: str, row: Row) -> Any:
             made = cast(Any, enum.Enum)(name, values)
         case _:
             static = {member: staticmethod(refusal(f"{path}.{member}", reason_for(path))) for member, _, _ in members}
-            made = type(name, (Refused,), static, reason=reason_for(path))
+            bases = (Refused, nn.Module) if row.kind.startswith("layer") else (Refused,)
+            made = type(name, bases, static, reason=reason_for(path))
     made.__module__ = module
     return made
 

@@ -7,6 +7,7 @@ A section such as `[torch.fx]` makes that module, and those above it, importable
     functions      they refuse when called
     classes        they refuse to have instances
     class NAME     so does this one, and the names are its static members
+    layers, layer  the same two, for subclasses of `nn.Module`
     enum NAME      the names are its members
     errors BASE    exceptions that nothing raises
     types          aliases for annotations
@@ -23,7 +24,7 @@ from clorch._runtime.system.naming import own_name
 
 # In order of precedence.
 FILES = [Path(__file__).with_name(f"{name}.txt") for name in ("provided", "torch_names", "torchvision_names")]
-_DEFINITIONS = ("class", "enum")
+_DEFINITIONS = ("class", "enum", "layer")
 
 
 class Row(NamedTuple):

@@ -31,7 +31,7 @@ def test_nothing_that_clorch_has_is_listed_as_refused():
         (module, name)
         for module in tables.sections()
         for name, row in tables.rows(module).items()
-        if row.kind in ("functions", "classes", "class")
+        if row.kind in ("functions", "classes", "class", "layers", "layer")
     }
     found = {(module, name): getattr(importlib.import_module(module), name) for module, name in refused}
     assert [place for place, thing in found.items() if not catalog.always_raises(thing)] == []
@@ -100,6 +100,7 @@ def test_a_refused_class_serves_for_all_but_instances():
     class Mine(clorch.nn.Module, pipe[int], typing.Generic[typing.AnyStr], abc.ABC):
         pass
 
+    assert issubclass(clorch.fx.GraphModule, clorch.nn.Module) and not issubclass(pipe, clorch.nn.Module)
     assert issubclass(Mine, pipe) and not isinstance([], pipe | None)
     assert pickle.loads(pickle.dumps(pipe)) is pipe and catalog.always_raises(pipe)
     with pytest.raises(NotImplementedError, match=r"Mine.*no DataPipes"):
