@@ -38,6 +38,7 @@ from clorch import cuda as cuda
 from clorch import datasets as datasets
 from clorch import distributed as distributed
 from clorch import distributions as distributions
+from clorch import export as export
 from clorch import fft as fft
 from clorch import func as func
 from clorch import functional as functional

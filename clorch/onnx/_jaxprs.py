@@ -45,6 +45,7 @@ def _results(graph: Graph, equation: Any, operands: list[Any]) -> list[Any]:
     if (body := jaxprs.body_of(equation)) is not None:
         return translated(graph, body, operands)
     operands = present(operands)
+    found: Any
     if name in SOURCES:
         found = SOURCES[name](graph, **params)
     elif name in _CONTROL:

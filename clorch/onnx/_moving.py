@@ -45,7 +45,8 @@ def reshape(value: Value, shape: Sequence[Size]) -> Value:
 def transpose(value: Value, order: Sequence[int]) -> Value:
     order, shape = [*map(int, order)], [value.shape[axis] for axis in order]
     if (inner := value.operand_of("Transpose")) is not None and value.source is not None:
-        value, order = inner, [value.source.attributes["perm"][axis] for axis in order]
+        earlier = value.source.attributes["perm"]
+        value, order = inner, [earlier[axis] for axis in order]
     moving = [axis for axis in order if value.shape[axis] != 1]
     if moving == sorted(moving) or _uniform(value) is not None:
         return reshape(value, shape)

@@ -204,7 +204,7 @@ def _top_k(value: Value, k: Size, axis: int = -1, **_: Any) -> list[Value]:
 def _sort(*operands: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
     values, graph = list(operands), operands[0].graph
     for key in reversed(range(num_keys)):
-        _, order = top(values[key], values[key].shape[dimension], dimension, largest=False)
+        order = top(values[key], values[key].shape[dimension], dimension, largest=False)[1]
         values = [graph.op("GatherElements", [each, order], each.shape, axis=dimension) for each in values]
     return values
 

@@ -23,7 +23,7 @@ values = [
     layer, layer.weight, layer.load_state_dict(layer.state_dict()), nn.MultiheadAttention(2, 1), nn.LSTMCell(1, 1),
     optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 1), loader, loader.dataset, iter(loader), torch.no_grad(),
     torch.distributions.Normal(0, 1), torch.distributions.ExpTransform(), torch.__version__, torch.ops.aten.add,
-    torch.linalg.slogdet(torch.eye(1)), torch.OutOfMemoryError(),
+    torch.linalg.slogdet(torch.eye(1)), torch.OutOfMemoryError(), (x * 2).grad_fn,
 ]
 functions = [torch.cat, nn.functional.cross_entropy, torch.save, nn.init.zeros_, torch.autograd.grad, torch.sym_max]
 modules = [torch, nn, nn.functional, torch.optim, torch.optim.lr_scheduler, torch.utils.data, torch.distributions]

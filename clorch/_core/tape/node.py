@@ -129,4 +129,4 @@ class Node:
 @functools.cache
 def named(kind: type[Any], name: str) -> Any:
     """A subclass of a kind of node, since scripts and printing identify a node by the name of its class."""
-    return type(name, (kind,), {"__slots__": (), "__module__": __name__})
+    return type(name, (kind,), {"__slots__": (), "__module__": "builtins"})

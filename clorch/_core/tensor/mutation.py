@@ -30,7 +30,7 @@ def assign(target: Tensor, source: Tensor, earlier: Tensor | None = None) -> Ten
     """
     state = this_thread()
     if state.dispatcher is not None or ((is_hollow(target) or is_hollow(source)) and state.subclasses_dispatch):
-        return target.copy_(source)  # type: ignore[no-any-return]
+        return target.copy_(source)
     edge = edge_of(source) if state.grad and source._requires_grad else None
     require_writable(target, edge is not None)
     value = value_of(source)

@@ -73,7 +73,7 @@ class PackedWeight(Module):
 
         return super()._apply(move, recurse)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         version, weight, scale = (state_dict.get(prefix + name) for name in ("format", "weight", "scale"))
         errors = rest[-1]
         if isinstance(version, Tensor) and not version.is_meta and version.tolist() != _FORMAT:

@@ -93,8 +93,15 @@ class RNNBase(_Weights, _Recurrent):
         require_type(mod, cls._FLOAT_MODULE)
         if mod.proj_size:
             raise NotImplementedError("An LSTM with proj_size cannot be quantized. Leave it out of qconfig_spec")
-        settings: Any = (mod.num_layers, mod.bias, mod.batch_first, mod.dropout, mod.bidirectional)
-        return cls(mod.input_size, mod.hidden_size, *settings, scheme_of(mod).dtype)._take_weights(mod)  # type: ignore[arg-type]
+        settings: Any = (
+            mod.num_layers,
+            mod.bias,
+            mod.batch_first,
+            mod.dropout,
+            mod.bidirectional,
+            scheme_of(mod).dtype,
+        )
+        return cls(mod.input_size, mod.hidden_size, *settings)._take_weights(mod)
 
     def _run_network(self, input: Tensor, hx: Any, batch_sizes: Tensor | None) -> Any:
         for state in _states(hx):
