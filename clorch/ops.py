@@ -14,6 +14,8 @@ __all__ = ["aten"]
 
 
 def load_library(path: str | os.PathLike[str]) -> NoReturn:
+    if not os.path.exists(str(path)):  # Libraries try optional extensions, and expect this.
+        raise OSError(f"There is no library at {path}. clorch could not run a PyTorch extension anyway")
     raise compiled_extension(sys._getframe(1).f_globals.get("__name__", "").partition(".")[0], os.fspath(path))
 
 

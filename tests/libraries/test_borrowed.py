@@ -127,6 +127,10 @@ def test_a_module_is_reparametrized_for_a_block():
     cold(body)
 
 
+def test_an_optional_extension_that_is_absent():
+    fail_alike(lambda lib: lib.ops.load_library("//absent:ops"))
+
+
 def test_leaves_of_trees():
     def body(lib):
         trees = part(lib, "utils._pytree")

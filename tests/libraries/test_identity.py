@@ -113,7 +113,8 @@ def test_a_compiled_extension_gets_an_import_error_that_names_its_library(tmp_pa
         (tmp_path / package / "__init__.py").write_text("from . import _native")
         compile_library(tmp_path / f"lib{needed}.so")
         compile_library(tmp_path / package / "_native.so", f"-l{needed}")
-    (tmp_path / "loading.py").write_text("import torch; torch.ops.load_library('ops.so')")
+    (tmp_path / "ops.so").touch()
+    (tmp_path / "loading.py").write_text(f"import torch; torch.ops.load_library({str(tmp_path / 'ops.so')!r})")
     script = """
 for name in ("linked", "loading", "unrelated"):
     try:
@@ -125,5 +126,5 @@ for name in ("linked", "loading", "unrelated"):
         "-c", f"import sys; sys.path.append({str(tmp_path)!r}){script}"
     ).stdout.splitlines()
     assert linked.startswith("linked needs a compiled PyTorch extension") and "clorch cannot run" in linked
-    assert loading.startswith("loading needs a compiled PyTorch extension, ops.so")
+    assert loading.startswith(f"loading needs a compiled PyTorch extension, {tmp_path / 'ops.so'}")
     assert unrelated.startswith("libother.so") and "clorch" not in unrelated
