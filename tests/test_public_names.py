@@ -1,6 +1,7 @@
 """What is public stays in every later release, so no internal name may leak."""
 
 import operator
+import pkgutil
 
 import pytest
 import torch
@@ -25,7 +26,9 @@ def public(namespace):
 
 
 def test_top_level_adds_only_the_documented_names():
-    assert {name for name in public(clorch) if not hasattr(torch, name)} == ADDITIONS | BATTERIES
+    # A module becomes an attribute only once something has imported it.
+    theirs = {found.name for found in pkgutil.iter_modules(torch.__path__)}
+    assert {name for name in public(clorch) - theirs if not hasattr(torch, name)} == ADDITIONS | BATTERIES
 
 
 def test_tensor_adds_only_two_conversions():

@@ -88,24 +88,18 @@ def _stand_in(module: str, name: str, row: Row) -> Any:
     return made
 
 
-class _CallableModule(types.ModuleType):
-    """Importing a module displaces its package's function of the same name, so the module must do for it."""
+def _keep_member(package: types.ModuleType, name: str) -> None:
+    """Importing a module would displace its package's function of the same name. In PyTorch the function prevails."""
+    base = type(package)
 
-    _function: str
+    def __setattr__(self: types.ModuleType, attribute: str, value: Any) -> None:
+        if attribute != name or not isinstance(value, types.ModuleType):
+            base.__setattr__(self, attribute, value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self, self._function)(*args, **kwargs)
+    package.__class__ = type(base.__name__, (base,), {"__setattr__": __setattr__})
 
 
 class _Loader(importlib.abc.Loader):
-    def create_module(self, spec: ModuleSpec) -> types.ModuleType | None:
-        last = spec.name.rpartition(".")[2]
-        if last not in tables.rows(spec.name):
-            return None
-        module = _CallableModule(spec.name)
-        module._function = last
-        return module
-
     def exec_module(self, module: types.ModuleType) -> None:
         name = module.__name__
         listed = [each for each in tables.rows(name) if each != "*"]
@@ -114,6 +108,9 @@ class _Loader(importlib.abc.Loader):
             __dir__=lambda: sorted({*vars(sys.modules[name]), *listed}),
             __all__=[each for each in listed if not each.startswith("_")],
         )
+        package, _, last = name.rpartition(".")
+        if last in tables.rows(package) or last in vars(sys.modules[package]):
+            _keep_member(sys.modules[package], last)
         if stands_in():
             sys.modules.update(dict.fromkeys(other_names(name), module))
             module.__name__ = known_as(name)

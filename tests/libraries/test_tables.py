@@ -74,7 +74,7 @@ def test_the_tables_are_read_only_on_a_miss_and_serve_the_launcher():
             from torch.nn.parallel.replicate import replicate
             from torch.distributed.fsdp.wrap import *
             assert torch._C is clorch._C is sys.modules["torch._C"] and torch.fx.Node is torch.fx.node.Node
-            assert callable(size_based_auto_wrap_policy) and callable(torch.nn.parallel.replicate)
+            assert callable(size_based_auto_wrap_policy) and torch.nn.parallel.replicate is replicate
         """),
     )
 
