@@ -120,6 +120,7 @@ def test_training_in_a_scan_with_optax(build, x):
     close(state["parameters"] | state["buffers"], dict([*theirs.named_parameters(), *theirs.named_buffers()]), 1e-4)
 
 
+@pytest.mark.long
 def test_gradients_for_each_sample_and_through_a_scan():
     ours, theirs = both(language)
     state, apply = clorch.to_jax(ours)

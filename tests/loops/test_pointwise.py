@@ -110,7 +110,8 @@ def test_special_values(name, dtype):
 
 @pytest.mark.parametrize("name", UNARY)
 def test_signs_of_zeros(name):
-    check_specials(lambda t: UNARY[name](t.F, t.of([0.0, -0.0] * 40)[1:]), signs=True)
+    with torch.backends.mkldnn.flags(enabled=False):  # oneDNN's sign for gelu(-0.0) depends on the processor.
+        check_specials(lambda t: UNARY[name](t.F, t.of([0.0, -0.0] * 40)[1:]), signs=True)
 
 
 @pytest.mark.parametrize("name", BINARY)

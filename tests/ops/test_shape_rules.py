@@ -19,6 +19,7 @@ from clorch._core.dispatch.signature import Role
 from clorch._operators.neural import recurrence
 from clorch.ao.nn.quantized import dynamic
 from clorch.nn.utils import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_
+from clorch.vision.ops import deform_conv2d
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -289,6 +290,11 @@ def sparse_tensors(draw):
     yield step
 
 
+def deformed(draw):
+    image, weight = draw.like(draw.size(), 2, 4, 4), draw.like(draw.size(), 2, 2, 2)
+    yield lambda: deform_conv2d(image, torch.zeros(len(image), 8, 3, 3, dtype=image.dtype), weight.to(image.dtype))
+
+
 # How many rounds each family gets. Those whose bodies are traced get fewer.
 FAMILIES = {
     reductions: 80,
@@ -305,6 +311,7 @@ FAMILIES = {
     recurrences: 15,
     optimizing: 20,
     sparse_tensors: 10,
+    deformed: 5,
 }
 
 

@@ -43,6 +43,7 @@ def decoded(lib, device, tokens):
         yield state.sum().item()
 
 
+@pytest.mark.long
 def test_ten_times_the_length_adds_few_programs():
     counts = [(total, compilations()) for total in decoded(clorch, "cuda", 1100)]
     assert_matches([total for total, _ in counts[:300]], list(decoded(torch, "cpu", 300)), tolerance=1e-4)

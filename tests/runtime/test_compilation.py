@@ -1,5 +1,6 @@
 """What gets compiled, and when."""
 
+import gc
 import threading
 
 import jax
@@ -212,6 +213,7 @@ def test_old_programs_make_way_before_the_process_runs_out_of_mappings(monkeypat
     with torch.executor("hot"):
         for rows in range(2, 6):
             run(rows)
+        gc.collect()  # Earlier tests' garbage would give mappings back later, and so make room.
         kept, most = len(cache.executables), 2 * mappings.in_use()
         monkeypatch.setattr(mappings, "allowed", lambda: most - 2)
         monkeypatch.setattr(cache, "_BYTES_BETWEEN_COUNTS", 1)
