@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import clorch.nn.functional as F
 from clorch._core.tensor.base import Tensor
+from clorch._operators.inspection import result_type
 from clorch.distributions import constraints
 from clorch.distributions._attributes import forwarded
 from clorch.distributions._mathematics import EMPTY, Parameter, Shape
 from clorch.distributions.distribution import Distribution
-from clorch.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
+from clorch.distributions.utils import broadcast_all, clamp_probs, lazy_property, logits_to_probs, probs_to_logits
 
 
 class LocationScale(Distribution):
@@ -93,6 +94,7 @@ class Trials(Distribution):
 
 class CountedTrials(Trials):
     _batched = (*Trials._batched, "total_count")
+    _is_from_logits = True  # For pickles that do not say.
 
     def __init__(
         self,
@@ -103,12 +105,16 @@ class CountedTrials(Trials):
     ) -> None:
         name, given = probs_or_logits(probs, logits)
         count, chance = broadcast_all(total_count, given)
-        self.total_count = count.type_as(chance)
+        self.total_count, self._is_from_logits = count.type_as(chance), name == "logits"
         super().__init__(**{name: chance}, validate_args=validate_args)
 
     def _log_chance(self, successes: Any, failures: Any) -> Any:
         """The log-probability of one sequence of trials."""
-        return successes * F.logsigmoid(self.logits) + failures * F.logsigmoid(-self.logits)
+        if self._is_from_logits:
+            return successes * F.logsigmoid(self.logits) + failures * F.logsigmoid(-self.logits)
+        # The two terms' gradients nearly cancel, which would magnify the rounding of a logit.
+        probs = clamp_probs(self.probs).double()
+        return (successes * probs.log() + failures * (-probs).log1p()).to(result_type(successes, self.probs))
 
 
 class OverCategories(Distribution):
