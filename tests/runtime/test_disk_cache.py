@@ -145,3 +145,9 @@ def test_folder_is_bounded(tmp_path, monkeypatch):
         disk.write(key, bytes(1000))
         os.utime(tmp_path / f"{key}.clorch-program", (age, age))
     assert [key for key in "abc" if disk.read(key)] == ["b", "c"]
+
+
+def test_a_stored_program_that_calls_lapack_runs_in_a_process_that_has_lowered_none(tmp_path):
+    script = "import clorch as t; print(t.linalg.cholesky_ex(t.eye(2) * 4).L.tolist(), t.kernel_cache.stats().hits > 0)"
+    runs = [run_python("-c", script, CLORCH_CACHE_DIR=tmp_path, CLORCH_EXECUTOR="hot").stdout for _ in range(2)]
+    assert runs == [f"[[2.0, 0.0], [0.0, 2.0]] {was_stored}\n" for was_stored in (False, True)]

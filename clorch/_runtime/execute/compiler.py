@@ -69,8 +69,17 @@ def _loaded(name: str, in_tree: Any, out_tree: Any, members: Sequence[Any]) -> M
     except Exception:  # Whatever is wrong with a stored program, compiling it again is the cure.
         disk.discard(name)
         return None
+    if b"lapack_" in stored:
+        _link_lapack()
     cache.counters.hits += 1
     return compiled, len(stored), True
+
+
+@functools.cache
+def _link_lapack() -> None:
+    """JAX finds LAPACK's routines when it first lowers a call of one. Until then a stored program would call null."""
+    matrix = jax.ShapeDtypeStruct((2, 2), "float32")
+    jax.jit(lambda array: jax.lax.linalg.cholesky(array)).trace(matrix).lower(lowering_platforms=("cpu",))
 
 
 def compile(lowered: Any, members: Sequence[Any], settings: Numerics, name: str | None) -> Made:
