@@ -94,7 +94,6 @@ class Trials(Distribution):
 
 class CountedTrials(Trials):
     _batched = (*Trials._batched, "total_count")
-    _is_from_logits = True  # For pickles that do not say.
 
     def __init__(
         self,
@@ -105,12 +104,12 @@ class CountedTrials(Trials):
     ) -> None:
         name, given = probs_or_logits(probs, logits)
         count, chance = broadcast_all(total_count, given)
-        self.total_count, self._is_from_logits = count.type_as(chance), name == "logits"
+        self.total_count = count.type_as(chance)
         super().__init__(**{name: chance}, validate_args=validate_args)
 
     def _log_chance(self, successes: Any, failures: Any) -> Any:
         """The log-probability of one sequence of trials."""
-        if self._is_from_logits:
+        if self._param is not vars(self).get("probs"):
             return successes * F.logsigmoid(self.logits) + failures * F.logsigmoid(-self.logits)
         # The two terms' gradients nearly cancel, which would magnify the rounding of a logit.
         probs = clamp_probs(self.probs).double()
