@@ -78,15 +78,22 @@ class Graph:
         self.constants |= _older_tensors(recording)
         self.seed, self.lines = ~0, recording.capture.lines
         self.random_line = recording.line_of(self.seed)
+        self.first_steps = self.program.steps[: recorded.purity.cut]
+        self._first_results = sum(len(step[0].outputs) for step in self.first_steps)
 
-        steps = self.program.steps
-        self.first_steps = steps[: recorded.purity.cut]
-        boundary = sum(len(step[0].outputs) for step in self.first_steps)
-        found = parts(self.program, (0, len(self.first_steps), len(steps)))
-        self.halves = [[part for part in found if (min(part.writes) >= boundary) == is_later] for is_later in (0, 1)]
-        # What the second half needs of the first's results.
+    @functools.cached_property
+    def halves(self) -> list[list[Part]]:
+        """The exporters record many graphs and run none, so this waits until it is needed."""
+        found = parts(self.program, (0, len(self.first_steps), len(self.program.steps)))
+        return [
+            [part for part in found if (min(part.writes) >= self._first_results) == is_later] for is_later in (0, 1)
+        ]
+
+    @functools.cached_property
+    def handed_over(self) -> list[int]:
+        """What the second half needs of the first's results."""
         later = [source for part in self.halves[1] for source in part.reads] + self.outputs
-        self.handed_over = sorted({source for source in later if 0 <= source < boundary})
+        return sorted({source for source in later if 0 <= source < self._first_results})
 
     def specs_of(self, sources: Sequence[int]) -> list[Spec]:
         results = [spec for step in self.program.steps for spec in step[0].outputs]

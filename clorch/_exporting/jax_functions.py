@@ -66,7 +66,7 @@ class _PureModule:
             ("parameters" if each.requires_grad else "frozen", name) for name, each in lender.parameters.items()
         ]
         self.names += [("buffers", name) for name in lender.buffers if name not in lender.parameters]
-        self.tensors = [(lender.parameters | lender.buffers)[name] for _, name in self.names]
+        self.tensors = [lender.state[name] for _, name in self.names]
         self.device = next((each.device for each in self.tensors if not each.is_cpu), devices.CPU)
         self._call_for = functools.lru_cache(_MOST_SIGNATURES)(functools.partial(_Call, self))
 

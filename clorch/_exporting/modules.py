@@ -21,6 +21,7 @@ class Lender:
         self.module = module
         self.modes = {part: part.training for part in module.modules()}
         self.parameters, self.buffers = dict(module.named_parameters()), dict(module.named_buffers())
+        self.state = self.parameters | self.buffers
         names = {id(tensor): name for name, tensor in (self.buffers | self.parameters).items()}
         self.places = [
             (part, table, attribute, names[id(tensor)])

@@ -42,7 +42,7 @@ class Subject:
 
     def __init__(self, module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.lender = Lender(module)
-        self.state = self.lender.parameters | self.lender.buffers
+        self.state = self.lender.state
         self.leaves, self.structure = _pytree.tree_flatten((tuple(args), dict(kwargs)))
         self.examples = [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
         _require_plain(self.leaves, "is given")

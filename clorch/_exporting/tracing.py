@@ -207,11 +207,11 @@ class _Search:
         probe = _attempt(self.subject, self.request, self.base | dict(changes))
         return if_refused if probe is None else self.general.departure(probe)
 
-    def _try(self, name: str, size: int, cause: str, if_refused: str | None = None) -> bool:
+    def _try(self, name: str, size: int, cause: str, if_refused: str | None = None) -> None:
         """Narrow the range until it leaves out a size at which the model departs from the module."""
         (least, most), good = self.ranges[name], self.base[name]
         if not least <= size <= (most or size) or (line := self._departure({name: size}, if_refused)) is None:
-            return True
+            return
         while abs(size - good) > 1:
             middle = (size + good) // 2
             found = self._departure({name: middle}, if_refused)
@@ -219,7 +219,6 @@ class _Search:
         self.ranges[name] = Range(least, good) if size > good else Range(good, most)
         if line:
             self.limits.append(Limit(self.request.symbols[name], self.ranges[name], cause or line))
-        return False
 
     def _try_the_ends(self, name: str) -> None:
         """Past a size that the module refuses, as a table of positions does, the model would compute nonsense."""

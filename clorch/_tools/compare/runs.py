@@ -18,10 +18,10 @@ from clorch._runtime.system.drafts import scratch_folder
 from clorch._tools.compare.probe import start
 from clorch._tools.compare.probe.events import Event
 from clorch._tools.compare.probe.watching import Job
+from clorch._tools.launcher.aliases import SHIM
 
 PYTORCH, CLORCH = "PyTorch", "clorch"
 
-_SHIM = str(Path(__file__).parents[1] / "launcher/shim")
 _SHOWN_LINES = 20
 _FIND_PACKAGES = """
 from importlib import metadata, util
@@ -125,5 +125,5 @@ class Script:
 
 def _environment() -> dict[str, str]:
     """Without the folder through which a process under the launcher hands clorch to its children."""
-    path = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != _SHIM]
+    path = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != SHIM]
     return dict(os.environ, PYTHONPATH=os.pathsep.join(path))
