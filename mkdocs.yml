@@ -70,6 +70,7 @@ nav:
       - quantization.md
       - devices.md
       - distributed.md
+      - launching.md
   - Reference:
       - differences.md
       - parity.md

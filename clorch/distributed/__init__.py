@@ -1,10 +1,11 @@
 """Collectives between processes, on XLA: gloo for CPU tensors and NCCL for GPU tensors."""
 
 from clorch._core.support.missing import missing_names as _missing_names
-from clorch.distributed import _errors, _groups, _movements, _objects, _point_to_point, _reductions
+from clorch.distributed import _errors, _groups, _joining, _movements, _objects, _point_to_point, _reductions
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._errors import *
 from clorch.distributed._groups import *
+from clorch.distributed._joining import *
 from clorch.distributed._movements import *
 from clorch.distributed._objects import *
 from clorch.distributed._point_to_point import *
@@ -14,6 +15,7 @@ from clorch.distributed._work import Work
 __all__ = ["GradBucket", "Work"]
 __all__ += _errors.__all__
 __all__ += _groups.__all__
+__all__ += _joining.__all__
 __all__ += _movements.__all__
 __all__ += _objects.__all__
 __all__ += _point_to_point.__all__

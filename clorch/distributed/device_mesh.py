@@ -17,7 +17,7 @@ from clorch._operators.construction import tensor
 from clorch._runtime.ir import devices
 from clorch._runtime.ir.layout import packed_strides
 from clorch._runtime.system import backends
-from clorch.distributed import _groups
+from clorch.distributed import _groups, _joining
 from clorch.distributed._groups import ProcessGroup
 
 __all__ = ["DeviceMesh", "init_device_mesh"]
@@ -34,7 +34,7 @@ def _known_groups() -> dict[tuple[int, ...], Any]:
 def _has_ranks() -> bool:
     """Whether a mesh is one of ranks. Under a launcher, this joins the job."""
     if not _groups.is_initialized() and "RANK" in os.environ:
-        _groups.init_process_group()
+        _joining.init_process_group()
     return _groups.is_initialized()
 
 

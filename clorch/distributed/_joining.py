@@ -1,0 +1,79 @@
+"""`init_process_group`: finding the other ranks, and making the default group."""
+
+from __future__ import annotations
+
+import os
+import urllib.parse
+from datetime import timedelta
+from typing import Any
+
+from clorch._runtime.ir import devices
+from clorch.distributed import _job, _lockstep
+from clorch.distributed._groups import (
+    MOST_RANKS_PAIRED,
+    GroupMember,
+    ProcessGroup,
+    _checked_backend,
+    _connected,
+    _require_gpu,
+    _seconds,
+    default_pg_timeout,
+    is_initialized,
+    is_nccl_available,
+)
+from clorch.distributed._meeting import Meeting, say_farewell
+
+__all__ = ["init_process_group"]
+
+
+def _variable(name: str) -> str:
+    if not os.environ.get(name):
+        raise ValueError(f"env:// needs the environment variable {name}. `python -m clorch.distributed.run` sets it")
+    return os.environ[name]
+
+
+def _rendezvous(init_method: str, rank: int, size: int) -> tuple[str, int, int, int]:
+    url = urllib.parse.urlparse(init_method)
+    query = dict(urllib.parse.parse_qsl(url.query))
+    rank = int(query.get("rank", -1)) if rank == -1 else rank
+    size = int(query.get("world_size", -1)) if size == -1 else size
+    if url.scheme == "env":
+        rank = int(_variable("RANK")) if rank == -1 else rank
+        size = int(_variable("WORLD_SIZE")) if size == -1 else size
+        return _variable("MASTER_ADDR"), int(_variable("MASTER_PORT")), rank, size
+    if url.scheme != "tcp":
+        raise RuntimeError(f"Ranks cannot meet through {url.scheme}://. Use env:// or tcp://host:port")
+    if not url.hostname or not url.port or -1 in (rank, size):
+        raise ValueError(f"A tcp:// rendezvous needs a host, a port, a rank and a world size, but got {init_method}")
+    return url.hostname, url.port, rank, size
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: Any = None,
+    group_name: str = "",
+    pg_options: Any = None,
+    device_id: devices.DeviceLike | None = None,
+) -> None:
+    """Wait for all ranks, and make the default group. `timeout` limits this wait and that of each collective."""
+    if is_initialized():
+        raise ValueError("The default process group exists already. Call destroy_process_group before making another")
+    if store is not None:
+        raise NotImplementedError("clorch has no stores. Use init_method='env://' or 'tcp://host:port'")
+    backend = _checked_backend(backend or ("nccl" if is_nccl_available() else "gloo"))
+    _require_gpu(device_id)
+    seconds = _seconds(timeout, default_pg_timeout.total_seconds())
+    host, port, rank, size = _rendezvous(init_method or "env://", rank, world_size)
+    if not 0 <= rank < size:
+        raise ValueError(f"The rank must be at least 0 and less than the world size {size}, but it is {rank}")
+    _job.join(host, port, rank, size, seconds, say_farewell)
+    GroupMember.WORLD = _connected(ProcessGroup(range(size), rank, backend, seconds, "default_pg"))
+    if size > 1:
+        _lockstep.cover_optimizer_steps()
+    if 2 < size <= MOST_RANKS_PAIRED:
+        for peer in sorted(set(range(size)) - {rank}):
+            Meeting(sorted([rank, peer]), seconds, "the start of a pair")
