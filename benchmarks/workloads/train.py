@@ -35,17 +35,29 @@ parser.add_argument("name", choices=WORKLOADS)
 parser.add_argument("--steps", type=int, default=40)
 parser.add_argument("--compile", nargs="?", const="default", metavar="MODE", help="wrap the model in torch.compile")
 parser.add_argument("--jit", action="store_true", help="capture the step with clorch.jit")
-parser.add_argument("--ddp", action="store_true", help="be one rank of a job, with batches of its own")
+modes = parser.add_mutually_exclusive_group()
+modes.add_argument("--ddp", action="store_true", help="be one rank of a job, with batches of its own")
+modes.add_argument("--fsdp", action="store_true", help="the same, with fully_shard on each block and the root")
+modes.add_argument("--tensor-parallel", action="store_true", help="be one rank, with a part of each wide layer")
 args = parser.parse_args()
+if args.tensor_parallel and not args.name.startswith(("mlp", "gpt")):
+    parser.error(f"{args.name} has no tensor-parallel plan")
+is_rank = args.ddp or args.fsdp or args.tensor_parallel
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 build, shape, classes, on_tokens, low_precision = WORKLOADS[args.name]
 torch.manual_seed(0)
 model = build().to(device)
-if args.ddp:
+clip_ = torch.nn.utils.clip_grad_norm_
+if is_rank:
+    import dividing
+
     torch.distributed.init_process_group("gloo")
-    torch.manual_seed(torch.distributed.get_rank())
-    model = torch.nn.parallel.DistributedDataParallel(model)
+    if args.tensor_parallel:
+        model, clip_ = dividing.tensor_parallel(model), dividing.clip_mixed_
+    else:
+        torch.manual_seed(torch.distributed.get_rank())
+        model = dividing.fsdp(model) if args.fsdp else torch.nn.parallel.DistributedDataParallel(model)
 forward = torch.compile(model, mode=args.compile) if args.compile else model
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
@@ -60,7 +72,7 @@ def train(x, y):
         logits = forward(x)
         loss = F.cross_entropy(logits.view(-1, classes), y.view(-1))
     loss.backward()
-    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    clip_(model.parameters(), 1.0)
     optimizer.step()
     schedule.step()
     return loss
@@ -77,7 +89,7 @@ for step in range(args.steps):
 
 step_ms = statistics.median(seconds[args.steps // 2 :]) * 1e3
 times = {"step_ms": step_ms, "total_s": sum(seconds), "first_s": seconds[0], "slowest_s": max(seconds)}
-if not args.ddp or torch.distributed.get_rank() == 0:
+if not is_rank or torch.distributed.get_rank() == 0:
     print(json.dumps({"values": losses[:10], "steps": args.steps, "device": device, **times}))
-if args.ddp:
+if is_rank:
     torch.distributed.destroy_process_group()
