@@ -32,8 +32,8 @@ _REASONS = {
         "clorch has no tensor or context parallelism. Use fully_shard or DistributedDataParallel"
     ),
     ".distributed.checkpoint": (
-        "clorch does not read or write sharded checkpoints. Use torch.save on get_model_state_dict(), with "
-        "full_state_dict=True"
+        "clorch's sharded checkpoints have only the default planners, FileSystemWriter and FileSystemReader. For "
+        "another format, save what get_model_state_dict() gives with full_state_dict=True"
     ),
     ".distributed.rpc .distributed.autograd .distributed.pipelining .distributed.nn.api": (
         "clorch has no remote calls or pipelines. Use collectives, or send and recv"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 
 class Annotation:
@@ -10,13 +10,6 @@ class Annotation:
 
     def __class_getitem__(cls, parameters: Any) -> type[Annotation]:
         return cls
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
 
 
 class SDPAParams(NamedTuple):

@@ -12,14 +12,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, overload
 
+from clorch._checkpointing import arrays, disk
+from clorch._checkpointing.background import Job
+from clorch._checkpointing.tree import Encoder
 from clorch._core.tensor.base import Tensor
 from clorch._runtime.record import capture, segment
-from clorch.checkpoint import _arrays, _choosing, _directory, _format, _objects, _ranks
-from clorch.checkpoint._background import Job
+from clorch.checkpoint import _choosing, _directory, _format, _objects, _ranks
 from clorch.checkpoint._directory import Entry
 from clorch.checkpoint._format import Own, Part, Progress, Stored
 from clorch.checkpoint._ranks import together
-from clorch.checkpoint._tree import Encoder
 from clorch.utils.data._utils.position import Position
 
 _Choice = int | Literal["latest", "best"]
@@ -75,7 +76,7 @@ class Checkpointer:
         progress = Progress(
             _integer("step", step), None if epoch is None else _integer("epoch", epoch), _numbers(metrics)
         )
-        _arrays.prepare()
+        arrays.prepare()
         segment.synchronize()  # A pending error must not end up as a checkpoint.
         return progress
 
@@ -154,7 +155,7 @@ class Checkpointer:
             self._job.wait()
 
     def _write(self, progress: Progress, shared: dict[str, Part], ranks: list[Own]) -> None:
-        with _directory.locked(self._directory):
+        with disk.locked(self._directory):
             try:
                 with _directory.adding(self._directory, progress.step) as folder:
                     _format.write(folder, progress, shared, ranks)

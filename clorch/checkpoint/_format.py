@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clorch.checkpoint import _arrays
-from clorch.checkpoint._tree import Array, Decoder, Encoder
+from clorch._checkpointing import arrays
+from clorch._checkpointing.tree import Array, Decoder, Encoder
 
 VERSION = 1
 
@@ -81,7 +81,7 @@ def _write_part(folder: Path, part: Part) -> dict[str, Any]:
     folder.mkdir()
     (folder / _STATE).write_text(json.dumps(part.tree, separators=(",", ":")))
     if part.arrays:
-        _arrays.write(folder / _ARRAYS, part.arrays)
+        arrays.write(folder / _ARRAYS, part.arrays)
     files = {
         name: {"bytes": path.stat().st_size, "crc32": _file_checksum(path)} for name, path in _files(folder).items()
     }
@@ -141,7 +141,7 @@ class Stored:
         return self._read(self._own[rank][1])
 
     def _read(self, part: dict[str, Any]) -> Any:
-        _arrays.prepare()
+        arrays.prepare()
         with self._reading():
             return self._verified(part)
 
@@ -154,8 +154,8 @@ class Stored:
             if _file_checksum(present[name]) != expected["crc32"]:
                 raise ValueError(f"the checksum of {folder.name}/{name} does not match")
         stored_bytes = sum(each["bytes"] for each in part["files"].values())
-        arrays = _arrays.read(folder / _ARRAYS, part["arrays"], stored_bytes) if part["arrays"] else []
-        return Decoder(arrays).decode(json.loads(present[_STATE].read_bytes()))
+        found = arrays.read(folder / _ARRAYS, part["arrays"], stored_bytes) if part["arrays"] else []
+        return Decoder(found).decode(json.loads(present[_STATE].read_bytes()))
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

@@ -13,7 +13,8 @@ from pathlib import Path
 import orbax.checkpoint  # noqa: F401  Each child would otherwise import it anew.
 
 import clorch
-from clorch.checkpoint import Checkpointer, _arrays, _directory
+from clorch._checkpointing import arrays
+from clorch.checkpoint import Checkpointer, _directory
 
 directory, kills = Path(sys.argv[1]), int(sys.argv[2])
 model = clorch.nn.Linear(256, 256).requires_grad_(False)
@@ -102,7 +103,7 @@ rng, step, unfinished = random.Random(0), 0, 0
 for _ in range(kills):
     step = kill_one(rng, step)
     unfinished += any(directory.glob(".unfinished-*"))
-kill_at(_arrays, "write", step)
+kill_at(arrays, "write", step)
 unfinished += any(directory.glob(".unfinished-*"))
 kill_at(_directory, "remove", step)
 latest = restore(Checkpointer(directory, {"model": model}))

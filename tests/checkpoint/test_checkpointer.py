@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch.checkpoint import Checkpointer, Progress, _arrays, _format
+from clorch._checkpointing import arrays
+from clorch.checkpoint import Checkpointer, Progress, _format
 from clorch.optim import lr_scheduler
 from tests.serialization.test_checkpoints import DTYPES
 from tests.serialization.test_library import OPTIMIZERS
@@ -188,9 +189,9 @@ def test_layers_after_a_lazy_one_are_put_back(tmp_path):
 @pytest.fixture
 def held_back(monkeypatch):
     """Writing waits until this event is set."""
-    monkeypatch.setattr("clorch.checkpoint._background._LOSES_WORK_AT_EXIT", False)  # These tests wait for their saves.
-    released, write = threading.Event(), _arrays.write
-    monkeypatch.setattr(_arrays, "write", lambda *arguments: released.wait(60) and write(*arguments))
+    monkeypatch.setattr("clorch._checkpointing.background._LOSES_WORK_AT_EXIT", False)  # These tests wait.
+    released, write = threading.Event(), arrays.write
+    monkeypatch.setattr(arrays, "write", lambda *arguments: released.wait(60) and write(*arguments))
     yield released
     released.set()
 

@@ -38,6 +38,10 @@ class Job:
         finally:
             self.finished.set()
 
+    def forget(self) -> None:
+        """For a caller that learns the outcome in another way."""
+        _unreported.discard(self)
+
     def wait(self) -> None:
         """The first call after a failure raises it."""
         if self in _unreported:

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from clorch._checkpointing.tree import Array
 from clorch._runtime.ir import devices
 from clorch._runtime.system.deferred import jax
-from clorch.checkpoint._tree import Array
 
 # Orbax keeps arrays up to this size inside its index, which it compresses.
-_INLINE_BYTES = 1024
+INLINE_BYTES = 1024
+_INDEX_CACHE_BYTES = 4 << 20
 
 
 def prepare() -> Any:
@@ -79,8 +80,26 @@ def read(folder: Path, count: int, stored_bytes: int) -> list[Array]:
         if len(described) != count:
             raise ValueError(f"it should have {count} arrays, but has {len(described)}")
         claimed = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in described.values())
-        if claimed > stored_bytes + count * _INLINE_BYTES:
+        if claimed > stored_bytes + count * INLINE_BYTES:
             raise ValueError(f"its arrays claim {claimed} bytes, but its files hold {stored_bytes}")
         on_host = {name: orbax.RestoreArgs(restore_type=np.ndarray) for name in described}
         found = checkpointer.restore(folder, args=orbax.args.PyTreeRestore(restore_args=on_host))
     return [found[str(index)] for index in range(count)]
+
+
+class Reader:
+    """Reads single arrays, on any thread. Orbax would open all of them first, so this asks its TensorStore."""
+
+    def __init__(self, folder: Path) -> None:
+        self._library = importlib.import_module("tensorstore")
+        self._context = self._library.Context({"cache_pool": {"total_bytes_limit": _INDEX_CACHE_BYTES}})
+        self._database = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}
+
+    def read(self, index: int, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
+        """Raises ValueError unless the array has this dtype and shape."""
+        spec = {"driver": "zarr", "kvstore": self._database | {"path": f"{index}/"}}
+        stored = self._library.open(spec, read=True, context=self._context).result()
+        chunk = stored.chunk_layout.read_chunk.shape
+        if (stored.dtype.numpy_dtype, stored.shape) != (dtype, tuple(shape)) or math.prod(chunk) > math.prod(shape):
+            raise ValueError(f"array {index} should be {dtype} {shape}, but is {stored.dtype.name} {stored.shape}")
+        return np.asarray(stored.read().result())

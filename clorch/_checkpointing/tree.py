@@ -22,7 +22,7 @@ Array = np.ndarray[Any, Any]
 _DEEPEST = 100
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "Size": Size, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
-_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in dtypes.by_name.values()}
+DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in dtypes.by_name.values()}
 
 # For each type that holds no others: the type, and the functions to JSON and back.
 _ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -30,7 +30,7 @@ _ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "complex": (complex, repr, complex),
     "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
     "range": (range, lambda span: [span.start, span.stop, span.step], lambda ends: range(*ends)),
-    "dtype": (dtypes.dtype, lambda dtype: str(dtype).removeprefix("torch."), _DTYPES.__getitem__),
+    "dtype": (dtypes.dtype, lambda dtype: str(dtype).removeprefix("torch."), DTYPES.__getitem__),
     "device": (devices.device, str, devices.device),
 }
 
@@ -98,11 +98,11 @@ class Encoder:
         index = len(self.arrays) if array.size else None
         if array.size:
             packed = np.array(array, order="C", copy=self.copying or None)
-            self.arrays.append(packed.view(_stored_as(packed.dtype)))
+            self.arrays.append(packed.view(stored_as(packed.dtype)))
         return {"array": index, "dtype": str(dtypes.of(array)).removeprefix("torch."), "shape": list(array.shape)}
 
 
-def _stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.type.__module__ == "numpy" else np.dtype(f"u{dtype.itemsize}")
 
 
@@ -141,7 +141,7 @@ class Decoder:
     def _tensor(self, node: dict[str, Any]) -> Tensor:
         if node["array"] in self.tensors:
             return self.tensors[node["array"]]
-        value, order = from_host_as(self._array(node), _DTYPES[node["dtype"]]), node["order"]
+        value, order = from_host_as(self._array(node), DTYPES[node["dtype"]]), node["order"]
         if sorted(order) != list(range(value.spec.ndim)):
             raise ValueError(f"{order} is not an order of {value.spec.ndim} dimensions")
         place = devices.device(node["device"])
@@ -154,10 +154,10 @@ class Decoder:
         return tensor
 
     def _array(self, node: dict[str, Any]) -> Array:
-        dtype, shape = _DTYPES[node["dtype"]]._numpy, tuple(node["shape"])
+        dtype, shape = DTYPES[node["dtype"]]._numpy, tuple(node["shape"])
         if node["array"] is None:
             return np.empty(0, dtype).reshape(shape)
         array = self.arrays[node["array"]]
-        if (array.dtype, array.shape) != (_stored_as(dtype), shape):
+        if (array.dtype, array.shape) != (stored_as(dtype), shape):
             raise ValueError(f"array {node['array']} should be {dtype} {shape}, but is {array.dtype} {array.shape}")
         return array.view(dtype)

@@ -1,0 +1,1 @@
+"""What `clorch.checkpoint` and `clorch.distributed.checkpoint` both store their state with."""
