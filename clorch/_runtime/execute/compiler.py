@@ -88,7 +88,8 @@ def compile(lowered: Any, members: Sequence[Any], settings: Numerics, name: str 
 
     text, device, stored = lowered.as_text(), members[0], None
     options = options_for(text, device, settings)
-    storable = "callback" not in text  # The text does not say which Python function a callback runs.
+    # The text does not say which Python function a callback runs, or which one divides cuDNN's call among devices.
+    storable = "callback" not in text and "CustomSPMDPartitioning" not in text
     if name is None:
         name = _digest(text, options, *map(_target, members))
         if storable and (made := _loaded(name, lowered.in_tree, lowered.out_tree, members)) is not None:
