@@ -12,7 +12,8 @@ from clorch._core.tensor.mutation import assign_all, before_shared_update, updat
 from clorch._operators.batches import like_batches
 from clorch._operators.toolkit import Array, Rounding, Tensor, formats
 from clorch._runtime.ir.arrays import with_numpy
-from clorch._runtime.memory.value import from_host
+from clorch._runtime.ir.layout import spec_of
+from clorch._runtime.memory.value import Value, from_host
 from clorch._runtime.record import segment
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import enable_grad
@@ -69,7 +70,10 @@ def filled_like(param: Tensor, fill: Number = 0, mean_over: int | None = None) -
     array = with_numpy(np.zeros, shape, param.dtype._numpy)
     if number:
         array[...] = complex(number, number) if param.is_complex() else number
-    value = from_host(array).moved_to(param.device)
+    if param._storage.sharding is None:
+        value = from_host(array).moved_to(param.device)
+    else:  # Each device is sent only its part.
+        value = Value(spec_of(shape, param.dtype, param.device), array)
     has_its_layout = shape == param._layout.shape and mean_over is None
     return sharded_like(
         param, wrap(value, formats.in_format(value.spec, None, param._layout) if has_its_layout else None)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from clorch._runtime.execute import cache, compiler, disk, spreading, xla_threads
+from clorch._runtime.execute import cache, compiler, disk, relaying, spreading, xla_threads
 from clorch._runtime.execute.lowering import Lowering
 from clorch._runtime.ir import devices, numerics
 from clorch._runtime.ir.program import Program
@@ -37,6 +37,7 @@ class Executable:
 
     def __init__(self, program: Program, settings: numerics.Numerics, placement: spreading.Placement | None) -> None:
         self.program, self.settings, self.key = program, settings, (program, settings, placement)
+        self.placement = placement
         self.device: devices.device = program.steps[0][0].device
         self.lowering = Lowering(program, settings)
         self.has_run = False
@@ -60,8 +61,6 @@ class Executable:
         timeline.report("load" if was_stored else "compile", program, start if was_stored else compiling)
         self.seconds = time.perf_counter() - start
         self.allocated_bytes = _allocated_bytes(self.compiled)
-        if placement is not None:
-            self.compiled = placement.launcher(self.compiled, self.lowering.order, self.target)
 
     def _lowered(self, placement: spreading.Placement | None) -> Any:
         if placement is None:
@@ -125,6 +124,8 @@ class Executable:
             delivered += jax.block_until_ready(started)
 
     def _start(self, arguments: list[Any], delivered: list[Any]) -> None:
+        if self.placement is not None:
+            arguments = self.placement.placed(arguments, self.lowering.order)
         if self.is_on_cpu:
             with malloc.reusing(self.allocated_bytes) if self.allocated_bytes > malloc.SMALL_BYTES else _AS_IT_IS:
                 xla_threads.launch(self.compiled, arguments, delivered, self.device_count)
@@ -149,9 +150,14 @@ def key_for(program: Program, placement: spreading.Placement | None = None) -> K
     return program, on_cpu if program.steps[0][0].device is devices.CPU else numerics.on_accelerators, placement
 
 
-def prepare(program: Program, placement: spreading.Placement | None = None) -> Executable:
-    """For a run. The first one is charged with making the executable, whichever thread did that."""
+def prepare(program: Program, placement: spreading.Placement | None = None) -> relaying.Launchable:
+    """For a run."""
     tuning.require_usable_backend()
+    return _claimed(program, None) if placement is None else relaying.Relay(program, placement, _claimed)
+
+
+def _claimed(program: Program, placement: spreading.Placement | None) -> Executable:
+    """The first run is charged with making the executable, whichever thread did that."""
     executable = executable_for(key_for(program, placement))
     if not executable.is_claimed:
         executable.is_claimed, (programs, seconds) = True, cache.prepared.so_far

@@ -8,12 +8,13 @@ from typing import Any
 
 from clorch._runtime.execute import cold, fitting, hot, policy
 from clorch._runtime.execute.earning import COLD, Choice, Course, Padding
+from clorch._runtime.execute.relaying import Launchable
 from clorch._runtime.ir.program import Part, Program, result_count
 from clorch._runtime.memory.value import Value
 from clorch._runtime.system import interrupts
 
 
-def prepared(program: Program, course: Course) -> dict[Program, hot.Executable]:
+def prepared(program: Program, course: Course) -> dict[Program, Launchable]:
     """The executables that the course needs."""
     return {} if course is COLD else {each: hot.prepare(each) for each in dict.fromkeys(_hot(program, course))}
 
@@ -29,7 +30,7 @@ def _hot(program: Program, course: Course) -> Iterator[Program]:
 def run(
     program: Program,
     choice: Choice,
-    executables: dict[Program, hot.Executable],
+    executables: dict[Program, Launchable],
     inputs: list[Value],
     scalars: Sequence[Any],
     delivered: list[Any],
@@ -53,7 +54,7 @@ class _Regions:
         self,
         program: Program,
         course: Course,
-        executables: dict[Program, hot.Executable],
+        executables: dict[Program, Launchable],
         inputs: list[Value],
         scalars: Sequence[Any],
     ) -> None:

@@ -6,6 +6,7 @@ A value keeps its one nominal device. Its array may be split over a mesh that in
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,8 +35,13 @@ def split_on(mesh: jax.sharding.Mesh, dim: int, axes: Any = (REPLICAS, SHARDS)) 
     return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*[None] * dim, axes))
 
 
+@functools.lru_cache(256)
 def _members(sharding: Any) -> tuple[Any, ...]:
     return tuple(sharding.mesh.devices.flat)
+
+
+def is_traced_for_several_accelerators() -> bool:
+    return any(device.platform != "cpu" for device in _traced_for.get())
 
 
 class Constraint(Kernel):
@@ -113,21 +119,19 @@ class Placement(NamedTuple):
             found.append(maker.sharding if is_declared else inherited.get(position))
         return found
 
-    def launcher(self, compiled: Any, order: Sequence[int], home: Any) -> Callable[..., list[Any]]:
-        """Calls `compiled`. A result that every device has is kept only on `home`, where any program can use it."""
+    def placed(self, arguments: list[Any], order: Sequence[int]) -> list[Any]:
+        """Those of `lower`'s function, each divided as the program takes it."""
+        pairs = zip(arguments, self._arguments(order, len(arguments)), strict=True)
+        return [
+            each if getattr(each, "sharding", None) == wanted else jax.device_put(each, wanted)
+            for each, wanted in pairs
+        ]
 
-        def launch(*arguments: Any) -> list[Any]:
-            results = compiled(*jax.device_put(list(arguments), self._arguments(order, len(arguments))))
-            return [_copy_on(home, result) if result.is_fully_replicated else result for result in results]
-
-        return launch
-
-
-def _copy_on(home: Any, array: Any) -> Any:
-    for shard in array.addressable_shards:
-        if shard.device == home:
-            return shard.data
-    return jax.device_put(array, home)
+    def with_inputs(self, shardings: Iterable[Any]) -> Placement:
+        """For inputs that are now divided so. It takes whole what is on other devices, or has no mesh."""
+        named, members = jax.sharding.NamedSharding, self.devices
+        inputs = [each if isinstance(each, named) and _members(each) == members else self.whole for each in shardings]
+        return Placement(self.whole, tuple(inputs))
 
 
 def placement_of(program: Program, arrays: Iterable[Any]) -> Placement | None:
@@ -135,7 +139,4 @@ def placement_of(program: Program, arrays: Iterable[Any]) -> Placement | None:
     shardings = [*map(sharding_of, arrays)]
     declared = (step[0].sharding for step in program.steps if type(step[0]) is Constraint)
     first = next(declared, None) or next(filter(None, shardings), None)
-    if first is None:
-        return None
-    whole, members = whole_on(first.mesh), _members(first)
-    return Placement(whole, tuple(each if each and _members(each) == members else whole for each in shardings))
+    return None if first is None else Placement(whole_on(first.mesh), ()).with_inputs(shardings)

@@ -14,6 +14,9 @@ _constraint = functools.lru_cache(4096)(spreading.Constraint)
 
 def constrained(value: Value, sharding: jax.sharding.NamedSharding) -> Value:
     """The same value, divided as `sharding` says by the program that computes it."""
+    if isinstance(pending := value.source, segment.Segment):
+        # A segment that ended here would divide the value as XLA chose, and could not write it over an older one.
+        pending.most_steps = max(pending.most_steps, len(pending.steps) + 1)
     return segment.record(_constraint(value.spec, sharding), [value])[0]
 
 

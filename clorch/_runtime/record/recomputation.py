@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from clorch._runtime.execute import spreading
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.arrays import on_numpy, xp
 from clorch._runtime.ir.devices import CPU, device
@@ -57,6 +58,8 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
     def fence(always: Any, *arrays: Any) -> Sequence[Any]:
         if on_numpy():
             return arrays[:count]
+        if spreading.is_traced_for_several_accelerators():  # One element of a divided array would take a collective.
+            return jax.lax.optimization_barrier(arrays)[:count]  # type: ignore[no-any-return]
         # `lax.optimization_barrier` would do, but JAX 0.10's CPU backend removes it before it merges equal work.
         for earlier in arrays[count:]:
             always |= earlier[(0,) * earlier.ndim] != 0
