@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import jax
 from jax.experimental import topologies
 
+from clorch._operators.neural import fused_attention
 from clorch._runtime.execute import compiler
 from clorch._runtime.execute.lowering import Lowering
 from clorch._runtime.ir import dtypes, numerics
@@ -46,11 +49,29 @@ class Findings:
     is_refused_on_tpu: bool = False
 
 
-@functools.cache
 def h100() -> Any:
+    return h100s(1)[0]
+
+
+@functools.cache
+def h100s(count: int) -> list[Any]:
     jax.devices()  # Starting a backend registers the plug-in.
     mock.patch("jax._src.lax.linalg.cuda_versions", cusolver_get_version=lambda: _CUSOLVER_VERSION).start()
-    return topologies.get_topology_desc("h100", "cuda", target_config=_H100, topology="1x1x1").devices[0]
+    return list(topologies.get_topology_desc("h100", "cuda", target_config=_H100, topology=f"1x1x{count}").devices)
+
+
+@contextlib.contextmanager
+def with_cudnn(serves: bool = True) -> Iterator[None]:
+    """JAX asks the card and the library for their versions before it traces the call."""
+    answers: dict[str, Any] = {
+        "check_cudnn_version": lambda: 91002,
+        "check_compute_capability": lambda wanted: float(wanted) <= 9,
+    }
+    with (
+        mock.patch.multiple("jax._src.cudnn.fused_attention_stablehlo", **answers),
+        mock.patch.object(fused_attention, "cudnn_serves", lambda *signature: serves),
+    ):
+        yield
 
 
 def inspect(program: Program, for_tpu: bool = True) -> Findings:

@@ -17,12 +17,11 @@ import numpy as np
 
 import clorch
 from benchmarks.running import GPU_TRAINING, IRREGULAR, TRAINING, WORKLOADS, print_heading, print_row
-from clorch._operators.neural import fused_attention
 from clorch._runtime.execute import hot
 from clorch._runtime.ir.devices import CPU
 from clorch._runtime.ir.program import Program
 from clorch._tools.launcher import aliases
-from conformance.accelerators.inspection import Findings, inspect
+from conformance.accelerators.inspection import Findings, inspect, with_cudnn
 
 _STEPS, _MEGABYTE = 40, 1e6
 # These take a turn for each block of queries or for each token.
@@ -131,20 +130,6 @@ def check_irregular(names: Sequence[str], most_programs: int = 40) -> list[str]:
     return faults
 
 
-@contextlib.contextmanager
-def _with_cudnn() -> Iterator[None]:
-    """JAX asks the card and the library for their versions before it traces the call."""
-    answers: dict[str, Any] = {
-        "check_cudnn_version": lambda: 91002,
-        "check_compute_capability": lambda wanted: float(wanted) <= 9,
-    }
-    with (
-        mock.patch.multiple("jax._src.cudnn.fused_attention_stablehlo", **answers),
-        mock.patch.object(fused_attention, "cudnn_serves", lambda *signature: True),
-    ):
-        yield
-
-
 def _attention(shape: Sequence[int], keys: int | None = None, **options: Any) -> Program:
     """A forward and a backward pass."""
     shapes = [shape, *[(*shape[:2], keys or shape[2], shape[3])] * 2]
@@ -172,7 +157,7 @@ def check_attention() -> list[str]:
     for name, record in cases.items():
         with mock.patch("clorch._runtime.execute.policy.is_worth_overlapping", lambda steps: False):
             program = record()
-        with _with_cudnn():
+        with with_cudnn():
             calls = collections.Counter(
                 "Backward" in call for call in inspect(program, for_tpu=False).calls.elements() if "cudnn" in call
             )
