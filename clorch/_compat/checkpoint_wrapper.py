@@ -87,10 +87,8 @@ def apply_activation_checkpointing(
     check_fn: Callable[[Module], bool] = lambda module: True,
     auto_wrap_policy: Any = None,
 ) -> None:
-    """Wraps the modules beneath `model` that `check_fn` picks, from the inside out."""
-    if auto_wrap_policy is not None:
-        raise NotImplementedError("clorch lacks the first FSDP's policies for wrapping. Pass check_fn")
-    for name, child in list(model.named_children()):
-        apply_activation_checkpointing(child, checkpoint_wrapper_fn, check_fn)
-        if check_fn(child):
-            setattr(model, name, checkpoint_wrapper_fn(child))
+    """Wraps the modules beneath `model` that `auto_wrap_policy`, or else `check_fn`, picks, from the inside out."""
+    from clorch.distributed.fsdp import wrap
+
+    policy = auto_wrap_policy or functools.partial(wrap.lambda_auto_wrap_policy, lambda_fn=check_fn)
+    wrap._wrap_inside(model, wrap._chosen_by(policy, model, {}), checkpoint_wrapper_fn)

@@ -27,7 +27,7 @@ _REASONS = {
     ),
     ".jit ._jit_internal": "clorch runs scripted code as Python, and has no TorchScript graphs or archives",
     "._C": "this is part of PyTorch's C++ library, which clorch does not have",
-    ".distributed.fsdp": "clorch has only the second FSDP. Use fully_shard",
+    ".distributed.fsdp": "this is part of how PyTorch shards. Use fully_shard or FullyShardedDataParallel",
     ".distributed.tensor.parallel .distributed.tensor.experimental .distributed._shard": (
         "clorch has no tensor or context parallelism. Use fully_shard or DistributedDataParallel"
     ),

@@ -94,6 +94,8 @@ class GradScaler:
     With a built-in optimizer, all of that is decided inside the step's program.
     """
 
+    _unscales_float16 = False
+
     def __init__(
         self,
         device: str = "cuda",
@@ -160,7 +162,7 @@ class GradScaler:
                 "This optimizer's gradients are already unscaled. Call update() before the next unscale_()."
             )
         grads = _gradients(optimizer)
-        if any(grad.dtype is dtypes.float16 for grad in grads):
+        if not self._unscales_float16 and any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32")
         self._progress[id(optimizer)] = _Progress(_are_finite(grads, scale, unscales=True))
 

@@ -72,9 +72,9 @@ def test_the_tables_are_read_only_on_a_miss_and_serve_the_launcher():
             assert "clorch._compat.tables" not in sys.modules
             import clorch._C, torch._C, torch._dynamo.config, torch.fx.node
             from torch.nn.parallel.replicate import replicate
-            from torch.distributed.fsdp.wrap import *
+            from torch.utils.mobile_optimizer import *
             assert torch._C is clorch._C is sys.modules["torch._C"] and torch.fx.Node is torch.fx.node.Node
-            assert callable(size_based_auto_wrap_policy) and torch.nn.parallel.replicate is replicate
+            assert callable(optimize_for_mobile) and torch.nn.parallel.replicate is replicate
         """),
     )
 
@@ -105,8 +105,8 @@ def test_a_refused_class_serves_for_all_but_instances():
     assert pickle.loads(pickle.dumps(pipe)) is pipe and catalog.always_raises(pipe)
     with pytest.raises(NotImplementedError, match=r"Mine.*no DataPipes"):
         Mine()
-    with pytest.raises(ImportError, match=r"state_dict_type.*fully_shard"):
-        clorch.distributed.fsdp.FullyShardedDataParallel.state_dict_type(None)
+    with pytest.raises(ImportError, match=r"to_functional.*fake tensors"):
+        clorch._subclasses.functional_tensor.FunctionalTensor.to_functional(None)
 
 
 def test_a_star_import_brings_the_refused_models():
@@ -116,7 +116,7 @@ def test_a_star_import_brings_the_refused_models():
 
 
 def test_enums_and_errors_are_real():
-    assert clorch.distributed.fsdp.ShardingStrategy(1).name == "FULL_SHARD"
+    assert clorch.utils.mobile_optimizer.LintCode(3).name == "DROPOUT"
     with pytest.raises(RuntimeError):
         raise clorch._dynamo.exc.TorchRuntimeError("raised by a library")
 

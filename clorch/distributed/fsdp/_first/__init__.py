@@ -1,0 +1,1 @@
+"""The first FSDP's interface, on top of `fully_shard`."""
