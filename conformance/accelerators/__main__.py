@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 
-PARTS = ("attention", "training", "irregular", "ops", "llama")
+PARTS = ("attention", "training", "irregular", "ops", "divided", "llama")
 
 
 def main() -> int:
@@ -21,7 +21,7 @@ def main() -> int:
     llama.add_argument("--without-cudnn", action="store_true", help="attend in blocks of queries")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
-        gpus = "8" if given.part == "llama" else "1"
+        gpus = "8" if given.part in ("divided", "llama") else "1"
         os.environ.update(
             JAX_PLATFORMS="cpu", CLORCH_SIMULATED_GPUS=gpus, CLORCH_CACHE_DIR=cache, TF_CPP_MIN_LOG_LEVEL="2"
         )
@@ -41,6 +41,10 @@ def _faults(given: argparse.Namespace) -> list[str]:
 
         sizes = {name: getattr(given, name) for name in ("layers", "batch", "checkpoints")}
         return large_model.check(names, not given.without_cudnn, **sizes)
+    if part == "divided":
+        from conformance.accelerators import divided_attention
+
+        return divided_attention.check()
     if part == "ops":
         from conformance.accelerators import ops
 

@@ -36,6 +36,7 @@ dnn_version_info { major: 9 minor: 10 patch: 2 }
 _CUSOLVER_VERSION = 11705
 # Compiling these needs the libraries, and so a card.
 _LIBRARY_CALL = re.compile(r"stablehlo\.convolution|@__cudnn|@cu(solver|sparse|hybrid|blas)?_")
+_ATTENTION_CALL = re.compile(r'"__cudnn\$fmha\w+", operand_layout_constraints=\{bf16\[([\d,]+)\]')
 _DOUBLE_ARRAY = re.compile(r"tensor<((?:\d+x)+)(?:complex<)?f64")
 
 
@@ -72,6 +73,19 @@ def with_cudnn(serves: bool = True) -> Iterator[None]:
         mock.patch.object(fused_attention, "cudnn_serves", lambda *signature: serves),
     ):
         yield
+
+
+@contextlib.contextmanager
+def compiling_around_cudnn() -> Iterator[None]:
+    """One pass has the library plan each of its calls, which needs a card. Without it their workspaces are empty."""
+    options_for, without = compiler.options_for, {"xla_disable_hlo_passes": "cudnn-custom-call-compiler"}
+    with with_cudnn(), mock.patch.object(compiler, "options_for", lambda *given: options_for(*given) | without):
+        yield
+
+
+def cudnn_queries_in(compiled_text: str) -> set[str]:
+    """Their shapes on one device: batch, length, heads and width."""
+    return set(_ATTENTION_CALL.findall(compiled_text))
 
 
 def inspect(program: Program, for_tpu: bool = True) -> Findings:

@@ -6,30 +6,27 @@ docs/large-models.md has the formulas.
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import math
 import re
 import resource
 import runpy
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import clorch
 from benchmarks.running import WORKLOADS, print_heading, print_row
-from clorch._runtime.execute import compiler
 from clorch._runtime.system import backends
 from clorch._tools.launcher import aliases
 from conformance.accelerators.dry_run import Compiled, Ledger, dry_run
-from conformance.accelerators.inspection import h100s, with_cudnn
+from conformance.accelerators.inspection import compiling_around_cudnn, cudnn_queries_in, h100s, with_cudnn
 
 # How many GPUs divide the batch and the parameters, and how many each layer's work.
 MESHES = {"fsdp": (8, 1), "fsdp+tp": (4, 2)}
 _CARD_BYTES = 80e9
 # The formulas leave out what is small, and XLA's scratch space.
 _MOST_BESIDE_THEORY = 1.15
-_ATTENTION_CALL = re.compile(r'"__cudnn\$fmha\w+", operand_layout_constraints=\{bf16\[([\d,]+)\]')
 _ARRAY = re.compile(r"\b(?:bf16|f32)\[([\d,]+)\]")
 
 
@@ -69,14 +66,6 @@ class Theory:
             found["all-gather", splits] = ((4 + 2 * again) * layers + 2) * stream
             found["reduce-scatter", splits] = ((4 + again) * layers + 2) * stream
         return found
-
-
-@contextlib.contextmanager
-def _compiling_around_cudnn() -> Iterator[None]:
-    """One pass has the library plan each of its calls, which needs a card. Without it their workspaces are empty."""
-    options_for, without = compiler.options_for, {"xla_disable_hlo_passes": "cudnn-custom-call-compiler"}
-    with with_cudnn(), mock.patch.object(compiler, "options_for", lambda *given: options_for(*given) | without):
-        yield
 
 
 def _gigabytes(nbytes: float) -> str:
@@ -126,7 +115,7 @@ def _check_division(programs: Sequence[Compiled], theory: Theory, uses_cudnn: bo
     """XLA does on every device, and without a word, what it cannot divide."""
     sizes, splits = theory.sizes, theory.splits
     own = f"{sizes.batch // theory.shards},{sizes.length},{sizes.heads // splits},{sizes.width // sizes.heads}"
-    queries = {shape for each in programs for shape in _ATTENTION_CALL.findall(each.text)}
+    queries = {shape for each in programs for shape in cudnn_queries_in(each.text)}
     shapes = {shape for each in programs for shape in _ARRAY.findall(each.text)}
     count, largest = max((math.prod(map(int, shape.split(","))), shape) for shape in shapes)
     print(f"Attention: {f'cuDNN, on [{own}]' if queries == {own} else queries or 'blocks'}. Largest array: [{largest}]")
@@ -165,8 +154,9 @@ def check(names: Sequence[str], uses_cudnn: bool, **sizes: Any) -> list[str]:
         return [f"The meshes are {', '.join(MESHES)}, not {', '.join(unknown)}"]
     backends.host_devices()
     aliases.install()
+    warnings.filterwarnings("ignore", "clorch has spent most of its time")
     workload = runpy.run_path(str(WORKLOADS / "llama.py"))
-    with _compiling_around_cudnn() if uses_cudnn else with_cudnn(serves=False):
+    with compiling_around_cudnn() if uses_cudnn else with_cudnn(serves=False):
         faults = [
             fault
             for name in names or MESHES

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.distributed.jobs import PROGRAMS, saved
-from tests.distributed.programs.deep_on_devices import WIDTH, prepared, trained
+from tests.distributed.programs.deep_on_devices import VARIANTS, WIDTH, prepared, trained
 from tests.processes import run_clorch
 
 LAYERS = 18
@@ -14,18 +14,32 @@ LAYER_BYTES = 4 * (WIDTH + 1) * WIDTH * 4
 MODEL_BYTES = LAYERS * LAYER_BYTES
 
 
-@pytest.fixture(scope="module")
-def found(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("deep")
-    arguments = PROGRAMS / "deep_on_devices.py", folder, LAYERS
+def observed(folder, *arguments):
+    arguments = PROGRAMS / "deep_on_devices.py", folder, *arguments
     assert "donated" not in run_clorch(*arguments, CLORCH_SIMULATED_GPUS=4, JAX_PLATFORMS="cpu").stderr
     return saved(folder, 1)[0]
 
 
-def test_regions_train_as_one_device_does(found):
-    for ours, theirs in zip(found["trained"], trained(*prepared(LAYERS)), strict=True):
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    return observed(tmp_path_factory.mktemp("deep"), LAYERS)
+
+
+def assert_trained_as_in_pytorch(results, layers):
+    for ours, theirs in zip(results, trained(*prepared(layers)), strict=True):
         for one, other in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-6)
+
+
+def test_regions_train_as_one_device_does(found):
+    assert_trained_as_in_pytorch(found["trained"], LAYERS)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_steps_do_too(variant, tmp_path):
+    layers = 120 if variant == "several segments" else LAYERS
+    assert_trained_as_in_pytorch(observed(tmp_path, layers, variant), layers)
 
 
 def test_layers_share_their_programs(found):

@@ -13,6 +13,7 @@ from clorch._core.settings.switches import cudnn_sdp_enabled, flash_sdp_enabled,
 from clorch._operators.neural.attention_blocks import Attention
 from clorch._operators.shapes import fits
 from clorch._operators.toolkit import Array, Promote, Raw, Tensor, dtypes, formats, op
+from clorch._runtime.execute import spreading
 from clorch._runtime.ir import devices, sizes
 from clorch._runtime.ir.arrays import is_for_accelerator
 from clorch._runtime.record.threads import this_thread
@@ -42,7 +43,8 @@ def suits(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal
 
 def _uses_cudnn(query: Array, mask: Any) -> bool:
     """It has no gradient for a single query, whose scores are few anyway."""
-    return is_for_accelerator() and query.shape[2] != 1 and cudnn_serves(query.dtype, query.shape[3], mask is not None)
+    is_possible = is_for_accelerator() and spreading.may_call_cudnn() and query.shape[2] != 1
+    return is_possible and cudnn_serves(query.dtype, query.shape[3], mask is not None)
 
 
 @functools.cache

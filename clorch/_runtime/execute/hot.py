@@ -53,19 +53,21 @@ class Executable:
         with disk.one_rank_at_a_time(name):
             made = None if name is None else compiler.load(name, *counts, members)
             if made is None:
-                with timeline.span("trace", program):
-                    lowered = self._lowered(placement)
-                compiling = time.perf_counter()
-                made = compiler.compile(lowered, members, settings, name)
+                made, compiling = spreading.with_fallback(lambda: self._compiled(members, name))
         self.compiled, self.nbytes, was_stored = made
         timeline.report("load" if was_stored else "compile", program, start if was_stored else compiling)
         self.seconds = time.perf_counter() - start
         self.allocated_bytes = _allocated_bytes(self.compiled)
 
-    def _lowered(self, placement: spreading.Placement | None) -> Any:
-        if placement is None:
-            return self.lowering.lowered(self.target)
-        return self.lowering.lowered_for_several(placement, self.is_on_cpu)
+    def _compiled(self, members: Sequence[Any], name: str | None) -> tuple[compiler.Made, float]:
+        """And the time at which tracing ended."""
+        with timeline.span("trace", self.program):
+            if self.placement is None:
+                lowered = self.lowering.lowered(self.target)
+            else:
+                lowered = self.lowering.lowered_for_several(self.placement, self.is_on_cpu)
+        start = time.perf_counter()
+        return compiler.compile(lowered, members, self.settings, name), start
 
     def launch(
         self, inputs: Sequence[Any], scalars: Sequence[Any], delivered: list[Any], may_donate: bool = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -30,6 +31,11 @@ class Relay:
     ) -> None:
         self.program, parts = spread_regions.divided(program)
         self.whole = None if parts else prepare(program, placement)
+        self.placement, self.device = placement, program.steps[0][0].device
+        readers = collections.Counter(source for part in parts for source in part.reads if source < 0)
+        self.shared_inputs = [
+            source for source, count in readers.items() if count > 1 and program.inputs[~source].device is self.device
+        ]
         self.regions: list[tuple[Part, Launchable]] = []
         shardings = {~place: sharding for place, sharding in enumerate(placement.inputs)}
         for part in parts:
@@ -44,7 +50,10 @@ class Relay:
         if self.whole is not None:
             self.whole.launch(inputs, scalars, delivered, may_donate)
         else:
-            self._launch_regions([None] * result_count(self.program) + [*inputs][::-1], scalars, delivered, may_donate)
+            arrays = [None] * result_count(self.program) + [*inputs][::-1]
+            for source in self.shared_inputs:  # Each region would otherwise hand it out again.
+                arrays[source] = spreading.placed(arrays[source], self.placement.inputs[~source])
+            self._launch_regions(arrays, scalars, delivered, may_donate)
         delivered[-1] = self._sent_home(delivered[-1], at_home)
 
     def _launch_regions(
@@ -80,7 +89,7 @@ class Relay:
 
         A large one stays, unless it takes the place of an array that was there, as `DataParallel`'s parameters do.
         """
-        home = devices.jax_device(self.program.steps[0][0].device)
+        home = devices.jax_device(self.device)
         return [
             _copy_on(home, result)
             if result.is_fully_replicated and (result.nbytes <= _MOST_BYTES_SENT_HOME or place in heirs_at_home)

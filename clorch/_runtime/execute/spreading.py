@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from clorch._runtime.ir.layout import Spec
 from clorch._runtime.ir.program import Program
 from clorch._runtime.system.deferred import jax
 
+_T = TypeVar("_T")
+
 REPLICAS, SHARDS = "replicas", "shards"
 
 _traced_for: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
+_only_xla_divides = contextvars.ContextVar("only_xla_divides", default=False)
 
 
 def mesh_of(jax_devices: Sequence[Any], shards: int) -> jax.sharding.Mesh:
@@ -42,6 +46,29 @@ def _members(sharding: Any) -> tuple[Any, ...]:
 
 def is_traced_for_several_accelerators() -> bool:
     return any(device.platform != "cpu" for device in _traced_for.get())
+
+
+def may_call_cudnn() -> bool:
+    return not _only_xla_divides.get()
+
+
+def with_fallback(compile: Callable[[], _T]) -> _T:
+    """JAX divides cuDNN's attention only by batch and heads, with queries and keys alike, and says so only now."""
+    try:
+        return compile()
+    except RuntimeError as error:
+        if "custom_partitioner" not in str(error):
+            raise
+    warnings.warn(
+        "Attention will be slower. cuDNN's needs query, key and value to be divided alike, and only by batch and heads",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    token = _only_xla_divides.set(True)
+    try:
+        return compile()
+    finally:
+        _only_xla_divides.reset(token)
 
 
 class Constraint(Kernel):
@@ -83,6 +110,13 @@ def sharding_of(array: Any) -> jax.sharding.NamedSharding | None:
     return sharding if isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.size > 1 else None
 
 
+def placed(array: Any, sharding: jax.sharding.NamedSharding) -> Any:
+    if getattr(array, "sharding", None) == sharding:
+        return array
+    with jax.enable_x64(True):
+        return jax.device_put(array, sharding)
+
+
 class Placement(NamedTuple):
     """How the inputs of a program are divided. Each device gets a copy of those that are not."""
 
@@ -121,11 +155,7 @@ class Placement(NamedTuple):
 
     def placed(self, arguments: list[Any], order: Sequence[int]) -> list[Any]:
         """Those of `lower`'s function, each divided as the program takes it."""
-        pairs = zip(arguments, self._arguments(order, len(arguments)), strict=True)
-        return [
-            each if getattr(each, "sharding", None) == wanted else jax.device_put(each, wanted)
-            for each, wanted in pairs
-        ]
+        return [*map(placed, arguments, self._arguments(order, len(arguments)))]
 
     def with_inputs(self, shardings: Iterable[Any]) -> Placement:
         """For inputs that are now divided so. It takes whole what is on other devices, or has no mesh."""

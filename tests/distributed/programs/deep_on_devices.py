@@ -1,14 +1,17 @@
 """Trains a deep model on four simulated GPUs, and then pretends to. Under PyTorch it trains on the CPU alone."""
 
+import functools
+
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 WIDTH, BATCH, STEPS = 16, 8, 3
 
 
 class Block(nn.Linear):
     def forward(self, x):
-        return x + super().forward(x).tanh() * 0.1
+        return x + super().forward(x).tanh() * 0.02
 
 
 def prepared(layers, shard=lambda model: None, device="cpu"):
@@ -32,11 +35,31 @@ def trained(model, step):
     return losses, [parameter.detach().cpu().numpy() for parameter in model.parameters()]
 
 
-def shard(model):
+def shard(model, **options):
     from torch.distributed.fsdp import fully_shard
 
     for module in (*model, model):
-        fully_shard(module)
+        fully_shard(module, **options)
+
+
+def checkpointed(model, is_reentrant):
+    for layer in model[1:]:  # A reentrant checkpoint needs an input that requires grad.
+        layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=is_reentrant)
+    shard(model)
+
+
+def replicated(model):
+    inner = nn.DataParallel(nn.Sequential(*model))
+    model.forward = inner.forward
+
+
+VARIANTS = {
+    "checkpoints": functools.partial(checkpointed, is_reentrant=False),
+    "reentrant checkpoints": functools.partial(checkpointed, is_reentrant=True),
+    "kept gathered": functools.partial(shard, reshard_after_forward=False),
+    "DataParallel": replicated,
+    "several segments": shard,
+}
 
 
 def observe(layers):
@@ -88,5 +111,9 @@ if __name__ == "__main__":
     import sys
     from pathlib import Path
 
-    observed = observe(int(sys.argv[2])) | {"known": known_collectives()}
-    Path(sys.argv[1], "0.pickle").write_bytes(pickle.dumps(observed))
+    folder, layers, *variant = sys.argv[1:]
+    if variant:
+        observed = trained(*prepared(int(layers), VARIANTS[variant[0]], "cuda"))
+    else:
+        observed = observe(int(layers)) | {"known": known_collectives()}
+    Path(folder, "0.pickle").write_bytes(pickle.dumps(observed))
