@@ -1,13 +1,20 @@
 """`distributed.checkpoint` between ranks."""
 
 import os
+import random
+import threading
+import time
 
+import numpy as np
 import pytest
 import torch
 
+from clorch.distributed.checkpoint import CheckpointException, _signals
+from clorch.distributed.checkpoint._team import Team
 from clorch.distributed.checkpoint.state_dict_loader import _load_state_dict_from_keys
 from tests.distributed.jobs import LAUNCHER, PROGRAMS, finish, saved, start
 from tests.distributed.programs.checkpoint_states import counting, nested, plain, tensors
+from tests.processes import run_clorch
 
 
 def contents(folder):
@@ -83,3 +90,58 @@ def test_four_ranks_on_a_grid_load_what_two_saved(ranks, folder):
     finish(start(*LAUNCHER, "--nproc-per-node", 4, PROGRAMS / "checkpoint_ranks.py", folder))
     assert [rank["tiles"] for rank in saved(folder, 4)] == [[[], [], []]] * 4
     assert contents(folder / "tiles 2") == plain(tensors(torch))
+
+
+@pytest.mark.long
+def test_tensors_that_are_spread_over_local_devices(tmp_path):
+    run_clorch(PROGRAMS / "checkpoint_devices.py", tmp_path, JAX_NUM_CPU_DEVICES=4, JAX_PLATFORMS="cpu")
+    (found,) = saved(tmp_path, 1)
+    assert found["chunks"] == {"m.0.weight": [(2, 8)] * 4, "m.1.bias": [(3,)]}
+    assert found["is loaded"] and found["held"] == [(8, 4)] * 4
+    for name, (_, _, values) in found["went on"][0].items():
+        np.testing.assert_allclose(found["resumed"][0][name][2], values, rtol=1e-10)
+
+
+def test_in_the_background_a_slow_rank_is_awaited_and_a_dead_one_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(_signals, "_LONGEST_SILENCE", 1.0)
+    monkeypatch.setattr(_signals, "_HEARTBEAT", 0.02)
+    teams = [Team("save", None, True) for _ in range(2)]
+    for rank, team in enumerate(teams):
+        team.rank, team.size = rank, 2
+    first, second = (_signals.Signals(team, tmp_path) for team in teams)
+
+    def take_only_one_step():
+        with second.present():
+            second.step("writing", lambda: time.sleep(1.5) or "slow")
+
+    threading.Thread(target=take_only_one_step).start()
+    with first.present():
+        assert first.step("writing", lambda: "quick") == ["quick", "slow"]
+        with pytest.raises(CheckpointException, match="On rank 1: TimeoutError: It showed no sign of life"):
+            first.step("committing", lambda: None)
+
+
+@pytest.mark.long
+def test_thirty_kills_leave_the_last_checkpoint_whole(tmp_path):
+    chance = random.Random(0)
+    kills = [(turn % 2, "seconds", chance.uniform(0, 0.6)) for turn in range(16)]
+    kills += [(0, "calls", count) for count in (*range(11), 14, 20, 30)]
+    in_drafts = 0
+    for turn, (victim, clock, moment) in enumerate(kills):
+        manner = ("save", "async_save")[turn // 2 % 2]
+        arguments = PROGRAMS / "checkpoint_killed.py", tmp_path, victim, manner, clock, moment
+        finish(start(*LAUNCHER, "--nproc-per-node", 2, *arguments), status=1)
+        (tmp_path / "killed").unlink()
+        returned = max(int(path.name.split()[1]) for path in tmp_path.glob("saved *"))
+        state = _load_state_dict_from_keys(checkpoint_id=tmp_path / "checkpoint")
+        number = state.pop("round")
+        assert number in (returned, returned + 1)
+        assert {name: each.unique().tolist() for name, each in state.items()} == {
+            name: [number] for name in (*"abcd", "copied")
+        }
+        # What earlier kills left has been removed.
+        drafts, parts = (list((tmp_path / "checkpoint").glob(name)) for name in (".unfinished-*", "parts-*"))
+        assert len(drafts) <= 1 and len(parts) <= 2
+        in_drafts += len(drafts)
+        print(victim, manner, clock, moment, "new" if number > returned else "old", len(drafts), len(parts))
+    assert in_drafts >= 20
