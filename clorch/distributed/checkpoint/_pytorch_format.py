@@ -82,8 +82,8 @@ class Pickled(Stored):
 
     def _unreadable(self, feature: str) -> RuntimeError:
         return RuntimeError(
-            f"PyTorch saved {self.folder} with {feature}, which clorch does not read. In PyTorch, convert it with "
-            "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch`, or save it again with the defaults"
+            f"PyTorch saved {self.folder} with {feature}, which clorch does not read. Load it in PyTorch, and "
+            "save it again with FileSystemWriter's defaults, or with torch.save"
         )
 
     def _require_present(self, array: Tiled) -> None:
