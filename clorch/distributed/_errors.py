@@ -1,6 +1,6 @@
 """The errors of `torch.distributed`."""
 
-__all__ = ["DistBackendError", "DistError", "DistNetworkError", "DistStoreError"]
+__all__ = ["DistBackendError", "DistError", "DistNetworkError", "DistStoreError", "QueueEmptyError"]
 
 
 class DistError(RuntimeError):
@@ -12,8 +12,12 @@ class DistBackendError(DistError):
 
 
 class DistNetworkError(DistError):
-    """The address of rank 0 cannot be used."""
+    """The address of a store cannot be used, or the store was lost."""
 
 
 class DistStoreError(DistError):
-    """Some rank did not join."""
+    """Some rank did not join, a key did not come, or a store refused."""
+
+
+class QueueEmptyError(DistStoreError):
+    """A store's queue had nothing for a caller that would not wait."""

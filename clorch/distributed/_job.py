@@ -57,7 +57,7 @@ def settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
         outcome.set_exception(error)
 
 
-def join(host: str, port: int, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:
+def join(venue: _roll_call.Venue, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:
     """Meet the other ranks. `farewell` is called at exit, and says whether they are all exiting too."""
     global place, clients, fault, _name, _pid, _farewell
     if size == 1:
@@ -69,7 +69,7 @@ def join(host: str, port: int, rank: int, size: int, seconds: float, farewell: C
     if place is None:
         clients = _clients.Clients(rank, size)
     report = _roll_call.Report(rank, size, _name, _clients.has_nccl())
-    orders = _roll_call.attend(host, port, report, seconds, clients.coordinate)
+    orders = venue.attend(report, seconds, clients.coordinate)
     if place is not None:
         return
     place, _name, _pid, _farewell = (rank, size), orders.job, os.getpid(), farewell

@@ -6,12 +6,18 @@ import contextlib
 import ipaddress
 import os
 import socket
+import struct
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 EVERYWHERE = "::"
+_SIOCGIFADDR = 0x8915
+
+# How many processes `spawn` started along with this one.
+spawned_together: int | None = None
 
 
 def is_loopback(host: str) -> bool:
@@ -20,6 +26,17 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def loopback_for(host: str) -> str:
+    return host if is_loopback(host) and host != "localhost" else LOOPBACK
+
+
+def are_all_here(host: str, count: int) -> bool:
+    """Whether `count` processes that meet at `host` are known to be on this machine."""
+    if gloo_interface() == LOOPBACK_INTERFACE or is_loopback(host):
+        return True
+    return os.environ.get("LOCAL_WORLD_SIZE") == str(count) or spawned_together == count
 
 
 def is_this_machine(host: str) -> bool:
@@ -53,7 +70,9 @@ def _bindable(host: str) -> str:
 
 def listener(host: str, port: int) -> socket.socket:
     host = _bindable(host)
-    return socket.create_server((host, port), family=_family(host), dualstack_ipv6=host == EVERYWHERE)
+    return socket.create_server(
+        (host, port), family=_family(host), backlog=socket.SOMAXCONN, dualstack_ipv6=host == EVERYWHERE
+    )
 
 
 @contextlib.contextmanager
@@ -77,3 +96,25 @@ def gloo_interface() -> str | None:
         if name not in present:
             raise RuntimeError(f"GLOO_SOCKET_IFNAME names {name!r}, but this machine's interfaces are {present}")
     return names[0] if names else None
+
+
+def outward_address() -> str | None:
+    """The address of the interface that the user chose, or else of the default route's, or else of any but loopback."""
+    if sys.platform != "linux":
+        with contextlib.suppress(OSError):
+            return socket.gethostbyname(socket.gethostname())
+        return None
+    import fcntl
+
+    others = [name for _, name in socket.if_nameindex() if name != LOOPBACK_INTERFACE]
+    for name in filter(None, (gloo_interface(), *_default_interfaces(), *others)):
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+            return socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("40s", name.encode()))[20:24])
+    return None
+
+
+def _default_interfaces() -> list[str]:
+    with contextlib.suppress(OSError):
+        routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()]
+        return [route[0] for route in routes if route[1:2] == ["00000000"]]
+    return []

@@ -1,4 +1,8 @@
-"""Ranks report to rank 0 before anything else listens, which shows whether they are all on one machine."""
+"""Ranks report to rank 0 through a store before anything else listens, which shows whether they are on one machine.
+
+Rank 0 announces a call under a random name, and all else is kept under that name. So a store can serve any number
+of calls, and what a killed job left in it does no harm.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +11,21 @@ import json
 import math
 import os
 import secrets
-import selectors
-import socket
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, NamedTuple
 
-from clorch.distributed import _network
+from clorch.distributed import _addresses, _network
+from clorch.distributed._addresses import Whereabouts
 from clorch.distributed._errors import DistError, DistNetworkError, DistStoreError
-from clorch.distributed._network import EVERYWHERE, LOOPBACK
+from clorch.distributed._network import EVERYWHERE
+from clorch.distributed._stores import HashStore, PrefixStore, Store, TCPStore
 
 # If nothing says where the ranks are, rank 0 waits this long for them on loopback before it lets other machines in.
 _SECONDS_ON_LOOPBACK = 20
-_SECONDS_BETWEEN_TRIES = 0.05
-_SECONDS_FOR_A_TRY = 5
-_LONGEST_LINE = 4096
-
-# How many processes `spawn` started along with this one.
-spawned_together: int | None = None
+_SECONDS_BETWEEN_LOOKS = 0.5
+_CALL = "roll call"
 
 
 class Report(NamedTuple):
@@ -46,146 +47,184 @@ class Orders(NamedTuple):
     address: str
 
 
-def attend(host: str, port: int, own: Report, seconds: float, coordinate: Callable[[str], int]) -> Orders:
-    """Wait for all ranks. For a new job, rank 0 calls `coordinate` with a host to listen on, and gets the port."""
-    loopback = host if _network.is_loopback(host) and host != "localhost" else LOOPBACK
-    private_seconds = _seconds_on_loopback(host, own.size, seconds)
-    if own.rank:
-        return _report(loopback if private_seconds == math.inf else host, port, own, seconds)
-    with contextlib.closing(_Roll(own, port)) as roll:
+Coordinate = Callable[[str], int]
+
+
+class Venue:
+    """A store that every rank has. After the roll call, `store` is a part of it that no earlier group has used."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+
+    def attend(self, own: Report, seconds: float, coordinate: Coordinate) -> Orders:
+        """Wait for all ranks. For a new job, rank 0 calls `coordinate` with a host to listen on, and gets the port."""
         deadline = time.monotonic() + seconds
-        for listen_on, until in ((loopback, time.monotonic() + private_seconds), (EVERYWHERE, deadline)):
-            if roll.missing() and time.monotonic() < min(until, deadline):
-                roll.call(listen_on, min(until, deadline))
-        if missing := roll.missing():
-            cause = f"not all of the {own.size} ranks joined at {_network.with_port(host, port)} within {seconds:g} s"
+        if own.rank:
+            return self._report(own, deadline)
+        roll = _Roll(self.store, own)
+        roll.call(deadline)
+        return self._conclude(roll, seconds, coordinate)
+
+    def _conclude(self, roll: _Roll, seconds: float, coordinate: Coordinate) -> Orders:
+        self.store.delete_key(_CALL)
+        if missing := sorted(set(range(roll.own.size)) - set(roll.present)):
+            cause = f"not all of the {roll.own.size} ranks joined at {self.name} within {seconds:g} s"
             raise roll.refusal(f"{cause}. Missing: {str(missing[:32])[1:-1]}{', ...' * (len(missing) > 32)}")
-        return roll.orders(loopback, coordinate)
+        orders = roll.orders(coordinate)
+        self.store = PrefixStore("default_pg", roll.store)
+        return orders
+
+    def _report(self, own: Report, deadline: float) -> Orders:
+        """The side of the other ranks."""
+        call, cause = None, f"rank 0 did not come to {self.name} before the timeout"
+        while time.monotonic() < deadline:
+            if (announced := _announced(self.store)) and announced != call:
+                call, cause = announced, f"not all of the {own.size} ranks joined before the timeout"
+                store = PrefixStore(call, self.store)
+                ticket = store.add("tickets", 1)
+                store.set(f"report/{ticket}", json.dumps([own, _whereabouts(store)]))
+            if call is None:
+                _comes(self.store, _CALL, deadline)
+            elif _comes(store, f"orders/{ticket}", deadline):
+                answer = json.loads(store.get(f"orders/{ticket}"))
+                if isinstance(answer, str):
+                    raise DistStoreError(f"Rank {own.rank} could not join: {answer}")
+                self.store = PrefixStore("default_pg", store)
+                return Orders(*answer)
+        raise DistStoreError(f"Rank {own.rank} could not join: {cause}")
+
+
+class Port(Venue):
+    """The store at an address. Rank 0 serves it, unless the launcher does."""
+
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(HashStore(), _network.with_port(host, port))  # A rank that is alone opens no port.
+        self.host, self.port = host, port
+
+    def attend(self, own: Report, seconds: float, coordinate: Coordinate) -> Orders:
+        private_seconds = _seconds_on_loopback(self.host, own.size, seconds)
+        host = _network.loopback_for(self.host) if private_seconds == math.inf else self.host
+        if own.rank:
+            return self._visit(host, own, seconds)
+        return self._serve(host, own, seconds, private_seconds, coordinate)
+
+    def _visit(self, host: str, own: Report, seconds: float) -> Orders:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                self.store = TCPStore._at(host, self.port, deadline - time.monotonic(), None)
+                self.store.set_timeout(timedelta(seconds=seconds))
+                return self._report(own, deadline)
+            except DistNetworkError as error:  # That may have been the store of a group that rank 0 was destroying.
+                if time.monotonic() >= deadline:
+                    cause = f"at {self.name} within {seconds:g} s: {error.__cause__ or error}"
+                    raise DistNetworkError(f"Rank {own.rank} could not reach rank 0 {cause}") from None
+
+    def _serve(self, host: str, own: Report, seconds: float, private_seconds: float, coordinate: Coordinate) -> Orders:
+        deadline, loopback = time.monotonic() + seconds, _network.loopback_for(host)
+        try:
+            self.store = store = TCPStore._at(host, self.port, seconds, loopback, is_shared=True)
+        except DistNetworkError as error:
+            raise DistNetworkError(f"Rank 0 could not join. {error}. Choose another MASTER_PORT") from None
+        server = store._lease and store._lease.server
+        first_host = server.host if server else loopback
+        try:
+            roll = _Roll(store, own)
+            roll.call(min(deadline, time.monotonic() + private_seconds))
+            if server and not roll.is_complete() and private_seconds < math.inf:
+                server.listen_on(EVERYWHERE)
+            roll.call(deadline)
+            if server and roll.is_together():
+                server.listen_on(first_host)
+            return self._conclude(roll, seconds, coordinate)
+        except BaseException:
+            store._lease = None  # The traceback would keep the port taken.
+            raise
 
 
 def _seconds_on_loopback(host: str, size: int, seconds: float) -> float:
-    interface, launched = _network.gloo_interface(), os.environ.get("LOCAL_WORLD_SIZE")
-    if _network.is_loopback(host) or interface == _network.LOOPBACK_INTERFACE:
+    if _network.are_all_here(host, size):
         return math.inf
-    if launched == str(size) or spawned_together == size:
-        return math.inf
-    return 0 if interface or launched else min(_SECONDS_ON_LOOPBACK, seconds / 2)
+    return (
+        0 if _network.gloo_interface() or os.environ.get("LOCAL_WORLD_SIZE") else min(_SECONDS_ON_LOOPBACK, seconds / 2)
+    )
 
 
-def _send(connection: socket.socket, message: Any) -> None:
-    connection.sendall(json.dumps(message).encode() + b"\n")
+def _whereabouts(store: Store) -> Whereabouts:
+    return _addresses.locate(store, os.environ.get(_addresses.LOCAL_ADDRESS))
+
+
+def _announced(store: Store) -> str:
+    """The name of the latest call, if it is still open. Unlike `get`, this does not wait when there is none."""
+    found = store.compare_set(_CALL, "?", "?").decode(errors="replace")
+    return "" if found == "?" else found
+
+
+def _comes(store: Store, key: str, deadline: float) -> bool:
+    """Wait a moment for a key."""
+    seconds = min(max(deadline - time.monotonic(), 0.001), _SECONDS_BETWEEN_LOOKS)
+    with contextlib.suppress(RuntimeError):  # `check` raises again if it was more than a timeout.
+        store.wait([key], timedelta(seconds=seconds))
+    return store.check([key])
+
+
+class _Entry(NamedTuple):
+    ticket: int
+    report: Report
+    place: Whereabouts
 
 
 class _Roll:
-    """Rank 0's side. Whatever connects and is no rank, such as a health check, is ignored."""
+    """Rank 0's side. Each rank draws a ticket, under which it leaves its report and finds its orders."""
 
-    def __init__(self, own: Report, port: int) -> None:
-        self.own, self.port = own, port
-        self.selector = selectors.DefaultSelector()
-        self.received: dict[socket.socket, bytes] = {}
-        self.present: dict[socket.socket, Report] = {}
+    def __init__(self, store: Store, own: Report) -> None:
+        self.own, self.name, self.whole_store = own, secrets.token_hex(8), store
+        self.store, self.ticket = PrefixStore(self.name, store), 1
+        self.present = {0: _Entry(0, own, _whereabouts(store))}
+        store.set(_CALL, self.name)
 
-    def close(self) -> None:
-        for connection in list(self.received):
-            self._drop(connection)
-        self.selector.close()
+    def is_complete(self) -> bool:
+        return len(self.present) == self.own.size
 
-    def missing(self) -> list[int]:
-        return sorted(set(range(1, self.own.size)) - {report.rank for report in self.present.values()})
+    def is_together(self) -> bool:
+        return _addresses.are_together([entry.place for entry in self.present.values()])
 
-    def call(self, host: str, until: float) -> None:
-        try:
-            server = _network.listener(host, self.port)
-        except OSError as error:
-            raise DistNetworkError(
-                f"Rank 0 cannot listen on port {self.port}: {os.strerror(error.errno or 0)}. Choose another MASTER_PORT"
-            ) from None
-        with server:
-            server.setblocking(False)
-            self.selector.register(server, selectors.EVENT_READ, self._accept)
-            while len(self.present) < self.own.size - 1 and time.monotonic() < until:
-                for key, _ in self.selector.select(min(until - time.monotonic(), 3600)):
-                    key.data(key.fileobj)
-            self.selector.unregister(server)
+    def call(self, until: float) -> None:
+        while not self.is_complete() and time.monotonic() < until:
+            if _comes(self.store, f"report/{self.ticket}", until):
+                report, place = json.loads(self.store.get(f"report/{self.ticket}"))
+                self._admit(_Entry(self.ticket, Report(*report), Whereabouts(*place)))
+                self.ticket += 1
+            elif _announced(self.whole_store) != self.name:
+                raise DistStoreError("Rank 0 could not join: another process has joined with that rank")
 
-    def _accept(self, server: socket.socket) -> None:
-        with contextlib.suppress(BlockingIOError, ConnectionError):
-            connection = server.accept()[0]
-            connection.settimeout(_SECONDS_FOR_A_TRY)
-            self.received[connection] = b""
-            self.selector.register(connection, selectors.EVENT_READ, self._read)
+    def _admit(self, entry: _Entry) -> None:
+        rank, size = entry.report[:2]
+        if size != self.own.size:
+            return self._tell({entry.ticket: f"it has the world size {size}, but rank 0 has {self.own.size}"})
+        if rank in self.present:  # The later one stays, as it may have been started because the first was killed.
+            self._tell({self.present[rank].ticket: "another process has joined with that rank"})
+        self.present[rank] = entry
 
-    def _read(self, connection: socket.socket) -> None:
-        with contextlib.suppress(OSError, TypeError, ValueError):
-            data = connection.recv(_LONGEST_LINE)
-            line = self.received[connection] = self.received[connection] + data
-            is_open = data and len(line) < _LONGEST_LINE
-            if is_open and (not line.endswith(b"\n") or self._admit(connection, Report(**json.loads(line)))):
-                return
-        self._drop(connection)
-
-    def _admit(self, connection: socket.socket, report: Report) -> bool:
-        if report.size != self.own.size:
-            _send(connection, f"it has the world size {report.size}, but rank 0 has {self.own.size}")
-        elif report.rank not in self.missing():
-            _send(connection, "another process has joined with that rank")
-        else:
-            self.present[connection] = report
-        return connection in self.present
-
-    def _drop(self, connection: socket.socket) -> None:
-        self.selector.unregister(connection)
-        self.present.pop(connection, None)
-        del self.received[connection]
-        connection.close()
-
-    def _tell(self, message: Any) -> None:
-        for connection in self.present:
-            with contextlib.suppress(OSError):  # Connecting to the coordinator will show that a rank has gone.
-                _send(connection, message)
+    def _tell(self, answers: dict[int, Any]) -> None:
+        self.store.multi_set([f"orders/{ticket}" for ticket in answers], list(map(json.dumps, answers.values())))
 
     def refusal(self, cause: str) -> DistError:
-        self._tell(cause)
+        self._tell({entry.ticket: cause for entry in self.present.values()})
+        if len(self.present) > 1:  # The store may close with this process, before the others have read why.
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
         return DistStoreError(f"Rank 0 could not join: {cause}")
 
-    def orders(self, loopback: str, coordinate: Callable[[str], int]) -> Orders:
-        reports = [self.own, *self.present.values()]
+    def orders(self, coordinate: Coordinate) -> Orders:
+        tickets, reports, places = zip(*(self.present[rank] for rank in range(self.own.size)), strict=True)
         if len({report.job for report in reports}) > 1:
             raise self.refusal("a process stays with the ranks of its first group, and these are other ones")
-        reached_at = [_network.plain(connection.getsockname()[0]) for connection in self.present]
-        address = next((each for each in reached_at if not _network.is_loopback(each)), loopback)
-        port = 0 if self.own.job else coordinate(loopback if address == loopback else EVERYWHERE)
-        job, has_gpus = self.own.job or secrets.token_hex(8), all(report.has_gpus for report in reports)
-        orders = Orders(job, has_gpus, loopback, port, address)
-        self._tell(orders._asdict())
-        return orders
-
-
-def _report(host: str, port: int, own: Report, seconds: float) -> Orders:
-    """The side of the other ranks. Rank 0 may not be listening yet, and its name may not resolve yet."""
-    deadline, place = time.monotonic() + seconds, _network.with_port(host, port)
-    cause: object = "there was no time to try"
-    while (left := deadline - time.monotonic()) > 0:
         try:
-            target = LOOPBACK if not _network.is_loopback(host) and _network.is_this_machine(host) else host
-            with socket.create_connection((target, port), min(left, _SECONDS_FOR_A_TRY)) as connection:
-                return _ask(connection, own, left)
-        except (OSError, TypeError, ValueError) as error:
-            cause = error if isinstance(error, OSError) else "what listens there is not rank 0"
-        time.sleep(_SECONDS_BETWEEN_TRIES)
-    raise DistNetworkError(f"Rank {own.rank} could not reach rank 0 at {place} within {seconds:g} s: {cause}")
-
-
-def _ask(connection: socket.socket, own: Report, seconds: float) -> Orders:
-    address, host = connection.getsockname()[0], connection.getpeername()[0]
-    connection.settimeout(seconds)
-    _send(connection, own._asdict())
-    try:
-        with connection.makefile("rb") as lines:
-            answer = json.loads(lines.readline(_LONGEST_LINE))
-    except TimeoutError:
-        answer = f"not all of the {own.size} ranks joined before the timeout"
-    if isinstance(answer, str):
-        raise DistStoreError(f"Rank {own.rank} could not join: {answer}")
-    orders = Orders(**answer)._replace(coordinator_host=host)
-    return orders if _network.is_loopback(address) else orders._replace(address=address)
+            addresses = _addresses.addresses_of(places)
+        except DistNetworkError as error:
+            raise self.refusal(str(error)) from None
+        port = 0 if self.own.job else coordinate(addresses[0] if self.is_together() else EVERYWHERE)
+        job, has_gpus = self.own.job or self.name, all(report.has_gpus for report in reports)
+        orders = [Orders(job, has_gpus, addresses[0], port, address) for address in addresses]
+        self._tell(dict(zip(tickets, orders, strict=True)))
+        return orders[0]

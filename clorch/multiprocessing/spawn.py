@@ -16,7 +16,7 @@ from typing import Any
 
 from clorch._runtime.record.segment import raise_pending_errors
 from clorch._runtime.system.drafts import scratch_folder
-from clorch.distributed import _job, _roll_call, _supervision
+from clorch.distributed import _job, _network, _supervision
 
 __all__ = [
     "ProcessContext",
@@ -56,7 +56,7 @@ class ProcessExitedException(ProcessException):
 
 def _run(fn: Callable[..., Any], index: int, args: Sequence[Any], report: Path, count: int, parent: int | None) -> None:
     _supervision.die_with_parent(parent or os.getppid())
-    _roll_call.spawned_together = count
+    _network.spawned_together = count
     try:
         fn(index, *args)
         raise_pending_errors()

@@ -3,7 +3,6 @@
 Nothing here needs PyTorch.
 """
 
-import json
 import shutil
 import socket
 import subprocess
@@ -32,16 +31,27 @@ def networked(tmp_path_factory):
 
 @pytest.mark.parametrize("way", ["launcher", "spawn", "localhost", "own address", "unresolved name"])
 def test_one_machine_listens_on_loopback_alone(way, networked):
-    # Rank 0 listens for the roll call, and then as the coordinator. Each rank listens for gloo.
-    assert saved(networked / way, 2) == [(2, {LOOPBACK}, [LOOPBACK] * 2), (2, set(), [LOOPBACK])]
+    # Rank 0 listens as the coordinator, and serves the store unless the launcher does. Each rank listens for gloo.
+    first = [LOOPBACK] * (3)
+    assert saved(networked / way, 2) == [(2, {LOOPBACK}, first), (2, set(), [LOOPBACK])]
 
 
 def test_gloo_listens_on_the_chosen_interface(networked):
-    assert saved(networked / "interface", 2) == [(2, {LOOPBACK}, [FIRST, LOOPBACK]), (2, set(), [FIRST])]
+    assert saved(networked / "interface", 2) == [(2, {LOOPBACK}, [FIRST, LOOPBACK, LOOPBACK]), (2, set(), [FIRST])]
 
 
-def test_two_machines_whose_names_do_not_resolve_find_their_addresses(networked):
-    totals, _, listening = zip(*saved(networked / "two machines", 3), strict=True)
+def test_the_port_closes_to_other_machines_again_if_no_rank_was_there(networked):
+    assert saved(networked / "slow", 2)[0] == (2, {LOOPBACK, "::"}, [LOOPBACK] * 3)
+
+
+def test_ranks_that_meet_in_a_file_listen_on_loopback_alone_and_remove_it(networked):
+    assert saved(networked / "file", 2) == [(2, {LOOPBACK}, [LOOPBACK] * 2), (2, set(), [LOOPBACK])]
+    assert not (networked / "store").exists()
+
+
+@pytest.mark.parametrize("way", ["two machines", "two machines and a file"])
+def test_two_machines_whose_names_do_not_resolve_find_their_addresses(way, networked):
+    totals, _, listening = zip(*saved(networked / way, 3), strict=True)
     assert (totals, FIRST in listening[0], listening[1:]) == ((3, 3, 3), True, ([FIRST], [SECOND]))
 
 
@@ -62,7 +72,7 @@ def beside_jax(tmp_path_factory):
 
 def test_ranks_connect_on_loopback_and_past_a_proxy(beside_jax):
     found = [(rank["sum"], rank["listening"]) for rank in beside_jax]
-    assert found == [([3, 3], [LOOPBACK] * 2), ([3, 3], [LOOPBACK])]
+    assert found == [([3, 3], [LOOPBACK] * 3), ([3, 3], [LOOPBACK])]
 
 
 def test_jax_is_the_same_before_during_and_after_a_group(beside_jax):
@@ -118,30 +128,29 @@ def test_an_address_that_does_not_resolve_is_tried_until_the_timeout(unjoined, m
         dist.init_process_group("gloo", "tcp://nameless.invalid:1", timedelta(seconds=0.1), 2, 1)
 
 
-@pytest.fixture
-def attend():
+@pytest.fixture(params=["port", "file"])
+def attend(request, tmp_path):
     """Takes part in one roll call, in a thread."""
-    port = free_port()
+    port, venues = free_port(), []
     with ThreadPoolExecutor(4) as pool:
 
-        def attend(rank, size=2, job=None):
+        def attend(rank, size=2, job=None, seconds=60):
+            if request.param == "port":
+                venues.append(_roll_call.Port(LOOPBACK, port))
+            else:
+                venues.append(_roll_call.Venue(dist.FileStore(tmp_path / "store"), "the file"))
             report = _roll_call.Report(rank, size, job, has_gpus=not rank)
-            return pool.submit(_roll_call.attend, LOOPBACK, port, report, 60, lambda host: 7)
+            return pool.submit(venues[-1].attend, report, seconds, lambda host: 7)
 
-        attend.port = port
+        attend.venues = venues
         yield attend
 
 
-def test_the_roll_call_outlasts_wrong_ranks_and_strangers(attend):
+def test_the_roll_call_outlasts_a_wrong_rank(attend):
     first = attend(0)
     with pytest.raises(dist.DistStoreError, match="it has the world size 3, but rank 0 has 2"):
         attend(1, size=3).result()
-    for message in (b"GET / HTTP/1.1\r\n", json.dumps({"rank": 1}).encode() + b"\n", b"\xff\n"):
-        with socket.create_connection((LOOPBACK, attend.port)) as stranger:
-            stranger.sendall(message)
-            assert stranger.recv(1) == b""
-    with socket.create_connection((LOOPBACK, attend.port)):
-        assert attend(1).result() == first.result()
+    assert attend(1).result() == first.result()
     assert first.result()[1:] == (False, LOOPBACK, 7, LOOPBACK)
 
 
@@ -156,6 +165,37 @@ def test_ranks_of_different_jobs_cannot_form_a_later_group(attend):
     for rank in (attend(0, job="one"), attend(1, job="another")):
         with pytest.raises(dist.DistStoreError, match="stays with the ranks of its first group"):
             rank.result()
+
+
+def test_those_who_came_are_told_who_is_missing(attend):
+    for rank in (attend(2, 3), attend(0, 3, seconds=1)):
+        with pytest.raises(dist.DistStoreError, match="not all of the 3 ranks joined .* Missing: 1"):
+            rank.result()
+
+
+def test_each_group_gets_an_empty_store_that_its_ranks_share(attend):
+    for _ in range(2):
+        wait([attend(0), attend(1)])
+        first, second = (venue.store for venue in attend.venues[-2:])
+        assert (first.add("count", 1), second.add("count", 1), second.list_keys()) == (1, 2, ["count"])
+
+
+def test_what_a_killed_job_left_in_a_store_does_no_harm():
+    store, reports = dist.HashStore(), [_roll_call.Report(rank, 2, None, False) for rank in range(2)]
+    _roll_call._Roll(store, reports[0]._replace(size=5))
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(_roll_call.Venue(store, "").attend, reports[1], 60, None)
+        store.wait([f"{store.get('roll call').decode()}/report/1"])
+        assert _roll_call.Venue(store, "").attend(reports[0], 60, lambda host: 7) == second.result()
+
+
+def test_a_group_of_one_has_a_store_too(unjoined):
+    with pytest.raises(ValueError, match="no default process group"):
+        dist.distributed_c10d._get_default_store()
+    dist.init_process_group("gloo", f"tcp://{LOOPBACK}:{free_port()}", rank=0, world_size=1)
+    count = dist.distributed_c10d._get_default_store().add("count", 2)
+    dist.destroy_process_group()
+    assert count == 2
 
 
 def test_joining_prints_none_of_xlas_notes(monkeypatch, tmp_path):

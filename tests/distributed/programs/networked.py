@@ -35,6 +35,7 @@ def join(rank, name, init_method="env://", size=2):
     (folder / name).mkdir(exist_ok=True)
     (folder / name / f"{rank}.pickle").write_bytes(pickle.dumps((total.item(), bound, listening_addresses())))
     dist.barrier()
+    dist.destroy_process_group()
 
 
 def by_hand(function, *arguments, count=2):
@@ -56,17 +57,17 @@ def ip(*commands):
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
-def on_two_machines(rank, name):
+def on_two_machines(rank, name, init_method):
     """Rank 2 moves to a network of its own, which is wired to the first."""
     if rank == 2:
         assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
-        wire = f"link add far type veth peer name wire netns {os.getppid()}"
+        wire = f"link add far type veth peer name wire{len(name)} netns {os.getppid()}"
         ip(wire, f"addr add {SECOND}/24 dev far", "link set far up", "link set lo up")
         is_wired.set()
     elif rank == 0:
         is_wired.wait()
-        ip("link set wire master near", "link set wire up")
-    join(rank, name, size=3)
+        ip(f"link set wire{len(name)} master near", f"link set wire{len(name)} up", "neighbor flush dev near")
+    join(rank, name, init_method, size=3)
 
 
 if "RANK" in os.environ:
@@ -86,6 +87,9 @@ else:
     with mock.patch.object(_roll_call, "_SECONDS_ON_LOOPBACK", 0):
         mp.start_processes(join, ("spawn",), 2, start_method="fork")
         by_hand(join, "localhost", f"tcp://localhost:{PORT}")
+        by_hand(join, "slow")
+        by_hand(join, "file", f"file://{folder}/store")
     with mock.patch.object(_roll_call, "_SECONDS_ON_LOOPBACK", 0.1):
-        is_wired = forks.Event()
-        by_hand(on_two_machines, "two machines", count=3)
+        for name, method in {"two machines": "env://", "two machines and a file": f"file://{folder}/far"}.items():
+            is_wired = forks.Event()
+            by_hand(on_two_machines, name, method, count=3)
