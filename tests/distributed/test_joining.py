@@ -169,7 +169,7 @@ def test_ranks_of_different_jobs_cannot_form_a_later_group(attend):
 
 def test_those_who_came_are_told_who_is_missing(attend):
     for rank in (attend(2, 3), attend(0, 3, seconds=1)):
-        with pytest.raises(dist.DistStoreError, match="not all of the 3 ranks joined .* Missing: 1"):
+        with pytest.raises(dist.DistStoreError, match=r"not all of the 3 ranks joined .* Missing: 1"):
             rank.result()
 
 

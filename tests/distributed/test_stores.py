@@ -115,7 +115,7 @@ def test_a_clone_waits_while_another_thread_writes(store):
 
 def test_bad_calls_are_refused_and_change_nothing(store):
     store.set("word", "x")
-    with pytest.raises(ValueError, match="needs an integer at the key '.*word'"):
+    with pytest.raises(ValueError, match=r"needs an integer at the key '.*word'"):
         store.add("word", 1)
     with pytest.raises(ValueError, match="2 keys and 1 values"):
         store.multi_set(["a", "b"], ["1"])

@@ -106,10 +106,8 @@ class Server:
         self._selector.register(peer.connection, selectors.EVENT_READ, peer)
         self._peers.add(peer)
         self._strangers[peer] = time.monotonic() + SECONDS_TO_GREET
-        if len(self._peers) > MOST_CONNECTIONS:
-            oldest = next(iter(self._strangers))
-            self._send(oldest, [REFUSED, b"the store has its limit of %d connections" % MOST_CONNECTIONS])
-            self._drop(oldest)
+        if len(self._peers) > MOST_CONNECTIONS and len(self._strangers) > 1:
+            self._drop(next(iter(self._strangers)))
 
     def _attend(self, peer: _Peer, events: int) -> None:
         try:
@@ -129,9 +127,7 @@ class Server:
             if not GREETING.startswith(peer.received):
                 raise ValueError("this is no store")
             if peer.received == GREETING:
-                del self._strangers[peer], peer.received[:]
-                peer.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._send(peer, [WELCOME, self._name, _network.plain(peer.connection.getsockname()[0]).encode()])
+                self._welcome(peer)
             return
         while peer in self._peers and (request := messages.take(peer.received)):
             if request == [GIVE_UP]:
@@ -142,6 +138,14 @@ class Server:
             else:
                 for key in self._answer(peer, request):
                     self._wake(key)
+
+    def _welcome(self, peer: _Peer) -> None:
+        del self._strangers[peer], peer.received[:]
+        if len(self._peers) - len(self._strangers) > MOST_CONNECTIONS:
+            self._send(peer, [REFUSED, b"the store has its limit of %d connections" % MOST_CONNECTIONS])
+            return self._drop(peer)
+        peer.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._send(peer, [WELCOME, self._name, _network.plain(peer.connection.getsockname()[0]).encode()])
 
     def _answer(self, peer: _Peer, request: list[bytes]) -> list[bytes]:
         """Returns the keys that have changed."""
