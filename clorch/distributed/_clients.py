@@ -9,7 +9,7 @@ import contextlib
 import ctypes
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from clorch._runtime.ir import devices
@@ -107,6 +107,11 @@ class Clients:
     def published(self, topic: str) -> dict[int, str]:
         """What each rank last published, without waiting for any."""
         return {int(key.rpartition("/")[2]): text for key, text in self._link.key_value_dir_get(topic)}
+
+    def address_book(self, own: str) -> Callable[[int], str]:
+        """Publish this rank's address, and return a function that waits for another's."""
+        self.publish("address", own)
+        return lambda rank: str(self._link.blocking_key_value_get(f"address/{rank}", NEVER * 1000))
 
     def disconnect(self) -> None:
         """Wait until all ranks have."""

@@ -41,8 +41,6 @@ __all__ = [
 ]
 
 default_pg_timeout = timedelta(minutes=30)
-# Gloo waits only briefly for a first connection, so the pairs that `send` and `recv` need are connected in advance.
-MOST_RANKS_PAIRED = 16
 
 # How many groups each list of ranks has formed. Its members all count alike.
 _formed: collections.Counter[tuple[int, ...]] = collections.Counter()
@@ -79,8 +77,10 @@ class ProcessGroup:
     def name(self) -> str:
         return self._backend
 
-    def _meet(self, purpose: str, device: devices.device = devices.CPU, detail: Any = None) -> Meeting:
-        return Meeting(self._ranks, self._seconds, purpose, device, detail, self._label, self._allows_nccl)
+    def _meet(
+        self, purpose: str, device: devices.device = devices.CPU, detail: Any = None, waits: bool = True
+    ) -> Meeting:
+        return Meeting(self._ranks, self._seconds, purpose, device, detail, self._label, self._allows_nccl, waits)
 
     def _rank_of(self, name: str, global_rank: int | None, group_rank: int | None, default: int | None = None) -> int:
         """The rank in this group that the arguments `name` and `group_name` stand for."""
@@ -212,7 +212,7 @@ def new_group(
     _require_gpu(device_id)
     settings = _checked_backend(backend or world._backend), _seconds(timeout, world._seconds), group_desc or "undefined"
     if not use_local_synchronization:
-        world._meet("new_group")  # So that the members connect at the same moment.
+        world._meet("new_group")
     if world._own not in ranks:
         return None if use_local_synchronization else GroupMember.NON_GROUP_MEMBER
     return _connected(ProcessGroup(ranks, world._own, *settings))

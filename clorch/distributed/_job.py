@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import os
-import queue
 import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from clorch.distributed import _clients, _roll_call
 from clorch.distributed._errors import DistBackendError, DistStoreError
+from clorch.distributed._wires import Wires
 
 _T = TypeVar("_T")
 
@@ -23,6 +22,7 @@ _SECONDS_FOR_OTHERS_TO_RAISE = 1
 # Once joined: the rank and the world size, and the clients on which collectives run.
 place: tuple[int, int] | None = None
 clients: _clients.Clients
+wires: Wires
 # Why no more collectives can run.
 fault: str | None = None
 _name: str | None = None
@@ -33,33 +33,28 @@ _farewell: Callable[[], bool] | None = None
 def within(seconds: float, function: Callable[[], _T]) -> _T:
     """Call `function`, or raise TimeoutError. Unlike a wait inside XLA, this one also ends at Ctrl-C."""
     outcome: Future[_T] = Future()
-    _calls_in(os.getpid()).put((function, outcome))
+
+    def settle() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, daemon=True).start()
     return outcome.result(seconds)
 
 
-@functools.cache
-def _calls_in(pid: int) -> queue.SimpleQueue[Any]:
-    """The queue of a thread that, unlike an executor's, is not waited for at exit."""
-    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def serve() -> None:
-        while True:
-            settle(*calls.get())
-
-    threading.Thread(target=serve, name="clorch.distributed", daemon=True).start()
-    return calls
-
-
-def settle(function: Callable[[], _T], outcome: Future[_T]) -> None:
-    try:
-        outcome.set_result(function())
-    except Exception as error:
-        outcome.set_exception(error)
+def fail(cause: str) -> None:
+    """Run no more collectives, and have the ranks that wait for this one raise."""
+    global fault
+    if fault is None:
+        fault = cause
+        wires.cut(cause)
 
 
 def join(venue: _roll_call.Venue, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:
     """Meet the other ranks. `farewell` is called at exit, and says whether they are all exiting too."""
-    global place, clients, fault, _name, _pid, _farewell
+    global place, clients, wires, fault, _name, _pid, _farewell
     if size == 1:
         return
     if place not in (None, (rank, size)):
@@ -78,6 +73,7 @@ def join(venue: _roll_call.Venue, rank: int, size: int, seconds: float, farewell
     addresses = orders.coordinator_host, orders.coordinator_port, orders.address
     try:
         within(seconds, lambda: clients.connect(*addresses, orders.has_gpus))
+        wires = within(seconds, lambda: Wires(rank, size, orders.address, orders.job, clients.address_book))
     except TimeoutError:
         raise DistStoreError(f"Rank {rank} timed out after {seconds:g} s: {fault}") from None
     fault = None
@@ -91,7 +87,9 @@ def leave(status: int = 0) -> None:
     _pid = None
     if not (status or fault or hasattr(sys, "last_value")) and _farewell():
         clients.disconnect()
-    elif clients.rank == 0:  # XLA aborts the others when the coordinator goes, which would hide their errors.
+        return
+    fail("it has ended with an error")
+    if clients.rank == 0:  # XLA aborts the others when the coordinator goes, which would hide their errors.
         time.sleep(_SECONDS_FOR_OTHERS_TO_RAISE)
 
 

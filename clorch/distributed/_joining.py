@@ -11,7 +11,6 @@ from typing import Any
 from clorch._runtime.ir import devices
 from clorch.distributed import _job, _lockstep
 from clorch.distributed._groups import (
-    MOST_RANKS_PAIRED,
     GroupMember,
     ProcessGroup,
     _checked_backend,
@@ -23,7 +22,7 @@ from clorch.distributed._groups import (
     is_nccl_available,
     resolved,
 )
-from clorch.distributed._meeting import Meeting, say_farewell
+from clorch.distributed._meeting import say_farewell
 from clorch.distributed._roll_call import Port, Venue
 from clorch.distributed._stores import FileStore, Store
 
@@ -103,6 +102,3 @@ def init_process_group(
     _default_stores[GroupMember.WORLD] = venue.store
     if size > 1:
         _lockstep.cover_optimizer_steps()
-    if 2 < size <= MOST_RANKS_PAIRED:
-        for peer in sorted(set(range(size)) - {rank}):
-            Meeting(sorted([rank, peer]), seconds, "the start of a pair")

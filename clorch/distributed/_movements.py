@@ -136,7 +136,7 @@ def scatter(
     meeting = group._meet(f"scatter from {root} of {described(tensor)}", tensor.device)
     if tensor.numel():
         data = cat([*map(as_bytes, scatter_list)]) if scatter_list else meeting.zeros(tensor.nbytes * group.size())
-        store(tensor, meeting.run(_programs.reduce_scatter, data, "SUM")[0])
+        store(tensor, meeting.run(_programs.reduce_scatter, data, tensor.nbytes, "SUM"))
     return handle(async_op, tensor)
 
 

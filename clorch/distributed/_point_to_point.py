@@ -9,7 +9,7 @@ from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch.distributed._arguments import require_tensor
-from clorch.distributed._groups import MOST_RANKS_PAIRED, ProcessGroup, _seconds, get_rank, get_world_size, joined
+from clorch.distributed._groups import ProcessGroup, _seconds, get_rank, joined
 from clorch.distributed._meeting import Meeting, as_bytes, first_caller, store
 from clorch.distributed._work import Work
 
@@ -50,7 +50,7 @@ class _Transfer(Work):
         while self in _waiting:
             # All ranks take their pairs in one order, so a ring of transfers cannot deadlock.
             named = sorted({transfer.peers[0] for transfer in _waiting if len(transfer.peers) == 1})
-            for peer in named or [first_caller(get_rank(), self.peers, seconds, _PURPOSE)]:
+            for peer in named or [first_caller(self.peers, seconds, _PURPOSE)]:
                 _round(peer, seconds)
         return True
 
@@ -98,8 +98,6 @@ def irecv(tensor: Tensor, src: int | None = None, group: Any = None, tag: int = 
         return _Transfer(tensor, group, group._rank_of("src", src, group_src), tag, is_send=False)
     if group.size() == 1:
         raise ValueError("A group of one has no rank to receive from")
-    if group.size() > 2 and get_world_size() > MOST_RANKS_PAIRED:
-        raise NotImplementedError(f"In a job of more than {MOST_RANKS_PAIRED} ranks, a receive needs its `src`")
     return _Transfer(tensor, group, None, tag, is_send=False)
 
 

@@ -12,46 +12,79 @@ from typing import Any
 import numpy as np
 
 from clorch._runtime.ir.arrays import tracing
+from clorch._runtime.ir.layout import Shape
 from clorch._runtime.system.deferred import jax, jnp, lax
 from clorch.distributed._clients import NEVER
 
 _AXIS = "ranks"
 _NATIVE = {"SUM": "psum", "AVG": "pmean", "MIN": "pmin", "MAX": "pmax"}
 _FOLDED = {"PRODUCT": operator.mul, "BAND": operator.and_, "BOR": operator.or_, "BXOR": operator.xor}
+_SWAP = [(0, 1), (1, 0)]
 
 Body = Callable[..., Sequence[Any]]
+# For each tensor that is put together: its shape, and the dimension along which the ranks' parts lie.
+Wholes = Sequence[tuple[Shape, int]]
+
+
+def _is_inexact(vector: Any) -> bool:
+    return bool(jnp.issubdtype(vector.dtype, jnp.inexact))
 
 
 def _reduced(vector: Any, op: str) -> Any:
     if op in _FOLDED:
         return functools.reduce(_FOLDED[op], list(lax.all_gather(vector, _AXIS)))
     if op == "SUM" and lax.axis_size(_AXIS) == 2:  # One exchange, where gloo's ring takes several.
-        return vector + lax.ppermute(vector, _AXIS, [(0, 1), (1, 0)])
-    if op == "AVG" and not jnp.issubdtype(vector.dtype, jnp.inexact):
+        return vector + lax.ppermute(vector, _AXIS, _SWAP)
+    if op == "AVG" and not _is_inexact(vector):
         total = lax.psum(vector, _AXIS)
         return lax.div(total, jnp.full_like(total, lax.axis_size(_AXIS))).astype(vector.dtype)
     return getattr(lax, _NATIVE[op])(vector, _AXIS).astype(vector.dtype)
 
 
-def all_reduce(vector: Any, op: str, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    """The result comes in pieces of the given shapes, each with at least one dimension."""
-    ends = list(itertools.accumulate(math.prod(shape) for shape in shapes))
-    pieces = jnp.split(_reduced(vector, op), ends[:-1])
+def _pieces(vector: Any, shapes: Sequence[Shape] | None) -> list[Any]:
+    """Each has at least one dimension, along which the ranks' results lie."""
+    if shapes is None:
+        return [vector]
+    pieces = jnp.split(vector, list(itertools.accumulate(map(math.prod, shapes)))[:-1])
     return [piece.reshape(shape or (1,)) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
-def reduce_scatter(vector: Any, op: str) -> list[Any]:
-    if op == "SUM" and vector.dtype != bool:
-        return [lax.psum_scatter(vector, _AXIS, tiled=True)]
-    return [_reduced(vector, op).reshape(lax.axis_size(_AXIS), -1)[lax.axis_index(_AXIS)]]
+def _joined(vector: Any, wholes: Wholes | None) -> list[Any]:
+    """`vector` has one row for each rank, with its padded part of each of the wholes."""
+    if wholes is None:
+        return [vector]
+    count, start, results = lax.axis_size(_AXIS), 0, []
+    for shape, dim in wholes:
+        before, length, after = shape[:dim], -(-shape[dim] // count), shape[dim + 1 :]
+        width = math.prod((*before, length, *after))
+        parts = vector.reshape(count, -1)[:, start : start + width].reshape(count, *before, length, *after)
+        padded = jnp.moveaxis(parts, 0, dim).reshape(*before, count * length, *after)
+        results.append(lax.slice_in_dim(padded, 0, shape[dim], axis=dim))
+        start += width
+    return results
 
 
-def all_gather(vector: Any) -> list[Any]:
-    return [lax.all_gather(vector, _AXIS, tiled=True)]
+def all_reduce(vector: Any, op: str, shapes: Sequence[Shape] | None = None) -> list[Any]:
+    return _pieces(_reduced(vector, op), shapes)
 
 
-def all_to_all(vector: Any) -> list[Any]:
-    return [lax.all_to_all(vector, _AXIS, 0, 0, tiled=True)]
+def reduce_scatter(vector: Any, op: str, shapes: Sequence[Shape] | None = None) -> list[Any]:
+    count, own = lax.axis_size(_AXIS), lax.axis_index(_AXIS)
+    if op not in ("SUM", "AVG") or vector.dtype == bool or (op == "AVG" and not _is_inexact(vector)):
+        return _pieces(_reduced(vector, op).reshape(count, -1)[own], shapes)
+    if count == 2:  # As in `_reduced`.
+        total = vector.reshape(2, -1)[own] + lax.ppermute(vector.reshape(2, -1)[1 - own], _AXIS, _SWAP)
+    else:
+        total = lax.psum_scatter(vector, _AXIS, tiled=True)
+    return _pieces(total if op == "SUM" else total / count, shapes)
+
+
+def all_gather(vector: Any, wholes: Wholes | None = None) -> list[Any]:
+    return _joined(lax.all_gather(vector, _AXIS, tiled=True), wholes)
+
+
+def all_to_all(vector: Any, wholes: Wholes | None = None) -> list[Any]:
+    return _joined(lax.all_to_all(vector, _AXIS, 0, 0, tiled=True), wholes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,25 +97,11 @@ def _compiled(body: Body, settings: tuple[Any, ...], members: tuple[Any, ...], s
         return jax.jit(mapped).lower(whole).compile(compiler_options=options), whole
 
 
-def _prepared(body: Body, settings: tuple[Hashable, ...], members: tuple[Any, ...], own: int, vector: Any) -> Any:
-    compiled, whole = _compiled(body, settings, members, vector.size, vector.dtype)
-    is_in_place = isinstance(vector, jax.Array) and vector.devices() == {members[own]}
-    part = vector if is_in_place else jax.device_put(vector, members[own])
-    return functools.partial(compiled, jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, [part]))
-
-
 def run(body: Body, settings: tuple[Hashable, ...], members: tuple[Any, ...], own: int, vector: Any) -> list[Any]:
     """Run `body` on the devices `members`, of which this process holds number `own`, and wait for it."""
     with jax.enable_x64(True):
-        results = _prepared(body, settings, members, own, vector)()
+        compiled, whole = _compiled(body, settings, members, vector.size, vector.dtype)
+        is_in_place = isinstance(vector, jax.Array) and vector.devices() == {members[own]}
+        part = vector if is_in_place else jax.device_put(vector, members[own])
+        results = compiled(jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, [part]))
         return [result.addressable_data(0).block_until_ready() for result in results]
-
-
-@functools.lru_cache(maxsize=1024)
-def _prepared_note(note: bytes, members: tuple[Any, ...], own: int) -> Any:
-    return _prepared(all_gather, (), members, own, np.frombuffer(note, np.uint8))
-
-
-def gather_notes(note: bytes, members: tuple[Any, ...], own: int) -> bytes:
-    """`all_gather` for a few bytes that recur at every step, and so are kept on the device."""
-    return np.asarray(_prepared_note(note, members, own)()[0].addressable_data(0).block_until_ready()).tobytes()

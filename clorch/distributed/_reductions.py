@@ -90,7 +90,7 @@ def reduce_scatter_tensor(
     vector, name = _operand(input, op)
     meeting = group._meet(f"reduce_scatter ({name}) of {described(input)}", input.device)
     if output.numel():
-        store(output, meeting.run(_programs.reduce_scatter, vector, name)[0])
+        store(output, meeting.run(_programs.reduce_scatter, vector, output.numel(), name))
     return handle(async_op, output)
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
+import threading
 import weakref
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,10 +51,34 @@ def _capacity(device_type: str) -> int:
     return _groups.get_world_size() if _has_ranks() else len(_local_devices(device_type))
 
 
+def _refuse_override(backend_override: Any) -> None:
+    if backend_override is not None:
+        raise NotImplementedError("A mesh takes no backend_override: each tensor's device decides how it travels")
+
+
+class _MeshResources(threading.local):
+    def __init__(self) -> None:
+        self.mesh_stack: list[DeviceMesh] = []
+
+    def get_current_mesh(self) -> DeviceMesh:
+        if not self.mesh_stack:
+            raise RuntimeError("No device mesh was given, and none is active. Pass one, or use `with mesh:`")
+        return self.mesh_stack[-1]
+
+    def get_root_mesh(self, device_mesh: DeviceMesh) -> DeviceMesh:
+        return device_mesh._get_root_mesh()
+
+
+_mesh_resources = _MeshResources()
+
+
 class DeviceMesh:
     """`mesh` holds ranks. In a process with no group and no launcher, it holds indices of local devices."""
 
     _given_groups: Sequence[ProcessGroup] = ()
+    # The mesh that it is a slice of, and for each of its dimensions those of that mesh.
+    _root: DeviceMesh | None = None
+    _root_dims: tuple[tuple[int, ...], ...]
 
     def __init__(
         self,
@@ -61,8 +88,7 @@ class DeviceMesh:
         mesh_dim_names: Sequence[str] | None = None,
         backend_override: Any = None,
     ) -> None:
-        if backend_override is not None:
-            raise NotImplementedError("A mesh takes no backend_override: each tensor's device decides how it travels")
+        _refuse_override(backend_override)
         if device_type not in ("cpu", "cuda"):
             raise RuntimeError(f"A mesh's device type is 'cpu' or 'cuda', with no index, but got {device_type!r}")
         if mesh is None:
@@ -71,12 +97,20 @@ class DeviceMesh:
         self._require_members()
         if not self._is_local:
             self._choose_gpu()
-            self._connect()
+            self._require_agreement()
+            for dim in range(self.ndim):
+                self._connect((dim,))
 
     def _lay_out(self, device_type: str, mesh: Any, names: Sequence[str] | None, is_local: bool) -> None:
         self._device_type, self._is_local = device_type, is_local
         self._members = np.atleast_1d(np.array(mesh.tolist() if isinstance(mesh, Tensor) else mesh, np.int32))
         self._names = None if names is None else tuple(names)
+        self._root_dims = tuple([(dim,) for dim in range(self.ndim)])
+        # Its slices, the dimensions that `_flatten` has added, and what DTensors on it have worked out.
+        self._slices: dict[Any, DeviceMesh] = {}
+        self._flattened: dict[str, tuple[int, ...]] = {}
+        self._remembered: dict[Any, Any] = {}
+        self._identity = device_type, self.shape, self._members.tobytes(), self._names, is_local
         if self._names is not None and not len(set(self._names)) == len(self._names) == self.ndim:
             raise RuntimeError(f"A mesh of shape {self.shape} needs {self.ndim} distinct names, but got {self._names}")
 
@@ -103,13 +137,20 @@ class DeviceMesh:
         if self._device_type == "cuda" and not devices.is_accelerator_in_use():
             cuda.set_device(_groups.get_node_local_rank(self.get_rank()) % max(devices.gpu_count(), 1))
 
-    def _connect(self) -> None:
+    def _require_agreement(self) -> None:
+        """Ranks that made different groups would wait for one another until the timeout."""
+        if self.ndim > 1 and self.size() == _groups.get_world_size():
+            checksum = zlib.crc32(self._members.tobytes())
+            _groups.resolved(None)._meet(f"the making of a mesh of shape {self.shape} (checksum {checksum:08x})")
+
+    def _connect(self, dims: Sequence[int]) -> None:
+        """Make the groups whose ranks differ only along `dims`."""
         known = _known_groups()
         known.setdefault(tuple(range(_groups.get_world_size())), None)
-        for dim, size in enumerate(self.shape):
-            for ranks in map(tuple, np.moveaxis(self._members, dim, -1).reshape(-1, size).tolist()):
-                if ranks not in known:
-                    known[ranks] = _groups.new_group(ranks, sort_ranks=False)
+        lines = np.moveaxis(self._members, dims, range(-len(dims), 0)).reshape(-1, math.prod(map(self.size, dims)))
+        for ranks in map(tuple, lines.tolist()):
+            if ranks not in known:
+                known[ranks] = _groups.new_group(ranks, sort_ranks=False)
 
     @staticmethod
     def from_group(
@@ -160,8 +201,11 @@ class DeviceMesh:
 
     def get_coordinate(self) -> tuple[int, ...] | None:
         """Where this rank is in the mesh, or None if it is outside."""
-        found = np.argwhere(self._members == self.get_rank()).tolist()
-        return tuple(found[0]) if found else None
+        return self._places.get(self.get_rank())
+
+    @functools.cached_property
+    def _places(self) -> dict[int, tuple[int, ...]]:
+        return {int(member): place for place, member in np.ndenumerate(self._members)}
 
     def get_local_rank(self, mesh_dim: int | str | None = None) -> int:
         return self._coordinate()[self._dim(mesh_dim)]
@@ -186,9 +230,72 @@ class DeviceMesh:
         if self._names is None:
             raise RuntimeError("A mesh is sliced by name, and this one was given no mesh_dim_names")
         names = (mesh_dim_names,) if isinstance(mesh_dim_names, str) else mesh_dim_names
-        part = self._of(self._device_type, self._through_own([*map(self._named_dim, names)]), names, self._is_local)
-        part._given_groups = self._given_groups
-        return part
+        root, known = self._get_root_mesh(), self._get_root_mesh()._flattened
+        dims = [
+            known[name] if name in known and name not in self._names else self._root_dims[self._named_dim(name)]
+            for name in names
+        ]
+        return root._slice(tuple(dims), tuple(names))
+
+    def _get_root_mesh(self) -> DeviceMesh:
+        return self._root or self
+
+    def _slice(self, dims: tuple[tuple[int, ...], ...], names: tuple[str, ...]) -> DeviceMesh:
+        """Of a root. Each of its dimensions joins some of this one's."""
+        spanned = [dim for joined in dims for dim in joined]
+        if len(set(spanned)) < len(spanned):
+            raise KeyError(f"The dimensions {names} of {self} overlap")
+        if (dims, names) == (self._root_dims, self._names):
+            return self
+        if (dims, names) not in self._slices:
+            members = self._through_own(spanned).reshape([math.prod(map(self.size, joined)) for joined in dims])
+            part = self._slices[dims, names] = self._of(self._device_type, members, names, self._is_local)
+            part._root, part._root_dims, part._given_groups = self, dims, self._given_groups
+        return self._slices[dims, names]
+
+    def _flatten(self, mesh_dim_name: str | None = None, backend_override: Any = None) -> DeviceMesh:
+        """All its dimensions as one, which the root mesh then knows by that name. All ranks must call it."""
+        _refuse_override(backend_override)
+        root, name = self._get_root_mesh(), mesh_dim_name or "_".join(self._names or ())
+        joined = tuple([dim for dims in self._root_dims for dim in dims])
+        if name in (root._names or ()) and joined != (root._named_dim(name),):
+            raise ValueError(f"{root} has a dimension named {name!r} already")
+        if root._flattened.setdefault(name, joined) != joined:
+            raise ValueError(f"Other dimensions of {root} were flattened as {name!r} already")
+        if not self._is_local:
+            root._connect(joined)
+        return root._slice((joined,), (name,))
+
+    def _unflatten(
+        self, dim: int | str, mesh_sizes: Sequence[int], mesh_dim_names: Sequence[str], backend_override: Any = None
+    ) -> DeviceMesh:
+        """A mesh with several dimensions in the place of one. All ranks must call it."""
+        if self._root is not None and self._root.size() > self.size():
+            raise NotImplementedError("Only a mesh of all its root's members can be unflattened")
+        at, names = self._dim(dim), self._names or ("",) * self.ndim
+        if math.prod(mesh_sizes) != self.size(at):
+            raise ValueError(f"A dimension of {self.size(at)} cannot be unflattened to {tuple(mesh_sizes)}")
+        members = self._members.reshape(*self.shape[:at], *mesh_sizes, *self.shape[at + 1 :])
+        names = (*names[:at], *mesh_dim_names, *names[at + 1 :])
+        return DeviceMesh(self._device_type, members, mesh_dim_names=names, backend_override=backend_override)
+
+    @staticmethod
+    def _concatenate(device_mesh_list: Sequence[DeviceMesh]) -> DeviceMesh:
+        """The slice that has the dimensions of all these slices of one mesh."""
+        root = device_mesh_list[0]._get_root_mesh()
+        dims = tuple([joined for each in device_mesh_list for joined in each._root_dims])
+        spanned = [dim for joined in dims for dim in joined]
+        if any(each._get_root_mesh() != root for each in device_mesh_list) or len(set(spanned)) < len(spanned):
+            raise RuntimeError(f"{list(device_mesh_list)} must be slices of one mesh along different dimensions")
+        return root._slice(dims, tuple([name for each in device_mesh_list for name in each._names or ()]))
+
+    def __enter__(self) -> DeviceMesh:
+        """During the block, it is the mesh of calls that name none."""
+        _mesh_resources.mesh_stack.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _mesh_resources.mesh_stack.pop()
 
     def _coordinate(self) -> tuple[int, ...]:
         coordinate = self.get_coordinate()
@@ -201,7 +308,10 @@ class DeviceMesh:
         return np.moveaxis(self._members, dims, range(-len(dims), 0))[tuple(others)]
 
     def _line(self, dim: int) -> tuple[int, ...]:
-        return tuple(self._through_own([dim]).tolist())
+        if (dim,) not in self._remembered:
+            self._remembered[dim,] = tuple(self._through_own([dim]).tolist())
+        line: tuple[int, ...] = self._remembered[dim,]
+        return line
 
     def _named_dim(self, name: Any) -> int:
         if self._names is None or name not in self._names:
@@ -218,17 +328,21 @@ class DeviceMesh:
         is_indexed = self._is_local and self._device_type == "cuda"
         return devices.resolve(self.get_rank() if is_indexed else self._device_type)
 
-    def _identity(self) -> tuple[Any, ...]:
-        return self._device_type, self.shape, self._members.tobytes(), self._names, self._is_local
-
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, DeviceMesh) and self._identity() == other._identity())
+        return self is other or (isinstance(other, DeviceMesh) and self._identity == other._identity)
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash(self._identity)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DeviceMesh:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._device_type, self._members.tolist(), self._names, self._is_local)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For a pickle that holds the attributes."""
+        self._lay_out(state["_device_type"], state["_members"], state["_names"], state["_is_local"])
 
     def __repr__(self) -> str:
         sizes = [f"{name}={size}" for name, size in zip(self._names or (), self.shape, strict=False)]
@@ -253,5 +367,7 @@ def init_device_mesh(
 
 
 def _default_mesh() -> DeviceMesh:
+    if _mesh_resources.mesh_stack:
+        return _mesh_resources.get_current_mesh()
     device_type = "cuda" if devices.gpu_count() else "cpu"
     return init_device_mesh(device_type, (_capacity(device_type),))

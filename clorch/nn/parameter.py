@@ -43,7 +43,7 @@ class _ParameterType(type):
 
 
 def _parameter_of(data: Tensor, cls: type[Tensor]) -> Any:
-    if hasattr(data, "_as_parameter"):  # A DTensor is more than its storage, so it makes a parameter of itself.
+    if data._placing is not None:  # A DTensor is more than its storage, so it makes a parameter of itself.
         return data._as_parameter()
     if not is_hollow(data):
         return detached(data, getattr(cls, "_strided_class", cls))

@@ -6,7 +6,7 @@ from clorch._core.tensor.base import Tensor
 
 
 def is_dtensor(tensor: Tensor) -> bool:
-    return hasattr(tensor, "_shard_alike")
+    return tensor._placing is not None
 
 
 def sharded_like(param: Tensor, state: Tensor) -> Tensor:

@@ -70,6 +70,9 @@ class AccumulateGrad(Node):
 
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
+    if tensor._placing is not None:
+        tensor._add_to_grad(grad)
+        return
     if grad._layout.spec is not tensor._layout.spec:  # The leaf's data was replaced after the forward pass.
         if grad.shape != tensor.shape:
             raise RuntimeError(

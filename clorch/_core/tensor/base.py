@@ -50,6 +50,8 @@ class Tensor(TensorBase):
 
     # A subclass that is hollow has a static method here, which gets the entry, the args and the kwargs of each op.
     _take_over: Any = None
+    # For a DTensor, whose layout is that of this process's part: how the whole is divided.
+    _placing: Any = None
 
     def __hash__(self) -> int:
         return id(self)

@@ -10,12 +10,17 @@ from clorch._core.tape.graph import Grads
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, value_of, wrap
 from clorch._core.transforms.spreading import divided
-from clorch._runtime.execute import spreading
 from clorch._runtime.ir import dtypes
 from clorch._runtime.memory.spread_values import constrained
 from clorch._runtime.record.recomputation import fenced
-from clorch.distributed.device_mesh import DeviceMesh, _local_devices
+from clorch.distributed.device_mesh import DeviceMesh
+from clorch.distributed.fsdp._placings import gathered_placing, is_sharded_over, sharded_placing
 from clorch.distributed.fsdp._unit import as_floats
+from clorch.distributed.tensor._on_devices import is_even, keep_divided, sharding_of
+from clorch.distributed.tensor._parts import holding
+from clorch.distributed.tensor._placing import Placing, placing_of, replicated_on
+from clorch.distributed.tensor.placement_types import Shard
+from clorch.nn.parameter import Parameter
 from clorch.optim._sharding import spread_like
 from clorch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
@@ -23,48 +28,57 @@ from clorch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 class BetweenDevices:
     """Gathering and reducing are constraints inside the step's program, for which XLA adds the collectives."""
 
+    prefetches = False
+
     def __init__(self, mesh: DeviceMesh, choose_dim: Callable[[Any], int]) -> None:
-        present = _local_devices(mesh.device_type)
-        self.mesh = spreading.mesh_of([present[index] for index in mesh._members.flat], mesh.size(-1))
-        self.choose_dim, self.device, self.count = choose_dim, mesh._device(), mesh.size(-1)
-        self.whole = spreading.whole_on(self.mesh)
+        self.mesh, self.choose_dim, self.device = mesh, choose_dim, mesh._device()
         _cover_optimizers()
 
     def sharded(self, parameter: Tensor) -> Tensor:
+        if parameter._placing is not None and not is_sharded_over(self.mesh, parameter):
+            parameter = Parameter(holding(parameter, self._placing(parameter)), parameter.requires_grad)
         was_moved_away = hasattr(parameter, "_is_taken_by_fsdp") and parameter.device is not self.device
         if parameter.is_meta or was_moved_away:
             return parameter
-        storage = parameter._storage
-        if storage.sharding is not None and storage.sharding.mesh == self.mesh:
-            storage.keep_spread(storage.sharding)
-            return parameter
-        # JAX divides only evenly, so another dimension may have to stand in for the chosen one.
-        candidates = (self.choose_dim(parameter), *range(parameter.ndim))
-        dims = [dim for dim in candidates if not parameter.size(dim) % self.count]
-        if parameter.device is not self.device or parameter._layout is not storage.layout:
+        if parameter.device is not self.device or parameter._layout is not parameter._storage.layout:
             parameter.data = parameter.data.to(self.device).clone()
-        if dims and parameter.numel() and self.count > 1:
-            parameter._storage.keep_spread(spreading.split_on(self.mesh, dims[0], spreading.SHARDS))
+        keep_divided(parameter, parameter._placing or self._placing(parameter))
         return parameter
+
+    def _placing(self, parameter: Tensor) -> Placing:
+        """JAX divides only evenly, so another dimension may have to stand in for the chosen one."""
+        placings = [
+            sharded_placing(self.mesh, parameter, dim) for dim in (self.choose_dim(parameter), *range(parameter.ndim))
+        ]
+        return next(filter(is_even, placings), placings[0])
 
     def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]:
         # Without the fence, XLA would gather everything at the start of the step, and keep it to the end.
         values = fenced([value_of(as_floats(detached(shard), dtype).to(self.device)) for shard in shards])
         parts = [constrained(value, self._sharding(shard)) for shard, value in zip(shards, values, strict=True)]
-        return [wrap(constrained(part, self.whole)) for part in parts]
+        return [wrap(constrained(part, self._gathered(shard))) for shard, part in zip(shards, parts, strict=True)]
+
+    def _gathered(self, shard: Tensor) -> Any:
+        return sharding_of(gathered_placing(self.mesh, shard) or replicated_on(self.mesh, shard.shape))
 
     def _sharding(self, shard: Tensor) -> Any:
-        return shard._storage.sharding or self.whole
+        return shard._storage.sharding or self._gathered(shard)
 
-    def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
-        pairs = zip(shards, grads, strict=True)
-        return [None if grad is None else divided(grad, self._sharding(shard)).to(shard) for shard, grad in pairs]
+    def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Callable[[], Grads]:
+        results = [
+            None if grad is None else self._divided(shard, grad) for shard, grad in zip(shards, grads, strict=True)
+        ]
+        return lambda: results
+
+    def _divided(self, shard: Tensor, grad: Tensor) -> Any:
+        part = divided(grad, self._sharding(shard)).to(shard.device, shard.dtype)
+        return part if shard._placing is None else holding(part, shard._placing)
 
     def as_input(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device)
-        if not tensor.numel() or not tensor.ndim or len(tensor) % self.mesh.size:
+        if tensor._placing is not None or not tensor.numel() or not tensor.ndim or len(tensor) % self.mesh.size():
             return tensor
-        return divided(tensor, spreading.split_on(self.mesh, 0))
+        return divided(tensor, sharding_of(placing_of(self.mesh, (Shard(0),) * self.mesh.ndim, tuple(tensor.shape))))
 
 
 def _spread_state(optimizer: Optimizer, args: Any, kwargs: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -14,8 +15,14 @@ from clorch.distributed.fsdp._unit import Unit
 class UnshardHandle:
     """What `unshard(async_op=True)` returns."""
 
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+
     def wait(self) -> None:
-        """The parameters are whole already."""
+        """Put the whole parameters in the module, once they have arrived."""
+        self._unit.unshard()
+        for whole in self._unit.wholes if self._unit.exchange.prefetches else ():
+            whole._storage.value.computed()
 
 
 class FSDPModule:
@@ -33,8 +40,11 @@ class FSDPModule:
 
     def unshard(self, async_op: bool = False) -> UnshardHandle | None:
         """Gather this module's parameters, but not those of the sharded modules inside it."""
-        self._fsdp_unit.unshard()
-        return UnshardHandle() if async_op else None
+        self._fsdp_unit.prefetch()
+        if async_op:
+            return UnshardHandle(self._fsdp_unit)
+        UnshardHandle(self._fsdp_unit).wait()
+        return None
 
     def reshard(self) -> None:
         """Free this module's whole parameters, and put the shards back."""
@@ -82,15 +92,15 @@ class FSDPModule:
     set_reduce_scatter_divide_factor = set_gradient_divide_factor
 
     def set_modules_to_forward_prefetch(self, modules: Sequence[FSDPModule]) -> None:
-        """A speed hint, which has no effect."""
-        for module in modules:
-            if not isinstance(module, FSDPModule):
-                raise ValueError(f"Only a sharded module can be prefetched, and this is a {type(module).__name__}")
+        """Gather these while this module runs, and not the one that followed it last time."""
+        self._fsdp_unit.neighbours.chosen_forward = _references(modules)
 
-    set_modules_to_backward_prefetch = set_modules_to_forward_prefetch
+    def set_modules_to_backward_prefetch(self, modules: Sequence[FSDPModule]) -> None:
+        """Gather these during this module's backward pass, and not the one that ran before it."""
+        self._fsdp_unit.neighbours.chosen_backward = _references(modules)
 
     def set_is_last_backward(self, is_last_backward: bool) -> None:
-        """A speed hint, which has no effect: no reduction is ever left running."""
+        """A speed hint, which has no effect: no reduction outlasts the backward pass."""
 
     def set_force_sum_reduction_for_comms(self, enable: bool) -> None:
         """Gradients always travel as sums."""
@@ -106,6 +116,13 @@ class FSDPModule:
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise AssertionError("A sharded module cannot be copied or pickled. Use its state_dict()")
+
+
+def _references(modules: Sequence[FSDPModule]) -> list[weakref.ref[Unit]]:
+    for module in modules:
+        if not isinstance(module, FSDPModule):
+            raise ValueError(f"Only a sharded module can be prefetched, and this is a {type(module).__name__}")
+    return [weakref.ref(module._fsdp_unit) for module in modules]
 
 
 @functools.cache

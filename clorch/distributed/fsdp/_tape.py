@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from clorch._core.tape.graph import Grads, edge_of
@@ -13,6 +14,10 @@ from clorch._core.tensor.making import over, value_of
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.memory.value import Value
+from clorch.distributed.fsdp import _order
+from clorch.distributed.fsdp._placings import gathered_placing
+from clorch.distributed.tensor._dispatch import dispatch
+from clorch.distributed.tensor._dtensor import DTensor
 from clorch.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -20,16 +25,33 @@ if TYPE_CHECKING:
 
 
 class ShardsBackward(Node):
-    """Leads from the whole parameters to the shards. It is older than all of a call's nodes, so it runs after them."""
+    """Launches the reduction of the whole parameters' gradients. It is older than a call's nodes, so it runs last."""
 
     runs_without_gradients = True
 
     def __init__(self, unit: Unit) -> None:
-        super().__init__([edge_of(shard) for shard in unit.shards])
+        self.delivery = DeliveryBackward(unit)
+        super().__init__([(self.delivery, 0)])
         self.unit, self.output_count = unit, len(unit.shards)
 
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
-        return self.unit.end_backward(grads)
+        self.delivery.finish = self.unit.end_backward(grads)
+        return (None,)
+
+
+class DeliveryBackward(Node):
+    """Waits for that, and hands the shards their gradients. The backward pass of another module comes in between."""
+
+    runs_without_gradients = True
+    finish: Callable[[], Grads] | None = None
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__([edge_of(shard) for shard in unit.shards])
+        self.sequence_number = _order.turn_to_deliver()
+
+    def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
+        finish, self.finish = self.finish, None
+        return [None] * len(wanted) if finish is None else finish()
 
 
 class UnshardBackward(Node):
@@ -84,11 +106,19 @@ class _Whole(Parameter):
     grad = _grad
 
 
+class _WholeDTensor(_Whole, DTensor):
+    """The same for one that tensor parallelism divides."""
+
+    __torch_function__ = staticmethod(dispatch)
+
+
 def whole_parameter(unit: Unit, index: int, data: Tensor) -> Tensor:
     value = value_of(data)
     storage = _WatchedStorage(value, layout_of(value.spec))
     storage.unit, storage.index = unit, index
-    whole = over(storage, storage.layout, cls=_Whole)
+    placing = gathered_placing(unit.exchange.mesh, unit.shards[index])
+    whole = over(storage, storage.layout, cls=_Whole if placing is None else _WholeDTensor)
+    whole._placing = placing
     whole._shard = unit.shards[index]
     value_of(whole)  # Ops take a storage's own value without reading it.
     return whole

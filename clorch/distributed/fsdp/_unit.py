@@ -18,8 +18,11 @@ from clorch._runtime.memory.value import Value
 from clorch._runtime.record import capture
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import no_grad
-from clorch.distributed.fsdp import _tape
+from clorch.distributed.device_mesh import DeviceMesh
+from clorch.distributed.fsdp import _order, _tape
+from clorch.distributed.fsdp._placings import gathered_placing
 from clorch.distributed.fsdp._policies import MixedPrecisionPolicy
+from clorch.distributed.tensor._parts import fitted, part_of
 from clorch.nn.modules.module import Module
 
 # A module, and the name of a parameter in it.
@@ -29,15 +32,18 @@ Place = tuple[Module, str]
 class Exchange(Protocol):
     """How parameters are divided: between ranks, or between local devices."""
 
+    mesh: DeviceMesh
     device: devices.device
+    # Whether a gathering runs beside the work that follows it.
+    prefetches: bool
 
     def sharded(self, parameter: Tensor) -> Tensor:
         """The parameter that takes the place of a whole one. One that is sharded already is returned."""
 
     def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]: ...
 
-    def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Grads:
-        """The gradients of the shards, from those of the whole parameters."""
+    def reduced(self, shards: Sequence[Tensor], grads: Grads, dtype: dtypes.dtype | None) -> Callable[[], Grads]:
+        """Start on the gradients of the shards, from those of the gathered parameters. The result waits for them."""
 
     def as_input(self, tensor: Tensor) -> Tensor:
         """An argument of the outermost sharded module, where the module needs it."""
@@ -59,6 +65,9 @@ class Unit:
         # While the parameters are gathered: those, and the state in which they were.
         self.wholes: list[Tensor] = []
         self.circumstances: Any = None
+        # The same for a gathering that was launched ahead.
+        self.prefetched: tuple[list[Tensor], Any] | None = None
+        self.neighbours = _order.Neighbours()
         self.regathered: weakref.WeakKeyDictionary[Value, Packed] = weakref.WeakKeyDictionary()
         self.unreduced: list[Tensor | None] = [None] * len(places)
         self.uncalled: set[Module] = set()
@@ -95,14 +104,31 @@ class Unit:
         end = _tape.ShardsBackward(self)
         for index, whole in enumerate(self.wholes):
             whole._node, whole._requires_grad = None, False
-            if end.edges[index] is not None:
+            if end.delivery.edges[index] is not None:
                 attach(whole, end, index)
         return end
 
     def _circumstances(self) -> Any:
         return this_thread().inference, [shard._counter and shard._counter[0] for shard in self.shards]
 
+    def prefetch(self) -> None:
+        """Launch the gathering, unless that has been done."""
+        if self.shards and not self.wholes and (self.prefetched is None or self.prefetched[1] != self._circumstances()):
+            self.prefetched = self._launched(), self._circumstances()
+
+    def _prefetch_upcoming(self, is_backward: bool) -> None:
+        for unit in self.neighbours.upcoming(is_backward) if self.exchange.prefetches else ():
+            unit.prefetch()
+            _order.calls.prefetched.append(unit)
+
     def _gather(self) -> None:
+        self.prefetch()
+        assert self.prefetched is not None
+        (gathered, self.circumstances), self.prefetched = self.prefetched, None
+        self.wholes = [_tape.whole_parameter(self, index, data) for index, data in enumerate(gathered)]
+        self._install(self.wholes)
+
+    def _launched(self) -> list[Tensor]:
         capture.refuse("calls a module that fully_shard was applied to")
         self.adopt()
         if empty := [places[0][1] for shard, places in zip(self.shards, self.places, strict=True) if shard.is_meta]:
@@ -110,12 +136,10 @@ class Unit:
                 f"The parameters {empty} are on the meta device. Call to_empty() and initialize them, or load a state"
             )
         with no_grad():
-            gathered = self.exchange.gathered(self.shards, self.precision.param_dtype)
-            self.wholes = [_tape.whole_parameter(self, index, data) for index, data in enumerate(gathered)]
-        self.circumstances = self._circumstances()
-        self._install(self.wholes)
+            return self.exchange.gathered(self.shards, self.precision.param_dtype)
 
     def reshard(self) -> None:
+        self.prefetched = None
         if self.wholes:
             self.wholes = []
             self._install(self.shards)
@@ -124,8 +148,16 @@ class Unit:
         """Run `function` with whole parameters."""
         if self.running_calls:
             return function(*args, **kwargs)
+        if engine.passes.current is not None:  # A checkpoint's second run.
+            return self._call(module, function, args, kwargs)
+        with _order.calling(self):
+            return self._call(module, function, args, kwargs)
+
+    def _call(self, module: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         args, kwargs = trees.mapped_where(Tensor, self._as_input, (args, kwargs))
         end = self.unshard()
+        if engine.passes.current is None:
+            self._prefetch_upcoming(is_backward=False)
         self.uncalled = (self.uncalled or set(self.modules)) - {module}
         self.running_calls += 1
         try:
@@ -165,18 +197,22 @@ class Unit:
         self.backward_pass = weakref.ref(engine.passes.current)
         self.unshard()
         self.gather_for_backward()
+        self._prefetch_upcoming(is_backward=True)
+        engine.passes.afterwards[_order.drop_prefetched] = None
 
-    def end_backward(self, grads: Grads) -> Grads:
+    def end_backward(self, grads: Grads) -> Callable[[], Grads] | None:
         for index, grad in enumerate(grads):
             if grad is not None:
-                grad, earlier = as_floats(detached(grad), self.precision.reduce_dtype), self.unreduced[index]
+                placing = gathered_placing(self.exchange.mesh, self.shards[index])
+                grad = detached(grad if placing is None else part_of(fitted(grad, placing), placing))
+                grad, earlier = as_floats(grad, self.precision.reduce_dtype), self.unreduced[index]
                 self.unreduced[index] = grad if earlier is None else earlier + grad
         # A reentrant checkpoint inside the module has a pass of its own, and the module's is still to end.
         if self.backward_pass() not in (None, engine.passes.current):
-            return [None] * len(grads)
+            return None
         self._after_backward()
         if not self.syncs_gradients:
-            return [None] * len(grads)
+            return None
         totals, self.unreduced = self.unreduced, [None] * len(grads)
         return self.exchange.reduced(self.shards, totals, self.precision.reduce_dtype or self.precision.param_dtype)
 

@@ -1,50 +1,48 @@
-"""DTensor. Its storage and layout are those of this rank's part, and its shape is that of the whole."""
+"""DTensor. Its storage and layout are those of this process's part, and its shape is that of the whole."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.dispatch import overriding
-from clorch._core.tape.graph import Closure, attach, edge_of, is_differentiable
-from clorch._core.tape.node import named
+from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, over
 from clorch._core.tensor.size import Size
-from clorch._core.transforms.tangents import is_dual
 from clorch._runtime.ir import dtypes
-from clorch._runtime.ir.layout import packed_strides
+from clorch._runtime.ir.layout import Layout, Shape, packed_strides
 from clorch._runtime.record.threads import this_thread
 from clorch.distributed._movements import broadcast
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
-from clorch.distributed.tensor import _exchanges
-from clorch.distributed.tensor._gathered import GatheredCopy
-from clorch.distributed.tensor._likeness import Likeness
-from clorch.distributed.tensor._placing import Placing
-from clorch.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
+from clorch.distributed.tensor import _parts
+from clorch.distributed.tensor._parts import from_part, holding, part_of, redistributed
+from clorch.distributed.tensor._placing import Placing, checked_placing
+from clorch.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard, _NormPartial, _StridedShard
 from clorch.nn.parameter import Parameter
 from clorch.serialization import add_safe_globals
 
-_REDUCTIONS = ("sum", "avg", "min", "max", "product")
-
 
 class DTensor(Tensor):
-    """A tensor that is divided over the ranks of a mesh. A gradient has the placements of its tensor."""
+    """A tensor that is divided over a mesh."""
 
     __module__ = "clorch.distributed.tensor"
     # The rules import this module, so the class gets its own when the first instance is made.
     __torch_function__: Any = overriding.disabled
 
     _placing: Placing
-    _placed_grad: Tensor | None = None
-    # For a view of a sharded tensor: what it really views.
-    _origin: GatheredCopy | None = None
-    _likeness = Likeness.SAME
-    # The term of a reduction that this rank would hold in PyTorch, if it is known.
-    _term: Tensor | None = None
+    # Those of the whole, unless it is contiguous.
+    _strides: Shape | None = None
+    # For a view: the DTensor that its gradient goes through, and the version at which its own history was right.
+    _viewed: DTensor | None = None
+    _seen_version = 0
+    # For a view that cuts across the parts: the copy that it really views.
+    _origin: Any = None
+    # It was gathered for want of a rule, so PyTorch might have kept it divided.
+    _is_surprising = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("A DTensor is made by DTensor.from_local() or distribute_tensor()")
@@ -61,60 +59,39 @@ class DTensor(Tensor):
         grad_placements: Sequence[Placement] | None = None,
     ) -> DTensor:
         """Without `shape`, the parts must all have one size. `run_check` broadcasts what is replicated."""
-        _refuse_grad_placements(grad_placements)
         if isinstance(local_tensor, DTensor):
             raise RuntimeError("from_local() takes this rank's plain tensor, but got a DTensor")
         if (shape is None) != (stride is None):
             raise RuntimeError("from_local() takes `shape` and `stride` together, or neither")
         mesh = device_mesh or _default_mesh()
-        kept = placements and [Replicate() if isinstance(each, Partial) else each for each in placements]
-        placing = Placing.checked(mesh, kept, local_tensor.shape if shape is None else shape)
-        placing = placing if shape is not None else _evenly_enlarged(placing)
-        if local_tensor.shape != placing.windows()[-1][0]:
+        placing = checked_placing(mesh, placements, local_tensor.shape if shape is None else shape)
+        placing = placing if shape is not None or mesh._is_local else _evenly_enlarged(placing)
+        if local_tensor.shape != placing.own_shape:
             raise RuntimeError(
-                f"This rank's part of a tensor of shape {list(placing.shape)} has shape "
-                f"{list(placing.windows()[-1][0])}, but got {list(local_tensor.shape)}"
+                f"This rank's part of a tensor of shape {list(placing.shape)} has shape {list(placing.own_shape)}, "
+                f"but got {list(local_tensor.shape)}"
             )
-        local = _on_mesh(local_tensor, mesh)
-        for mesh_dim, placement in enumerate(placements or placing.placements):
-            if isinstance(placement, Partial):
-                local = _completed(local, mesh, mesh_dim, placement.reduce_op)
-            elif run_check and placement.is_replicate():
+        local = on_mesh(local_tensor, mesh)
+        for mesh_dim, placement in enumerate(placing.placements if run_check and not mesh._is_local else ()):
+            if placement.is_replicate():
                 broadcast(local, group=mesh.get_group(mesh_dim), group_src=0)
-        tensor = from_part(local, placing)
-        if any(isinstance(each, Partial) for each in placements or ()):
-            tensor._likeness = Likeness.SLICE if placing.splits else Likeness.TERM
-            tensor._term = _on_mesh(local_tensor, mesh).detach()
+        tensor: DTensor = from_part(local, placing, _given_for_gradient(placing, grad_placements))
+        tensor._take_strides(packed_strides(placing.shape, local._layout.order) if stride is None else tuple(stride))
         return tensor
 
     def to_local(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
-        """This rank's part, which shares its memory."""
-        _refuse_grad_placements(grad_placements)
-        if self._likeness is Likeness.SAME:
-            return self._held()
-        if self._term is None or (this_thread().grad and self.requires_grad):
+        """This rank's part, which shares its memory. `grad_placements` say what the part's gradient will be."""
+        if self._is_surprising:
             raise NotImplementedError(
-                "clorch gathered this DTensor to compute it, where PyTorch may leave each rank a part of its own, so "
-                "that part cannot be read. Use full_tensor(), or redistribute() it first"
+                "clorch gathered this DTensor to compute it, where PyTorch may leave each rank a part of its own. "
+                "Use full_tensor(), redistribute() it first, or look at its placements"
             )
-        return self._term
-
-    def _held(self) -> Tensor:
-        """What this rank holds in clorch."""
-        self._require_current()
-        placing = self._placing
-        return _linked(detached(self), self, "ToLocalBackward", lambda grad: from_part(grad, placing))
-
-    def _require_current(self) -> None:
-        if self._origin is not None:
-            self._origin.require_current()
+        return part_of(self, self._placing, _given_for_gradient(self._placing, grad_placements))
 
     def full_tensor(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """The whole as a plain tensor. Every rank of the mesh must call this."""
-        _refuse_grad_placements(grad_placements)
-        self._require_current()
-        placing = self._placing
-        return _linked(placing.whole_of(self), self, "FullTensorBackward", lambda grad: from_whole(grad, placing))
+        whole = redistributed(self, self._placing.whole)
+        return part_of(whole, whole._placing, _given_for_gradient(whole._placing, grad_placements))
 
     def redistribute(
         self,
@@ -125,15 +102,16 @@ class DTensor(Tensor):
         forward_dtype: dtypes.dtype | None = None,
         backward_dtype: dtypes.dtype | None = None,
     ) -> DTensor:
-        """The same tensor with other placements. It is gathered on the way."""
+        """The same tensor with other placements. It travels as `forward_dtype`, and its gradient as the other."""
         if placements is None:
             raise RuntimeError("redistribute() needs the new placements")
-        if device_mesh not in (None, self.device_mesh) or backward_dtype is not None:
-            raise NotImplementedError("redistribute() takes no other mesh, and no backward_dtype")
-        placing, converted = Placing.checked(self.device_mesh, placements, self.shape), self.to(dtype=forward_dtype)
-        if placing == self._placing:
-            return from_part(converted._held(), placing)
-        return from_whole(converted.full_tensor(), placing)
+        if device_mesh not in (None, self.device_mesh):
+            raise NotImplementedError("redistribute() cannot take a tensor to another mesh")
+        placing = checked_placing(self.device_mesh, placements, self.shape)
+        if not placing.terms.items() <= self._placing.terms.items():
+            raise RuntimeError(f"redistribute() makes no new Partial, as {self.placements} to {placements} would")
+        result: DTensor = redistributed(self, placing, forward_dtype, backward_dtype)
+        return result
 
     @property
     def device_mesh(self) -> DeviceMesh:
@@ -141,7 +119,12 @@ class DTensor(Tensor):
 
     @property
     def placements(self) -> tuple[Placement, ...]:
+        self._is_surprising = False
         return self._placing.placements
+
+    @property
+    def _spec(self) -> Placing:
+        return self._placing
 
     @property
     def _local_tensor(self) -> Tensor:
@@ -156,11 +139,20 @@ class DTensor(Tensor):
         return self.numel() * self.itemsize
 
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[self._existing_dim(dim)]
+        return self.shape if dim is None else self._placing.shape[self._existing_dim(dim)]
 
     def stride(self, dim: int | None = None) -> Any:
-        strides = packed_strides(self._placing.shape)
+        strides = self._strides or packed_strides(self._placing.shape)
         return strides if dim is None else strides[self._existing_dim(dim)]
+
+    def _take_strides(self, strides: Shape) -> None:
+        self._strides = None if strides == packed_strides(self._placing.shape) else strides
+
+    def _whole_layout(self) -> Layout:
+        return self._layout.restrided(self._placing.shape, self.stride())
+
+    def is_contiguous(self, memory_format: formats.memory_format = formats.contiguous_format) -> bool:
+        return formats.is_in_format(self._whole_layout(), memory_format)
 
     def numel(self) -> int:
         return math.prod(self._placing.shape)
@@ -179,55 +171,60 @@ class DTensor(Tensor):
         if not isinstance(data, DTensor):
             raise RuntimeError(f"The data of a DTensor can only be replaced by a DTensor, not by {type(data).__name__}")
         vars(Tensor)["data"].fset(self, data)
-        self._placing = data._placing
+        self._placing, self._viewed = data._placing, None
         self._take_provenance(data)
 
     def detach(self) -> DTensor:
         return self._twin(self)
 
     def _twin(self, part: Tensor, cls: type[DTensor] | None = None) -> DTensor:
-        twin = _holding(part, self._placing, cls or DTensor)
+        """For the core too, wherever it gives a tensor's elements a new place on the tape."""
+        twin: DTensor = holding(part, self._placing, cls)
         twin._take_provenance(self)
         return twin
 
     def _take_provenance(self, other: DTensor) -> None:
-        self._origin, self._likeness, self._term = other._origin, other._likeness, other._term
+        self._strides, self._origin, self._is_surprising = other._strides, other._origin, other._is_surprising
 
     def _as_parameter(self) -> DTensor:
         return self._twin(self, _DTensorParameter)
 
     def _shard_alike(self, whole: Tensor) -> DTensor:
         """A plain tensor of this one's shape, placed as this one is."""
-        return from_whole(whole, self._placing)
+        alike: DTensor = _parts.from_whole(whole, self._placing)
+        return alike
 
-    @property
-    def _grad(self) -> Any:
-        return self._placed_grad
-
-    @_grad.setter
-    def _grad(self, grad: Tensor | None) -> None:
-        # The backward pass stores a first gradient as a plain tensor with this one's layout.
-        self._placed_grad = _holding(grad, self._placing) if type(grad) is Tensor else grad
-
-    def backward(self, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
-        self.full_tensor().backward(gradient if gradient is None else gradient.full_tensor(), *args, **kwargs)
+    def _add_to_grad(self, grad: Tensor) -> None:
+        """A Partial gradient stays so, which spares a collective for each backward pass that adds to it."""
+        grad, earlier = _parts.fitted(grad, self._placing), self._grad
+        if earlier is None:
+            self._grad = from_part(part_of(grad).clone(), grad._placing)
+        elif this_thread().grad or (grad._placing.terms and grad._placing != earlier._placing):
+            self._grad = earlier + grad
+        else:
+            earlier.add_(grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError("deepcopy takes only graph leaves, and this DTensor was computed: copy its detach()")
-        twin = memo[id(self)] = _holding(self.detach()._held().clone(), self._placing, type(self))
-        twin._likeness = self._likeness
-        twin._requires_grad, twin._grad = self._requires_grad, copy.deepcopy(self._grad, memo)
+        twin = memo[id(self)] = self._twin(part_of(self.detach()).clone(), type(self))
+        twin._origin, twin._requires_grad, twin._grad = None, self._requires_grad, copy.deepcopy(self._grad, memo)
         return twin
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        mesh, part = self.device_mesh, self.detach()._held().requires_grad_(self.requires_grad)
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        mesh, part = self.device_mesh, part_of(self.detach()).requires_grad_(self.requires_grad)
+        if mesh._is_local:
+            return (Parameter(part, part.requires_grad) if isinstance(self, Parameter) else part).__reduce_ex__(
+                protocol
+            )
         grid = mesh.device_type, mesh._members.tolist(), mesh.mesh_dim_names
-        return _rebuild, (part, grid, dict(self._placing.splits), self._placing.shape, isinstance(self, Parameter))
+        stored = {at: _stored(each) for at, each in enumerate(self._placing.placements) if not each.is_replicate()}
+        return _rebuild, (part, grid, stored, self._placing.shape, isinstance(self, Parameter))
 
     def __repr__(self) -> str:
-        self._require_current()
-        return f"DTensor(local_tensor={detached(self)}, device_mesh={self.device_mesh}, placements={self.placements})"
+        part = part_of(self.detach())
+        text = part.item() if not part.ndim and not part.is_meta else part
+        return f"DTensor(local_tensor={text}, device_mesh={self.device_mesh}, placements={self.placements})"
 
     def __format__(self, format_spec: str) -> str:
         return format(self.full_tensor(), format_spec) if format_spec else repr(self)
@@ -238,97 +235,53 @@ class _DTensorParameter(DTensor, Parameter):
 
 
 @functools.cache
-def _take_over_ops() -> None:
-    from clorch.distributed.tensor import _rules
+def _ready_class() -> type[DTensor]:
+    from clorch.distributed.tensor import _dispatch
 
-    DTensor.__torch_function__ = staticmethod(_rules.dispatch)
-    add_safe_globals([_rebuild])
-
-
-def _holding(part: Tensor, placing: Placing, cls: type[DTensor] = DTensor) -> DTensor:
-    _take_over_ops()
-    tensor: Any = detached(part, cls)
-    tensor._placing = placing
-    held: DTensor = tensor
-    return held
+    DTensor.__torch_function__ = staticmethod(_dispatch.dispatch)
+    return DTensor
 
 
-def _linked(result: Any, source: Tensor, node: str, backward: Callable[[Any], Tensor]) -> Any:
-    if this_thread().levels and is_dual(source):
-        raise NotImplementedError("Forward mode does not pass through a DTensor")
-    if this_thread().grad and is_differentiable(result.dtype) and (edge := edge_of(source)) is not None:
-        attach(result, named(Closure, node)(edge, backward))
-    return result
+_parts.tensor_class = _ready_class
 
 
-def follow(tensor: DTensor, part: Tensor) -> DTensor:
-    """Give `tensor` the history of its plain part."""
-    followed: DTensor = _linked(tensor, part, "FromLocalBackward", _local_gradient)
-    return followed
-
-
-def _local_gradient(grad: Tensor) -> Tensor:
-    return grad._held() if isinstance(grad, DTensor) else grad
-
-
-def from_part(part: Tensor, placing: Placing) -> DTensor:
-    return follow(_holding(part, placing), part)
-
-
-def from_whole(whole: Tensor, placing: Placing) -> DTensor:
-    """Keep this rank's part of a tensor that all ranks have."""
-    tensor: DTensor = _linked(_holding(placing.part_of(whole), placing), whole, "ShardBackward", DTensor.full_tensor)
-    return tensor
+def _given_for_gradient(placing: Placing, placements: Sequence[Placement] | None) -> Placing:
+    if placements is None:
+        return placing.completed
+    return checked_placing(placing.mesh, placements, placing.shape)
 
 
 def _evenly_enlarged(placing: Placing) -> Placing:
     shape = list(placing.shape)
     for mesh_dim, dim in placing.splits:
         shape[dim] *= placing.mesh.size(mesh_dim)
-    return placing._replace(shape=tuple(shape))
+    return checked_placing(placing.mesh, placing.placements, shape)
 
 
-def _completed(term: Tensor, mesh: DeviceMesh, mesh_dim: int, op: str) -> Tensor:
-    if op not in _REDUCTIONS:
-        raise ValueError(f"Partial's reduce_op is one of {_REDUCTIONS}, not {op!r}")
-    if this_thread().grad and term.requires_grad:
-        raise NotImplementedError("A Partial tensor has no gradient in clorch. Pass its detach()")
-    return _exchanges.reduced(mesh.get_group(mesh_dim), f"the {op} of a Partial tensor", [term], op.upper())[0]
-
-
-def _refuse_grad_placements(given: Any) -> None:
-    if given is not None:
-        raise NotImplementedError("A gradient always has the placements of its DTensor. Drop grad_placements")
-
-
-def _on_mesh(tensor: Tensor, mesh: DeviceMesh) -> Tensor:
+def on_mesh(tensor: Tensor, mesh: DeviceMesh) -> Tensor:
     return tensor if tensor.is_meta or tensor.device.type == mesh.device_type else tensor.to(mesh._device())
 
 
-def _rebuild(part: Tensor, grid: Any, splits: dict[int, int], shape: Sequence[int], is_parameter: bool) -> Any:
+def _stored(placement: Any) -> Any:
+    """A Shard is its dimension, a _StridedShard that and its factor, a Partial its op, and a norm's its order."""
+    if isinstance(placement, Partial):
+        return float(placement.norm_type) if isinstance(placement, _NormPartial) else placement.reduce_op
+    return placement.dim if isinstance(placement, Shard) else (placement.dim, placement.split_factor)
+
+
+def _restored(stored: Any) -> Placement:
+    if isinstance(stored, str | float):
+        return Partial(stored) if isinstance(stored, str) else _NormPartial(norm_type=stored)
+    return Shard(stored) if isinstance(stored, int) else _StridedShard(stored[0], split_factor=stored[1])
+
+
+def _rebuild(part: Tensor, grid: Any, stored: dict[int, Any], shape: Sequence[int], is_parameter: bool) -> Any:
     mesh = DeviceMesh._of(*grid)
-    placements = [Shard(splits[dim]) if dim in splits else Replicate() for dim in range(mesh.ndim)]
-    placing = Placing.checked(mesh, placements, shape)
-    return _holding(part, placing, _DTensorParameter if is_parameter else DTensor).requires_grad_(part.requires_grad)
+    placements = [_restored(stored[dim]) if dim in stored else Replicate() for dim in range(mesh.ndim)]
+    tensor = holding(
+        detached(part), checked_placing(mesh, placements, shape), _DTensorParameter if is_parameter else None
+    )
+    return tensor.requires_grad_(part.requires_grad)
 
 
-def distribute_tensor(
-    tensor: Tensor,
-    device_mesh: DeviceMesh | None = None,
-    placements: Sequence[Placement] | None = None,
-    *,
-    src_data_rank: int | None = 0,
-) -> DTensor:
-    """Divide the tensor that the mesh's rank `src_data_rank` has. With None, each rank takes a part of its own."""
-    placing = Placing.checked(device_mesh or _default_mesh(), placements, tensor.shape)
-    if not tensor.is_leaf:
-        raise RuntimeError("distribute_tensor() takes a leaf, and this tensor was computed. Pass its detach()")
-    if isinstance(tensor, DTensor):
-        if tensor._placing != placing:
-            raise ValueError("This is a DTensor with another mesh or other placements already. Use redistribute()")
-        return tensor
-    whole = _on_mesh(tensor.detach(), placing.mesh).clone()
-    for group in placing.mesh.get_all_groups() if src_data_rank is not None and not whole.is_meta else ():
-        broadcast(whole, group=group, group_src=src_data_rank)
-    distributed: DTensor = from_whole(whole, placing).requires_grad_(tensor.requires_grad)
-    return distributed
+add_safe_globals([_rebuild])

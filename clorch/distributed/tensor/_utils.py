@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from clorch.distributed.device_mesh import DeviceMesh
-from clorch.distributed.tensor._placing import Placing
+from clorch.distributed.tensor._placing import checked_placing
 from clorch.distributed.tensor.placement_types import Placement
 
 
 def compute_local_shape_and_global_offset(
-    global_shape: Sequence[int], mesh: DeviceMesh, placements: Sequence[Placement]
+    global_shape: Sequence[int], mesh: DeviceMesh, placements: Sequence[Placement], skip_offset: bool = False
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape of this rank's part, and where in the whole tensor it starts."""
-    return Placing.checked(mesh, placements, global_shape).windows()[-1]
+    placing = checked_placing(mesh, placements, global_shape)
+    return placing.own_shape, () if skip_offset else placing.offset

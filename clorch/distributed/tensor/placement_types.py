@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 
 from clorch._core.support.missing import missing_names
-from clorch._core.support.refusals import Refused
 
 __all__ = ["Partial", "Placement", "Replicate", "Shard"]
 __getattr__ = missing_names(__name__)
@@ -41,6 +40,20 @@ class Shard(Placement):
 
 
 @dataclasses.dataclass(frozen=True)
+class _StridedShard(Placement):
+    """Divides again the `split_factor` pieces that later dimensions of the mesh have made along `dim`."""
+
+    dim: int
+    split_factor: int = dataclasses.field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"_StridedShard(dim={self.dim}, sf={self.split_factor})"
+
+    def __str__(self) -> str:
+        return f"_S({self.dim}, {self.split_factor})"
+
+
+@dataclasses.dataclass(frozen=True)
 class Replicate(Placement):
     """Every rank holds the same."""
 
@@ -50,7 +63,7 @@ class Replicate(Placement):
 
 @dataclasses.dataclass(frozen=True)
 class Partial(Placement):
-    """The ranks hold terms of a reduction. `DTensor.from_local` carries it out at once."""
+    """The ranks hold terms of a reduction that is still to be carried out."""
 
     reduce_op: str = "sum"
 
@@ -61,5 +74,14 @@ class Partial(Placement):
         return f"P({self.reduce_op})"
 
 
-class _StridedShard(Refused, reason="clorch has no tensor parallelism"):
-    pass
+@dataclasses.dataclass(frozen=True)
+class _NormPartial(Partial):
+    """The ranks hold the norms of their parts, and the whole is the norm of those."""
+
+    norm_type: float = dataclasses.field(default=2, kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"_NormPartial({self.norm_type})"
+
+    def __str__(self) -> str:
+        return f"_NormP({self.norm_type})"

@@ -1,10 +1,11 @@
-"""Averages a model's gradients over the ranks when a backward pass ends."""
+"""Averages a model's gradients over the ranks, in buckets that leave while the backward pass goes on."""
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
@@ -13,48 +14,85 @@ from clorch._operators import construction
 from clorch._operators.arranging.sparse_forms import sparse_coo_tensor
 from clorch._operators.factories import zeros_like
 from clorch._operators.joining import cat
-from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
 from clorch._runtime.ir import dtypes
+from clorch._runtime.ir.devices import CPU
 from clorch.autograd.grad_mode import no_grad
-from clorch.distributed import _lockstep, _programs
+from clorch.distributed import _exchanges, _lockstep, _programs
 from clorch.distributed._bucket import GradBucket
 from clorch.distributed._groups import ProcessGroup
 from clorch.distributed._meeting import Meeting, flat, store
 from clorch.futures import Future
 
 
-@op(promote=Promote.COMMON, portable=True, differentiable=False)
-def _scaled_vector(tensors: Sequence[Array], factor: Scalar) -> Array:
-    """One kernel, since XLA's CPU backend takes three times as long over `cat` and a division."""
-    return xp.concatenate([tensor.reshape(-1) for tensor in tensors]) * factor
+class _Launched(NamedTuple):
+    """A bucket on its way, and the gradients that went into it."""
+
+    meeting: Meeting
+    means: list[Tensor]
+    values: list[Any]
+
+
+def _buckets(parameters: Sequence[Tensor], capacities: Sequence[float]) -> list[list[Tensor]]:
+    """In the order in which their gradients will be ready. The last capacity, in bytes, repeats."""
+    full: list[list[Tensor]] = []
+    filling: dict[Any, tuple[list[Tensor], int]] = {}
+    for parameter in reversed(parameters):
+        bucket, nbytes = filling.pop(kind := (parameter.dtype, parameter.device), ([], 0))
+        bucket.insert(0, parameter)
+        if nbytes + parameter.nbytes >= capacities[min(len(full), len(capacities) - 1)]:
+            full.append(bucket)
+        else:
+            filling[kind] = bucket, nbytes + parameter.nbytes
+    return full + [bucket for bucket, _ in filling.values()]
+
+
+def _present_values(bucket: Sequence[Tensor]) -> list[Any]:
+    return [None if each._grad is None else value_of(each._grad) for each in bucket]
 
 
 class Averager:
-    """One collective a step for each dtype and device. Its hooks go when it does."""
+    """One collective a step for each bucket. Its hooks go when it does."""
 
-    def __init__(self, parameters: dict[str, Tensor], group: ProcessGroup, sparse: Container[Tensor]) -> None:
-        """`sparse` are the parameters whose gradients will be sparse. Each is averaged by itself."""
-        self.parameters, self.group = parameters, group
+    def __init__(
+        self,
+        parameters: dict[str, Tensor],
+        group: ProcessGroup,
+        sparse: Container[Tensor],
+        capacities: Sequence[float],
+        overlaps: bool,
+    ) -> None:
+        """`sparse` are the parameters whose gradients will be sparse. Each is averaged by itself.
+
+        If it `overlaps`, a bucket is launched once it is ready, so all ranks must use the same parameters.
+        """
+        self.parameters, self.group, self.overlaps = parameters, group, overlaps and group.size() > 1
         self.tables = [each for each in parameters.values() if each in sparse]
+        self.buckets = _buckets(
+            [each for each in parameters.values() if each.numel() and each not in sparse], capacities
+        )
         self.is_armed, self.divisor = False, group.size()
         self.hook: Callable[[GradBucket], Any] | None = None
         self.unused: list[str] = []
         self.used: set[int] = set()
-        self.last_uses: list[list[int]] = []
-        buckets: dict[Any, list[Tensor]] = {}
+        self.last_uses: list[int] = []
+        self._forget_pass()
         note_use = weakref.WeakMethod(self._note_use)
         for parameter in parameters.values():
-            if parameter.numel() and parameter not in sparse:
-                buckets.setdefault((parameter.dtype, parameter.device), []).append(parameter)
             hook = parameter.register_post_accumulate_grad_hook(lambda leaf: (method := note_use()) and method(leaf))
             weakref.finalize(self, hook.remove).atexit = False
-        self.buckets = list(buckets.values())
         weakref.finalize(self, _lockstep.forget, id(self)).atexit = False
+
+    def _forget_pass(self) -> None:
+        self.launched: list[_Launched] = []
+        # For each bucket but the last, the ids of the parameters that this backward pass has yet to reach.
+        self.missing = [set(map(id, bucket)) for bucket in self.buckets[:-1]] if self.overlaps else []
 
     def begin_step(self, is_armed: bool, divisor: int) -> None:
         _lockstep.release(id(self))
         if is_armed:
             _lockstep.release_for_closure()
+        if engine.passes.current is None:  # An earlier pass may have failed halfway.
+            self._forget_pass()
         # A forward pass under `no_sync` does not excuse an earlier one whose backward pass is still to come.
         self.is_armed, self.divisor = self.is_armed or is_armed, divisor
 
@@ -66,8 +104,13 @@ class Averager:
                 f"strided ones for all else, but one of {list(parameter.shape)} got a {parameter._grad.layout} one"
             )
         self.used.add(id(parameter))
-        if self.is_armed:
-            engine.passes.afterwards[self._average] = None
+        if not self.is_armed:
+            return
+        engine.passes.afterwards[self._average] = None
+        for missing in self.missing[len(self.launched) :]:
+            missing.discard(id(parameter))
+        while self.hook is None and len(self.launched) < len(self.missing) and not self.missing[len(self.launched)]:
+            self.launched.append(self._launch(len(self.launched), self._packed(len(self.launched), takes_part=True)))
 
     def _average(self) -> None:
         self.is_armed = False
@@ -83,37 +126,57 @@ class Averager:
 
     def _exchange(self, takes_part: bool) -> None:
         with no_grad():
-            vectors = [self._packed(bucket, takes_part) for bucket in self.buckets]
+            launched = self.launched
+            self._forget_pass()
+            vectors = {index: self._packed(index, takes_part) for index in range(len(launched), len(self.buckets))}
             _lockstep.hold_until_updated(id(self), self.parameters.values())
-            uses = [self._reduce(index, vector, takes_part) for index, vector in enumerate(vectors)]
-            for index, table in enumerate(self.tables, len(vectors)):
+            uses = self._reduce(launched, vectors, takes_part) if self.buckets else []
+            for index, table in enumerate(self.tables, len(self.buckets)):
                 self._reduce_rows(index, table, takes_part)
             _lockstep.hold_until_updated(id(self), self.parameters.values(), is_repeat=uses == self.last_uses)
         self.last_uses = uses
 
-    def _packed(self, bucket: list[Tensor], takes_part: bool) -> Tensor:
-        grads = [each._grad if takes_part and each._grad is not None else zeros_like(each) for each in bucket]
+    def _packed(self, index: int, takes_part: bool) -> Tensor:
+        grads = [
+            each._grad if takes_part and each._grad is not None else zeros_like(each) for each in self.buckets[index]
+        ]
         # Dividing first keeps a sum of half-precision gradients from overflowing.
-        vector: Tensor = _scaled_vector(grads, 1 if self.hook else 1 / self.divisor)
-        return vector
+        return _exchanges.vector_of(grads, None if self.hook else 1 / self.divisor)
+
+    def _launch(self, index: int, vector: Tensor, detail: Any = None) -> _Launched:
+        bucket, purpose = self.buckets[index], f"the averaging of {len(vector)} {vector.dtype} gradients"
+        meeting, shapes = (
+            self.group._meet(purpose, vector.device, detail, waits=False),
+            tuple([x._layout.shape for x in bucket]),
+        )
+        return _Launched(
+            meeting, meeting.start(_programs.all_reduce, vector, shapes, "SUM", shapes), _present_values(bucket)
+        )
 
     def _bucket(self, index: int, parameters: list[Tensor], vector: Tensor) -> GradBucket:
         return GradBucket(index, index == len(self.buckets) + len(self.tables) - 1, parameters, vector)
 
-    def _reduce(self, index: int, vector: Tensor, takes_part: bool) -> list[int]:
-        """Average one bucket, and return which of its parameters any rank has used."""
-        bucket = self.buckets[index]
-        uses: list[int] = [takes_part and id(each) in self.used for each in bucket]
-        purpose = f"the averaging of {len(vector)} {vector.dtype} gradients{' by a hook' * bool(self.hook)}"
-        meeting = self.group._meet(purpose, vector.device, detail=all(uses))
-        if not all(meeting.details):
-            own_uses = construction.tensor(uses, dtype=dtypes.uint8, device=vector.device)
-            uses = meeting.all_reduce(own_uses, "MAX").tolist()
+    def _reduce(self, launched: list[_Launched], vectors: dict[int, Tensor], takes_part: bool) -> list[int]:
+        """Average what is left, and return which of the buckets' parameters any rank has used."""
+        parameters = [each for bucket in self.buckets for each in bucket]
+        uses: list[int] = [takes_part and id(each) in self.used for each in parameters]
+        # A hook or a reentrant checkpoint may have changed a gradient after its bucket left.
+        stale = [at for at, each in enumerate(launched) if each.values != _present_values(self.buckets[at])]
         if self.hook is None:
-            means = meeting.run(_programs.all_reduce, vector, "SUM", tuple(tuple(each.shape) for each in bucket))
+            launched += [self._launch(index, vector, [all(uses), stale]) for index, vector in vectors.items()]
+            details, means = launched[-1].meeting.details, [each.means for each in launched]
         else:
-            means = _through(self.hook, self._bucket(index, bucket, vector))
-        for parameter, mean, use in zip(bucket, means, uses, strict=True):
+            details = self.group._meet(
+                f"the averaging of {len(uses)} gradients by a hook", detail=[all(uses), []]
+            ).details
+            means = [_through(self.hook, self._bucket(at, self.buckets[at], vector)) for at, vector in vectors.items()]
+        for index in sorted({index for _, stale in details for index in stale}):
+            means[index] = self._launch(index, self._packed(index, takes_part)).means
+        if not all(uses_all for uses_all, _ in details):
+            own_uses = construction.tensor(uses, dtype=dtypes.uint8, device=CPU)
+            uses = _exchanges.reduced(self.group, "the search for unused parameters", [own_uses], "MAX")[0].tolist()
+        for parameter, mean, use in zip(parameters, itertools.chain(*means), uses, strict=True):
+            value_of(mean).computed()
             if takes_part and use:
                 _set_gradient(parameter, mean)
         return uses
@@ -140,7 +203,9 @@ def _gathered(meeting: Meeting, counts: Sequence[int], part: Tensor) -> Any:
     """Every rank's part, in order. They are padded to a power of two, so that few programs are compiled."""
     padded = part.new_zeros((1 << max(counts).bit_length(), *part.shape[1:]))
     padded[: len(part)] = part
-    parts = meeting.run(_programs.all_gather, flat(padded))[0].view(len(counts), *padded.shape)
+    parts = meeting.run(_programs.all_gather, flat(padded), len(counts) * padded.numel()).view(
+        len(counts), *padded.shape
+    )
     return cat([each[:count] for each, count in zip(parts, counts, strict=True)])
 
 

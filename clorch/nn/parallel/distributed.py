@@ -35,10 +35,12 @@ class _Plan(NamedTuple):
 
 
 class DistributedDataParallel(Module, Joinable):
-    """Starts every rank from the state of rank 0, and averages the gradients at the end of each backward pass.
+    """Starts every rank from the state of rank 0, and averages the gradients during each backward pass.
 
-    The arguments about buckets and copies are speed hints, and have no effect.
+    The arguments about copies are speed hints, and have no effect.
     """
+
+    _bucket_megabytes: Sequence[float] = (25,)
 
     def __init__(
         self,
@@ -88,6 +90,8 @@ class DistributedDataParallel(Module, Joinable):
         # The rank whose state the others take. Under `join` it is the last that still has inputs.
         self._source = 0
         self._divides_by_all_ranks = True
+        if bucket_cap_mb_list or bucket_cap_mb is not None:
+            self._bucket_megabytes = bucket_cap_mb_list or (bucket_cap_mb or 0,)
         if init_sync:
             self._require_same_shapes(parameters.values())
             self._sync_state()
@@ -108,7 +112,11 @@ class DistributedDataParallel(Module, Joinable):
     def _watch_gradients(self) -> None:
         trained = self._kept(pair for pair in self.module.named_parameters() if pair[1].requires_grad)
         tables = (each for each in self.module.modules() if isinstance(each, Embedding | EmbeddingBag))
-        self._averager = Averager(trained, self.process_group, {each.weight for each in tables if each.sparse})
+        sparse, capacities = (
+            {each.weight for each in tables if each.sparse},
+            [each * 2**20 for each in self._bucket_megabytes],
+        )
+        self._averager = Averager(trained, self.process_group, sparse, capacities, not self.find_unused_parameters)
 
     def _require_same_shapes(self, parameters: Iterable[Tensor]) -> None:
         outline = [(each.shape, each.dtype, each.requires_grad) for each in parameters]

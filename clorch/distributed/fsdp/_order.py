@@ -1,0 +1,74 @@
+"""The order in which sharded modules are called, so that each one's collectives can run beside another's work."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clorch._core.tape.node import next_sequence_number
+
+
+class Neighbours:
+    """A unit's links to others. They are weak, or one model would keep another that it once ran beside."""
+
+    def __init__(self) -> None:
+        # The unit that was called next last time, and the one whose backward pass will come next.
+        self.forward: Sequence[weakref.ref[Any]] = ()
+        self.backward: Sequence[weakref.ref[Any]] = ()
+        # What the script chose instead.
+        self.chosen_forward: Sequence[weakref.ref[Any]] | None = None
+        self.chosen_backward: Sequence[weakref.ref[Any]] | None = None
+
+    def upcoming(self, is_backward: bool) -> list[Any]:
+        chosen = self.chosen_backward if is_backward else self.chosen_forward
+        references = (self.backward if is_backward else self.forward) if chosen is None else chosen
+        return [unit for reference in references if (unit := reference()) is not None]
+
+
+class _Calls(threading.local):
+    """Of the outermost sharded module that is running."""
+
+    depth = 0
+    started: Any = None
+    ended: Any = None
+    # A place on the tape just before the unit that started last.
+    turn: int | None = None
+
+    def __init__(self) -> None:
+        self.prefetched: list[Any] = []
+
+
+calls = _Calls()
+
+
+@contextlib.contextmanager
+def calling(unit: Any) -> Iterator[None]:
+    if calls.started is not None:
+        calls.started.neighbours.forward = [weakref.ref(unit)]
+    calls.started = unit
+    calls.depth += 1
+    try:
+        yield
+    finally:
+        unit.neighbours.backward = [] if calls.ended is None else [weakref.ref(calls.ended)]
+        calls.depth, calls.ended = calls.depth - 1, unit
+        if not calls.depth:
+            calls.started.neighbours.forward = []
+            calls.started = calls.ended = calls.turn = None
+            drop_prefetched()
+
+
+def turn_to_deliver() -> int:
+    """The sequence number at which to wait for a unit's reduction: once the previous unit's has been launched."""
+    own = next_sequence_number()
+    turn, calls.turn = calls.turn or own, own if calls.depth else None
+    return turn
+
+
+def drop_prefetched() -> None:
+    """For wrong guesses."""
+    while calls.prefetched:
+        calls.prefetched.pop().prefetched = None

@@ -1,0 +1,215 @@
+"""How an op runs on DTensors: on the parts if it has a rule, and otherwise on gathered copies."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clorch._core.support.trees import trees
+from clorch._core.tensor.base import Tensor
+from clorch._core.tensor.making import detached
+from clorch._core.tensor.mutation import require_writable
+from clorch._runtime.record.threads import this_thread
+from clorch.distributed.tensor import _copies, _on_devices, _parts
+from clorch.distributed.tensor._direct import DIRECT
+from clorch.distributed.tensor._parts import Passage, follow, from_part, part_of
+from clorch.distributed.tensor._placing import Placing, remember, replicated_on
+from clorch.distributed.tensor._planning import Plan, described, planned, with_tensors
+from clorch.distributed.tensor._rules import is_elementwise
+from clorch.distributed.tensor._rules.registry import Function
+from clorch.distributed.tensor._rules.views import assign_to_window
+from clorch.distributed.tensor._training import RULES
+
+_AUGMENTED = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
+_WRITING = frozenset([*(f"__i{name}__" for name in _AUGMENTED), "__setitem__"])
+# These take a plain tensor as a whole that all ranks have.
+_TAKING_PLAIN = frozenset(("copy_", "__getitem__", "__setitem__", "cross_entropy", "nll_loss"))
+_SPECIAL = DIRECT | RULES | {"__setitem__": assign_to_window}
+_UNKNOWN = object()
+
+_implicit_replications = 0
+
+
+@contextlib.contextmanager
+def implicit_replication() -> Iterator[None]:
+    """During the block, ops on DTensors take any plain tensor as one that all ranks have."""
+    global _implicit_replications
+    _implicit_replications += 1
+    try:
+        yield
+    finally:
+        _implicit_replications -= 1
+
+
+@functools.cache
+def _traits_of(func: Function) -> tuple[bool, bool]:
+    """Whether it writes to its first tensor, and whether its plan may depend on its floats."""
+    name = func.__name__
+    return name in _WRITING or (name.endswith("_") and not name.endswith("__")), not is_elementwise(func)
+
+
+def dispatch(func: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    kwargs = kwargs or {}
+    if (special := _SPECIAL.get(func.__name__)) and (result := special(func, *args, **kwargs)) is not NotImplemented:
+        return result
+    if kwargs.get("out") is not None:
+        return _into(kwargs["out"], func(*args, **{name: each for name, each in kwargs.items() if name != "out"}))
+    (writes, sees_floats), state, given = _traits_of(func), this_thread(), []
+    arguments = (tuple(args), kwargs)
+    key = func, described(arguments, given, sees_floats), state.grad, state.autocast is None
+    leader = next(each for each in given if each._placing is not None)
+    operands = [each if each._placing is not None else _taken(func, each, leader) for each in given]
+    target = given[0] if writes or kwargs.get("inplace") else None
+    if target is not None and target._placing is None:
+        return _on_wholes(func, arguments, given, None)
+    mesh = leader._placing.mesh
+    try:
+        plan = mesh._remembered.get(key, _UNKNOWN)
+    except TypeError:  # An argument is an array, or the like.
+        return _on_wholes(func, arguments, given, target)
+    if plan is _UNKNOWN:
+        _require_one_mesh(func, operands)
+        remember(mesh, key, plan := planned(func, arguments, operands, None if target is None else 0))
+    if plan is None:
+        return _on_wholes(func, arguments, given, target)
+    if type(plan) is not Plan:
+        args, kwargs = with_tensors(arguments, iter(operands))
+        return plan(*args, **kwargs)
+    if target is not None:
+        return _writing(target, functools.partial(_write_parts, func, plan, arguments, operands))
+    return _on_parts(func, plan, arguments, operands)
+
+
+def _taken(func: Function, plain: Tensor, leader: Any) -> Any:
+    is_whole = plain.numel() == 1 or func.__name__ in _TAKING_PLAIN or leader._placing.mesh._is_local
+    if not (is_whole or _implicit_replications):
+        raise RuntimeError(
+            f"{func.__name__}() got both a DTensor and a plain tensor. Use full_tensor() or distribute_tensor(). A "
+            "module that fully_shard was applied to has whole parameters only while it is being called"
+        )
+    return _parts.replicated(plain, leader)
+
+
+def _require_one_mesh(func: Function, tensors: Sequence[Any]) -> None:
+    meshes = list(dict.fromkeys(each._placing.mesh for each in tensors if each._placing is not None))
+    if len(meshes) > 1:
+        raise ValueError(f"{func.__name__}() got DTensors of different meshes: {meshes}")
+
+
+def _into(out: Any, result: Any) -> Any:
+    if not isinstance(out, Tensor):
+        return tuple(map(_into, out, result))
+    if out.shape != result.shape:
+        raise RuntimeError(
+            f"`out` has shape {list(out.shape)}, and cannot be resized to a DTensor's {list(result.shape)}"
+        )
+    return out.copy_(result)
+
+
+def _run(func: Function, plan: Plan, arguments: Any, parts: Sequence[Tensor]) -> Any:
+    args, kwargs = with_tensors(arguments, iter(parts))
+    if plan.local is None or plan.choice.operands[0].mesh._is_local:
+        return func(*args, **kwargs)
+    return plan.local(plan.choice, *args, **kwargs)
+
+
+def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any]) -> Any:
+    choice, first = plan.choice, operands[0]
+    is_local = first._placing.mesh._is_local
+    passage = Passage(choice.repeated) if choice.repeated and len(choice.results) == 1 else None
+    parts = [
+        part_of(operand, wanted, gradient, passage)
+        for operand, wanted, gradient in zip(operands, choice.operands, choice.gradients, strict=True)
+    ]
+    result = _run(func, plan, arguments, parts)
+    has_moved = choice.operands[0] != first._placing
+    if result is parts[0] and not has_moved:
+        return first
+    origin = _copies.Copy(first, parts[0], choice.operands[0]) if plan.is_view and has_moved else first._origin
+    is_surprising = (plan.is_view and has_moved and plan.local is not None) or any(x._is_surprising for x in operands)
+    placings = zip(choice.results, plan.strides, strict=True)
+
+    def distributed(part: Tensor) -> Any:
+        placing, strides = next(placings)
+        if part._layout.shape != placing.own_shape:
+            raise AssertionError(f"{func.__name__}() made a part of {list(part.shape)}, not {list(placing.own_shape)}")
+        held = _on_devices.constrained_to(part, placing) if is_local and not plan.is_view else part
+        tensor = follow(_parts.holding(held, placing), part, None, passage)
+        tensor._strides, tensor._is_surprising = strides, is_surprising and not is_local and _is_whole(placing)
+        if plan.is_view:
+            tensor._origin = origin
+            if not has_moved and this_thread().grad and part._storage is first._storage and part._counter:
+                tensor._viewed = first if first._viewed is None else first._viewed
+                tensor._seen_version = part._counter[0]
+        return tensor
+
+    return distributed(result) if isinstance(result, Tensor) else trees.mapped_where(Tensor, distributed, result)
+
+
+def _is_whole(placing: Placing) -> bool:
+    return bool(placing.shape) and not placing.splits and not placing.terms
+
+
+def _writing(target: Any, write: Function) -> Any:
+    """`write` gets the target's part."""
+    state, base = this_thread(), target._viewed
+    require_writable(target, tracked=False)
+    _parts.bring_up_to_date(target)
+    if base is not None and state.grad:
+        require_writable(base, tracked=False)
+    part = _parts.part_in_base(target) if base is not None and state.grad else part_of(target)
+    if target._origin is not None and state.grad and target._requires_grad:
+        raise NotImplementedError("A view that cuts across a DTensor's parts can be written only under no_grad()")
+    write(part)
+    _copies.note_write(target)
+    if part._base is not None:
+        follow(base, part._base)
+        target._seen_version = target._counter[0]
+    follow(target, part)
+    if target._origin is not None:
+        target._origin.write_back()
+    return target
+
+
+def _write_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any], own: Tensor) -> None:
+    _, *others = zip(operands, plan.choice.operands, plan.choice.gradients, strict=True)
+    parts = [own if each[0] is operands[0] and each[1] == each[0]._placing else part_of(*each) for each in others]
+    _run(func, plan, arguments, [own, *parts])
+
+
+def _on_wholes(func: Function, arguments: Any, given: Sequence[Any], target: Any) -> Any:
+    _require_one_mesh(func, given)
+    divided = [each for each in given if each._placing is not None]
+    mesh = divided[0]._placing.mesh
+    if target is not None and target._placing.terms and not mesh._is_local:
+        raise RuntimeError(
+            f"{func.__name__}() cannot work in place on a DTensor that is {target._placing.placements}. Use the op "
+            "that returns a new tensor, or redistribute() first"
+        )
+    wholes = {id(each): each if each._placing is None else part_of(each, each._placing.whole) for each in given}
+    if target is not None:
+        wholes[id(target)] = wholes[id(target)].clone()
+    args, kwargs = with_tensors(arguments, iter([wholes[id(each)] for each in given]))
+    result = func(*args, **kwargs)
+    if target is not None:
+        written = _parts.from_whole(wholes[id(target)], target._placing)
+        _writing(target, lambda part: part.copy_(part_of(written)))
+    originals = {id(wholes[id(each)]): each for each in given}
+    is_surprising = not mesh._is_local and any(each._placing.splits or each._is_surprising for each in divided)
+
+    def distributed(whole: Tensor) -> Any:
+        if id(whole) in originals:
+            return originals[id(whole)]
+        tensor = from_part(whole, replicated_on(mesh, whole.shape))
+        tensor._take_strides(whole.stride())
+        tensor._is_surprising = is_surprising and bool(whole.ndim)
+        for source in divided:
+            if wholes[id(source)]._storage is whole._storage:
+                is_copy = whole._storage is not source._storage
+                copied = detached(wholes[id(source)])
+                tensor._origin = _copies.Copy(source, copied, source._placing.whole) if is_copy else source._origin
+        return tensor
+
+    return trees.mapped_where(Tensor, distributed, result)
