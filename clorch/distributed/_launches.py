@@ -15,8 +15,8 @@ from clorch.distributed._wires import RankLost
 
 _T = TypeVar("_T")
 
-# The errors that no caller has been told of. The next collective raises them.
-_unreported: list[Exception] = []
+# Each error, and whether a caller has been told of it. If none has, the next collective raises it.
+_raised: dict[Exception, bool] = {}
 
 
 class Launch(Generic[_T]):
@@ -39,8 +39,8 @@ class Launch(Generic[_T]):
             cause = error if isinstance(error, RankLost) else f"another rank may have died: {error}"
             self._error = DistBackendError(f"{self._purpose} failed: {cause}")
             _job.fail(str(self._error))
-        if self._error is not None and self._error not in _unreported:
-            _unreported.append(self._error)
+        if self._error is not None:
+            _raised.setdefault(self._error, False)
         self._running.release()
 
     def wait(self) -> _T:
@@ -56,15 +56,17 @@ class Launch(Generic[_T]):
             raise DistBackendError(late)
         self._running.release()
         if self._error is not None:
-            _unreported[:] = [error for error in _unreported if error is not self._error]
+            _raised[self._error] = True
             raise self._error
         return self._result
 
 
 def require_sound(purpose: str) -> None:
     """Raise what went wrong with an earlier collective, if that rules out this one or nobody has been told."""
-    if _unreported and not _job.fault:
-        raise _unreported.pop(0)
+    for error, is_known in list(_raised.items()):
+        if not (is_known or _job.fault):
+            _raised[error] = True
+            raise error
     _require_no_fault(purpose)
 
 

@@ -88,12 +88,14 @@ def test_dtensors(ranks):
         }
 
 
-def test_a_part_that_might_not_be_pytorchs_and_a_stale_view_are_refused(ranks):
+def test_a_part_that_might_not_be_pytorchs_is_refused_and_views_stay_current(ranks):
     for found in (rank["unknown_parts"] for rank in ranks):
         assert all(each.startswith("NotImplementedError") and "Use full_tensor()" in each for each in found["reads"])
-        assert all(each.startswith("RuntimeError") and "has changed since" in each for each in found["stale"])
+        assert found["looked at"] == (True, [0, 4, 8])
+        assert found["seen"] == [([value] * 4, [value] * 3) for value in (0, 1, 2)]
         assert "A collective takes plain tensors" in found["collective"]
-        assert found["written"] == ([6] * 4, [[2, 6, 2]] * 4)
+        rows = [[2, 6, 2], [2, 6, 2], [12, 16, 12], [2, 6, 2]]
+        assert found["written"] == [[6, 6, 16, 6], rows[2], rows, np.arange(12).reshape(4, 3).T.ravel().tolist()]
 
 
 @pytest.mark.parametrize(

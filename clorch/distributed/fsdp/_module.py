@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from clorch._core.tensor.base import Tensor
 from clorch.distributed.fsdp._between_ranks import BetweenRanks
@@ -21,15 +21,14 @@ class UnshardHandle:
     def wait(self) -> None:
         """Put the whole parameters in the module, once they have arrived."""
         self._unit.unshard()
-        for whole in self._unit.wholes if self._unit.exchange.prefetches else ():
-            whole._storage.value.computed()
 
 
 class FSDPModule:
     """Comes before the module's own class. A call gathers the parameters, and so does its backward pass."""
 
-    _fsdp_unit: Unit
-    modules: Callable[[], Iterator[Any]]
+    if TYPE_CHECKING:  # transformers evaluates a subclass's annotations, in a module that lacks these names.
+        _fsdp_unit: Unit
+        modules: Callable[[], Iterator[Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # A container builds its slices with `type(self)`, and those are not sharded as a whole.
@@ -40,10 +39,10 @@ class FSDPModule:
 
     def unshard(self, async_op: bool = False) -> UnshardHandle | None:
         """Gather this module's parameters, but not those of the sharded modules inside it."""
-        self._fsdp_unit.prefetch()
         if async_op:
+            self._fsdp_unit.prefetch()
             return UnshardHandle(self._fsdp_unit)
-        UnshardHandle(self._fsdp_unit).wait()
+        self._fsdp_unit.unshard()
         return None
 
     def reshard(self) -> None:

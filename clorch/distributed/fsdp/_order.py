@@ -8,8 +8,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clorch._core.tape.node import next_sequence_number
-
 
 class Neighbours:
     """A unit's links to others. They are weak, or one model would keep another that it once ran beside."""
@@ -34,8 +32,8 @@ class _Calls(threading.local):
     depth = 0
     started: Any = None
     ended: Any = None
-    # A place on the tape just before the unit that started last.
-    turn: int | None = None
+    # A node for the next unit, which is just older than those of the unit that started last.
+    spare_node: Any = None
 
     def __init__(self) -> None:
         self.prefetched: list[Any] = []
@@ -57,15 +55,8 @@ def calling(unit: Any) -> Iterator[None]:
         calls.depth, calls.ended = calls.depth - 1, unit
         if not calls.depth:
             calls.started.neighbours.forward = []
-            calls.started = calls.ended = calls.turn = None
+            calls.started = calls.ended = calls.spare_node = None
             drop_prefetched()
-
-
-def turn_to_deliver() -> int:
-    """The sequence number at which to wait for a unit's reduction: once the previous unit's has been launched."""
-    own = next_sequence_number()
-    turn, calls.turn = calls.turn or own, own if calls.depth else None
-    return turn
 
 
 def drop_prefetched() -> None:

@@ -30,7 +30,9 @@ class ShardsBackward(Node):
     runs_without_gradients = True
 
     def __init__(self, unit: Unit) -> None:
-        self.delivery = DeliveryBackward(unit)
+        self.delivery = _order.calls.spare_node or DeliveryBackward(())
+        self.delivery.edges = [edge_of(shard) for shard in unit.shards]
+        _order.calls.spare_node = DeliveryBackward(()) if _order.calls.depth else None
         super().__init__([(self.delivery, 0)])
         self.unit, self.output_count = unit, len(unit.shards)
 
@@ -40,14 +42,10 @@ class ShardsBackward(Node):
 
 
 class DeliveryBackward(Node):
-    """Waits for that, and hands the shards their gradients. The backward pass of another module comes in between."""
+    """Waits for that, and hands the shards their gradients. It is older than the previous unit, so it runs after that."""
 
     runs_without_gradients = True
     finish: Callable[[], Grads] | None = None
-
-    def __init__(self, unit: Unit) -> None:
-        super().__init__([edge_of(shard) for shard in unit.shards])
-        self.sequence_number = _order.turn_to_deliver()
 
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
         finish, self.finish = self.finish, None

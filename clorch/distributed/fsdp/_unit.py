@@ -15,7 +15,7 @@ from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.memory.value import Value
-from clorch._runtime.record import capture
+from clorch._runtime.record import capture, segment
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd.grad_mode import no_grad
 from clorch.distributed.device_mesh import DeviceMesh
@@ -125,6 +125,10 @@ class Unit:
         self.prefetch()
         assert self.prefetched is not None
         (gathered, self.circumstances), self.prefetched = self.prefetched, None
+        if self.exchange.prefetches:
+            segment.flush()  # The work that the gathering runs beside.
+            for each in gathered:
+                each._storage.value.computed()
         self.wholes = [_tape.whole_parameter(self, index, data) for index, data in enumerate(gathered)]
         self._install(self.wholes)
 

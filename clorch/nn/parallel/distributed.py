@@ -217,6 +217,14 @@ class DistributedDataParallel(Module, Joinable):
         finally:
             self.require_backward_grad_sync = previous
 
+    @property
+    def reducer(self) -> _Reducer:
+        return _Reducer(self)
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        group, kind = self.process_group, type(self.module).__name__
+        return {"module_name": kind, "rank": group.rank(), "world_size": group.size()}
+
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group is not resolved(None):
             raise RuntimeError("A DistributedDataParallel can be pickled only if it uses the default process group")
@@ -227,6 +235,18 @@ class DistributedDataParallel(Module, Joinable):
         super().__setstate__(state)
         self.process_group = resolved(None)
         self._watch_gradients()
+
+
+class _Reducer(NamedTuple):
+    """With this, Lightning has each of a forward pass's several backward passes averaged."""
+
+    model: DistributedDataParallel
+
+    def _rebuild_buckets(self) -> bool:
+        return False
+
+    def prepare_for_backward(self, outputs: Any) -> None:
+        self.model._averager.begin_step(True, self.model._averager.divisor)
 
 
 class _Follower(JoinHook):

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
@@ -164,7 +163,9 @@ def placed(whole, mesh, letters):
     for dim, each in enumerate(placements if dist.is_initialized() else ()):
         if each.is_partial():
             count = mesh.size(dim)
-            part = (part / count if each.reduce_op == "sum" else part) + (mesh.get_local_rank(dim) - (count - 1) / 2) / 4
+            part = (part / count if each.reduce_op == "sum" else part) + (
+                mesh.get_local_rank(dim) - (count - 1) / 2
+            ) / 4
     return DTensor.from_local(part, mesh, placements, shape=whole.shape, stride=whole.stride())
 
 
@@ -187,7 +188,9 @@ def with_gradients(case, operands, is_second):
     grads = [plain(each) for each in grads if each is not None]
     if is_second and (terms := [each.square().sum() for each in grads if each.requires_grad]):
         again = torch.autograd.grad(sum(terms), leaves, allow_unused=True)
-        grads += [torch.zeros(leaf.shape) if each is None else plain(each) for leaf, each in zip(leaves, again, strict=True)]
+        grads += [
+            torch.zeros(leaf.shape) if each is None else plain(each) for leaf, each in zip(leaves, again, strict=True)
+        ]
     elif is_second:
         grads += [torch.zeros(leaf.shape) for leaf in leaves]
     return [each.detach().numpy().copy() for each in wholes + grads]

@@ -14,7 +14,6 @@ from sharded_recipes import RECIPES, Setting, failure, held_through_a_step
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
-from torch.distributed.tensor import distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
 from clorch._runtime.execute import cache
@@ -80,7 +79,6 @@ def refusals():
     return [
         failure(lambda: init_device_mesh("cpu", (8,))),
         failure(mesh.get_group),
-        failure(lambda: distribute_tensor(torch.ones(4), mesh)),
         failure(lambda: fully_shard(nn.Linear(4, 4), offload_policy=CPUOffloadPolicy())),
     ]
 

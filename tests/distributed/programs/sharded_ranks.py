@@ -61,19 +61,19 @@ def tensors(setting):
 
 
 def unknown_parts(setting):
-    """What PyTorch would read from a rank's own part, and views after their tensor has changed."""
+    """Parts that may not be PyTorch's, and views along and across the parts while their tensor changes."""
     weight = distribute_tensor(torch.arange(12.0).view(4, 3), setting.line, [Shard(0)])
-    reads = [weight.t().to_local, weight.sum(1).to_local, (weight.sum() * 2).item, (weight.sum() * weight).to_local]
-    reads += [lambda: bool(weight.sum() + weight.sum()), lambda: weight.view(-1).clone()._local_tensor]
-    found = {"reads": [*map(failure, reads)], "collective": failure(lambda: dist.all_reduce(weight.sum())), "stale": []}
+    reads = [weight.diag().to_local, weight.t().reshape(-1).to_local, (weight.diag() * 2).to_local]
+    found = {"reads": [*map(failure, reads)], "collective": failure(lambda: dist.all_reduce(weight.sum())), "seen": []}
+    looked_at = weight.diag()
+    found["looked at"] = looked_at.placements == (Replicate(),), looked_at.to_local().tolist()
+    column, row, copy = weight.t()[1], weight[2], weight.t().reshape(-1)
     for change in (weight.zero_, lambda: weight.data.add_(1), lambda: weight.to_local().add_(1)):
-        view, kept = weight.t()[1], weight.t().clone()
-        before = kept.full_tensor().tolist()
         change()
-        found["stale"] += [*map(failure, (view.full_tensor, view.sum, view.detach().neg, view.__repr__))]
-        assert kept.full_tensor().tolist() == before
-    view.mul_(3)
-    return found | {"written": (view.full_tensor().tolist(), weight.full_tensor().tolist())}
+        found["seen"].append((column.full_tensor().tolist(), row.detach().full_tensor().tolist()))
+    column.mul_(3)
+    row.add_(10)
+    return found | {"written": [each.full_tensor().tolist() for each in (column, row, weight, copy)]}
 
 
 def mixed_precision(setting):
