@@ -128,7 +128,8 @@ def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any
     if result is parts[0] and not has_moved:
         return first
     origin = _copies.Copy(first, parts[0], choice.operands[0]) if plan.is_view and has_moved else first._origin
-    is_surprising = (plan.is_view and has_moved and plan.local is not None) or any(x._is_surprising for x in operands)
+    # PyTorch reshapes across the parts with no gathering.
+    is_surprising = (has_moved and plan.local is not None) or any(x._is_surprising for x in operands)
     placings = zip(choice.results, plan.strides, strict=True)
 
     def distributed(part: Tensor) -> Any:
