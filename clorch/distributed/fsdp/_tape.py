@@ -42,7 +42,7 @@ class ShardsBackward(Node):
 
 
 class DeliveryBackward(Node):
-    """Waits for that, and hands the shards their gradients. It is older than the previous unit, so it runs after that."""
+    """Waits for that, and hands the shards their gradients. It is made early, so that another unit runs between."""
 
     runs_without_gradients = True
     finish: Callable[[], Grads] | None = None

@@ -6,10 +6,9 @@ import weakref
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached, value_of
 from clorch._runtime.memory.storage import Storage
-from clorch.distributed.tensor._moves import moved
-from clorch.distributed.tensor._placing import Placing
+from clorch._runtime.record.threads import this_thread
+from clorch.autograd.grad_mode import set_grad_enabled
 
 # For each storage that has such views, the writes through DTensors. Unlike a version, this counts those through
 # `.data`, and unlike the storage's own notice it is the same on a rank whose part is empty.
@@ -22,15 +21,15 @@ def note_write(tensor: Tensor) -> None:
 
 
 class Copy:
-    """`part` is this rank's part of `owner`, placed as `placing`."""
+    """`gathered` is `owner` with other placements."""
 
-    def __init__(self, owner: Any, part: Tensor, placing: Placing) -> None:
-        self.owner, self.part, self.placing = owner.detach(), detached(part), placing
+    def __init__(self, owner: Any, gathered: Any) -> None:
+        self.owner, self.gathered, self.is_tracked = owner, gathered, this_thread().grad
         _writes.setdefault(owner._storage, 0)
         self._note_agreement()
 
     def _owners_state(self) -> tuple[Any, int]:
-        return self.owner._counter and self.owner._counter[0], _writes[self.owner._storage]
+        return self.owner._counter and self.owner._counter[0], _writes.setdefault(self.owner._storage, -1)
 
     def _note_agreement(self) -> None:
         self._state, self._value = self._owners_state(), weakref.ref(self.owner._storage.value)
@@ -40,7 +39,8 @@ class Copy:
         if self.owner._origin is not None:
             self.owner._origin.refresh()
         if self._owners_state() != self._state:
-            _overwrite(self.part, moved(self.owner, self.owner._placing, self.placing))
+            with set_grad_enabled(self.is_tracked):
+                self.gathered.copy_(self.owner)
             self._note_agreement()
         elif self.owner._storage.value is not self._value() and self.owner._storage.shared is None:
             raise RuntimeError(
@@ -48,15 +48,7 @@ class Copy:
                 "of. Take the view again"
             )
 
-    def write_back(self) -> None:
-        _overwrite(self.owner, moved(self.part, self.placing, self.owner._placing))
-        if self.owner._origin is not None:
-            self.owner._origin.write_back()
+    def write_back(self, is_tracked: bool) -> None:
+        with set_grad_enabled(is_tracked):
+            self.owner.copy_(self.gathered)
         self._note_agreement()
-
-
-def _overwrite(target: Tensor, source: Tensor) -> None:
-    target._storage.write(target._layout, target._offset, value_of(source))
-    note_write(target)
-    if target._counter is not None:
-        target._counter[0] += 1

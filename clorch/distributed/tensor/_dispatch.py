@@ -9,7 +9,6 @@ from typing import Any
 
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import detached
 from clorch._core.tensor.mutation import require_writable
 from clorch._runtime.record.threads import this_thread
 from clorch.distributed.tensor import _copies, _on_devices, _parts
@@ -117,17 +116,19 @@ def _run(func: Function, plan: Plan, arguments: Any, parts: Sequence[Tensor]) ->
 
 def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any]) -> Any:
     choice, first = plan.choice, operands[0]
-    is_local = first._placing.mesh._is_local
+    is_local, has_moved, origin = first._placing.mesh._is_local, choice.operands[0] != first._placing, first._origin
+    if plan.is_view and has_moved:
+        gathered = _parts.redistributed(first, choice.operands[0])
+        origin, first = _copies.Copy(first, gathered), gathered
+        operands = [gathered, *operands[1:]]
     passage = Passage(choice.repeated) if choice.repeated and len(choice.results) == 1 else None
     parts = [
         part_of(operand, wanted, gradient, passage)
         for operand, wanted, gradient in zip(operands, choice.operands, choice.gradients, strict=True)
     ]
     result = _run(func, plan, arguments, parts)
-    has_moved = choice.operands[0] != first._placing
     if result is parts[0] and not has_moved:
         return first
-    origin = _copies.Copy(first, parts[0], choice.operands[0]) if plan.is_view and has_moved else first._origin
     # PyTorch reshapes across the parts with no gathering.
     is_surprising = (has_moved and plan.local is not None) or any(x._is_surprising for x in operands)
     placings = zip(choice.results, plan.strides, strict=True)
@@ -139,14 +140,17 @@ def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any
         held = _on_devices.constrained_to(part, placing) if is_local and not plan.is_view else part
         tensor = follow(_parts.holding(held, placing), part, None, passage)
         tensor._strides, tensor._is_surprising = strides, is_surprising and not is_local and _is_whole(placing)
-        if plan.is_view:
-            tensor._origin = origin
-            if not has_moved and this_thread().grad and part._storage is first._storage and part._counter:
-                tensor._viewed = first if first._viewed is None else first._viewed
-                tensor._seen_version = part._counter[0]
+        if plan.is_view and part._storage is first._storage:
+            _make_view(tensor, first, origin)
         return tensor
 
     return distributed(result) if isinstance(result, Tensor) else trees.mapped_where(Tensor, distributed, result)
+
+
+def _make_view(view: Any, parent: Any, origin: _copies.Copy | None) -> None:
+    view._origin = origin
+    if this_thread().grad and view._counter:
+        view._viewed, view._seen_version = parent if parent._viewed is None else parent._viewed, view._counter[0]
 
 
 def _is_whole(placing: Placing) -> bool:
@@ -161,8 +165,8 @@ def _writing(target: Any, write: Function) -> Any:
     if base is not None and state.grad:
         require_writable(base, tracked=False)
     part = _parts.part_in_base(target) if base is not None and state.grad else part_of(target)
-    if target._origin is not None and state.grad and target._requires_grad:
-        raise NotImplementedError("A view that cuts across a DTensor's parts can be written only under no_grad()")
+    if target._origin is not None and base is not None:
+        require_writable(target._origin.owner, tracked=False)
     write(part)
     _copies.note_write(target)
     if part._base is not None:
@@ -170,7 +174,7 @@ def _writing(target: Any, write: Function) -> Any:
         target._seen_version = target._counter[0]
     follow(target, part)
     if target._origin is not None:
-        target._origin.write_back()
+        target._origin.write_back(is_tracked=part._base is not None)
     return target
 
 
@@ -189,7 +193,10 @@ def _on_wholes(func: Function, arguments: Any, given: Sequence[Any], target: Any
             f"{func.__name__}() cannot work in place on a DTensor that is {target._placing.placements}. Use the op "
             "that returns a new tensor, or redistribute() first"
         )
-    wholes = {id(each): each if each._placing is None else part_of(each, each._placing.whole) for each in given}
+    gathered = {
+        id(x): x if x._placing == x._placing.whole else _parts.redistributed(x, x._placing.whole) for x in divided
+    }
+    wholes = {id(each): each if each._placing is None else part_of(gathered[id(each)]) for each in given}
     if target is not None:
         wholes[id(target)] = wholes[id(target)].clone()
     args, kwargs = with_tensors(arguments, iter([wholes[id(each)] for each in given]))
@@ -208,9 +215,8 @@ def _on_wholes(func: Function, arguments: Any, given: Sequence[Any], target: Any
         tensor._is_surprising = is_surprising and bool(whole.ndim)
         for source in divided:
             if wholes[id(source)]._storage is whole._storage:
-                is_copy = whole._storage is not source._storage
-                copied = detached(wholes[id(source)])
-                tensor._origin = _copies.Copy(source, copied, source._placing.whole) if is_copy else source._origin
+                base = gathered[id(source)]
+                _make_view(tensor, base, source._origin if base is source else _copies.Copy(source, base))
         return tensor
 
     return trees.mapped_where(Tensor, distributed, result)

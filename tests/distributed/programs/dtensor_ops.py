@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
@@ -134,6 +135,10 @@ GATHERING = {
     "x + y.t()": ("4,6 0", "6,4 0"),
     "x[1:3]": ("5,6 0",),
     "x.reshape(-1)": ("5,6 1",),
+    "written(x, lambda t: t[1:3].t()[2].mul_(y))": ("5,6 0", "2 R"),
+    "written(x, lambda t: t.diagonal().mul_(y))": ("5,6 0", "5 R"),
+    "seen_after(x, lambda t: t[3], lambda t: t.mul_(y))": ("5,6 0", "5,6 0"),
+    "assigned(x, 1, y)": ("5,6 0", "6 0"),
     "x.tril()": ("5,6 0",),
     "torch.cat([x, y])": ("5,6 0", "2,6 0"),
     "written(x, lambda t: t.cumsum_(0))": ("5,6 0",),
@@ -170,7 +175,7 @@ def placed(whole, mesh, letters):
 
 
 def evaluated(case, operands):
-    result = eval(case, globals() | dict(zip("xyz", operands, strict=False)))
+    result = eval(case, globals() | {"F": F} | dict(zip("xyz", operands, strict=False)))
     return [result] if isinstance(result, torch.Tensor) else [*result]
 
 
