@@ -35,11 +35,14 @@ _REASONS = {
         "clorch's sharded checkpoints have only the default planners, FileSystemWriter and FileSystemReader. For "
         "another format, save what get_model_state_dict() gives with full_state_dict=True"
     ),
-    ".distributed.rpc .distributed.autograd .distributed.pipelining .distributed.nn.api": (
-        "clorch has no remote calls or pipelines. Use collectives, or send and recv"
+    ".distributed.rpc .distributed.autograd .distributed.nn.api ._C._distributed_rpc ._C._distributed_autograd": (
+        "clorch has no remote calls (RPC). Have every rank run the program, and use collectives, or send and recv"
     ),
-    ".distributed.elastic .distributed.launcher": (
-        "clorch has no elastic agent. Start the ranks with torchrun or torch.multiprocessing.spawn"
+    ".distributed.pipelining": (
+        "clorch has no pipeline parallelism. Divide a large model with fully_shard or parallelize_module"
+    ),
+    ".distributed.elastic .distributed.rendezvous": (
+        "clorch's launcher cannot be extended or used in parts. Use torchrun, elastic_launch or a TCPStore"
     ),
     ".distributed.algorithms.ddp_comm_hooks.powerSGD_hook": (
         "clorch does not provide PowerSGD. Use default_hooks.bf16_compress_hook to halve what is sent"

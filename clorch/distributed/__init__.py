@@ -23,5 +23,7 @@ __all__ += _point_to_point.__all__
 __all__ += _reductions.__all__
 __all__ += _stores.__all__
 
-_LAZY = {name: name for name in ("algorithms", "checkpoint", "device_mesh", "fsdp", "optim", "tensor")}
+_LAZY = {
+    name: name for name in ("algorithms", "checkpoint", "device_mesh", "elastic", "fsdp", "launcher", "optim", "tensor")
+}
 __getattr__ = _missing_names(__name__, _LAZY | dict.fromkeys(("DeviceMesh", "init_device_mesh"), "device_mesh"))

@@ -32,9 +32,13 @@ def loopback_for(host: str) -> str:
     return host if is_loopback(host) and host != "localhost" else LOOPBACK
 
 
+def keeps_to_loopback() -> bool:
+    return gloo_interface() == LOOPBACK_INTERFACE
+
+
 def are_all_here(host: str, count: int) -> bool:
     """Whether `count` processes that meet at `host` are known to be on this machine."""
-    if gloo_interface() == LOOPBACK_INTERFACE or is_loopback(host):
+    if keeps_to_loopback() or is_loopback(host):
         return True
     return os.environ.get("LOCAL_WORLD_SIZE") == str(count) or spawned_together == count
 

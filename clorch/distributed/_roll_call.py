@@ -6,7 +6,6 @@ of calls, and what a killed job left in it does no harm.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
@@ -21,6 +20,7 @@ from clorch.distributed._addresses import Whereabouts
 from clorch.distributed._errors import DistError, DistNetworkError, DistStoreError
 from clorch.distributed._network import EVERYWHERE
 from clorch.distributed._stores import HashStore, PrefixStore, Store, TCPStore
+from clorch.distributed._stores.polling import comes, peek
 
 # If nothing says where the ranks are, rank 0 waits this long for them on loopback before it lets other machines in.
 _SECONDS_ON_LOOPBACK = 20
@@ -78,7 +78,7 @@ class Venue:
         """The side of the other ranks."""
         call, cause = None, f"rank 0 did not come to {self.name} before the timeout"
         while time.monotonic() < deadline:
-            if (announced := _announced(self.store)) and announced != call:
+            if (announced := peek(self.store, _CALL)) and announced != call:
                 call, cause = announced, f"not all of the {own.size} ranks joined before the timeout"
                 store = PrefixStore(call, self.store)
                 ticket = store.add("tickets", 1)
@@ -154,18 +154,8 @@ def _whereabouts(store: Store) -> Whereabouts:
     return _addresses.locate(store, os.environ.get(_addresses.LOCAL_ADDRESS))
 
 
-def _announced(store: Store) -> str:
-    """The name of the latest call, if it is still open. Unlike `get`, this does not wait when there is none."""
-    found = store.compare_set(_CALL, "?", "?").decode(errors="replace")
-    return "" if found == "?" else found
-
-
 def _comes(store: Store, key: str, deadline: float) -> bool:
-    """Wait a moment for a key."""
-    seconds = min(max(deadline - time.monotonic(), 0.001), _SECONDS_BETWEEN_LOOKS)
-    with contextlib.suppress(RuntimeError):  # `check` raises again if it was more than a timeout.
-        store.wait([key], timedelta(seconds=seconds))
-    return store.check([key])
+    return comes(store, key, min(deadline - time.monotonic(), _SECONDS_BETWEEN_LOOKS))
 
 
 class _Entry(NamedTuple):
@@ -195,7 +185,7 @@ class _Roll:
                 report, place = json.loads(self.store.get(f"report/{self.ticket}"))
                 self._admit(_Entry(self.ticket, Report(*report), Whereabouts(*place)))
                 self.ticket += 1
-            elif _announced(self.whole_store) != self.name:
+            elif peek(self.whole_store, _CALL) != self.name:
                 raise DistStoreError("Rank 0 could not join: another process has joined with that rank")
 
     def _admit(self, entry: _Entry) -> None:

@@ -1,15 +1,21 @@
-"""What the launcher and `spawn` share: ranks that end with their parent, and finding the rank that failed first."""
+"""For the launcher and `spawn`: ranks that end with their parent, signals, and finding the rank that failed first."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+
+# The handlers that `raising_on` has displaced.
+_displaced: dict[int, Any] = {}
 
 
 def die_with_parent(parent: int) -> None:
@@ -18,6 +24,26 @@ def die_with_parent(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:  # It died while this process was starting.
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def raising_on(numbers: Sequence[int], raise_for: Callable[[int], None]) -> Iterator[None]:
+    """A signal that is ignored, as under `nohup`, stays so. Only the main thread can handle any."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    try:
+        for number in set(numbers):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                _displaced[number] = signal.signal(number, lambda received, frame: raise_for(received))
+        yield
+    finally:
+        restore_signals()
+
+
+def restore_signals() -> None:
+    while _displaced:
+        signal.signal(*_displaced.popitem())
 
 
 def culprit(statuses: Sequence[int | None], reports: Sequence[Path]) -> int:

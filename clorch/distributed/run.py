@@ -1,271 +1,179 @@
-"""Starts the ranks of a job on this machine, with the flags and the environment of `torchrun`."""
+"""Starts this machine's ranks of a job, with the flags and the environment of `torchrun`."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
+import importlib.metadata
 import os
-import queue
-import signal
-import subprocess
+import pkgutil
 import sys
-import tempfile
-import threading
-import time
-import urllib.parse
 from collections.abc import Sequence
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from clorch._core.support.missing import missing_names
 from clorch._runtime.ir import devices
-from clorch._runtime.system.drafts import scratch_folder
 from clorch._runtime.system.thread_count import cores
-from clorch.distributed import _network, _supervision
+from clorch.distributed import _network
+from clorch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, LogsSpecs, SignalException, Std
+from clorch.distributed.elastic.multiprocessing.errors import ChildFailedError, record
+from clorch.distributed.elastic.rendezvous.api import RendezvousError
+from clorch.distributed.launcher import _config, _flags
+from clorch.distributed.launcher._output import say
+from clorch.distributed.launcher._ranks import Entrypoint
+from clorch.distributed.launcher.api import RANK_MODULE, LaunchConfig, launch_agent
 
-__all__ = ["main"]
-
-_SECONDS_BEFORE_KILL = 10
-_STREAMS = {"stdout": 1, "stderr": 2}
-# Flags of `torchrun` that this launcher lacks. Their variables are refused, as the flags are.
-_ABSENT_FLAGS = """
-    duplicate_stderr_filters duplicate_stdout_filters event_log_handler local_addr local_ranks_filter no_python
-    rdzv_conf role run_path shutdown_timeout signals_to_handle start_method virtual_local_rank
-    """.split()  # noqa: SIM905
-
-
-def _parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    program = f"python -m clorch.distributed.{module}"
-    parser = argparse.ArgumentParser(program, description=description, allow_abbrev=False)
-    parser.set_defaults(use_env=True)
-
-    def option(name: str, *short: str, **settings: Any) -> None:
-        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        action = parser.add_argument(*short, *spellings, **settings)
-        if text := os.environ.get(_variable_for(name)):
-            action.default = _value_of(text, action, parser)
-
-    option("nproc_per_node", default="1", help="processes on this machine: a number, 'gpu', 'cpu' or 'auto'")
-    option("nnodes", type=_machine_count, default=1, help="machines in the job")
-    option("node_rank", type=int, default=0, help="this machine's number, from 0")
-    option("master_addr", default="127.0.0.1", help="the address of machine 0")
-    option("master_port", type=int, help="a port on machine 0 (default: a free one for one machine, else 29500)")
-    option("standalone", action="store_true", help="one machine and a free port")
-    option("rdzv_endpoint", type=_endpoint, help="host:port, in place of --master-addr and --master-port")
-    option("rdzv_backend", choices=["static", "c10d"], default="static", help="c10d is for one machine only")
-    option("rdzv_id", default="none", help="the job's name, given to the ranks as TORCHELASTIC_RUN_ID")
-    option("max_restarts", type=int, default=0, help="how often to start all ranks again after a failure")
-    option("log_dir", type=Path, help="write each rank's output to LOG_DIR/attempt_N/LOCAL_RANK/std{out,err}.log")
-    option("redirects", "-r", type=int, choices=range(4), default=0, help="log only: 1 stdout, 2 stderr, 3 both")
-    option("tee", "-t", type=int, choices=range(4), default=0, help="log, and show with the rank in front")
-    option("module", "-m", action="store_true", help="run the script as a module")
-    parser.add_argument("training_script")
-    parser.add_argument("training_script_args", nargs=argparse.REMAINDER)
-    return parser
+__all__ = [
+    "config_from_args",
+    "determine_local_world_size",
+    "get_args_parser",
+    "main",
+    "parse_args",
+    "parse_min_max_nnodes",
+    "run",
+]
 
 
-def _variable_for(flag: str) -> str:
-    return f"PET_{flag.upper()}"
+def get_args_parser() -> argparse.ArgumentParser:
+    return _flags.make_parser("run", __doc__)
 
 
-def _value_of(text: str, action: Any, parser: argparse.ArgumentParser) -> Any:
-    """What a flag's variable says. argparse would not check a default against the choices."""
+def parse_args(args: Sequence[str] | None) -> argparse.Namespace:
+    return _parsed(get_args_parser(), args)
+
+
+def _parsed(parser: argparse.ArgumentParser, args: Sequence[str] | None) -> argparse.Namespace:
+    return parser.parse_args(_flags.spelled_out(parser, sys.argv[1:] if args is None else args))
+
+
+def parse_min_max_nnodes(nnodes: str) -> tuple[int, int]:
+    counts = str(nnodes).split(":")
+    if len(counts) > 2 or not all(count.strip().isdecimal() for count in counts):
+        raise ValueError(f"--nnodes is a number or MIN:MAX, not {nnodes!r}")
+    return int(counts[0]), int(counts[-1])
+
+
+def determine_local_world_size(nproc_per_node: str) -> int:
+    if str(nproc_per_node).strip().isdecimal():
+        return int(nproc_per_node)
+    if nproc_per_node not in ("gpu", "auto", "cpu"):
+        raise ValueError(f"--nproc-per-node is a number, gpu, cpu or auto, not {nproc_per_node!r}")
+    gpus = 0 if nproc_per_node == "cpu" else devices.gpu_count()
+    if nproc_per_node == "gpu" and not gpus:
+        raise ValueError("--nproc-per-node=gpu gives no processes, because JAX finds no GPU")
+    return gpus or cores()
+
+
+def _rendezvous_of(args: argparse.Namespace, machines: int) -> dict[str, Any]:
+    settings: dict[str, Any] = {"rank": int(args.node_rank or 0)}
+    for entry in filter(str.strip, (args.rdzv_conf or "").split(",")):
+        key, _, value = map(str.strip, entry.partition("="))
+        if not key or not value:
+            raise ValueError(f"--rdzv-conf is key=value,key=value, not {args.rdzv_conf!r}")
+        settings[key] = value
+    if args.standalone:
+        if machines > 1:
+            raise ValueError(f"--standalone is for one machine, but --nnodes is {args.nnodes}")
+        return {"rdzv_backend": "c10d", "rdzv_configs": settings | {"store_type": "tcp", "is_host": True}}
+    endpoint = args.rdzv_endpoint or ""
+    if settings.get("store_type") != "file":
+        host, port = _config.split_endpoint(endpoint) if endpoint else (args.master_addr.strip("[]"), None)
+        port = args.master_port if port is None else port
+        endpoint = _network.with_port(host, port) if port is not None else f"[{host}]" if ":" in host else host
+    name = "" if args.rdzv_id == "none" else args.rdzv_id
+    return {"run_id": name, "rdzv_backend": args.rdzv_backend, "rdzv_endpoint": endpoint, "rdzv_configs": settings}
+
+
+def _streams(args: argparse.Namespace, flag: str) -> Std | dict[int, Std]:
     try:
-        value = bool(int(text)) if action.nargs == 0 else (action.type or str)(text)
-    except (ValueError, argparse.ArgumentTypeError) as error:
-        parser.error(f"{_variable_for(action.dest)}: {error}")
-    if action.choices and value not in action.choices:
-        parser.error(f"{_variable_for(action.dest)} is one of {list(action.choices)}, not {text}")
-    return value
+        return Std.from_str(str(getattr(args, flag)))
+    except ValueError as error:
+        raise ValueError(f"--{flag}: {error}") from None
 
 
-def _machine_count(text: str) -> int:
-    least, _, most = text.partition(":")
-    if not least.isdigit() or most not in ("", least):
-        raise argparse.ArgumentTypeError(f"a job has a fixed number of machines, not {text}")
-    return int(least)
-
-
-def _endpoint(text: str) -> tuple[str, int | None] | None:
-    if not text:
-        return None
-    with contextlib.suppress(ValueError):
-        url = urllib.parse.urlsplit(f"//{text}")
-        if url.hostname and url.netloc == text:
-            return url.hostname, url.port
-    raise argparse.ArgumentTypeError(f"{text} is not host, host:port or [IPv6 address]:port")
-
-
-def _options(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
-    options = parser.parse_args(arguments)
-    if absent := [name for name in map(_variable_for, _ABSENT_FLAGS) if os.environ.get(name, "") not in ("", "0")]:
-        parser.error(f"this launcher has no flag for {', '.join(absent)}")
-    count = options.nproc_per_node
-    if count in ("gpu", "auto", "cpu"):
-        gpus = 0 if count == "cpu" else devices.gpu_count()
-        count = str(gpus if gpus or count == "gpu" else cores())
-    if not count.isdigit() or not int(count):
-        parser.error(f"--nproc-per-node={options.nproc_per_node} gives no processes")
-    options.nproc_per_node = int(count)
-    if not 0 <= options.node_rank < options.nnodes or (options.standalone and options.nnodes > 1):
-        parser.error("--node-rank must be less than --nnodes, which must be 1 with --standalone")
-    if options.max_restarts < 0:
-        parser.error("--max-restarts must not be negative")
-    if options.rdzv_backend == "c10d" and options.nnodes > 1:
-        parser.error("--rdzv-backend=c10d cannot number the machines. Leave it out, and give each its --node-rank")
-    if options.rdzv_endpoint:
-        options.master_addr, port = options.rdzv_endpoint
-        options.master_port = options.master_port if port is None else port
-    if options.standalone:
-        options.master_addr, options.master_port = "127.0.0.1", None
-    if options.log_dir is None and (options.redirects or options.tee):
-        options.log_dir = Path(tempfile.mkdtemp(prefix="clorch-logs-"))
-        _say(f"logs are in {options.log_dir}")
-    return options
-
-
-def _say(message: str) -> None:
-    print(f"clorch.distributed.run: {message}", file=sys.stderr, flush=True)
-
-
-def _environment(options: argparse.Namespace, local_rank: int, port: int, attempt: int) -> dict[str, str]:
-    count = options.nproc_per_node
-    rank, size = options.node_rank * count + local_rank, options.nnodes * count
-    variables = {
-        "RANK": rank,
-        "LOCAL_RANK": local_rank,
-        "GROUP_RANK": options.node_rank,
-        "ROLE_RANK": rank,
-        "ROLE_NAME": "default",
-        "WORLD_SIZE": size,
-        "LOCAL_WORLD_SIZE": count,
-        "GROUP_WORLD_SIZE": options.nnodes,
-        "ROLE_WORLD_SIZE": size,
-        "MASTER_ADDR": options.master_addr,
-        "MASTER_PORT": port,
-        "TORCHELASTIC_RESTART_COUNT": attempt,
-        "TORCHELASTIC_MAX_RESTARTS": options.max_restarts,
-        "TORCHELASTIC_RUN_ID": options.rdzv_id,
-    }
-    # XLA would give every rank a thread for each core, and they would spend their time waking one another.
-    defaults = {"OMP_NUM_THREADS": "1", "PJRT_NPROC": str(max(1, cores() // count))} if count > 1 else {}
-    return {**defaults, **os.environ, **{name: str(value) for name, value in variables.items()}}
-
-
-class _Rank:
-    """One process, in a process group of its own so that its children can be stopped with it."""
-
-    def __init__(self, options: argparse.Namespace, environment: dict[str, str], reports: Path) -> None:
-        self.number, self.report = environment["RANK"], Path(reports, environment["RANK"])
-        own_arguments = [] if options.use_env else [f"--local-rank={environment['LOCAL_RANK']}"]
-        program = ["-m"] * options.module + [options.training_script, *own_arguments, *options.training_script_args]
-        pipe = subprocess.PIPE if options.log_dir else None
-        self.process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "clorch.distributed._rank", str(os.getpid()), str(self.report), *program],
-            env=environment,
-            stdout=pipe,
-            stderr=pipe,
-            start_new_session=True,
+def _logs_of(args: argparse.Namespace) -> LogsSpecs:
+    kind: Any = DefaultLogsSpecs
+    if args.logs_specs not in (None, "default"):
+        found = importlib.metadata.entry_points(group="torchrun.logs_specs", name=args.logs_specs)
+        if not found:
+            raise ValueError(f"--logs-specs: the group torchrun.logs_specs has no entry point {args.logs_specs!r}")
+        kind = next(iter(found)).load()
+    shown = [each.strip() for each in str(args.local_ranks_filter or "").split(",") if each.strip()]
+    if not all(map(str.isdecimal, shown)):
+        raise ValueError(f"--local-ranks-filter lists local ranks, such as 0,1, not {args.local_ranks_filter!r}")
+    redirects, tee = _streams(args, "redirects"), _streams(args, "tee")
+    if not tee and (args.duplicate_stdout_filters or args.duplicate_stderr_filters):
+        raise ValueError(
+            "--duplicate-stdout-filters and --duplicate-stderr-filters copy what --tee shows, so give that"
         )
-        self.copiers: list[threading.Thread] = []
-        self.logs: Path | None = None
-        if options.log_dir:
-            attempt = environment["TORCHELASTIC_RESTART_COUNT"]
-            self.logs = options.log_dir / f"attempt_{attempt}" / environment["LOCAL_RANK"]
-            self._start_logging(self.logs, options)
-
-    def _start_logging(self, folder: Path, options: argparse.Namespace) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, bit in _STREAMS.items():
-            prefix = f"[rank{self.number}]: " if options.tee & bit else None if options.redirects & bit else ""
-            arguments = getattr(self.process, name), folder / f"{name}.log", getattr(sys, name).buffer, prefix
-            self.copiers.append(threading.Thread(target=_copy, args=arguments, daemon=True))
-            self.copiers[-1].start()
-
-    def send(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
-
-    def finish(self) -> None:
-        self.process.wait()
-        for copier in self.copiers:
-            copier.join(1)
-        if self.logs and self.report.exists():
-            with open(self.logs / "stderr.log", "ab") as log:
-                log.write(self.report.read_bytes())
-
-    def failure(self) -> str:
-        code = self.process.returncode
-        how = f"exited with status {code}" if code > 0 else f"was ended by a signal: {signal.strsignal(-code)}"
-        if self.report.exists():
-            return f"rank {self.number} failed first:\n{self.report.read_text().rstrip()}"
-        return f"rank {self.number} failed first: it {how}"
+    specs: LogsSpecs = kind(
+        log_dir=args.log_dir, redirects=redirects, tee=tee, local_ranks_filter=set(map(int, shown)) or None
+    )
+    if not args.log_dir and specs.root_log_dir:
+        say(f"logs are in {specs.root_log_dir}")
+    return specs
 
 
-def _copy(source: IO[bytes], path: Path, console: IO[bytes], prefix: str | None) -> None:
-    with source, open(path, "wb", buffering=0) as log:
-        for line in source:
-            log.write(line)
-            if prefix is not None:
-                console.write(prefix.encode() + line)
-                console.flush()
+def _program_of(args: argparse.Namespace) -> tuple[Entrypoint, list[str]]:
+    local_rank = [] if getattr(args, "use_env", True) else ["--local-rank=${local_rank}"]
+    program = [args.training_script, *local_rank, *args.training_script_args]
+    if args.module and (args.no_python or args.run_path):
+        raise ValueError("--module cannot go with --no-python or --run-path")
+    if args.run_path:
+        return pkgutil.resolve_name(f"{RANK_MODULE}:run_script_path"), program
+    manner = ["--no-python"] if args.no_python else ["-m"] if args.module else []
+    return os.environ.get("PYTHON_EXEC") or sys.executable, ["-u", "-m", RANK_MODULE, *manner, *program]
 
 
-def _stop(ranks: Sequence[_Rank]) -> None:
-    deadline = time.monotonic() + _SECONDS_BEFORE_KILL
-    try:
-        for rank in ranks:
-            rank.send(signal.SIGTERM)
-        for rank in ranks:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                rank.process.wait(max(0, deadline - time.monotonic()))
-    finally:
-        for rank in ranks:
-            rank.send(signal.SIGKILL)
+def config_from_args(args: argparse.Namespace) -> tuple[LaunchConfig, Entrypoint, list[str]]:
+    """Other launchers fill in `args` themselves, so a number may come as text and text as a number."""
+    least, most = parse_min_max_nnodes(args.nnodes)
+    entrypoint, arguments = _program_of(args)
+    config = LaunchConfig(
+        min_nodes=least,
+        max_nodes=most,
+        nproc_per_node=determine_local_world_size(args.nproc_per_node),
+        **_rendezvous_of(args, most),
+        role=args.role,
+        max_restarts=int(args.max_restarts),
+        monitor_interval=float(args.monitor_interval),
+        start_method=args.start_method,
+        log_line_prefix_template=os.environ.get("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"),
+        local_addr=args.local_addr,
+        event_log_handler=args.event_log_handler,
+        numa_options=args.numa_binding and _config.NumaOptions(_config.AffinityMode(args.numa_binding)),
+        signals_to_handle=args.signals_to_handle,
+        duplicate_stdout_filters=args.duplicate_stdout_filters,
+        duplicate_stderr_filters=args.duplicate_stderr_filters,
+        virtual_local_rank=args.virtual_local_rank,
+        shutdown_timeout=args.shutdown_timeout,
+    )
+    _config.terms_of(config)
+    config.logs_specs = _logs_of(args)  # Last, because it may make a folder.
+    return config, entrypoint, arguments
 
 
-def _first_to_fail(ranks: Sequence[_Rank]) -> _Rank | None:
-    ended: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for rank in ranks:
-        threading.Thread(target=lambda rank=rank: ended.put(rank.process.wait()), daemon=True).start()
-    if not any(ended.get() for _ in ranks):
-        return None
-    return ranks[_supervision.culprit([rank.process.poll() for rank in ranks], [rank.report for rank in ranks])]
-
-
-def _attempt(options: argparse.Namespace, attempt: int) -> bool:
-    """Run all ranks of this machine once, and say whether they succeeded."""
-    ranks: list[_Rank] = []
-    with scratch_folder() as reports, _network.reserved_port() as free_port:
-        port = options.master_port or (free_port if options.nnodes == 1 else 29500)
-        try:
-            for local_rank in range(options.nproc_per_node):
-                ranks.append(_Rank(options, _environment(options, local_rank, port, attempt), reports))
-            failed = _first_to_fail(ranks)
-        except BaseException:
-            _stop(ranks)
-            raise
-        if failed:
-            _stop(ranks)
-        for rank in ranks:
-            rank.finish()
-        if failed:
-            _say(failed.failure())
-    return failed is None
+def run(args: argparse.Namespace) -> None:
+    launch_agent(*config_from_args(args))
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    _run(_options(_parser("run", __doc__), args))
+    _main(get_args_parser(), args)
 
 
-def _run(options: argparse.Namespace) -> None:
-    with contextlib.ExitStack() as handlers:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                previous = signal.signal(number, lambda received, frame: sys.exit(128 + received))
-                handlers.callback(signal.signal, number, previous)
-        if not any(_attempt(options, attempt) for attempt in range(options.max_restarts + 1)):
-            sys.exit(1)
+def _main(parser: argparse.ArgumentParser, args: Sequence[str] | None) -> None:
+    """Says what went wrong and exits, where `run` raises."""
+    try:
+        job = config_from_args(_parsed(parser, args))
+    except (NotADirectoryError, ValueError) as error:
+        variables = ", ".join(_flags.variables_in_use(parser))
+        parser.error(f"{error}. The environment sets {variables}" if variables else str(error))
+    try:
+        record(launch_agent)(*job)
+    except SignalException as error:
+        sys.exit(128 + error.sigval)
+    except (ChildFailedError, RendezvousError) as error:
+        say(str(error))
+        sys.exit(1)
 
 
 __getattr__ = missing_names(__name__)

@@ -5,9 +5,12 @@ import contextlib
 import os
 import pickle
 import select
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from clorch.distributed._network import reserved_port
 
@@ -22,6 +25,15 @@ atexit.register(_reservations.close)
 def free_port():
     """It stays reserved, or another test could be given it before the job listens."""
     return _reservations.enter_context(reserved_port())
+
+
+def isolated():
+    """What to start a program `under`, for it to have a network and a host name of its own."""
+    command = ("unshare", "--map-root-user", "--net", "--uts")
+    trial = [*command, "sh", "-c", "ip link add type bridge && ip link add type veth"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("this machine does not let a test make a network of its own")
+    return command
 
 
 def start(*arguments, under=(), **variables):

@@ -116,9 +116,9 @@ def test_a_restarted_job_ends_with_the_weights_of_an_uninterrupted_one(jobs, tmp
     run.main([*flags, str(PROGRAMS / "interrupted.py"), str(tmp_path / "run")])
     output = "".join(capfd.readouterr())
     assert "rank 0 failed first: it was ended by a signal: Killed" in output
-    assert f"[rank0]: XLA's threads: {max(1, run.cores() // 2)}" in output
-    assert "[rank0]: Resuming after step 20" in output
-    assert "Resuming after step 20" in (tmp_path / "attempt_1/0/stdout.log").read_text()
+    assert f"[default0]:XLA's threads: {max(1, run.cores() // 2)}" in output
+    assert "[default0]:Resuming after step 20" in output
+    assert "Resuming after step 20" in next(tmp_path.glob("*/attempt_1/0/stdout.log")).read_text()
     restarted, uninterrupted = Box(), Box()
     for folder, box in ((tmp_path / "run", restarted), (jobs.folder / "example", uninterrupted)):
         assert Checkpointer(folder, {"model": box}).restore().step == 48

@@ -48,22 +48,13 @@ def test_spawn_reports_the_cause(how, spawned):
 
 def test_the_launcher_shows_the_first_traceback_and_kills_a_rank_that_will_not_stop(tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setattr(run, "_SECONDS_BEFORE_KILL", 1)
+    flags = ["--nproc-per-node=2", "--shutdown-timeout=1", f"--log-dir={tmp_path}", "--tee=2"]
     with pytest.raises(SystemExit, match="1"):
-        run.main(
-            ["--nproc-per-node=2", f"--log-dir={tmp_path}", str(PROGRAMS / "failing.py"), str(tmp_path), "stubborn"]
-        )
+        run.main([*flags, str(PROGRAMS / "failing.py"), str(tmp_path), "stubborn"])
     assert_all_ended(tmp_path)
     output = "".join(capfd.readouterr())
     assert (output.count("Traceback"), "rank 1 failed first:\nTraceback" in output) == (1, True)
-    assert "barrier timed out" in (tmp_path / "attempt_0/1/stderr.log").read_text()
-
-
-def test_a_rank_whose_launcher_died_while_it_started_runs_nothing(tmp_path):
-    (tmp_path / "train.py").write_text("print('running')")
-    not_its_parent = os.getppid()
-    rank = start("-m", "clorch.distributed._rank", not_its_parent, tmp_path / "report", tmp_path / "train.py")
-    assert finish(rank, -signal.SIGKILL) == ""
+    assert "barrier timed out" in next(tmp_path.glob("*/attempt_0/1/stderr.log")).read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,49 +73,3 @@ def test_the_cause_is_found_however_late_the_parent_looks(statuses, raised, expe
         reports[rank].touch()
         os.utime(reports[rank], (moment, moment))
     assert _supervision.culprit(statuses, reports) == expected
-
-
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "--nproc-per-node=0",
-        "--node_rank=1",
-        "--max-restarts=-1",
-        "--nnodes=1:4",
-        "--rdzv-endpoint=localhost:port",
-        "--rdzv-endpoint=localhost:99999",
-    ],
-)
-def test_bad_flags(flag, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        run.main([flag, "train.py"])
-    assert flag.partition("=")[0].replace("_", "-") in capsys.readouterr().err.splitlines()[-1]
-
-
-def test_variables_stand_in_for_flags_as_in_torchrun(monkeypatch):
-    variables = {"NNODES": "2:2", "NODE_RANK": "1", "NPROC_PER_NODE": "3", "MASTER_ADDR": "first", "MASTER_PORT": "7"}
-    for name, value in (variables | {"MODULE": "1", "STANDALONE": "0", "MAX_RESTARTS": "5", "FOOD": "fish"}).items():
-        monkeypatch.setenv(f"PET_{name}", value)
-    options = run._options(run._parser("run", None), ["--max-restarts=2", "train"])
-    environment = run._environment(options, 2, options.master_port, 0)
-    found = [environment[name] for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")]
-    assert (found, options.module, options.max_restarts) == (["5", "6", "first", "7"], True, 2)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("PET_NNODES", "1:4"), ("PET_RDZV_BACKEND", "etcd"), ("PET_STANDALONE", "yes"), ("PET_NO_PYTHON", "1")],
-)
-def test_bad_variables(name, value, monkeypatch, capsys):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(SystemExit, match="2"):
-        run.main(["train.py"])
-    assert name in capsys.readouterr().err.splitlines()[-1]
-
-
-@pytest.mark.parametrize(
-    ("endpoint", "expected"), [("[::1]:7", ("::1", 7)), ("localhost", ("localhost", 5)), ("", ("127.0.0.1", 5))]
-)
-def test_an_endpoint_gives_the_address_and_perhaps_the_port(endpoint, expected):
-    options = run._options(run._parser("run", None), ["--master-port=5", f"--rdzv-endpoint={endpoint}", "train.py"])
-    assert (options.master_addr, options.master_port) == expected

@@ -3,9 +3,7 @@
 Nothing here needs PyTorch.
 """
 
-import shutil
 import socket
-import subprocess
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import timedelta
 
@@ -13,26 +11,22 @@ import pytest
 
 import clorch.distributed as dist
 from clorch.distributed import _roll_call
-from tests.distributed.jobs import PROGRAMS, finish, free_port, saved, start
+from tests.distributed.jobs import PROGRAMS, finish, free_port, isolated, saved, start
 
 LOOPBACK, FIRST, SECOND = "127.0.0.1", "10.9.0.1", "10.9.0.2"
-ISOLATED = ("unshare", "--map-root-user", "--net", "--uts")
 
 
 @pytest.fixture(scope="module")
 def networked(tmp_path_factory):
-    trial = [*ISOLATED, "sh", "-c", "ip link add type bridge && ip link add type veth"]
-    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
-        pytest.skip("this machine does not let a test make a network of its own")
     folder = tmp_path_factory.mktemp("networked")
-    finish(start("-m", "clorch", PROGRAMS / "networked.py", folder, under=ISOLATED))
+    finish(start("-m", "clorch", PROGRAMS / "networked.py", folder, under=isolated()))
     return folder
 
 
 @pytest.mark.parametrize("way", ["launcher", "spawn", "localhost", "own address", "unresolved name"])
 def test_one_machine_listens_on_loopback_alone(way, networked):
     # Rank 0 listens as the coordinator, and serves the store unless the launcher does. Each rank listens for gloo.
-    first = [LOOPBACK] * (3)
+    first = [LOOPBACK] * (2 if way == "launcher" else 3)
     assert saved(networked / way, 2) == [(2, {LOOPBACK}, first), (2, set(), [LOOPBACK])]
 
 
