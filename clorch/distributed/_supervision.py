@@ -16,6 +16,8 @@ _PR_SET_PDEATHSIG = 1
 
 # The handlers that `raising_on` has displaced.
 _displaced: dict[int, Any] = {}
+# While signals are held, what each that came will do.
+_held: list[Callable[[], None]] | None = None
 
 
 def die_with_parent(parent: int) -> None:
@@ -32,16 +34,41 @@ def raising_on(numbers: Sequence[int], raise_for: Callable[[int], None]) -> Iter
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+
+    def handle(number: int, frame: object) -> None:
+        if _held is None:
+            raise_for(number)
+        else:
+            _held.append(lambda: raise_for(number))
+
     try:
         for number in set(numbers):
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                _displaced[number] = signal.signal(number, lambda received, frame: raise_for(received))
+                _displaced[number] = signal.signal(number, handle)
         yield
     finally:
         restore_signals()
 
 
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """For starting a process, which an exception would leave running and unknown. A signal mask would pass to it."""
+    global _held
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    _held = came = []
+    try:
+        yield
+    finally:
+        _held = None
+    if came:
+        came[0]()
+
+
 def restore_signals() -> None:
+    global _held
+    _held = None
     while _displaced:
         signal.signal(*_displaced.popitem())
 

@@ -103,7 +103,8 @@ def running(config: LaunchConfig, current: Round, entrypoint: Entrypoint, argume
         stack.enter_context(_output.echoing(config, ranks.logs, ranks.variables))
         number = signal.SIGTERM
         try:
-            ranks.start(entrypoint, arguments, doom)
+            with _supervision.signals_held():
+                ranks.start(entrypoint, arguments, doom)
             yield ranks
         except SignalException as received:
             number = received.sigval
