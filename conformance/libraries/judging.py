@@ -34,9 +34,13 @@ def interpreter(python: str | Path, *, clorch: bool) -> list[str]:
 
 
 def run_job(path: str | Path, python: str | Path, *, clorch: bool = False, timeout: float = 600) -> Run:
-    """Runs the job in an empty folder, through the launcher if `clorch`, and reads the last line that it prints."""
-    command = [*interpreter(python, clorch=clorch), str(Path(path).resolve())]
-    environment = os.environ | OFFLINE | {"PYTHONHASHSEED": "0"}
+    """Runs the job through the launcher if `clorch`."""
+    return run_command([*interpreter(python, clorch=clorch), str(Path(path).resolve())], {}, timeout)
+
+
+def run_command(command: list[str], variables: dict[str, str], timeout: float = 600) -> Run:
+    """Runs a job in an empty folder, and reads the last line that it prints."""
+    environment = os.environ | OFFLINE | {"PYTHONHASHSEED": "0"} | variables
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         try:
