@@ -24,6 +24,8 @@ RUNS: dict[str, list[Any]] = {
     "lightning_trainer": _LIGHTNING,
     "lightning_fabric": _LIGHTNING,
 }
+# On a GPU, transformers would download compiled kernels.
+_VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"}
 _TORCHRUN = ["-m", "clorch.distributed.run", "--standalone", "--nproc-per-node", "2"]
 
 
@@ -31,7 +33,7 @@ def _on_ranks(name: str, python: str, path: str, argument: Any) -> judging.Run:
     """The libraries want GPUs for FSDP, so it gets simulated ones. Lightning starts its own ranks."""
     starts_ranks = name.startswith("lightning")
     command = [*judging.interpreter(python, clorch=starts_ranks), *([] if starts_ranks else _TORCHRUN), path]
-    variables = {"GLOO_SOCKET_IFNAME": "lo"} | ({} if argument == "ddp" else {"CLORCH_SIMULATED_GPUS": "2"})
+    variables = _VARIABLES | ({} if argument == "ddp" else {"CLORCH_SIMULATED_GPUS": "2"})
     return judging.run_command([*command, argument if argument == "ddp" else json.dumps(argument)], variables)
 
 

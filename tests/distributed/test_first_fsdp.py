@@ -50,7 +50,10 @@ def test_one_block_is_whole_at_a_time(ranks):
 def test_refusals_name_their_cause(ranks):
     expected = [
         "RuntimeError: A backward pass inside summon_full_params",
-        "RuntimeError: The parameter 'weight' was removed or reshaped",
+        "RuntimeError: The parameter 'Embedding.weight' was removed or reshaped",
+        "UserWarning: This state dict holds only this rank's parts",
+        "UserWarning: Nothing was loaded",
+        "TypeError: A sharded module cannot be copied or pickled",
         "NotImplementedError: .* communication hook",
         "(?s)RuntimeError: .*size mismatch for blocks.1.linear.bias",
         "ValueError: .*rekey_optim_state_dict",

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from clorch._operators.factories import empty_like
-from clorch._runtime.ir import devices
-from clorch.distributed.checkpoint import _options, _parts
+from clorch.distributed.checkpoint import _options
 from clorch.distributed.checkpoint._leaves import nested
-from clorch.distributed.checkpoint._stored import TENSOR, Entry, Stored
+from clorch.distributed.checkpoint._stored import Entry, Stored
 from clorch.distributed.checkpoint._team import Team
 from clorch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from clorch.distributed.checkpoint.filesystem import FileSystemReader
 from clorch.distributed.checkpoint.state_dict_loader import load_with, placeholder
-from clorch.distributed.tensor import DTensor
 
 __all__ = ["load_sharded_optimizer_state_dict"]
 
@@ -28,11 +25,7 @@ def load_sharded_optimizer_state_dict(
     """`{optimizer_key: state dict}`. State that has the shape of its parameter is placed as that is."""
 
     def target(entry: Entry) -> Any:
-        like = model_state_dict.get(str(entry.steps[2])) if len(entry.steps) > 2 else None
-        if not (entry.kind == TENSOR and isinstance(like, DTensor) and tuple(like.shape) == entry.arrays[0].shape):
-            return placeholder(entry)
-        part = empty_like(_parts.local(like), dtype=entry.arrays[0].dtype, device=devices.META)
-        return DTensor.from_local(part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+        return placeholder(entry, model_state_dict.get(str(entry.steps[2])) if len(entry.steps) > 2 else None)
 
     def targets(stored: Stored) -> dict[str, Any]:
         if found := {key: target(entry) for key, entry in stored.entries.items() if entry.steps[0] == optimizer_key}:

@@ -15,7 +15,8 @@ from clorch.distributed._lockstep import parameters_of
 from clorch.distributed.checkpoint import _optimizer_forms as forms
 from clorch.distributed.checkpoint._names import plain_name
 from clorch.distributed.checkpoint._trees import Arrivals, exported
-from clorch.distributed.fsdp import FSDPModule
+from clorch.distributed.fsdp import FSDPModule, FullyShardedDataParallel, StateDictType
+from clorch.distributed.fsdp._first.entries import Entries
 from clorch.distributed.tensor import DTensor
 from clorch.nn import Module
 from clorch.nn.modules._state import _IncompatibleKeys
@@ -64,6 +65,12 @@ def _named_parameters(model: Module, options: StateDictOptions) -> Iterator[tupl
     return ((plain_name(model, key, options.dsd_fqn_modifiers), each) for key, each in model.named_parameters())
 
 
+def _state_of(model: Module) -> _State:
+    with FullyShardedDataParallel.state_dict_type(model, StateDictType.SHARDED_STATE_DICT):
+        state: _State = model.state_dict()
+    return state
+
+
 def _ignored(model: Module, options: StateDictOptions) -> set[str]:
     named = _named_parameters(model, options) if options.ignore_frozen_params else ()
     return {name for name, parameter in named if not parameter.requires_grad}
@@ -81,7 +88,7 @@ def get_model_state_dict(
     model: Module, *, submodules: set[Module] | None = None, options: StateDictOptions | None = None
 ) -> _State:
     options = _checked(options)
-    state = {plain_name(model, key, options.dsd_fqn_modifiers): value for key, value in model.state_dict().items()}
+    state = {plain_name(model, key, options.dsd_fqn_modifiers): value for key, value in _state_of(model).items()}
     for name in _ignored(model, options):
         state.pop(name, None)
     if submodules:
@@ -107,7 +114,7 @@ def set_model_state_dict(
         model_state_dict = {
             prefix + key: value for prefix, each in found for key, value in model_state_dict[each].items()
         }
-    arrivals, present = Arrivals(model_state_dict, options.broadcast_from_rank0), model.state_dict()
+    arrivals, present = Arrivals(model_state_dict, options.broadcast_from_rank0), _state_of(model)
     keys = {plain_name(model, key, options.dsd_fqn_modifiers): key for key in present}
     state: Any = collections.OrderedDict(
         (keys.get(name, name), arrivals.fitted(value, present.get(keys.get(name))))
@@ -171,7 +178,8 @@ def get_optimizer_state_dict(
         names = _names_in(model, optimizer, options)
         _init_optim_state(optimizer)
         own = forms.by_name(optimizer.state_dict(), names)
-        state["state"] |= own["state"]
+        entries = Entries(model, dict(zip(names, parameters_of(optimizer), strict=True)))
+        state["state"] |= {name: entries.spread(name, entry) for name, entry in own["state"].items()}
         state["param_groups"] += own["param_groups"]
     state = forms.flattened(state) if options.flatten_optimizer_state_dict else state
     found: _State = exported(state, options.full_state_dict, options.cpu_offload)
@@ -194,7 +202,10 @@ def set_optimizer_state_dict(
         if options.strict and 0 < len(missing) < sum(parameter.requires_grad for _, parameter in pairs):
             raise RuntimeError(f"No optimizer state was saved for {missing}. If that is intended, pass strict=False")
         groups = arrivals.fitted(forms.regrouped(named["param_groups"], optimizer.param_groups, names), None)
-        state = {name: arrivals.fitted(saved[name], parameter) for name, parameter in pairs if name in saved}
+        entries = Entries(model, dict(pairs))
+        arriving = ((name, arrivals.fitted(saved[name], parameter)) for name, parameter in pairs if name in saved)
+        counts = entries.counts_in(saved)
+        state = {name: entries.local(name, entry, counts) for name, entry in arriving}
         optimizer.load_state_dict({"state": state, "param_groups": groups})
 
 

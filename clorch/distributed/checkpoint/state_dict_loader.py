@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
-from clorch._operators.factories import empty
+from clorch._operators.factories import empty, empty_like
 from clorch._runtime.ir import devices
 from clorch._runtime.observe import callsite
 from clorch._runtime.record import capture
@@ -20,17 +20,29 @@ from clorch.distributed.checkpoint._team import Team
 from clorch.distributed.checkpoint.default_planner import DefaultLoadPlanner, _EmptyStateDictLoadPlanner
 from clorch.distributed.checkpoint.filesystem import FileSystemReader
 from clorch.distributed.checkpoint.stateful import Stateful
+from clorch.distributed.tensor import DTensor
 
 __all__ = ["load", "load_state_dict"]
 
 _MOST_KEYS_SHOWN = 8
 
 
-def placeholder(entry: Entry) -> Any:
-    """What loads as the whole of an entry."""
+def placeholder(entry: Entry, like: Any = None) -> Any:
+    """What loads as the whole of an entry, or placed as `like` if that is a DTensor of its shape."""
     if entry.kind != TENSOR:
         return None
-    return empty(entry.arrays[0].shape, dtype=entry.arrays[0].dtype, device=devices.META)
+    if not (isinstance(like, DTensor) and tuple(like.shape) == entry.arrays[0].shape):
+        return empty(entry.arrays[0].shape, dtype=entry.arrays[0].dtype, device=devices.META)
+    part = empty_like(_parts.local(like), dtype=entry.arrays[0].dtype, device=devices.META)
+    return DTensor.from_local(part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+
+
+def _make_room_for_optimizers(stored: Stored, state: Mapping[Any, Any]) -> None:
+    """The first FSDP gives a new optimizer's empty state a record of how its parameters are placed."""
+    for leaf in [leaf for leaf in walk(state) if hasattr(leaf.value, "_placed_like")]:
+        likes, depth = leaf.value._placed_like, len(leaf.steps)
+        under = [each for each in stored.entries.values() if each.steps[:depth] == leaf.steps and each.steps[depth:]]
+        leaf.put(nested((each.steps[depth:], placeholder(each, likes.get(each.steps[depth]))) for each in under))
 
 
 def _placeholders(stored: Stored, keys: Collection[str] | None) -> dict[str, Any]:
@@ -128,6 +140,7 @@ def load_with(
         # In one order on all ranks, since their methods may run collectives.
         objects.update((key, state[key]) for key in sorted(state, key=str) if isinstance(state[key], Stateful))
         state.update({key: each.state_dict() for key, each in objects.items()})
+        _make_room_for_optimizers(stored, state)
         found.extend(_read(stored, _matched(stored, state, planner)))
         return str(stored.folder), stored.save_id
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -15,7 +16,7 @@ from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._first import meshes, preparing
 from clorch.distributed.fsdp._first.carrier import Carrier
 from clorch.distributed.fsdp._first.flat import EndToEnd
-from clorch.distributed.fsdp._first.model_state import ModelState
+from clorch.distributed.fsdp._first.model_state import ModelState, warn_of_parts
 from clorch.distributed.fsdp._first.optimizer_state import OptimizerState, OptimStateKeyType
 from clorch.distributed.fsdp._first.parts import Part
 from clorch.distributed.fsdp._first.wrapper import outermost_wrappers, parts_in
@@ -129,6 +130,7 @@ class FullyShardedDataParallel(ModelState, OptimizerState):
             offload_policy=CPUOffloadPolicy() if offloads else OffloadPolicy(),
         )
         vars(self)["_carrier"] = carrier  # It stays out of `modules()`.
+        module.register_state_dict_pre_hook(functools.partial(warn_of_parts, carrier))
         for each in modules if precision.buffer_dtype is not None else ():
             floats = {name: buffer for name, buffer in each.named_buffers(recurse=False) if buffer.is_floating_point()}
             self._buffer_dtypes |= {(each, name): buffer.dtype for name, buffer in floats.items()}

@@ -5,6 +5,7 @@ import functools
 import io
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import apply_activation_checkpointing
+from torch.distributed.checkpoint import state_dict
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp import ShardingStrategy, StateDictType, wrap
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
@@ -225,6 +227,34 @@ def through_a_plain_model():
     return train(last, third, (2, 3))
 
 
+def by_get_state_dict(**options):
+    model, twin = sharded(made()), sharded(made(1), sharding_strategy=ShardingStrategy.NO_SHARD)
+    optimizer, other = (torch.optim.NAdam(each.parameters(), 0.02) for each in (model, twin))
+    if not dist.is_initialized():
+        return train(model, optimizer, range(4))
+    train(model, optimizer)
+    options = state_dict.StateDictOptions(**options)
+    state, moments = state_dict.get_state_dict(model, optimizer, options=options)
+    state_dict.set_state_dict(twin, other, model_state_dict=state, optim_state_dict=moments, options=options)
+    return train(twin, other, (2, 3))
+
+
+def into_a_new_optimizer():
+    """As accelerate loads a sharded checkpoint."""
+    model = sharded(made())
+    optimizer, other = (torch.optim.NAdam(model.parameters(), 0.02) for _ in range(2))
+    if not dist.is_initialized():
+        return train(model, optimizer, range(4))
+    train(model, optimizer)
+    with FSDP.state_dict_type(model, StateDictType.SHARDED_STATE_DICT):
+        dist.checkpoint.save({"moments": FSDP.optim_state_dict(model, optimizer)}, checkpoint_id=sys.argv[1] + "/state")
+        found = {"moments": FSDP.optim_state_dict(model, other)}
+        assert saved_and_loaded(found)["moments"]["state"] == {}
+        dist.checkpoint.load(found, checkpoint_id=sys.argv[1] + "/state")
+        FSDP.optim_state_dict_to_load(model, other, found["moments"], load_directly=True)
+    return train(model, other, (2, 3))
+
+
 def overflow_on_one_rank():
     model = sharded(made())
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -249,9 +279,19 @@ RECIPES = {
     "checkpointed and kept whole": functools.partial(checkpointed, ShardingStrategy.SHARD_GRAD_OP),
     **{kind.name: functools.partial(resumed, kind) for kind in StateDictType},
     "from rank 0": functools.partial(resumed, StateDictType.FULL_STATE_DICT, fsdp.FullOptimStateDictConfig(True, True)),
+    "broadcast": functools.partial(
+        by_get_state_dict, full_state_dict=True, cpu_offload=True, broadcast_from_rank0=True
+    ),
 }
 _OTHERS = (optimizer_made_first, wrapped_by_hand, frozen_and_thawed, accumulated_and_clipped, own_sums)
-_OTHERS += (changed_while_whole, from_meta, through_a_plain_model, overflow_on_one_rank)
+_OTHERS += (
+    changed_while_whole,
+    from_meta,
+    through_a_plain_model,
+    by_get_state_dict,
+    into_a_new_optimizer,
+    overflow_on_one_rank,
+)
 RECIPES |= {recipe.__name__: recipe for recipe in _OTHERS}
 
 
@@ -269,6 +309,15 @@ def refusals():
         with FSDP.summon_full_params(model):
             loss_of(model, 0).backward()
 
+    def inner_state():
+        with warnings.catch_warnings(action="error"):
+            model.state_dict()
+            model.module.state_dict()
+
+    def no_key_fits():
+        with warnings.catch_warnings(action="error"):
+            model.load_state_dict({"other": torch.ones(1)}, strict=False)
+
     def reshaped():
         other = sharded(made())
         other.head.weight.data = torch.ones(7, 5)
@@ -279,6 +328,9 @@ def refusals():
         for action in (
             backward_while_whole,
             reshaped,
+            inner_state,
+            no_key_fits,
+            lambda: pickle.dumps(model),
             lambda: model.register_comm_hook(None, print),
             lambda: model.load_state_dict(made().state_dict() | {"blocks.1.linear.bias": torch.ones(3)}),
             lambda: FSDP.optim_state_dict_to_load(model, torch.optim.Adam(model.parameters()), {"state": {0: {}}}),
@@ -345,6 +397,9 @@ def like_pytorchs():
     found["moments"] = {name: sorted(described(each)) for name, each in moments.get("state", {}).items()}
     found["groups"] = [group["params"] for group in moments.get("param_groups", ())]
     found["settings"] = repr(FSDP.get_state_dict_type(model).optim_state_dict_config)
+
+    some = {"0.bias": torch.ones(6), "0.weight": torch.ones(6, 4), "2.other": torch.ones(1)}
+    found["keys"] = [sorted(keys) for keys in sharded(layers(), auto_wrap_policy=by_size).load_state_dict(some, False)]
 
     plain = layers()
     FSDP(plain, ignored_modules=[plain[2]], device_id=CPU, use_orig_params=True)

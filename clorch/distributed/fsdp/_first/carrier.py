@@ -39,7 +39,7 @@ class Carrier(Module):
 
     def __init__(self, parts: Sequence[Part], inner: Sequence[Carrier]) -> None:
         super().__init__()
-        self.parts = {f"{index}:{part.name}": part for index, part in enumerate(parts)}
+        self.parts = {str(index): part for index, part in enumerate(parts)}
         self.inner = ModuleList(inner)
         self.is_root, self.syncs_gradients, self.is_running, self.is_summoned = True, True, False, False
         # While gradients wait unreduced: each parameter, with its `grad` and that one's version.

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from clorch._core.tensor.base import Tensor
 from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
+from clorch._runtime.observe import callsite
 from clorch.distributed.fsdp import api
+from clorch.distributed.fsdp._first.carrier import Carrier
 from clorch.distributed.fsdp._first.parts import Part, Place
 from clorch.distributed.fsdp._first.wrapper import PREFIX, Wrapper, clean_name, own_modules
 from clorch.distributed.fsdp.api import OptimStateDictConfig, StateDictConfig, StateDictSettings, StateDictType
@@ -40,7 +42,7 @@ class ModelState(Wrapper):
         # The dtypes that buffers had before mixed precision converted them, and in which they are saved.
         self._buffer_dtypes: dict[Place, dtypes.dtype] = {}
         self._register_state_dict_hook(ModelState._finish_state_dict)
-        self.register_load_state_dict_post_hook(lambda wrapper, keys: wrapper._carrier.settle())
+        self.register_load_state_dict_post_hook(ModelState._finish_loading)
 
     @staticmethod
     def get_state_dict_type(module: Module) -> Any:
@@ -126,6 +128,27 @@ class ModelState(Wrapper):
         entries = {key: state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)}
         state_dict.update({prefix + PREFIX + key.removeprefix(prefix): value for key, value in entries.items()})
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _finish_loading(self, incompatible: Iterable[list[str]]) -> None:
+        self._carrier.settle()
+        for keys in incompatible:
+            keys[:] = map(clean_name, keys)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        keys = super().load_state_dict(state_dict, strict, assign)
+        # peft guesses a prefix from the names of the parameters, and drops the result.
+        if state_dict and len(keys.unexpected_keys) == len(state_dict):
+            callsite.warn(f"Nothing was loaded: the model has none of the keys, such as {keys.unexpected_keys[0]!r}")
+        return keys
+
+
+def warn_of_parts(carrier: Carrier, *arguments: Any) -> None:
+    """A hook for a wrapped module's `state_dict`. Only one rank may be calling, so it cannot gather."""
+    if not carrier.is_summoned and any(part.is_seen_flattened() for part in carrier.parts.values()):
+        callsite.warn(
+            "This state dict holds only this rank's parts of some parameters, so it is no checkpoint. Call "
+            "state_dict() on the FullyShardedDataParallel wrapper, on all ranks, and not on its module"
+        )
 
 
 def _fitted(part: Part, key: str, saved: Any, errors: list[str]) -> Tensor:

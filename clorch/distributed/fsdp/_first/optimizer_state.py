@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch.distributed import broadcast_object_list, get_rank
+from clorch.distributed.fsdp._first.entries import Entries
 from clorch.distributed.fsdp._first.model_state import ModelState
-from clorch.distributed.fsdp._first.parts import Part, whole_shape
-from clorch.distributed.fsdp._first.wrapper import Wrapper, clean_name, parts_in
+from clorch.distributed.fsdp._first.wrapper import Wrapper, clean_name
 from clorch.distributed.fsdp.api import FullOptimStateDictConfig, OptimStateDictConfig, ShardedOptimStateDictConfig
 from clorch.nn import Module
 
@@ -46,79 +47,55 @@ def _rekeyed(state_dict: _State, new_key: Callable[[Any], Any]) -> _State:
     return rekeyed
 
 
-def _is_spread(part: Part, tensor: Tensor, shape: tuple[int, ...], name: str) -> bool:
-    """Whether a tensor of state has an element for each of the parameter's, whose shape is `shape`."""
-    if tensor.ndim == 0:
-        return False
-    if tensor.shape != shape and part.is_divided:
-        raise ValueError(
-            f"The optimizer's state for '{name}' holds a tensor of shape {list(tensor.shape)}. Only numbers and "
-            f"tensors of the parameter's shape, {list(shape)}, can be moved between a whole and its parts"
-        )
-    return tensor.shape == shape
+class _NoStateYet(dict[str, Any]):
+    """A new optimizer's sharded state. accelerate loads a checkpoint into it, so `checkpoint.load` fills it."""
+
+    _placed_like: dict[str, Tensor]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return collections.OrderedDict, (), None, None, iter(self.items())
 
 
 def exported(model: Module, state_dict: _State, groups: list[list[Tensor]], config: OptimStateDictConfig) -> _State:
-    parts, parameters, is_full = parts_in(model), _named(model, groups), isinstance(config, FullOptimStateDictConfig)
-    wrappers = Wrapper.fsdp_modules(model)
+    parameters, wrappers = _named(model, groups), Wrapper.fsdp_modules(model)
+    entries, names, is_full = Entries(model, parameters), list(parameters), isinstance(config, FullOptimStateDictConfig)
     is_kept = not (getattr(config, "rank0_only", False) and (wrappers[0].rank if wrappers else get_rank()))
-    names = list(parameters)
     result = _rekeyed(state_dict, lambda key: names[key] if isinstance(key, int) else key)
-
-    def export(tensor: Tensor) -> Tensor | None:
-        if part is not None and _is_spread(part, tensor, part.local_shape, name):
-            tensor = part.whole_of(tensor) if is_full else part.sharded_of(tensor)
-        else:
-            tensor = tensor.detach().clone()
-        return None if not is_kept else tensor.cpu() if config.offload_to_cpu else tensor
-
-    for name, parameter in parameters.items():
-        if name in result["state"]:
-            part = parts.get(parameter)
-            result["state"][name] = trees.mapped_where(Tensor, export, result["state"][name])
+    for name in filter(result["state"].__contains__, names):
+        entry = entries.spread(name, result["state"][name], is_full)
+        result["state"][name] = None if not is_kept else _on_cpu(entry) if config.offload_to_cpu else entry
+    if not result["state"] and not is_full:
+        result["state"] = empty = _NoStateYet()
+        empty._placed_like = {name: part.sharded_of(part.parameter) for name, part in entries.parts.items()}
     return result if is_kept else {}
 
 
+def _on_cpu(tree: Any) -> Any:
+    return trees.mapped_where(Tensor, lambda tensor: tensor.cpu(), tree)
+
+
 def _from_rank0(value: Any, group: Any) -> Any:
-    message = [trees.mapped_where(Tensor, Tensor.cpu, value)]
+    message = [_on_cpu(value)]
     broadcast_object_list(message, group=group, group_src=0)
     return message[0]
 
 
-def _counts(state: _State, parameters: dict[str, Tensor]) -> set[str]:
-    """The kinds of state that are one number for a whole parameter. A scalar parameter's shapes do not tell."""
-    entries = [state[name] for name, parameter in parameters.items() if name in state and whole_shape(parameter)]
-    return {"step", *(kind for entry in entries for kind, value in entry.items() if getattr(value, "ndim", 1) == 0)}
-
-
 def imported(model: Module, saved: Any, groups: list[list[Tensor]], from_rank0: bool, group: Any = None) -> _State:
     """What the optimizer's `load_state_dict` takes. With `from_rank0`, one parameter's state travels at a time."""
-    parts, parameters = parts_in(model), _named(model, groups)
-    has_it = not from_rank0 or get_rank(group) == 0
-    outline, counts = None, None
+    parameters = _named(model, groups)
+    entries, has_it = Entries(model, parameters), not from_rank0 or get_rank(group) == 0
+    outline, counts = None, set()
     if has_it and saved and "state" in saved:
-        outline, counts = saved | {"state": dict.fromkeys(saved["state"])}, _counts(saved["state"], parameters)
+        outline, counts = saved | {"state": dict.fromkeys(saved["state"])}, entries.counts_in(saved["state"])
     outline, counts = _from_rank0((outline, counts), group) if from_rank0 else (outline, counts)
     if outline is None:
         raise ValueError("This is no optimizer's state dict: it has no 'state'. If only rank 0 has it, set rank0_only")
     if any(isinstance(key, int) for key in outline["state"]):
         raise ValueError("The optimizer's state has numbers for keys. Give it names with rekey_optim_state_dict()")
     numbers, state = {name: number for number, name in enumerate(parameters)}, {}
-
-    def fit(tensor: Tensor) -> Tensor:
-        if part is not None and (_is_spread(part, tensor, part.shape, name) if part.shape else kind not in counts):
-            tensor = part.local_of(tensor.detach())
-        return tensor.clone()
-
     for name in outline["state"]:
         entry = saved["state"][name] if has_it else None
-        entry, part = _from_rank0(entry, group) if from_rank0 else entry, parts.get(parameters.get(name))
-        if name in numbers:
-            state[numbers[name]] = {}
-            for kind, value in entry.items():
-                state[numbers[name]][kind] = trees.mapped_where(Tensor, fit, value)
-        elif name not in {each for saved_group in outline.get("param_groups", ()) for each in saved_group["params"]}:
-            state[name] = entry  # State that belongs to no parameter.
+        state[numbers.get(name, name)] = entries.local(name, _from_rank0(entry, group) if from_rank0 else entry, counts)
     result: _State = outline | {"state": state}
     if "param_groups" in outline:
         result["param_groups"] = _numbered_groups(outline["param_groups"], groups, list(parameters))

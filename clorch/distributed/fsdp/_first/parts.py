@@ -43,7 +43,7 @@ class Part:
 
     def __init__(self, parameter: Any, places: Sequence[Place], mesh: DeviceMesh, home: devices.device) -> None:
         self.parameter, self.places, self.mesh, self.home = parameter, places, mesh, home
-        self.name, self.shape = places[0][1], whole_shape(parameter)
+        self.name, self.shape = f"{type(places[0][0]).__name__}.{places[0][1]}", whole_shape(parameter)
         self.is_divided = mesh.size(-1) > 1
         self.placements = [*[Replicate()] * (mesh.ndim - 1), Shard(0)]
         self.stored_shape = self.shape or (1,)
@@ -146,6 +146,9 @@ class Part:
                 _shown[place] = shown
             module, name = place
             module._parameters[name] = next(reversed(shown.values()), self.parameter)
+
+    def is_seen_flattened(self) -> bool:
+        return self.is_divided and not self.is_summoned() and self.places[0] not in _shown
 
     def is_summoned(self) -> bool:
         return id(self.parameter) in _summoned

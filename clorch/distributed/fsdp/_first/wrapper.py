@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from clorch._core.tensor.base import Tensor
 from clorch.distributed.fsdp._first.carrier import Carrier
@@ -39,6 +39,9 @@ class Wrapper(Module):
 
     def __getitem__(self, key: Any) -> Any:
         return self._fsdp_wrapped_module[key]  # type: ignore[index]
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError("A sharded module cannot be copied or pickled. Use its state_dict()")
 
     def check_is_root(self) -> bool:
         """Whether no other wrapper holds this one."""

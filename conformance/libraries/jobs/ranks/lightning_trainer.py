@@ -30,6 +30,21 @@ class Classifier(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
 
+class ByHand(Classifier):
+    """Takes two steps for each batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.head = nn.Sequential(self.head)  # FSDP gathers the outermost module's own parameters only once a call.
+
+    def training_step(self, batch):
+        for _ in range(2):
+            self.optimizers().zero_grad()
+            self.manual_backward(super().training_step(batch))
+            self.optimizers().step()
+
+
 def placement():
     if not sys.argv[1:]:
         return {"accelerator": "cpu", "devices": 1}
@@ -39,11 +54,11 @@ def placement():
     return {"accelerator": "cuda", "devices": 2, "strategy": FSDPStrategy(**policies, **json.loads(sys.argv[1]))}
 
 
-def fit(seed, epochs, **resuming):
+def fit(kind, seed, epochs, accumulated=2, **resuming):
     torch.manual_seed(seed)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-    trainer = lightning.Trainer(max_epochs=epochs, accumulate_grad_batches=2, **quiet, **placement())
-    model, loader = Classifier(), DataLoader(data, 8 // trainer.num_devices)
+    trainer = lightning.Trainer(max_epochs=epochs, accumulate_grad_batches=accumulated, **quiet, **placement())
+    model, loader = kind(), DataLoader(data, 8 // trainer.num_devices)
     ordered = torch.utils.data.DistributedSampler(data, trainer.num_devices, trainer.global_rank, shuffle=False)
     trainer.fit(model, DataLoader(data, loader.batch_size, sampler=ordered), loader, **resuming)
     trainer.save_checkpoint(f"epoch-{epochs}.ckpt")
@@ -53,7 +68,8 @@ def fit(seed, epochs, **resuming):
 torch.manual_seed(0)
 x = torch.randn(32, 8)
 data = TensorDataset(x, (x.sum(1) > 0).long())
-_, first = fit(0, 1)
-trainer, resumed = fit(1, 2, ckpt_path="epoch-1.ckpt")
+_, first = fit(Classifier, 0, 1)
+trainer, resumed = fit(Classifier, 1, 2, ckpt_path="epoch-1.ckpt")
+_, by_hand = fit(ByHand, 0, 1, accumulated=1)
 if trainer.is_global_zero:
-    print(json.dumps({"first": first, "resumed": resumed}))
+    print(json.dumps({"first": first, "resumed": resumed, "by hand": by_hand}))

@@ -27,6 +27,7 @@ loader = DataLoader(TensorDataset(x, (x.sum(1) > 0).long()), 8 // accelerator.nu
 model = nn.Sequential(Block(), Block(), nn.Linear(9, 2))
 optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
 model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+assert plugin is None or type(model[0]).__name__.startswith(("FullySharded", "FSDP"))
 
 
 def epoch():

@@ -48,7 +48,8 @@ def train(**resuming):
 
 _, first = train()
 trainer, resumed = train(resume_from_checkpoint="run/checkpoint-2")
-if trainer.is_fsdp_enabled:
+if sys.argv[1:]:
+    assert type(trainer.model.model.layers[0]).__name__.startswith(("FullySharded", "FSDP"))
     trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
 trainer.save_model("final")
 trainer.accelerator.wait_for_everyone()
