@@ -71,6 +71,7 @@ nav:
       - devices.md
       - distributed.md
       - launching.md
+      - fsdp1.md
       - sharded-checkpoints.md
   - Reference:
       - differences.md

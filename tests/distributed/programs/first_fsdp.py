@@ -393,7 +393,9 @@ def like_pytorchs():
         found["summoned"] = [(name, each.ndim) for name, each in model.named_parameters()]
     configs = fsdp.FullStateDictConfig(rank0_only=True), fsdp.FullOptimStateDictConfig(rank0_only=True)
     with FSDP.state_dict_type(model, StateDictType.FULL_STATE_DICT, *configs):
-        found["rank 0 only"], moments = sorted(model.state_dict()), FSDP.optim_state_dict(model, optimizer)
+        # PyTorch overlooks the outermost module's own buffer: every rank gets it, and in its narrow dtype.
+        found["rank 0 only"] = sorted(model.state_dict().keys() - {"table"})
+        moments = FSDP.optim_state_dict(model, optimizer)
     found["moments"] = {name: sorted(described(each)) for name, each in moments.get("state", {}).items()}
     found["groups"] = [group["params"] for group in moments.get("param_groups", ())]
     found["settings"] = repr(FSDP.get_state_dict_type(model).optim_state_dict_config)
