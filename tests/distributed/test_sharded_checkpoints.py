@@ -13,7 +13,7 @@ from clorch.distributed.checkpoint import CheckpointException, _signals
 from clorch.distributed.checkpoint._team import Team
 from clorch.distributed.checkpoint.state_dict_loader import _load_state_dict_from_keys
 from tests.distributed.jobs import LAUNCHER, PROGRAMS, finish, saved, start
-from tests.distributed.programs.checkpoint_states import counting, nested, plain, tensors
+from tests.distributed.programs.checkpoint_states import STAGES, counting, made, nested, plain, step, tensors
 from tests.processes import run_clorch
 
 
@@ -45,6 +45,7 @@ def test_each_rank_writes_half_and_reads_only_its_part(ranks):
 
 
 def test_a_partial_tensor_is_stored_as_its_sum(ranks, folder):
+    assert [rank["partial"] for rank in ranks] == [[3], [3]]
     assert contents(folder / "sum")["sum"][2] == [3]
 
 
@@ -56,7 +57,7 @@ def test_what_is_a_ranks_own(ranks, folder):
 
 def test_collectives_go_on_beside_saves_in_the_background(ranks, folder):
     assert [rank["in_the_background"] for rank in ranks] == [([["a"]] * 3, [*range(135, 435, 15)])] * 2
-    for name in ("later", "beside"):
+    for name in ("later", "beside", "at exit"):
         assert contents(folder / name) == {"a": plain(counting(torch, (5, 3)))}
         assert len(os.listdir(folder / name)) == 3
 
@@ -90,6 +91,18 @@ def test_four_ranks_on_a_grid_load_what_two_saved(ranks, folder):
     finish(start(*LAUNCHER, "--nproc-per-node", 4, PROGRAMS / "checkpoint_ranks.py", folder))
     assert [rank["tiles"] for rank in saved(folder, 4)] == [[[], [], []]] * 4
     assert contents(folder / "tiles 2") == plain(tensors(torch))
+
+
+@pytest.mark.long
+def test_training_resumes_under_other_kinds_of_parallelism(tmp_path):
+    finish(start(*LAUNCHER, "--nproc-per-node", 4, PROGRAMS / "checkpoint_models.py", tmp_path))
+    model, optimizer = made(torch, 0)
+    expected = [step(torch, model, optimizer) for _ in range(len(STAGES) + 1)]
+    for losses, weights in saved(tmp_path, 4):
+        np.testing.assert_allclose(losses, expected, rtol=1e-5)
+        assert list(weights) == list(model.state_dict())
+        for name, value in model.state_dict().items():
+            np.testing.assert_allclose(weights[name], value, atol=1e-5)
 
 
 @pytest.mark.long

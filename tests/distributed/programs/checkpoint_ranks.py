@@ -116,3 +116,4 @@ dist.init_process_group("gloo")
 rank, mesh = dist.get_rank(), init_device_mesh("cpu", (dist.get_world_size(),))
 jobs = [tiles] if mesh.size() == 4 else [resharded, small, traffic, partial, own_values, in_the_background, failing]
 (FOLDER / f"{rank}.pickle").write_bytes(pickle.dumps({job.__name__: job() for job in jobs}))
+dcp.async_save(placed({"a": counting(torch, (5, 3))}, Shard(0)), checkpoint_id=FOLDER / "at exit")

@@ -46,3 +46,22 @@ def plain(value):
     if hasattr(value, "full_tensor"):
         value = value.full_tensor()
     return (str(value.dtype), tuple(value.shape), value.tolist()) if hasattr(value, "requires_grad") else value
+
+
+# How a run is divided after each restart, and how its state gets there.
+STAGES = [("tensor", "sharded"), ("2-D", "flat"), ("DDP", "sharded"), ("2-D", "no optimizer"), ("FSDP", "sharded")]
+STAGES += [("2-D", "broadcast"), ("tensor", "whole")]
+
+
+def made(torch, seed, divided=lambda model: model):
+    torch.manual_seed(seed)
+    model = divided(torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3)))
+    return model, torch.optim.Adam(model.parameters(), 0.05 + seed, foreach=False)
+
+
+def step(torch, model, optimizer):
+    loss = model(counting(torch, (4, 5)).sin()).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.item()
