@@ -111,6 +111,7 @@ def test_tensors_that_are_spread_over_local_devices(tmp_path):
     (found,) = saved(tmp_path, 1)
     assert found["chunks"] == {"m.0.weight": [(2, 8)] * 4, "m.1.bias": [(3,)]}
     assert found["is loaded"] and found["held"] == [(8, 4)] * 4
+    assert found["DTensor"] == ([(2, 3)] * 4, True)
     for name, (_, _, values) in found["went on"][0].items():
         np.testing.assert_allclose(found["resumed"][0][name][2], values, rtol=1e-10)
 

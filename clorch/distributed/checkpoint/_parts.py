@@ -22,7 +22,7 @@ from clorch.distributed.tensor import DTensor, Replicate
 from clorch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 # What the other ranks hold of a Partial tensor whose first rank has it all. With other reductions, all have it all.
-_IDENTITIES = {"sum": 0, "product": 1}
+_IDENTITIES = {"sum": 0, "bxor": 0, "product": 1}
 
 
 def is_dense(value: Any) -> bool:
@@ -30,7 +30,12 @@ def is_dense(value: Any) -> bool:
 
 
 def is_outside(tensor: Tensor) -> bool:
-    return isinstance(tensor, DTensor) and tensor.device_mesh.get_coordinate() is None
+    return isinstance(tensor, DTensor) and _is_over_ranks(tensor) and tensor.device_mesh.get_coordinate() is None
+
+
+def _is_over_ranks(tensor: DTensor) -> bool:
+    """On a mesh of local devices, this process holds the whole."""
+    return not tensor.device_mesh._is_local
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -59,8 +64,8 @@ def held(tensor: Tensor) -> dict[Box, Callable[[], Array]]:
         tensor = tensor.detach().redistribute(placements=placements)
     if not (box := _own_box(tensor)).volume:
         return {}
-    if not isinstance(tensor, DTensor) and tensor._storage.sharding is not None:
-        array = value_of(tensor).array()
+    if _sharding(tensor) is not None:
+        array = value_of(local(tensor)).array()
         if spreading.sharding_of(array) is not None:
             shards = array.addressable_shards
             return {_device_box(each.index, box.sizes): functools.partial(np.asarray, each.data) for each in shards}
@@ -68,8 +73,9 @@ def held(tensor: Tensor) -> dict[Box, Callable[[], Array]]:
 
 
 def _sharding(tensor: Tensor) -> Any:
-    is_all = tensor._layout.shape == tensor._storage.layout.shape and not isinstance(tensor, DTensor)
-    return tensor._storage.sharding if is_all else None
+    """How its storage is divided over local devices, if it is all of that."""
+    storage = tensor._storage
+    return storage.sharding if tuple(tensor.shape) == storage.layout.shape else None
 
 
 def wanted(tensor: Tensor) -> list[Box]:
@@ -87,7 +93,7 @@ def assembled(like: Tensor, arrays: dict[Box, Array], dtype: dtypes.dtype) -> Te
             array = jax.make_array_from_callback(shape, sharding, lambda index: arrays[_device_box(index, shape)])
         return wrap(Value(spec_of(shape, dtype, like.device), array))
     (array,) = arrays.values()
-    if isinstance(like, DTensor):
+    if isinstance(like, DTensor) and _is_over_ranks(like):
         for placement, at in zip(like.placements, like.device_mesh.get_coordinate() or (), strict=True):
             if at and (identity := _IDENTITIES.get(getattr(placement, "reduce_op", ""))) is not None:
                 array = np.full_like(array, identity)

@@ -9,6 +9,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from clorch._checkpointing import arrays
@@ -47,6 +48,12 @@ class AsyncSaveResponse:
 class _Save:
     """One save on one rank. Closing `cleanup` removes what is left of the draft."""
 
+    # These are known once `prepare` has returned.
+    draft: Path
+    save_id: str
+    entries: dict[str, Entry]
+    blocks: list[Array]
+
     def __init__(self, team: Team, writer: FileSystemWriter, planner: Any, use_collectives: bool) -> None:
         capture.refuse("saves a checkpoint. Do that outside the function")
         if not use_collectives and team.size > 1:
@@ -74,7 +81,7 @@ class _Save:
             if not self.draft.is_dir():
                 raise RuntimeError(f"This rank cannot see the draft in {self.folder}. All ranks must share one folder")
             self.entries, shares = planned(held, self.planner.dedup_save_to_lowest_rank)
-            self.blocks: list[Array] = holdings.blocks(shares[self.team.rank], copying=in_background)
+            self.blocks = holdings.blocks(shares[self.team.rank], copying=in_background)
             if in_background and self.team.size > 1:
                 self.signals = Signals(self.team, self.draft)
 

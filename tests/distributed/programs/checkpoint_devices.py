@@ -10,7 +10,7 @@ from checkpoint_states import plain
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Shard
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from clorch._core.tensor.making import value_of
 
@@ -43,4 +43,9 @@ dcp.load(state := dict(zip("mo", get_state_dict(*second), strict=True)), checkpo
 found["held"] = [shard.data.shape for shard in value_of(second[0][0].weight).array().addressable_shards]
 set_state_dict(*second, model_state_dict=state["m"], optim_state_dict=state["o"])
 found |= {"is loaded": plain(get_state_dict(*second)) == expected, "resumed": trained(*second)}
+tiles = {"tiles": distribute_tensor(torch.arange(24.0).view(4, 6), grid, [Shard(1), Shard(0)])}
+described = dcp.save(tiles, checkpoint_id=folder / "tiles").state_dict_metadata
+rows = {"tiles": distribute_tensor(torch.zeros(4, 6), grid, [Replicate(), Shard(0)])}
+dcp.load(rows, checkpoint_id=folder / "tiles")
+found["DTensor"] = [tuple(chunk.sizes) for chunk in described["tiles"].chunks], plain(rows) == plain(tiles)
 (folder / "0.pickle").write_bytes(pickle.dumps(found))

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import warnings
 
 import numpy as np
 
@@ -17,7 +18,8 @@ def counting(torch, shape, start=1):
 def tensors(torch, start=1):
     """Each can be sharded along its first two dimensions."""
     found = {name: counting(torch, shape, start) for name, shape in SHAPES.items()}
-    return found | {name: counting(torch, (3, 3), start).remainder(5).to(getattr(torch, name)) for name in DTYPES}
+    with warnings.catch_warnings(action="ignore"):  # PyTorch calls complex32 experimental.
+        return found | {name: counting(torch, (3, 3), start).remainder(5).to(getattr(torch, name)) for name in DTYPES}
 
 
 def nested(torch, start=1):
