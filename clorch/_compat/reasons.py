@@ -28,8 +28,11 @@ _REASONS = {
     ".jit ._jit_internal": "clorch runs scripted code as Python, and has no TorchScript graphs or archives",
     "._C": "this is part of PyTorch's C++ library, which clorch does not have",
     ".distributed.fsdp": "this is part of how PyTorch shards. Use fully_shard or FullyShardedDataParallel",
-    ".distributed.tensor.parallel .distributed.tensor.experimental .distributed._shard": (
-        "clorch has no tensor or context parallelism. Use fully_shard or DistributedDataParallel"
+    ".distributed.tensor.parallel .distributed._shard": (
+        "this is part of how PyTorch divides tensors. Use parallelize_module, with fully_shard for data parallelism"
+    ),
+    ".distributed.tensor.experimental": (
+        "clorch has no context parallelism or custom sharding rules. Use to_local() and from_local() around the op"
     ),
     ".distributed.checkpoint": (
         "clorch's sharded checkpoints have only the default planners, FileSystemWriter and FileSystemReader. For "

@@ -53,7 +53,10 @@ def _swapped(parameter: Parameter, data: Tensor, new_grad: Any) -> Parameter:
 
 
 def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Parameter:
-    """Converts in place, so that optimizers and ties keep working. As in PyTorch, the meta device is the exception."""
+    """Converts in place, so that optimizers and ties keep working.
+
+    As in PyTorch, the exception is a move to or from the meta device of anything but a DTensor.
+    """
     with no_grad():
         data, grad = convert(parameter), parameter.grad
         new_grad: Any = None if grad is None else convert(grad)
@@ -67,7 +70,9 @@ def _converted_parameter(parameter: Parameter, convert: Callable[[Tensor], Tenso
         _become(parameter, data)
         parameter.grad = new_grad
         return parameter
-    if data.is_meta != parameter.is_meta or data.layout is not parameter.layout or _is_wrapper(data, parameter):
+    is_divided = data._placing is not None and parameter._placing is not None
+    crosses_meta = data.is_meta != parameter.is_meta and not is_divided
+    if crosses_meta or data.layout is not parameter.layout or _is_wrapper(data, parameter):
         parameter = Parameter(data, parameter.requires_grad)
         parameter.grad = new_grad
         return parameter
