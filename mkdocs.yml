@@ -71,6 +71,7 @@ nav:
       - devices.md
       - distributed.md
       - launching.md
+      - tensor-parallel.md
       - fsdp1.md
       - sharded-checkpoints.md
   - Reference:
