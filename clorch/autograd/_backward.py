@@ -12,7 +12,7 @@ from clorch._core.tensor.making import is_hollow
 from clorch._operators.factories import ones, ones_like
 from clorch._operators.joining import stack
 from clorch._operators.warning import warn_once
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd._edges import GradientEdge, located
@@ -48,6 +48,8 @@ def _roots(outputs: Tensors, given: Any) -> list[tuple[Edge, Tensor]]:
             raise RuntimeError(
                 f"Output {position} does not require grad and does not have a grad_fn, so nothing can be differentiated"
             )
+        if spec is not None and isinstance(output, Tensor) and output._placing:
+            spec = spec_of(output._placing.shape, spec.dtype, spec.device)
         roots.append((edge, _implied(output, spec) if grad is None else _fitted(grad, spec, position)))
     return roots
 

@@ -21,7 +21,7 @@ from clorch._runtime.record.threads import this_thread
 
 def without_history(tensor: Tensor) -> Tensor:
     """The same elements in the same class, outside the graph."""
-    return tensor.detach() if is_hollow(tensor) else detached(tensor, type(tensor))
+    return tensor.detach() if is_hollow(tensor) or tensor._placing else detached(tensor, type(tensor))
 
 
 class _Nothing(SavedTensor):
@@ -41,7 +41,7 @@ class _Saved(SavedTensor):
 
     def __init__(self, tensor: Tensor, node: Node, outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
         (self.counter, self.version, *_), self.spec = save(tensor), tensor._layout.spec
-        self.node, self.layout = weakref.ref(node), dense_layout(tensor)
+        self.node, self.layout, self.placing = weakref.ref(node), dense_layout(tensor), tensor._placing
         positions = [index for index, output in enumerate(outputs) if output is tensor and tensor._requires_grad]
         self.output_index = positions[-1] if positions else None
         is_input = any(tensor is each for each in inputs)
@@ -69,6 +69,7 @@ class _Saved(SavedTensor):
         if isinstance(tensor, Packed):
             whole, edge = tensor.unpack_tensor(), edge or self.edge
             tensor = wrap(tensor.unpack(), self.layout) if whole is None else whole
+            tensor = self.placing.holding(tensor) if self.placing and not tensor._placing else tensor
         elif self.was_computed and tensor._node is None:
             raise detached_error(node)
         if edge is not None or (tensor is not self.kept and tensor._requires_grad):

@@ -13,7 +13,7 @@ from clorch._core.tensor.making import is_hollow, value_of
 from clorch._core.tensor.mutation import adopt_history, require_writable
 from clorch._core.transforms import batches
 from clorch._operators.factories import zeros
-from clorch._runtime.ir.layout import Spec
+from clorch._runtime.ir.layout import Spec, spec_of
 from clorch._runtime.observe import callsite
 from clorch._runtime.record.threads import this_thread
 from clorch.autograd._context import FunctionCtx, without_history
@@ -28,6 +28,11 @@ def _spec_of(item: Any) -> Spec | None:
     return item._layout.spec if isinstance(item, Tensor) else None
 
 
+def _zeros(spec: Spec, placing: Any) -> Any:
+    part = zeros(spec.shape, dtype=spec.dtype, device=spec.device)
+    return placing.completed.holding(part) if placing else part
+
+
 def _is_among(tensor: Tensor, items: Sequence[Any]) -> bool:
     return any(tensor is item for item in items)
 
@@ -37,6 +42,7 @@ class BackwardCFunction(Node):
 
     runs_without_gradients = takes_sparse_gradients = True
     output_specs: Sequence[Spec | None]
+    output_placings: Sequence[Any]
 
     def __init__(self, backward: Callable[..., Any], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
@@ -44,6 +50,7 @@ class BackwardCFunction(Node):
         super().__init__(batches.shared_edges(edges, [*map(value_of, tensors)]) if this_thread().levels else edges)
         self._backward, self._ctx = backward, ctx
         self.input_specs = [_spec_of(arg) for arg in args]
+        self.input_placings = [tensor._placing for tensor in tensors]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_ctx"), name)
@@ -60,8 +67,8 @@ class BackwardCFunction(Node):
     def pull_back(self, grads: Grads, wanted: tuple[bool, ...]) -> Grads:
         if self._ctx.materialize_grads:
             grads = [
-                zeros(spec.shape, dtype=spec.dtype, device=spec.device) if grad is None and spec else grad
-                for grad, spec in zip(grads, self.output_specs, strict=True)
+                _zeros(spec, placing) if grad is None and spec else grad
+                for grad, spec, placing in zip(grads, self.output_specs, self.output_placings, strict=True)
             ]
         recording = this_thread().grad
         try:
@@ -92,6 +99,8 @@ class BackwardCFunction(Node):
         """Undo the broadcasting and the promotion of an input."""
         if grad._layout.spec is spec:
             return grad
+        if placing := self.input_placings[index]:
+            spec = spec_of(placing.shape, spec.dtype, spec.device)
         invalid = f"{self.name()} gave input {index} an invalid gradient"
         lead = grad.ndim - spec.ndim
         if lead < 0 or any(size not in (1, got) for size, got in zip(spec.shape, grad.shape[lead:], strict=True)):
@@ -135,6 +144,7 @@ def connect(
             outputs[index] = _attached(_alias(output) if _is_among(output, args) else output, node, index)
     if node is not None:
         node.output_count, node.output_specs = len(outputs), [_spec_of(output) for output in outputs]
+        node.output_placings = [output._placing if isinstance(output, Tensor) else None for output in outputs]
         if not ctx._materialize_non_diff_grads:
             node.output_specs = [_spec_of(each) if getattr(each, "requires_grad", False) else None for each in outputs]
     return outputs

@@ -39,4 +39,6 @@ class Variable(metaclass=_VariableMeta):
             if requires_grad:
                 raise ValueError("volatile=True contradicts requires_grad=True")
         data = Tensor() if data is None else data
-        return (data.detach() if is_hollow(data) else detached(data)).requires_grad_(bool(requires_grad))
+        return (data.detach() if is_hollow(data) or data._placing else detached(data)).requires_grad_(
+            bool(requires_grad)
+        )

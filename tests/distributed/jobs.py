@@ -47,9 +47,9 @@ def start(*arguments, under=(), **variables):
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=240):
     try:
-        output = process.communicate(timeout=240)[0]
+        output = process.communicate(timeout=seconds)[0]
     finally:
         process.terminate()
     assert process.returncode == status, output

@@ -58,7 +58,8 @@ def _shown(tensor: Tensor, value: Value) -> Tensor:
     """A tensor that an op may write to is shown as a copy, since an in-place op saves what it then overwrites."""
     if is_hollow(tensor) or (tensor._requires_grad and tensor._node is None):
         return tensor
-    copy = with_class(wrap(value, dense_layout(tensor)), type(tensor))
+    copy = wrap(value, dense_layout(tensor))
+    copy = tensor._placing.holding(copy) if tensor._placing else with_class(copy, type(tensor))
     vars(copy).update(vars(tensor))
     if tensor._node is not None and (edge := edge_of(tensor)) is not None:
         attach(copy, *edge)

@@ -17,7 +17,6 @@ from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._placings import gathered_placing, is_sharded_over, sharded_placing
 from clorch.distributed.fsdp._unit import as_floats
 from clorch.distributed.tensor._on_devices import is_even, keep_divided, sharding_of
-from clorch.distributed.tensor._parts import holding
 from clorch.distributed.tensor._placing import Placing, placing_of, replicated_on
 from clorch.distributed.tensor.placement_types import Shard
 from clorch.nn.parameter import Parameter
@@ -36,7 +35,7 @@ class BetweenDevices:
 
     def sharded(self, parameter: Tensor) -> Tensor:
         if parameter._placing is not None and not is_sharded_over(self.mesh, parameter):
-            parameter = Parameter(holding(parameter, self._placing(parameter)), parameter.requires_grad)
+            parameter = Parameter(self._placing(parameter).holding(parameter), parameter.requires_grad)
         was_moved_away = hasattr(parameter, "_is_taken_by_fsdp") and parameter.device is not self.device
         if parameter.is_meta or was_moved_away:
             return parameter
@@ -72,7 +71,7 @@ class BetweenDevices:
 
     def _divided(self, shard: Tensor, grad: Tensor) -> Any:
         part = divided(grad, self._sharding(shard)).to(shard.device, shard.dtype)
-        return part if shard._placing is None else holding(part, shard._placing)
+        return part if shard._placing is None else shard._placing.holding(part)
 
     def as_input(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device)

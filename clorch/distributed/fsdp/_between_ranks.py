@@ -20,7 +20,7 @@ from clorch.distributed import _exchanges, _lockstep
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._placings import gathered_placing, is_sharded_over, sharded_placing
 from clorch.distributed.fsdp._unit import as_floats
-from clorch.distributed.tensor._parts import from_whole, holding
+from clorch.distributed.tensor._parts import from_whole
 from clorch.nn.parameter import Parameter
 
 # Alike layers send vectors of one size, so only their numbers show that ranks have called different ones.
@@ -56,7 +56,7 @@ class BetweenRanks:
         dim, held = self.choose_dim(parameter), detached(parameter)
         placing = sharded_placing(self.mesh, parameter, dim)
         own = from_whole(held, sharded_placing(self.mesh, held, dim))
-        shard = holding(own, placing)
+        shard = placing.holding(own)
         return Parameter(shard if shard.is_meta else shard.to(self.home), parameter.requires_grad)
 
     def _dims(self, shards: Sequence[Any]) -> list[int]:
@@ -105,7 +105,7 @@ class BetweenRanks:
             engine.passes.afterwards[_keep_replicas_identical] = None
         for index, mean, is_used in zip(trained, sums[:-1], sums[-1].tolist()[0], strict=True):
             if is_used:
-                results[index] = holding(mean.to(shards[index].device, shards[index].dtype), shards[index]._placing)
+                results[index] = shards[index]._placing.holding(mean.to(shards[index].device, shards[index].dtype))
         return results
 
     def as_input(self, tensor: Tensor) -> Tensor:

@@ -146,6 +146,8 @@ class _Options:
 def _cost(operand: Any, present: Placement, wanted: Placement) -> float:
     if present in (wanted, REPLICATE):
         return present != wanted
+    if wanted.is_partial() and not present.is_partial():
+        return math.inf
     transfer: float = _LATENCY + operand.nbytes
     if present.is_partial():
         return transfer if isinstance(wanted, Shard | _StridedShard) else 2 * transfer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from clorch._core.support.trees import trees
@@ -11,7 +12,7 @@ from clorch._core.tensor.making import detached
 from clorch._operators.factories import empty
 from clorch._runtime.ir import dtypes
 from clorch.distributed.tensor import _on_devices
-from clorch.distributed.tensor._parts import Passage, completed, from_part, from_whole, part_of
+from clorch.distributed.tensor._parts import Passage, completed, fitted, from_part, from_whole, part_of
 from clorch.distributed.tensor._placing import AVERAGE, REPLICATE, SUM, Placing, replicated_on
 from clorch.distributed.tensor._rules.registry import Function
 
@@ -27,11 +28,24 @@ def _for(names: str) -> Function:
 
 
 @_for("backward data_ptr detach_ is_pinned is_shared record_stream requires_grad_ retain_grad share_memory_")
-@_for("register_hook register_post_accumulate_grad_hook untyped_storage")
+@_for("register_post_accumulate_grad_hook untyped_storage")
 @_for("get_device is_complex is_conj is_floating_point is_inference is_neg is_signed")
 def _about_the_object(func: Function, *args: Any, **kwargs: Any) -> Any:
     """These concern the tensor's type, its place in the graph, or its own memory."""
     return func._entry.plainly(args, kwargs)  # type: ignore[attr-defined]
+
+
+@_for("register_hook")
+def _hooked(func: Function, self: Any, hook: Function) -> Any:
+    """What the hook returns may be divided in any way."""
+    placing = self._placing
+
+    @functools.wraps(hook)
+    def fitting(grad: Any) -> Any:
+        returned = hook(grad)
+        return fitted(returned, placing) if getattr(returned, "shape", None) == placing.shape else returned
+
+    return _about_the_object(func, self, fitting)
 
 
 @_for("detach numel __iter__")

@@ -138,7 +138,7 @@ def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any
         if part._layout.shape != placing.own_shape:
             raise AssertionError(f"{func.__name__}() made a part of {list(part.shape)}, not {list(placing.own_shape)}")
         held = _on_devices.constrained_to(part, placing) if is_local and not plan.is_view else part
-        tensor = follow(_parts.holding(held, placing), part, None, passage)
+        tensor = follow(placing.holding(held), part, None, passage)
         tensor._strides, tensor._is_surprising = strides, is_surprising and not is_local and _is_whole(placing)
         if plan.is_view and part._storage is first._storage:
             _make_view(tensor, first, origin)

@@ -15,7 +15,7 @@ from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.tensor import _on_devices
 from clorch.distributed.tensor._dtensor import DTensor, on_mesh
 from clorch.distributed.tensor._moves import moved
-from clorch.distributed.tensor._parts import from_whole, holding
+from clorch.distributed.tensor._parts import from_whole
 from clorch.distributed.tensor._placing import checked_placing
 from clorch.distributed.tensor.placement_types import Placement
 from clorch.nn.modules.module import Module
@@ -115,7 +115,7 @@ def _factory(make: Function, is_random: bool = False) -> Function:
         part = moved(make(placing.own_shape, dtype=dtype, device=mesh._device()), placing.completed, placing)
         if mesh._is_local:
             _on_devices.keep_divided(part, placing)
-        return holding(part, placing).requires_grad_(requires_grad)
+        return placing.holding(part).requires_grad_(requires_grad)
 
     create.__name__ = create.__qualname__ = make.__name__
     create.__doc__ = f"`torch.{make.__name__}` for a DTensor of the given whole size."

@@ -19,7 +19,7 @@ from clorch._runtime.record.threads import this_thread
 from clorch.distributed._movements import broadcast
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.tensor import _parts
-from clorch.distributed.tensor._parts import from_part, holding, part_of, redistributed
+from clorch.distributed.tensor._parts import from_part, part_of, redistributed
 from clorch.distributed.tensor._placing import Placing, checked_placing
 from clorch.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard, _NormPartial, _StridedShard
 from clorch.nn.parameter import Parameter
@@ -76,7 +76,8 @@ class DTensor(Tensor):
             if placement.is_replicate():
                 broadcast(local, group=mesh.get_group(mesh_dim), group_src=0)
         tensor: DTensor = from_part(local, placing, _given_for_gradient(placing, grad_placements))
-        tensor._take_strides(packed_strides(placing.shape, local._layout.order) if stride is None else tuple(stride))
+        if stride is not None:
+            tensor._take_strides(tuple(stride))
         return tensor
 
     def to_local(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
@@ -178,13 +179,15 @@ class DTensor(Tensor):
         return self._twin(self)
 
     def _twin(self, part: Tensor, cls: type[DTensor] | None = None) -> DTensor:
-        """For the core too, wherever it gives a tensor's elements a new place on the tape."""
-        twin: DTensor = holding(part, self._placing, cls)
+        twin: DTensor = self._placing.holding(part, cls)
         twin._take_provenance(self)
         return twin
 
     def _take_provenance(self, other: DTensor) -> None:
         self._strides, self._origin, self._is_surprising = other._strides, other._origin, other._is_surprising
+
+    def _own_part(self) -> Any:
+        return part_of(self.detach())
 
     def _as_parameter(self) -> DTensor:
         return self._twin(self, _DTensorParameter)
@@ -207,12 +210,12 @@ class DTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError("deepcopy takes only graph leaves, and this DTensor was computed: copy its detach()")
-        twin = memo[id(self)] = self._twin(part_of(self.detach()).clone(), type(self))
+        twin = memo[id(self)] = self._twin(self._own_part().clone(), type(self))
         twin._origin, twin._requires_grad, twin._grad = None, self._requires_grad, copy.deepcopy(self._grad, memo)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        mesh, part = self.device_mesh, part_of(self.detach()).requires_grad_(self.requires_grad)
+        mesh, part = self.device_mesh, self._own_part().requires_grad_(self.requires_grad)
         if mesh._is_local:
             return (Parameter(part, part.requires_grad) if isinstance(self, Parameter) else part).__reduce_ex__(
                 protocol
@@ -222,7 +225,7 @@ class DTensor(Tensor):
         return _rebuild, (part, grid, stored, self._placing.shape, isinstance(self, Parameter))
 
     def __repr__(self) -> str:
-        part = part_of(self.detach())
+        part = self._own_part()
         text = part.item() if not part.ndim and not part.is_meta else part
         return f"DTensor(local_tensor={text}, device_mesh={self.device_mesh}, placements={self.placements})"
 
@@ -242,7 +245,7 @@ def _ready_class() -> type[DTensor]:
     return DTensor
 
 
-_parts.tensor_class = _ready_class
+Placing.tensor_class = _ready_class
 
 
 def _given_for_gradient(placing: Placing, placements: Sequence[Placement] | None) -> Placing:
@@ -278,8 +281,8 @@ def _restored(stored: Any) -> Placement:
 def _rebuild(part: Tensor, grid: Any, stored: dict[int, Any], shape: Sequence[int], is_parameter: bool) -> Any:
     mesh = DeviceMesh._of(*grid)
     placements = [_restored(stored[dim]) if dim in stored else Replicate() for dim in range(mesh.ndim)]
-    tensor = holding(
-        detached(part), checked_placing(mesh, placements, shape), _DTensorParameter if is_parameter else None
+    tensor = checked_placing(mesh, placements, shape).holding(
+        detached(part), _DTensorParameter if is_parameter else None
     )
     return tensor.requires_grad_(part.requires_grad)
 

@@ -19,9 +19,6 @@ from clorch.distributed.tensor import _on_devices
 from clorch.distributed.tensor._moves import moved
 from clorch.distributed.tensor._placing import REPLICATE, SUM, Placing, replicated_on
 
-# Gives DTensor, whose module needs this one.
-tensor_class: Any = None
-
 
 class Passage:
     """Lets a Partial gradient through an op that every rank of `mesh_dims` repeats, since a pullback is linear."""
@@ -41,14 +38,6 @@ class Passage:
         return placing.with_placements(
             [SUM if at in self.in_use else each for at, each in enumerate(placing.placements)]
         )
-
-
-def holding(part: Tensor, placing: Placing, cls: type[Tensor] | None = None) -> Any:
-    """A DTensor outside the graph."""
-    default = tensor_class()
-    tensor = detached(part, cls or default)
-    tensor._placing = placing
-    return tensor
 
 
 def linked(result: Any, source: Tensor, node: str, backward: Callable[[Any], Tensor]) -> Any:
@@ -78,7 +67,7 @@ def part_of(
 
 def from_part(part: Tensor, placing: Placing, gradient: Placing | None = None, passage: Passage | None = None) -> Any:
     """The gradient of `part` will be this process's part of the DTensor's, once that is placed as `gradient`."""
-    return follow(holding(part, placing), part, gradient, passage)
+    return follow(placing.holding(part), part, gradient, passage)
 
 
 def follow(tensor: Any, part: Tensor, gradient: Placing | None = None, passage: Passage | None = None) -> Any:
@@ -116,7 +105,7 @@ def redistributed(
 ) -> Any:
     bring_up_to_date(tensor)
     source, own_dtype = tensor._placing, tensor.dtype
-    result = holding(moved(tensor if dtype is None else detached(tensor).to(dtype), source, placing), placing)
+    result = placing.holding(moved(tensor if dtype is None else detached(tensor).to(dtype), source, placing))
     if placing == source:
         result._strides, result._origin = tensor._strides, tensor._origin if dtype is None else None
 
@@ -147,7 +136,7 @@ def from_whole(whole: Tensor, placing: Placing) -> Any:
         part = moved(whole, placing.whole, placing)
     if placing.mesh._is_local:
         _on_devices.keep_divided(part, placing)
-    return linked(holding(part, placing), whole, "ShardBackward", lambda grad: grad.full_tensor())
+    return linked(placing.holding(part), whole, "ShardBackward", lambda grad: grad.full_tensor())
 
 
 def bring_up_to_date(tensor: Any) -> None:

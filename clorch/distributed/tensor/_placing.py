@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
+from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.checks import wrap_dim
-from clorch._runtime.ir.layout import Shape
+from clorch._core.tensor.making import detached
+from clorch._runtime.ir.layout import Shape, packed_strides
 from clorch.distributed._exchanges import own_range
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard, _StridedShard
@@ -22,6 +25,9 @@ _MOST_REMEMBERED = 4096
 
 class Placing:
     """Made by `placing_of`. A process that drives a whole mesh of local devices holds the whole tensor."""
+
+    # Gives DTensor, whose module needs this one.
+    tensor_class: ClassVar[Callable[[], type[Tensor]]]
 
     def __init__(self, mesh: DeviceMesh, placements: tuple[Placement, ...], shape: Shape) -> None:
         self.mesh, self.placements, self.shape = mesh, placements, shape
@@ -43,6 +49,15 @@ class Placing:
             start, shape[dim] = own_range(shape[dim], self.mesh.size(mesh_dim), self.mesh.get_local_rank(mesh_dim))
             offset[dim] += start
         return tuple(shape), tuple(offset)
+
+    def holding(self, part: Tensor, cls: type[Tensor] | None = None) -> Any:
+        """A DTensor outside the graph. With this the core puts together one that it has taken apart."""
+        default = Placing.tensor_class()
+        tensor = detached(part, cls or default)
+        tensor._placing = self
+        if not part._layout.contiguous:
+            tensor._take_strides(packed_strides(self.shape, part._layout.order))
+        return tensor
 
     def divides(self, dim: int) -> bool:
         return any(dim == divided for _, divided in self.splits)

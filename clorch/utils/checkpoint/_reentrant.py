@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import dense_layout, is_hollow, value_of, wrap
+from clorch._runtime.memory.value import Value
 from clorch._runtime.record.recomputation import fenced
 from clorch.autograd import Function, backward, enable_grad
 from clorch.utils.checkpoint._conditions import Conditions
@@ -30,6 +31,11 @@ def check_backward_validity(inputs: Iterable[Any]) -> None:
         )
 
 
+def _as_leaf(tensor: Tensor, values: Iterator[Value]) -> Any:
+    leaf = tensor.detach() if is_hollow(tensor) else wrap(next(values), dense_layout(tensor))
+    return (tensor._placing.holding(leaf) if tensor._placing else leaf).requires_grad_(tensor.requires_grad)
+
+
 class CheckpointFunction(Function):
     @staticmethod
     def forward(ctx: Any, run_function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
@@ -48,12 +54,7 @@ class CheckpointFunction(Function):
             )
         saved = ctx.saved_tensors
         values = iter(fenced([value_of(tensor) for tensor in saved if not is_hollow(tensor)]))
-        args = [
-            (each.detach() if is_hollow(each) else wrap(next(values), dense_layout(each))).requires_grad_(
-                each.requires_grad
-            )
-            for each in saved
-        ]
+        args = [_as_leaf(each, values) for each in saved]
         for position, other in ctx.others.items():
             args.insert(position, other)
         with ctx.conditions.restored(), enable_grad():

@@ -111,12 +111,15 @@ class _Argument:
     """A tensor that the function was given, as it was then."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.value, self.requires_grad = packed(value_of(tensor), tensor), tensor.requires_grad
+        self.placing, self.requires_grad = tensor._placing, tensor.requires_grad
+        tensor = tensor._own_part() if self.placing else tensor
+        self.value = packed(value_of(tensor), tensor)
         self.kind, self.layout, self.attributes = type(tensor), dense_layout(tensor), dict(vars(tensor))
 
     def holding(self, value: Value) -> Tensor:
         tensor = with_class(wrap(value, self.layout), self.kind)
         vars(tensor).update(self.attributes)
+        tensor = self.placing.holding(tensor) if self.placing else tensor
         if self.requires_grad:
             attach(tensor, Node(()))
         return tensor

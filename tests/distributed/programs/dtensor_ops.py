@@ -1,6 +1,6 @@
-"""`dtensor_ops.py FOLDER MESH [all]` runs ops on DTensors and on whole tensors, under either library.
+"""`dtensor_ops.py FOLDER MESH COUNT` runs ops on DTensors and on whole tensors, under either library.
 
-Each case runs with the placements that it names, and with `all` under many others too.
+Each case runs with the placements that it names, and with COUNT random others.
 """
 
 import itertools
@@ -198,7 +198,7 @@ def with_gradients(case, operands, is_second):
         ]
     elif is_second:
         grads += [torch.zeros(leaf.shape) for leaf in leaves]
-    return [each.detach().numpy().copy() for each in wholes + grads]
+    return [each.numpy(force=True).copy() for each in wholes + grads]
 
 
 def wholes_of(case):

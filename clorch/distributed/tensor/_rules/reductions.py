@@ -11,7 +11,7 @@ from clorch._operators.algebra.vector_norms import vector_norm
 from clorch._operators.comparison import where
 from clorch._runtime.ir import dtypes
 from clorch.distributed.tensor._choosing import Dims
-from clorch.distributed.tensor._parts import completed, holding, linked, part_of
+from clorch.distributed.tensor._parts import completed, linked, part_of
 from clorch.distributed.tensor._placing import AVERAGE, SUM
 from clorch.distributed.tensor._rules import elementwise
 from clorch.distributed.tensor._rules.registry import Call, Function, is_divided, listed_dims, positions, rule
@@ -54,7 +54,7 @@ def averaged(total: Any, count: Any) -> Any:
     ranks = 1 if placing.mesh._is_local else math.prod(map(placing.mesh.size, placing.terms))
     result = placing.with_placements([AVERAGE if each == SUM else each for each in placing.placements])
     assert set(placing.terms.values()) <= {SUM}
-    mean = holding(part_of(total.detach()) / ((count if isinstance(count, int) else count.to_local()) / ranks), result)
+    mean = result.holding(part_of(total.detach()) / ((count if isinstance(count, int) else count.to_local()) / ranks))
     return linked(mean, total, "DivBackward0", lambda grad: grad / count)
 
 
