@@ -72,7 +72,8 @@ def require_sound(purpose: str) -> None:
 
 def _require_no_fault(purpose: str) -> None:
     if _job.fault:
-        raise DistBackendError(f"{purpose} cannot run, because earlier {_job.fault}")
+        consequence = "" if _job.fault.startswith(purpose) else f"{purpose} cannot run, because earlier "
+        raise DistBackendError(consequence + _job.fault)
 
 
 @functools.cache

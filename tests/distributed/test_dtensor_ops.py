@@ -12,7 +12,13 @@ from tests.distributed.programs.dtensor_ops import CASES, STAYING, wholes_of, wi
 
 PROGRAM = PROGRAMS / "dtensor_ops.py"
 # For the placements that the case names, PyTorch's result lies otherwise.
-PLACED_OTHERWISE = {}
+PLACED_OTHERWISE = {
+    # PyTorch masks the rows of other ranks later, and we do at once.
+    "F.embedding(x, y, 5)": (["P(sum)"], ["MaskP(sum, torch.Size([7, 5]), 0)"]),
+    "x.gather(1, y)": (["P(sum)"], ["MaskP(sum, torch.Size([4, 7]), 1)"]),
+    # A rank's part is always one box.
+    "x.reshape(-1)": (["R"], ["_S(0, 5)"]),
+}
 
 
 def on_ranks(folder, mesh, count, **variables):

@@ -102,7 +102,7 @@ STAYING = {
     "F.nll_loss(x, y)": ("4,7 1", "4 R i<7"),
     "F.mse_loss(x, y)": ("4,6 0", "4,6 0"),
     "F.binary_cross_entropy_with_logits(x, y.sigmoid(), reduction='sum')": ("5,6 0", "5,6 R"),
-    "x.gather(1, y)": ("4,7 1", "4,2 R i<7"),
+    "x.gather(1, y)": ("4,7 1", "4,1 R i<7"),
     "x[y]": ("4,6 1", "3 R i<4"),
     "x.index_select(1, y)": ("4,6 0", "3 R i<6"),
     "torch.cat([x, y], 1)": ("5,6 0", "5,2 R"),

@@ -259,7 +259,7 @@ def modules_are_replicated_by_default():
 @check
 def bad_calls_raise_on_every_rank():
     labels = divided(Replicate(), torch.tensor([0, 5]), grad=False)
-    with pytest.raises(RuntimeError, match=r"\(5\).*\(6\)"):
+    with pytest.raises(RuntimeError, match="sizes 5 and 6"):
         divided() + divided(whole=torch.ones(6, 4))
     with pytest.raises(IndexError):
         F.embedding(labels, divided())

@@ -127,7 +127,8 @@ def _gather(call: Call, input: Any, dim: int, index: Any) -> Dims | None:
         own, is_foreign = _own_indices(index, table, axis, lambda rows: rows.gather(0, index.flatten()))
         return input.gather(axis, own).masked_fill(is_foreign, 0)
 
-    return Dims([(input, of_input), (index, of_index)], tuple(of_index), SUM, needs_every_part=True, local=local)
+    term = SUM if index.size(axis) == 1 else None  # As in PyTorch.
+    return Dims([(input, of_input), (index, of_index)], tuple(of_index), term, needs_every_part=True, local=local)
 
 
 @rule("scatter scatter_add")
