@@ -16,6 +16,7 @@ from clorch._runtime.ir import devices
 from clorch._runtime.system import backends, tuning
 from clorch._runtime.system.deferred import import_jax, jax
 from clorch.distributed import _network
+from clorch.distributed._relay import relay_to
 
 # When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.
 NEVER = 20 * 24 * 3600
@@ -73,7 +74,7 @@ class Clients:
         with _jaxlib() as (native, _), _network.reserved_port(host) as port:
             self._coordinator = _immortal(
                 native.get_distributed_runtime_service(
-                    _network.with_port(host, port), self.size, cluster_register_timeout=NEVER, shutdown_timeout=NEVER
+                    _network.with_port(host, port), self.size, cluster_register_timeout=NEVER, heartbeat_timeout=NEVER
                 )
             )
         return port
@@ -82,9 +83,10 @@ class Clients:
         """Wait for all ranks. Gloo listens on the interface that the user chose, or else on `own_address`."""
         interface = _network.gloo_interface()
         with _jaxlib() as (native, factories):
-            with _without_proxy(host):
+            relay = _network.with_port(_network.LOOPBACK, relay_to(host, port))
+            with _without_proxy(_network.LOOPBACK):
                 self._link = native.get_distributed_runtime_client(
-                    _network.with_port(host, port), self.rank, init_timeout=NEVER, shutdown_timeout=NEVER
+                    relay, self.rank, init_timeout=NEVER, heartbeat_timeout=NEVER
                 )
             _immortal(self._link).connect()
             where = {"interface": interface} if interface else {"hostname": own_address}
@@ -112,12 +114,6 @@ class Clients:
         """Publish this rank's address, and return a function that waits for another's."""
         self.publish("address", own)
         return lambda rank: str(self._link.blocking_key_value_get(f"address/{rank}", NEVER * 1000))
-
-    def disconnect(self) -> None:
-        """Wait until all ranks have."""
-        self._link.shutdown()
-        if self._coordinator is not None:
-            self._coordinator.shutdown()
 
 
 def seen_from(device: Any, array: Any) -> Any:

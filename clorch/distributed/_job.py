@@ -6,7 +6,6 @@ import atexit
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -16,8 +15,6 @@ from clorch.distributed._errors import DistBackendError, DistStoreError
 from clorch.distributed._wires import Wires
 
 _T = TypeVar("_T")
-
-_SECONDS_FOR_OTHERS_TO_RAISE = 1
 
 # Once joined: the rank and the world size, and the clients on which collectives run.
 place: tuple[int, int] | None = None
@@ -85,12 +82,8 @@ def leave(status: int = 0) -> None:
     if _pid != os.getpid() or _farewell is None:
         return
     _pid = None
-    if not (status or fault or hasattr(sys, "last_value")) and _farewell():
-        clients.disconnect()
-        return
-    fail("it has ended with an error")
-    if clients.rank == 0:  # XLA aborts the others when the coordinator goes, which would hide their errors.
-        time.sleep(_SECONDS_FOR_OTHERS_TO_RAISE)
+    if status or fault or hasattr(sys, "last_value") or not _farewell():
+        fail("it has ended with an error")
 
 
 def leave_for(request: SystemExit) -> None:
