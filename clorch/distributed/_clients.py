@@ -103,16 +103,9 @@ class Clients:
                 options = {"platform_name": "cuda", "preallocate": False, "visible_devices": visible}
                 self.gpu = _immortal(factories.make_c_api_client("cuda", options | place, self._link))
 
-    def publish(self, topic: str, text: str) -> None:
-        self._link.key_value_set(f"{topic}/{self.rank}", text, allow_overwrite=True)
-
-    def published(self, topic: str) -> dict[int, str]:
-        """What each rank last published, without waiting for any."""
-        return {int(key.rpartition("/")[2]): text for key, text in self._link.key_value_dir_get(topic)}
-
     def address_book(self, own: str) -> Callable[[int], str]:
         """Publish this rank's address, and return a function that waits for another's."""
-        self.publish("address", own)
+        self._link.key_value_set(f"address/{self.rank}", own)
         return lambda rank: str(self._link.blocking_key_value_get(f"address/{rank}", NEVER * 1000))
 
 

@@ -66,7 +66,6 @@ class ProcessGroup:
         self.group_desc, self._allows_nccl = description, "nccl" in backend
         _formed[tuple(ranks)] += 1
         self._label = zlib.crc32(repr((self._ranks, _formed[tuple(ranks)])).encode())
-        self._monitored_barriers = 0
 
     def rank(self) -> int:
         return self._ranks.index(self._own)

@@ -51,7 +51,8 @@ class Launch(Generic[_T]):
             _job.fail(f"{self._purpose} was interrupted")
             raise
         if not has_ended:
-            late = f"{self._purpose} timed out after {self._seconds:g} s: not all of ranks {[*self._ranks]} called it"
+            absent = f"ranks {_job.wires.awaited}" if _job.wires.awaited else f"some of ranks {[*self._ranks]}"
+            late = f"{self._purpose} timed out after {self._seconds:g} s, waiting for {absent}"
             _job.fail(late)
             raise DistBackendError(late)
         self._running.release()

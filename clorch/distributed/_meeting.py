@@ -136,7 +136,7 @@ class Meeting:
         if len(self.ranks) == 1:
             return [*map(wrap, run())]
         _traffic.note(body.__name__, value.spec.nbytes)
-        return _Arrival(Launch(run, self.purpose, self.ranks, self.seconds)).tensors(specs)
+        return Arrival(Launch(run, self.purpose, self.ranks, self.seconds)).tensors(specs)
 
     def run(self, body: _programs.Body, vector: Tensor, length: int, *settings: Hashable) -> Tensor:
         """`start` for a result that is one vector, and wait for it."""
@@ -184,7 +184,7 @@ def _cut_to(shape: Shape, array: Any) -> Any:
     return array[tuple(map(slice, shape))].copy() if shape else array.reshape(())
 
 
-class _Arrival:
+class Arrival:
     """The source of values that are on their way."""
 
     def __init__(self, launch: Launch[list[Value]]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from clorch._core.tensor.base import Tensor
 from clorch._operators.joining import cat
 from clorch._runtime.record import segment
-from clorch.distributed import _job, _programs
+from clorch.distributed import _programs
 from clorch.distributed._arguments import (
     described,
     described_parts,
@@ -20,7 +20,6 @@ from clorch.distributed._arguments import (
     require_same_type,
     require_whole,
 )
-from clorch.distributed._errors import DistBackendError
 from clorch.distributed._groups import ProcessGroup, _seconds, joined
 from clorch.distributed._meeting import Meeting, as_bytes, store
 from clorch.distributed._work import Work, handle
@@ -203,16 +202,4 @@ def barrier(
 
 def monitored_barrier(group: Any = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
     """`barrier`, whose error names all the ranks that were late, as `wait_all_ranks` asks."""
-    if not (group := joined(group, "monitored_barrier")) or group.size() == 1:
-        return
-    group._monitored_barriers += 1
-    topic, turn = f"monitored_barrier/{group._label}", str(group._monitored_barriers)
-    segment.synchronize()
-    _job.clients.publish(topic, turn)
-    try:
-        barrier(group, timeout=timeout)
-    except DistBackendError as error:
-        turns = _job.clients.published(topic)
-        if late := [rank for rank in group._ranks if turns.get(rank) != turn]:
-            raise DistBackendError(f"Ranks {late} did not reach monitored_barrier. {error}") from None
-        raise
+    barrier(group, timeout=timeout)

@@ -35,6 +35,8 @@ class Wires:
     ) -> None:
         """`address_book` publishes this rank's address, and returns a function that waits for another's."""
         self._sockets: dict[int, socket.socket] = {}
+        # The peers whose notes an exchange still lacks.
+        self.awaited: list[int] = []
         self._unread = dict.fromkeys(range(size), b"")
         with _network.listener(host, 0) as server:
             server.listen(max(size, socket.SOMAXCONN))
@@ -67,9 +69,10 @@ class Wires:
     def exchange(self, peers: Sequence[int], note: Any) -> dict[int, Any]:
         """Send `note` to each peer, and return theirs."""
         self._send(peers, note)
-        waiting = list(peers)
-        while waiting := [peer for peer in waiting if self._next_note(peer) is None]:
-            self._read_any(waiting)
+        self.awaited = list(peers)
+        while self.awaited:
+            self.awaited = [peer for peer in self.awaited if self._next_note(peer) is None]
+            self._read_any(self.awaited)
         notes = {}
         for peer in peers:
             line, _, self._unread[peer] = self._unread[peer].partition(b"\n")

@@ -15,7 +15,7 @@ CAUSES = {
     "status": "process 1 terminated with exit code 3",
     "absent": "DistStoreError: Rank 0 could not join: not all of the 2 ranks joined",
     "late": "DistBackendError: barrier timed out after 1 s",
-    "monitored": "DistBackendError: Ranks [1] did not reach monitored_barrier",
+    "monitored": "DistBackendError: barrier timed out after 0.1 s, waiting for ranks [1]",
     "groups": "called all_reduce (SUM) of 2 float32 on different groups",
     "mismatch": "rank 0: all_reduce (SUM) of 2 float32 on cpu\n  rank 1: broadcast from 0 of 2 float32",
     "finished": "rank 0: all_reduce (SUM) of 2 float32 on cpu\n  rank 1: exit",

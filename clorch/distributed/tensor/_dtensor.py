@@ -16,6 +16,7 @@ from clorch._core.tensor.size import Size
 from clorch._runtime.ir import dtypes
 from clorch._runtime.ir.layout import Layout, Shape, packed_strides
 from clorch._runtime.record.threads import this_thread
+from clorch.distributed._meeting import Arrival
 from clorch.distributed._movements import broadcast
 from clorch.distributed.device_mesh import DeviceMesh, _default_mesh
 from clorch.distributed.tensor import _parts
@@ -91,7 +92,7 @@ class DTensor(Tensor):
 
     def full_tensor(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """The whole as a plain tensor. Every rank of the mesh must call this."""
-        whole = redistributed(self, self._placing.whole)
+        whole = _arrived(redistributed(self, self._placing.whole))
         return part_of(whole, whole._placing, _given_for_gradient(whole._placing, grad_placements))
 
     def redistribute(
@@ -112,7 +113,7 @@ class DTensor(Tensor):
         if not placing.terms.items() <= self._placing.terms.items():
             raise RuntimeError(f"redistribute() makes no new Partial, as {self.placements} to {placements} would")
         result: DTensor = redistributed(self, placing, forward_dtype, backward_dtype)
-        return result
+        return result if async_op else _arrived(result)
 
     @property
     def device_mesh(self) -> DeviceMesh:
@@ -246,6 +247,13 @@ def _ready_class() -> type[DTensor]:
 
 
 Placing.tensor_class = _ready_class
+
+
+def _arrived(tensor: DTensor) -> DTensor:
+    """So that a failed collective raises at its own line."""
+    if isinstance(source := tensor._storage.value.source, Arrival):
+        source.run()
+    return tensor
 
 
 def _given_for_gradient(placing: Placing, placements: Sequence[Placement] | None) -> Placing:
