@@ -21,6 +21,7 @@ from clorch.distributed._errors import DistError, DistNetworkError, DistStoreErr
 from clorch.distributed._network import EVERYWHERE
 from clorch.distributed._stores import HashStore, PrefixStore, Store, TCPStore
 from clorch.distributed._stores.polling import comes, peek
+from clorch.distributed._stores.tcp import AGENT_PORT
 
 # If nothing says where the ranks are, rank 0 waits this long for them on loopback before it lets other machines in.
 _SECONDS_ON_LOOPBACK = 20
@@ -125,7 +126,7 @@ class Port(Venue):
         try:
             self.store = store = TCPStore._at(host, self.port, seconds, loopback, is_shared=True)
         except DistNetworkError as error:
-            raise DistNetworkError(f"Rank 0 could not join. {error}. Choose another MASTER_PORT") from None
+            raise DistNetworkError(f"Rank 0 could not join. {error}. {_remedy_for_a_taken_port()}") from None
         server = store._lease and store._lease.server
         first_host = server.host if server else loopback
         try:
@@ -148,6 +149,12 @@ def _seconds_on_loopback(host: str, size: int, seconds: float) -> float:
     return (
         0 if _network.gloo_interface() or os.environ.get("LOCAL_WORLD_SIZE") else min(_SECONDS_ON_LOOPBACK, seconds / 2)
     )
+
+
+def _remedy_for_a_taken_port() -> str:
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and AGENT_PORT not in os.environ:
+        return "PyTorch's own torchrun keeps it. Use clorch.distributed.run, or TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
+    return "Choose another MASTER_PORT"
 
 
 def _whereabouts(store: Store) -> Whereabouts:

@@ -108,6 +108,12 @@ def test_an_unknown_interface_is_refused(unjoined, monkeypatch):
         join_as(0)
 
 
+def test_a_port_that_pytorchs_launcher_keeps_is_explained(unjoined, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+    with socket.create_server((LOOPBACK, 0)) as agent, pytest.raises(dist.DistNetworkError, match="own torchrun"):
+        dist.init_process_group("gloo", f"tcp://{LOOPBACK}:{agent.getsockname()[1]}", rank=0, world_size=2)
+
+
 def test_a_rank_that_finds_no_rank_0_says_so(unjoined):
     with pytest.raises(dist.DistNetworkError, match=r"could not reach rank 0 at 127\.0\.0\.1:\d+ within 0\.1 s"):
         join_as(1, seconds=0.1)
