@@ -57,7 +57,8 @@ def signals_held() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    _held = came = []
+    came: list[Callable[[], None]] = []
+    _held = came
     try:
         yield
     finally:

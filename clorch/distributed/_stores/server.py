@@ -74,8 +74,9 @@ class Server:
 
     def _release(self) -> None:
         self._is_open = False
-        for each in (self._listener, *self._alarm, *(peer.connection for peer in self._peers), self._selector):
+        for each in (self._listener, *self._alarm, *(peer.connection for peer in self._peers)):
             each.close()
+        self._selector.close()
 
     def _serve(self) -> None:
         with contextlib.ExitStack() as cleanup:

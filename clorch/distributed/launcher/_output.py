@@ -61,7 +61,8 @@ def echoing(config: LaunchConfig, logs: LogsDest, variables: dict[int, dict[str,
         (logs.tee_stdouts, sys.stdout, config.duplicate_stdout_filters, logs.filtered_stdout),
         (logs.tee_stderrs, sys.stderr, config.duplicate_stderr_filters, logs.filtered_stderr),
     )
-    tails, has_ended = [], threading.Event()
+    tails: list[_Tail] = []
+    has_ended = threading.Event()
 
     def follow() -> None:
         is_last_look = False

@@ -95,7 +95,8 @@ class Rendezvous:
         while True:
             while verdict := self._verdict():
                 if verdict.is_final:
-                    return self._ended_by(verdict)
+                    self._require_success(verdict)
+                    return None
                 self._members, self._restarts = self._listed("members"), verdict.restarts
                 self._number += 1
             self._round.append("arrivals", _seating.as_lines([self.own]))
@@ -106,7 +107,7 @@ class Rendezvous:
             if self._members:
                 self._stand_by()
 
-    def _ended_by(self, verdict: Verdict) -> None:
+    def _require_success(self, verdict: Verdict) -> None:
         if not self._has_arrived:
             how = f"{verdict.cause or 'it succeeded'}. A new job needs another --rdzv-id"
             raise RendezvousClosedError(f"The job {self._config.run_id!r} has ended already: {how}")
