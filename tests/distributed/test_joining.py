@@ -25,13 +25,14 @@ def networked(tmp_path_factory):
 
 @pytest.mark.parametrize("way", ["launcher", "spawn", "localhost", "own address", "unresolved name"])
 def test_one_machine_listens_on_loopback_alone(way, networked):
-    # Rank 0 listens as the coordinator, and serves the store unless the launcher does. Each rank listens for gloo.
+    # Rank 0 listens as the coordinator, and serves the store unless the launcher does. Each rank listens for gloo,
+    # and for a moment for the other ranks.
     first = [LOOPBACK] * (2 if way == "launcher" else 3)
-    assert saved(networked / way, 2) == [(2, {LOOPBACK}, first), (2, set(), [LOOPBACK])]
+    assert saved(networked / way, 2) == [(2, {LOOPBACK}, first), (2, {LOOPBACK}, [LOOPBACK])]
 
 
 def test_gloo_listens_on_the_chosen_interface(networked):
-    assert saved(networked / "interface", 2) == [(2, {LOOPBACK}, [FIRST, LOOPBACK, LOOPBACK]), (2, set(), [FIRST])]
+    assert saved(networked / "interface", 2) == [(2, {LOOPBACK}, [FIRST, LOOPBACK, LOOPBACK]), (2, {LOOPBACK}, [FIRST])]
 
 
 def test_the_port_closes_to_other_machines_again_if_no_rank_was_there(networked):
@@ -39,7 +40,7 @@ def test_the_port_closes_to_other_machines_again_if_no_rank_was_there(networked)
 
 
 def test_ranks_that_meet_in_a_file_listen_on_loopback_alone_and_remove_it(networked):
-    assert saved(networked / "file", 2) == [(2, {LOOPBACK}, [LOOPBACK] * 2), (2, set(), [LOOPBACK])]
+    assert saved(networked / "file", 2) == [(2, {LOOPBACK}, [LOOPBACK] * 2), (2, {LOOPBACK}, [LOOPBACK])]
     assert not (networked / "store").exists()
 
 
