@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import types
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from clorch._core.tape.graph import Grads, edge_of
+from clorch._core.tape.hooks import RemovableHandle, add_hook
 from clorch._core.tape.node import Edge, Node
 from clorch._core.tape.saved import Packed, Packer
 from clorch._core.tensor.base import Tensor
-from clorch._core.tensor.making import over, value_of
+from clorch._core.tensor.making import detached, over, value_of
 from clorch._runtime.ir.layout import Layout, layout_of
 from clorch._runtime.memory.storage import Storage
 from clorch._runtime.memory.value import Value
@@ -18,6 +21,8 @@ from clorch.distributed.fsdp import _order
 from clorch.distributed.fsdp._placings import gathered_placing
 from clorch.distributed.tensor._dispatch import dispatch
 from clorch.distributed.tensor._dtensor import DTensor
+from clorch.distributed.tensor._parts import fitted, from_part, part_of
+from clorch.distributed.tensor._placing import Placing
 from clorch.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -91,7 +96,8 @@ class _WatchedStorage(Storage):
 class _Whole(Parameter):
     """A gathered parameter. Its `grad` is the shard's, so that clearing or clipping it has its effect."""
 
-    _shard: Tensor
+    _shard: Any
+    _place: tuple[Unit, int]
 
     @property
     def _grad(self) -> Any:
@@ -102,6 +108,33 @@ class _Whole(Parameter):
         self._shard._grad = grad
 
     grad = _grad
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
+        """The hook sees this rank's gradient before the reduction. This object serves every later gathering too."""
+        if not self._shard.requires_grad:
+            raise RuntimeError("A parameter that does not require a gradient cannot have a hook for it")
+        unit, index = self._place
+        unit.hooked[index] = self
+        self._post_accumulate_grad_hooks = self._post_accumulate_grad_hooks or OrderedDict()
+        return add_hook(self._post_accumulate_grad_hooks, hook)
+
+    def _through_hooks(self, part: Tensor) -> Tensor | None:
+        shard, placing = self._shard, self._placing
+        self._shard = types.SimpleNamespace(_grad=part.clone() if placing is None else from_part(part.clone(), placing))
+        try:
+            for hook in list((self._post_accumulate_grad_hooks or {}).values()):
+                hook(self)
+            return None if self._grad is None else plain_gradient(self._grad, placing)
+        finally:
+            self._shard = shard
+
+    def _take_elements(self, other: Tensor) -> None:
+        self._storage, self._layout, self._offset = other._storage, other._layout, other._offset
+
+
+def plain_gradient(grad: Tensor, placing: Placing | None) -> Tensor:
+    """This rank's part of the gradient of a gathered parameter that is placed so."""
+    return detached(grad if placing is None else part_of(fitted(grad, placing), placing))
 
 
 class _WholeDTensor(_Whole, DTensor):
@@ -116,8 +149,10 @@ def whole_parameter(unit: Unit, index: int, data: Tensor) -> Tensor:
     storage.unit, storage.index = unit, index
     placing = gathered_placing(unit.exchange.mesh, unit.shards[index])
     whole = over(storage, storage.layout, cls=_Whole if placing is None else _WholeDTensor)
-    whole._placing = placing
-    whole._shard = unit.shards[index]
+    if index in unit.hooked:
+        unit.hooked[index]._take_elements(whole)
+        whole = unit.hooked[index]
+    whole._placing, whole._shard, whole._place = placing, unit.shards[index], (unit, index)
     value_of(whole)  # Ops take a storage's own value without reading it.
     return whole
 

@@ -22,7 +22,6 @@ from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp import _order, _tape
 from clorch.distributed.fsdp._placings import gathered_placing
 from clorch.distributed.fsdp._policies import MixedPrecisionPolicy
-from clorch.distributed.tensor._parts import fitted, part_of
 from clorch.nn.modules.module import Module
 
 # A module, and the name of a parameter in it.
@@ -67,6 +66,8 @@ class Unit:
         self.circumstances: Any = None
         # The same for a gathering that was launched ahead.
         self.prefetched: tuple[list[Tensor], Any] | None = None
+        # The gathered parameters that have hooks, by index. They outlast their elements.
+        self.hooked: dict[int, Any] = {}
         self.neighbours = _order.Neighbours()
         self.regathered: weakref.WeakKeyDictionary[Value, Packed] = weakref.WeakKeyDictionary()
         self.unreduced: list[Tensor | None] = [None] * len(places)
@@ -147,6 +148,8 @@ class Unit:
         if self.wholes:
             self.wholes = []
             self._install(self.shards)
+            for whole in self.hooked.values():
+                whole._take_elements(detached(whole).new_empty(0))
 
     def call(self, module: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run `function` with whole parameters."""
@@ -207,10 +210,10 @@ class Unit:
     def end_backward(self, grads: Grads) -> Callable[[], Grads] | None:
         for index, grad in enumerate(grads):
             if grad is not None:
-                placing = gathered_placing(self.exchange.mesh, self.shards[index])
-                grad = detached(grad if placing is None else part_of(fitted(grad, placing), placing))
+                grad = _tape.plain_gradient(grad, gathered_placing(self.exchange.mesh, self.shards[index]))
                 grad, earlier = as_floats(grad, self.precision.reduce_dtype), self.unreduced[index]
-                self.unreduced[index] = grad if earlier is None else earlier + grad
+                total = grad if earlier is None else earlier + grad
+                self.unreduced[index] = self.hooked[index]._through_hooks(total) if index in self.hooked else total
         # A reentrant checkpoint inside the module has a pass of its own, and the module's is still to end.
         if self.backward_pass() not in (None, engine.passes.current):
             return None

@@ -30,18 +30,16 @@ class Recipe:
     sharded_loss: bool = False
     reentrant: bool | None = None
     foreach: bool = False
-    clips: bool = True
     meta: bool = False
 
 
 RECIPES = {
-    # Its norms stay plain, and PyTorch does not clip plain tensors together with DTensors.
-    "columns and rows": Recipe(clips=False),
+    "columns and rows": Recipe(),
     "sequence": Recipe(sequence=True, tied=True, sharded_loss=True, foreach=True),
     "dtensors": Recipe(local=False, tied=True, foreach=True),
     "sequence of dtensors": Recipe(sequence=True, local=False, sharded_loss=True),
     "checkpoints": Recipe(sequence=True, reentrant=False),
-    "reentrant checkpoints": Recipe(reentrant=True, sharded_loss=True, clips=False),
+    "reentrant checkpoints": Recipe(reentrant=True, sharded_loss=True, foreach=True),
     "from meta": Recipe(sequence=True, tied=True, meta=True),
 }
 
@@ -190,9 +188,7 @@ def trained(recipe, mesh=None, steps=2):
     found = {"losses": [], "norms": []}
     for step in range(steps):
         found["losses"].append(backward(model, step, mesh).item())
-        if recipe.clips:
-            norm = nn.utils.clip_grad_norm_(model.parameters(), 0.3, foreach=recipe.foreach)
-            found["norms"].append(whole(norm).item())
+        found["norms"].append(whole(nn.utils.clip_grad_norm_(model.parameters(), 0.3, foreach=recipe.foreach)).item())
         optimizer.step()
         optimizer.zero_grad()
     return found | {name: whole(parameter.detach()).tolist() for name, parameter in model.named_parameters()}

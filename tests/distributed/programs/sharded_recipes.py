@@ -181,6 +181,22 @@ def with_a_penalty(setting):
     return {name: whole(parameter.grad).tolist() for name, parameter in model.named_parameters()}
 
 
+def with_hooks_on_gathered_parameters(setting):
+    """As transformers does: in each forward pass, a parameter that has not been seen yet gets the hook."""
+    model, seen = made(), []
+
+    def halve(parameter):
+        parameter.grad.mul_(0.5)
+
+    def watch(module, inputs):
+        if not any(module.weight is each for each in seen):
+            seen.append(module.weight)
+            module.weight.register_post_accumulate_grad_hook(halve)
+
+    model.blocks[0].up.register_forward_pre_hook(watch)
+    return train(setting, setting.shard(model)) | {"seen": len(seen)}
+
+
 def with_an_overflow(setting):
     model, scaler = setting.shard(made()), torch.amp.GradScaler("cpu")
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -250,6 +266,7 @@ RECIPES = {
         with_adafactor,
         with_its_own_optimizer,
         with_a_penalty,
+        with_hooks_on_gathered_parameters,
         with_an_overflow,
         initialized_after_sharding,
         resumed,
