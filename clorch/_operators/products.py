@@ -8,7 +8,8 @@ from typing import Any
 
 from clorch._core.dispatch.destinations import Form
 from clorch._operators.shapes import product_shape
-from clorch._operators.toolkit import METHOD, OUT, Array, Loops, Promote, Tensor, checks, composite, dtypes, op
+from clorch._operators.toolkit import METHOD, OUT, Array, Loops, Promote, Tensor, checks, composite, dtypes, op, xp
+from clorch._runtime.execute import spreading
 from clorch._runtime.ir.arrays import is_for_xla_cpu
 from clorch._runtime.ir.arrays import matmul as multiplied
 from clorch._runtime.ir.layout import Spec
@@ -27,13 +28,16 @@ def as_rows(array: Array) -> Array:
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right`. A batch times one matrix is a single product, which NumPy would not see."""
-    if left.ndim > 2 and right.ndim == 2:
+    # Joining the batch's dimensions would hide from XLA how the inner ones are divided among devices.
+    if left.ndim > 2 and right.ndim == 2 and not spreading.is_traced_for_several():
         return multiplied(as_rows(left), right).reshape(*left.shape[:-1], right.shape[1])
     return multiplied(left, right)
 
 
 def summed_outer_products(left: Array, right: Array) -> Array:
     """Of the vectors along the last dimensions, as a weight's gradient is."""
+    if left.ndim > 2 and left.shape[:-1] == right.shape[:-1] and spreading.is_traced_for_several():
+        return xp.tensordot(left, right, [[*range(left.ndim - 1)]] * 2)
     transposed = as_rows(left).T
     # Older versions of XLA would fold the transposition into a kernel that takes up to twice as long for such widths.
     is_awkward = is_for_xla_cpu() and left.shape[-1] % _AWKWARD_WIDTH == 0

@@ -52,7 +52,7 @@ class Theory:
         sizes, splits = self.sizes, self.splits
         layer = 4 * sizes.width + (14 * sizes.width + 8 * sizes.hidden) // splits
         layers = sizes.layers * 2 * sizes.width // splits + layer if sizes.checkpoints else sizes.layers * layer
-        return int(self.tokens * (layers + 4 * sizes.vocabulary // splits))
+        return int(self.tokens * (layers + 8 * sizes.vocabulary // splits))
 
     def sent(self) -> dict[tuple[str, int], float]:
         """By the kind of collective and the size of its group."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clorch._runtime.execute import spreading, strict, xla_threads
+from clorch._runtime.execute import spread_forms, spreading, strict, xla_threads
 from clorch._runtime.ir import devices, dtypes
 from clorch._runtime.ir.arrays import tracing
 from clorch._runtime.ir.layout import spec_of
@@ -54,7 +54,7 @@ class Lowering:
 
     def _lowered(self, target: Any, platform: str | None) -> Any:
         sharding, is_on_cpu = devices.sharding_on(target), (platform or target.platform) == "cpu"
-        function = functools.partial(self._traced, is_on_cpu, is_on_cpu)
+        function = functools.partial(self._traced, strict.apply, is_on_cpu, is_on_cpu)
         # A stored program would not say which arguments had been dropped as unused.
         jitted = jax.jit(
             function, donate_argnums=range(len(self.program.donated)), out_shardings=sharding, keep_unused=True
@@ -67,11 +67,10 @@ class Lowering:
 
     def lowered_for_several(self, placement: spreading.Placement, is_on_cpu: bool) -> Any:
         with tracing(self.settings):
-            return placement.lower(
-                functools.partial(self._traced, is_on_cpu, False), self.program, self.order, self.specs, is_on_cpu
-            )
+            function = functools.partial(self._traced, spread_forms.apply, is_on_cpu, False)
+            return placement.lower(function, self.program, self.order, self.specs, is_on_cpu)
 
-    def _traced(self, is_on_cpu: bool, calls_loops: bool, *arguments: Any) -> list[Any]:
+    def _traced(self, apply: Any, is_on_cpu: bool, calls_loops: bool, *arguments: Any) -> list[Any]:
         count = len(self.order)
         inputs = dict(zip(self.order, arguments[:count], strict=True))
         scalars = {
@@ -81,7 +80,7 @@ class Lowering:
         }
         mark = [xla_threads.beginning()] if is_on_cpu else []
         with strict.compiling(zero=scalars.pop(-1), calls_loops=calls_loops):
-            return evaluate(self.program, _in_order(inputs), _in_order(scalars), strict.apply) + mark
+            return evaluate(self.program, _in_order(inputs), _in_order(scalars), apply) + mark
 
 
 def _in_order(by_position: dict[int, Any]) -> list[Any]:

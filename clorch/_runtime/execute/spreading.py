@@ -44,6 +44,10 @@ def _members(sharding: Any) -> tuple[Any, ...]:
     return tuple(sharding.mesh.devices.flat)
 
 
+def is_traced_for_several() -> bool:
+    return bool(_traced_for.get())
+
+
 def is_traced_for_several_accelerators() -> bool:
     return any(device.platform != "cpu" for device in _traced_for.get())
 
@@ -143,13 +147,14 @@ class Placement(NamedTuple):
         return [self.inputs[index] for index in order] + [self.whole] * (count - len(order))
 
     def _outputs(self, program: Program) -> list[Any]:
-        """A constraint decides, and then the input whose place an output takes. None leaves the choice to XLA."""
+        """A full constraint decides, and then the input whose place an output takes. None leaves the choice to XLA."""
         makers = [step[0] for step in program.steps for _ in step[0].outputs]
         inherited = dict(enumerate(self.inputs[index] for index in program.donated))
         found = []
         for position, slot in enumerate(program.outputs):
             maker = makers[slot]
             is_declared = type(maker) is Constraint and _members(maker.sharding) == self.devices
+            is_declared = is_declared and jax.sharding.PartitionSpec.UNCONSTRAINED not in maker.sharding.spec
             found.append(maker.sharding if is_declared else inherited.get(position))
         return found
 

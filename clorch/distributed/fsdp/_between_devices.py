@@ -70,6 +70,8 @@ class BetweenDevices:
         return lambda: results
 
     def _divided(self, shard: Tensor, grad: Tensor) -> Any:
+        if shard._placing is not None:  # Or XLA would gather the batch for an embedding's gradient.
+            grad = divided(grad, self._gathered(shard))
         part = divided(grad, self._sharding(shard)).to(shard.device, shard.dtype)
         return part if shard._placing is None else shard._placing.holding(part)
 

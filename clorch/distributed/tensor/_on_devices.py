@@ -52,9 +52,9 @@ def sharding_of(placing: Placing, leaves_room: bool = False) -> jax.sharding.Nam
 
 
 def constrained_to(whole: Tensor, placing: Placing) -> Tensor:
-    """A copy. XLA has no way to be told of a Partial, which it finds by itself."""
+    """A copy. A Partial counts as reduced, and XLA puts off or narrows the reduction if it can."""
     value = value_of(whole)
-    if not (placing.terms or whole.is_meta or whole.device.type != placing.mesh.device_type) and whole.numel():
+    if not (whole.is_meta or whole.device.type != placing.mesh.device_type) and whole.numel():
         value = constrained(value, sharding_of(placing, leaves_room=True))
     return wrap(value, dense_layout(whole))
 
