@@ -43,16 +43,20 @@ class Launch(Generic[_T]):
             _raised.setdefault(self._error, False)
         self._running.release()
 
-    def wait(self) -> _T:
+    def has_ended(self) -> bool:
+        return not self._running.locked()
+
+    def wait(self, seconds: float | None = None) -> _T:
         """Unlike a wait inside XLA, this also ends at Ctrl-C."""
+        seconds = seconds or self._seconds
         try:
-            has_ended = self._running.acquire(timeout=min(self._seconds, threading.TIMEOUT_MAX))
+            has_ended = self._running.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
         except BaseException:
             _job.fail(f"{self._purpose} was interrupted")
             raise
         if not has_ended:
             absent = f"ranks {_job.wires.awaited}" if _job.wires.awaited else f"some of ranks {[*self._ranks]}"
-            late = f"{self._purpose} timed out after {self._seconds:g} s, waiting for {absent}"
+            late = f"{self._purpose} timed out after {seconds:g} s, waiting for {absent}"
             _job.fail(late)
             raise DistBackendError(late)
         self._running.release()

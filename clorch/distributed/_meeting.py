@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -138,6 +139,13 @@ class Meeting:
         _traffic.note(body.__name__, value.spec.nbytes)
         return Arrival(Launch(run, self.purpose, self.ranks, self.seconds)).tensors(specs)
 
+    def start_for(self, target: Tensor, body: _programs.Body, vector: Tensor, *settings: Hashable) -> Tensor:
+        """`start` for one result with the shape of `target`, which may be empty."""
+        if target.numel():
+            return self.start(body, vector, [target._layout.shape], *settings)[0]
+        self.details  # noqa: B018 - no later step will report a disagreement
+        return target
+
     def run(self, body: _programs.Body, vector: Tensor, length: int, *settings: Hashable) -> Tensor:
         """`start` for a result that is one vector, and wait for it."""
         (result,) = self.start(body, vector, [(length,)], *settings)
@@ -181,7 +189,7 @@ def _cut_to(shape: Shape, array: Any) -> Any:
     """All ranks run one program, so its results have the size of the largest part, and at least one dimension."""
     if array.shape == shape:
         return array
-    return array[tuple(map(slice, shape))].copy() if shape else array.reshape(())
+    return array.reshape(shape) if array.size == math.prod(shape) else array[tuple(map(slice, shape))].copy()
 
 
 class Arrival:

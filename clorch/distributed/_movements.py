@@ -21,8 +21,8 @@ from clorch.distributed._arguments import (
     require_whole,
 )
 from clorch.distributed._groups import ProcessGroup, _seconds, joined
-from clorch.distributed._meeting import Meeting, as_bytes, store
-from clorch.distributed._work import Work, handle
+from clorch.distributed._meeting import Meeting, as_bytes, flat, store
+from clorch.distributed._work import Work, delivered, handle
 
 __all__ = [
     "all_gather",
@@ -89,8 +89,10 @@ def all_gather_into_tensor(
     if not (group := joined(group, "all_gather_into_tensor")):
         return None
     require_whole(output_tensor, input_tensor, group.size())
-    store(output_tensor, cat(_gathered(group, "all_gather", input_tensor)))
-    return handle(async_op, output_tensor)
+    meeting = group._meet(f"all_gather of {described(input_tensor)}", input_tensor.device, waits=False)
+    return delivered(
+        async_op, output_tensor, meeting.start_for(output_tensor, _programs.all_gather, flat(input_tensor))
+    )
 
 
 all_gather_single = all_gather_into_tensor

@@ -12,7 +12,7 @@ from clorch.distributed import _programs
 from clorch.distributed._arguments import described, described_parts, require_parts, require_whole
 from clorch.distributed._groups import ProcessGroup, joined
 from clorch.distributed._meeting import flat, store
-from clorch.distributed._work import Work, handle
+from clorch.distributed._work import Work, delivered, handle
 
 __all__ = ["ReduceOp", "all_reduce", "reduce", "reduce_scatter", "reduce_scatter_single", "reduce_scatter_tensor"]
 
@@ -51,15 +51,15 @@ def _operand(tensor: Tensor, op: Any) -> tuple[Tensor, str]:
 def _reduced(group: ProcessGroup, caller: str, tensor: Tensor, op: Any) -> Tensor:
     contents = described(tensor)
     vector, name = _operand(tensor, op)
-    return group._meet(f"{caller} ({name}) of {contents}", tensor.device).all_reduce(vector, name)
+    meeting = group._meet(f"{caller} ({name}) of {contents}", tensor.device, waits=False)
+    return meeting.start_for(tensor, _programs.all_reduce, vector, name)
 
 
 def all_reduce(tensor: Tensor, op: Any = ReduceOp.SUM, group: Any = None, async_op: bool = False) -> Work | None:
     """Replace `tensor` with the combination of all ranks' tensors, which has the same bits everywhere."""
     if not (group := joined(group, "all_reduce")):
         return None
-    store(tensor, _reduced(group, "all_reduce", tensor, op))
-    return handle(async_op, tensor)
+    return delivered(async_op, tensor, _reduced(group, "all_reduce", tensor, op))
 
 
 def reduce(
@@ -75,8 +75,7 @@ def reduce(
         return None
     root = group._rank_of("dst", dst, group_dst)
     result = _reduced(group, f"reduce to {root}", tensor, op)
-    if group.rank() == root:
-        store(tensor, result)
+    delivered(False, tensor if group.rank() == root else result, result)
     return handle(async_op, tensor)
 
 
@@ -88,10 +87,8 @@ def reduce_scatter_tensor(
         return None
     require_whole(input, output, group.size())
     vector, name = _operand(input, op)
-    meeting = group._meet(f"reduce_scatter ({name}) of {described(input)}", input.device)
-    if output.numel():
-        store(output, meeting.run(_programs.reduce_scatter, vector, output.numel(), name))
-    return handle(async_op, output)
+    meeting = group._meet(f"reduce_scatter ({name}) of {described(input)}", input.device, waits=False)
+    return delivered(async_op, output, meeting.start_for(output, _programs.reduce_scatter, vector, name))
 
 
 reduce_scatter_single = reduce_scatter_tensor

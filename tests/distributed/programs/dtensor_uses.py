@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -334,6 +335,18 @@ def a_gradient_that_changes_after_its_bucket_left_is_averaged_again():
     model[1].weight.register_post_accumulate_grad_hook(lambda weight: weight.grad.data.fill_(rank) is None or None)
     wrapped(WHOLE).sum().backward()
     assert_close(model[1].weight.grad, torch.full((4, 4), 0.5))
+
+
+@check
+def an_asynchronous_collective_does_not_wait_for_the_others():
+    tensor, signal = torch.ones(3), Path(sys.argv[1], "launched")
+    while rank == 1 and not signal.exists():
+        time.sleep(0.01)
+    work = dist.all_reduce(tensor, async_op=True)
+    if rank == 0:
+        assert not work.is_completed()
+        signal.touch()
+    assert work.wait() and work.is_completed() and tensor.tolist() == [2] * 3
 
 
 def outcome(function):
