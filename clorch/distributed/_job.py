@@ -24,7 +24,7 @@ wires: Wires
 fault: str | None = None
 _name: str | None = None
 _pid: int | None = None
-_farewell: Callable[[], bool] | None = None
+_farewell: Callable[[], None] | None = None
 
 
 def within(seconds: float, function: Callable[[], _T]) -> _T:
@@ -49,8 +49,8 @@ def fail(cause: str) -> None:
         wires.cut(cause)
 
 
-def join(venue: _roll_call.Venue, rank: int, size: int, seconds: float, farewell: Callable[[], bool]) -> None:
-    """Meet the other ranks. `farewell` is called at exit, and says whether they are all exiting too."""
+def join(venue: _roll_call.Venue, rank: int, size: int, seconds: float, farewell: Callable[[], None]) -> None:
+    """Meet the other ranks. `farewell` is called at exit, and waits for them."""
     global place, clients, wires, fault, _name, _pid, _farewell
     if size == 1:
         return
@@ -82,8 +82,8 @@ def leave(status: int = 0) -> None:
     if _pid != os.getpid() or _farewell is None:
         return
     _pid = None
-    if status or fault or hasattr(sys, "last_value") or not _farewell():
-        fail("it has ended with an error")
+    if not (status or fault or hasattr(sys, "last_value")):
+        _farewell()
 
 
 def leave_for(request: SystemExit) -> None:

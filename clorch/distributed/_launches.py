@@ -20,17 +20,29 @@ _raised: dict[Exception, bool] = {}
 
 
 class Launch(Generic[_T]):
-    """A call of `function` for `purpose`, which `ranks` must all reach within `seconds` of a wait."""
+    """A call of `function` for `purpose`, which `ranks` must all reach within `seconds` of a wait.
 
-    def __init__(self, function: Callable[[], _T], purpose: str, ranks: Sequence[int], seconds: float) -> None:
+    If the launch that it comes `after` has failed, it fails likewise.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[], _T],
+        purpose: str,
+        ranks: Sequence[int],
+        seconds: float,
+        after: Launch[Any] | None = None,
+    ) -> None:
         self._purpose, self._ranks, self._seconds = purpose, ranks, seconds
         self._error: Exception | None = None
         self._running = threading.Lock()
         self._running.acquire()
-        _queue_in(os.getpid()).put(functools.partial(self._run, function))
+        _queue_in(os.getpid()).put(functools.partial(self._run, function, after))
 
-    def _run(self, function: Callable[[], _T]) -> None:
+    def _run(self, function: Callable[[], _T], after: Launch[Any] | None) -> None:
         try:
+            if after is not None and after._error is not None:
+                raise after._error
             _require_no_fault(self._purpose)
             self._result = function()
         except DistBackendError as error:
@@ -77,8 +89,7 @@ def require_sound(purpose: str) -> None:
 
 def _require_no_fault(purpose: str) -> None:
     if _job.fault:
-        consequence = "" if _job.fault.startswith(purpose) else f"{purpose} cannot run, because earlier "
-        raise DistBackendError(consequence + _job.fault)
+        raise DistBackendError(f"{purpose} cannot run, because earlier {_job.fault}")
 
 
 @functools.cache

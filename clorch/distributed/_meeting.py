@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import weakref
@@ -81,7 +82,6 @@ class Meeting:
         self.ranks, self.seconds, self.purpose, self.device = ranks, seconds, purpose, device
         self.own = ranks.index(_job.place[0]) if len(ranks) > 1 and _job.place else 0
         self._details, self._agreement = [detail], None
-        self._disagreement: DistBackendError | None = None
         if len(ranks) == 1:
             self.members: tuple[Any, ...] = (devices.jax_device(device),)
             return
@@ -104,16 +104,12 @@ class Meeting:
             calls = "".join(f"\n  rank {rank}: {call}" for rank, call in zip(self.ranks, purposes, strict=True))
             if any(call.startswith(_EXIT) for call in purposes):
                 _job.fail("a rank has exited")
-            self._disagreement = DistBackendError(
-                f"All ranks must call the same collectives in the same order, not:{calls}"
-            )
-        elif len(set(groups)) > 1:
-            self._disagreement = DistBackendError(
+            raise DistBackendError(f"All ranks must call the same collectives in the same order, not:{calls}")
+        if len(set(groups)) > 1:
+            raise DistBackendError(
                 f"Ranks {list(self.ranks)} called {self.purpose} on different groups. They must use their groups in "
                 "one order"
             )
-        if self._disagreement is not None:
-            raise self._disagreement
         self.by_nccl = None not in gpus  # A pair's transfers may belong to groups with different backends.
         self.members = tuple(map(_gpu_numbered, gpus) if self.by_nccl else map(_host_of, self.ranks))
         self._details = list(details)
@@ -129,15 +125,13 @@ class Meeting:
             raise
 
         def run() -> list[Value]:
-            if self._disagreement is not None:
-                raise self._disagreement
             results = _programs.run(body, settings, self.members, self.own, self._outgoing(value))
             return [*map(self._incoming, results, specs)]
 
         if len(self.ranks) == 1:
             return [*map(wrap, run())]
         _traffic.note(body.__name__, value.spec.nbytes)
-        return Arrival(Launch(run, self.purpose, self.ranks, self.seconds)).tensors(specs)
+        return Arrival(Launch(run, self.purpose, self.ranks, self.seconds, self._agreement)).tensors(specs)
 
     def start_for(self, target: Tensor, body: _programs.Body, vector: Tensor, *settings: Hashable) -> Tensor:
         """`start` for one result with the shape of `target`, which may be empty."""
@@ -210,14 +204,11 @@ class Arrival:
                 value.lent, value.source = arrived.lent, None
 
 
-def say_farewell() -> bool:
-    """Tell ranks that are waiting in a collective that this one is exiting. True if all are exiting."""
+def say_farewell() -> None:
+    """Wait until all ranks are exiting, or tell those that are waiting in a collective that this one is."""
     assert _job.place is not None
-    try:
+    with contextlib.suppress(DistBackendError):
         Meeting(range(_job.place[1]), NEVER, _EXIT)
-    except DistBackendError:
-        return False
-    return True
 
 
 def flat(tensor: Tensor) -> Tensor:
