@@ -85,7 +85,8 @@ def gathered(
     group: ProcessGroup, purpose: str, parts: Sequence[Tensor], shapes: Sequence[Shape], dims: Sequence[int]
 ) -> list[Tensor]:
     """The whole tensors of the given shapes, which the ranks' parts make up along `dims`."""
-    count, wholes = group.size(), {}
+    count = group.size()
+    wholes: dict[int, Tensor] = {}
     if count == 1:
         return _unmoved(parts)
     for chosen in _alike(parts):
@@ -106,7 +107,8 @@ def reduced_parts(
     factor: float | None = None,
 ) -> list[Tensor]:
     """For each tensor, this rank's part of its combination over the ranks. `factor` multiplies it first."""
-    count, parts = group.size(), {}
+    count = group.size()
+    parts: dict[int, Tensor] = {}
     if count == 1:
         return _unmoved(wholes, factor)
     for chosen in _alike(wholes):
@@ -121,7 +123,7 @@ def reduced_parts(
 
 def reduced(group: ProcessGroup, purpose: str, tensors: Sequence[Tensor], op: str = "SUM") -> list[Tensor]:
     """Each tensor combined over the ranks."""
-    totals = {}
+    totals: dict[int, Tensor] = {}
     if group.size() == 1:
         return _unmoved(tensors)
     for chosen in _alike(tensors):

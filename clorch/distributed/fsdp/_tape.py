@@ -140,7 +140,7 @@ def plain_gradient(grad: Tensor, placing: Placing | None) -> Tensor:
 class _WholeDTensor(_Whole, DTensor):
     """The same for one that tensor parallelism divides."""
 
-    __torch_function__ = staticmethod(dispatch)
+    __torch_function__: Any = staticmethod(dispatch)
 
 
 def whole_parameter(unit: Unit, index: int, data: Tensor) -> Tensor:

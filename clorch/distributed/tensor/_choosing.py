@@ -32,7 +32,7 @@ class Dims:
 
     operands: Sequence[tuple[Any, Labels]]
     # For all results, or a list with those of each.
-    results: Labels | list[Labels]
+    results: Labels | list[Any]
     # What the result is if a label that it lacks is divided. Only operands that are `added` become so too.
     contracted: Partial | None = None
     added: Sequence[Any] = ()

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from clorch._core.dispatch.define import entry_of
 from clorch._core.support.trees import trees
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.mutation import require_writable
@@ -42,20 +43,22 @@ def implicit_replication() -> Iterator[None]:
         _implicit_replications -= 1
 
 
-@functools.cache
-def _traits_of(func: Function) -> tuple[bool, bool]:
-    """Whether it writes to its first tensor, and whether its plan may depend on its floats."""
+@functools.lru_cache(4096)
+def _traits_of(func: Function) -> tuple[Function | None, bool, bool]:
+    """What takes it with no plan, whether it writes to its first tensor, and whether a plan may depend on floats."""
     name = func.__name__
-    return name in _WRITING or (name.endswith("_") and not name.endswith("__")), not is_elementwise(func)
+    writes = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
+    return _SPECIAL.get(name) if entry_of(func) else None, writes, not is_elementwise(func)
 
 
 def dispatch(func: Function, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
-    kwargs = kwargs or {}
-    if (special := _SPECIAL.get(func.__name__)) and (result := special(func, *args, **kwargs)) is not NotImplemented:
+    kwargs, (special, writes, sees_floats) = kwargs or {}, _traits_of(func)
+    if special is not None and (result := special(func, *args, **kwargs)) is not NotImplemented:
         return result
     if kwargs.get("out") is not None:
         return _into(kwargs["out"], func(*args, **{name: each for name, each in kwargs.items() if name != "out"}))
-    (writes, sees_floats), state, given = _traits_of(func), this_thread(), []
+    state = this_thread()
+    given: list[Any] = []
     arguments = (tuple(args), kwargs)
     key = func, described(arguments, given, sees_floats), state.grad, state.autocast is None
     leader = next(each for each in given if each._placing is not None)
@@ -127,7 +130,7 @@ def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any
         for operand, wanted, gradient in zip(operands, choice.operands, choice.gradients, strict=True)
     ]
     result = _run(func, plan, arguments, parts)
-    if result is parts[0] and not has_moved:
+    if result is parts[0] and plan.is_view and not has_moved:
         return first
     # PyTorch reshapes across the parts with no gathering.
     is_surprising = (has_moved and plan.local is not None) or any(x._is_surprising for x in operands)
@@ -137,6 +140,8 @@ def _on_parts(func: Function, plan: Plan, arguments: Any, operands: Sequence[Any
         placing, strides = next(placings)
         if part._layout.shape != placing.own_shape:
             raise AssertionError(f"{func.__name__}() made a part of {list(part.shape)}, not {list(placing.own_shape)}")
+        if not plan.is_view and part._storage is first._storage:  # A part may be a view where the whole is a copy.
+            part = part.clone()
         held = _on_devices.constrained_to(part, placing) if is_local and not plan.is_view else part
         tensor = follow(placing.holding(held), part, None, passage)
         tensor._strides, tensor._is_surprising = strides, is_surprising and not is_local and _is_whole(placing)
@@ -200,7 +205,11 @@ def _on_wholes(func: Function, arguments: Any, given: Sequence[Any], target: Any
     if target is not None:
         wholes[id(target)] = wholes[id(target)].clone()
     args, kwargs = with_tensors(arguments, iter([wholes[id(each)] for each in given]))
+    watches = [(each, gathered[id(each)]._storage.watch()) for each in divided if gathered[id(each)] is not each]
     result = func(*args, **kwargs)
+    for source, changes in watches:
+        if changes:  # As running statistics are, or a table with a `max_norm`.
+            source.data.copy_(gathered[id(source)].detach())
     if target is not None:
         written = _parts.from_whole(wholes[id(target)], target._placing)
         _writing(target, lambda part: part.copy_(part_of(written)))

@@ -45,4 +45,5 @@ def elementwise(call: Call, *args: Any, **kwargs: Any) -> Dims | None:
         return None
     shape = call.results[0].shape
     labelled = [(each, broadcast_labels(each.shape, shape)) for each in call.operands]
-    return Dims(labelled, range(len(shape)), linear=_linear_groups(call, args, kwargs))
+    linear, only_moves = _linear_groups(call, args, kwargs), call.name in ("copy", "zero")
+    return Dims(labelled, range(len(shape)), linear=linear, only_moves=only_moves)

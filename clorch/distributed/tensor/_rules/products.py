@@ -84,5 +84,5 @@ def _convolution(
 ) -> Dims:
     batch, places = [0] * (input.ndim == weight.ndim), [None] * (weight.ndim - 2)
     inner, outer = ("inner", "outer") if groups == 1 else (None, None)
-    operands = [(input, [*batch, inner, *places]), (weight, [outer, inner, *places]), (bias, [outer])]
+    operands: Any = [(input, [*batch, inner, *places]), (weight, [outer, inner, *places]), (bias, [outer])]
     return Dims(operands, (*batch, outer, *places), SUM, [bias], needs_every_part=True)

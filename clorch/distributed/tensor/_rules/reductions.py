@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -153,7 +154,7 @@ def _position(call: Call, input: Any, dim: Any = None, keepdim: bool = False) ->
     return lambda input, *args, **kwargs: _first_index(call.name.removeprefix("arg"), input, dims[0]).reshape(shape)
 
 
-@rule("aminmax median mode nanmean nanmedian")
+@rule("aminmax median nanmean nanmedian")
 def _by_rows(call: Call, input: Any, dim: Any = None, *args: Any, **kwargs: Any) -> Dims:
     return _reduced(call, input, listed_dims(dim, input.ndim))
 
@@ -186,7 +187,7 @@ def _logsumexp(call: Call, input: Any, dim: Any, keepdim: bool = False) -> Dims 
 def _norm(
     call: Call, input: Any, p: Any = None, dim: Any = None, keepdim: bool = False, **kwargs: Any
 ) -> Function | None:
-    is_linalg = "ord" in call.func.__wrapped__.__code__.co_varnames  # type: ignore[attr-defined]
+    is_linalg = "ord" in inspect.signature(call.func).parameters
     order, dtype = kwargs.get("ord", p), kwargs.get("dtype")
     if order == "nuc" or (is_linalg and order not in (None, "fro") and len(listed_dims(dim, input.ndim)) > 1):
         return None
