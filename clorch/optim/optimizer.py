@@ -248,7 +248,7 @@ class Optimizer:
             if not (param.is_leaf or param.retains_grad or self.defaults.get("differentiable")):
                 raise ValueError(
                     "params holds a non-leaf Tensor, which gets no gradient. Pass the leaf "
-                    "it was computed from, or its detach()"
+                    "it was computed from, or its detach(). If fully_shard has gathered it, call reshard() first"
                 )
         identities = set(map(id, params))
         if len(identities) != len(params):

@@ -75,7 +75,7 @@ def nested(items: Iterable[tuple[Steps, Any]]) -> dict[str, Any]:
                 gaps += step - len(container)
                 if gaps > _MOST_GAPS:
                     raise ValueError(f"The checkpoint's lists lack more than {_MOST_GAPS} items")
-                container += [None] * (step + 1 - len(container))
+                container.extend([None] * (step + 1 - len(container)))  # type: ignore[union-attr]
             if following is None:
                 container[step] = value
             elif (container[step] if isinstance(step, int) else container.get(step)) is None:

@@ -90,8 +90,10 @@ def assembled(like: Tensor, arrays: dict[Box, Array], dtype: dtypes.dtype) -> Te
     if (sharding := _sharding(like)) is not None:
         shape = tuple(like.shape)
         with jax.enable_x64(True):
-            array = jax.make_array_from_callback(shape, sharding, lambda index: arrays[_device_box(index, shape)])
-        return wrap(Value(spec_of(shape, dtype, like.device), array))
+            spread = jax.make_array_from_callback(
+                shape, sharding, lambda index: arrays[_device_box(index or (), shape)]
+            )
+        return wrap(Value(spec_of(shape, dtype, like.device), spread))
     (array,) = arrays.values()
     if isinstance(like, DTensor) and _is_over_ranks(like):
         for placement, at in zip(like.placements, like.device_mesh.get_coordinate() or (), strict=True):

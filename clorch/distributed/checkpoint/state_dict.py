@@ -117,7 +117,7 @@ def set_model_state_dict(
     arrivals, present = Arrivals(model_state_dict, options.broadcast_from_rank0), _state_of(model)
     keys = {plain_name(model, key, options.dsd_fqn_modifiers): key for key in present}
     state: Any = collections.OrderedDict(
-        (keys.get(name, name), arrivals.fitted(value, present.get(keys.get(name))))
+        (keys.get(name, name), arrivals.fitted(value, present.get(keys.get(name, ""))))
         for name, value in arrivals.tree.items()
     )
     for name in (_ignored(model, options) & keys.keys()) - arrivals.tree.keys():
