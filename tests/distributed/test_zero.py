@@ -7,8 +7,8 @@ from tests.distributed.jobs import LAUNCHER, PROGRAMS, finish, saved, start
 from tests.distributed.programs.zero import RECIPES
 
 
-def job(folder, launcher, size):
-    finish(start(*launcher, "--nproc-per-node", size, PROGRAMS / "zero.py", folder))
+def job(folder, launcher, size, **variables):
+    finish(start(*launcher, "--nproc-per-node", size, PROGRAMS / "zero.py", folder, **variables))
     return saved(folder, size)
 
 
@@ -26,6 +26,14 @@ def assert_same(found, expected):
 def test_replicas_are_identical_and_match_one_process(name, ranks):
     assert all(rank[name] == ranks[0][name] for rank in ranks)
     assert_same(ranks[0][name], RECIPES[name]())
+
+
+@pytest.mark.long
+def test_compiled_replicas_are_identical_and_match_one_process(tmp_path):
+    first, second = job(tmp_path, LAUNCHER, 2, CLORCH_EXECUTOR="hot")
+    for name, recipe in RECIPES.items():
+        assert first[name] == second[name]
+        assert_same(first[name], recipe())
 
 
 @pytest.mark.long
