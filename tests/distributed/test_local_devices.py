@@ -32,7 +32,7 @@ def test_a_step_never_has_all_layers_gathered(found):
 
 
 def test_what_needs_ranks_is_refused(found):
-    expected = ["JAX_NUM_CPU_DEVICES", "no process groups", "CPUOffloadPolicy needs"]
+    expected = ["JAX_NUM_CPU_DEVICES", "no process groups", "use_local_output=False", "CPUOffloadPolicy needs"]
     for message, words in zip(found["refusals"], expected, strict=True):
         assert words in message
 

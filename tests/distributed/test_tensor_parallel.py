@@ -73,7 +73,7 @@ def test_each_executor(dimensions, executor, names, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize(("dimensions", "replicas"), [("tp", 1), ("dp tp", 2)])
 def test_local_devices_match_one_device(dimensions, replicas, tmp_path):
-    names = ["columns and rows", "sequence of dtensors", "from meta"]
+    names = ["dtensors", "sequence of dtensors", "from meta"]
     finish(start("-m", "clorch", PROGRAM, tmp_path, dimensions, *names, "parts", JAX_NUM_CPU_DEVICES="4"))
     (found,) = saved(tmp_path, 1)
     for name in names:

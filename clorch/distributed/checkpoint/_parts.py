@@ -40,7 +40,7 @@ def _is_over_ranks(tensor: DTensor) -> bool:
 
 def local(tensor: Tensor) -> Tensor:
     """A plain tensor over the memory that this rank holds."""
-    return tensor.detach().to_local() if isinstance(tensor, DTensor) else tensor.detach()
+    return tensor._own_part() if isinstance(tensor, DTensor) else tensor.detach()
 
 
 def _own_box(tensor: Tensor) -> Box:

@@ -83,6 +83,11 @@ class DTensor(Tensor):
 
     def to_local(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """This rank's part, which shares its memory. `grad_placements` say what the part's gradient will be."""
+        if self._placing.mesh._is_local and self._placing != self._placing.whole:
+            raise NotImplementedError(
+                f"This process drives all devices of the mesh, so no one part of a DTensor that is {self.placements} "
+                "is its own. Start ranks with torchrun, pass use_local_output=False, or call full_tensor()"
+            )
         if self._is_surprising:
             raise NotImplementedError(
                 "clorch gathered this DTensor to compute it, where PyTorch may leave each rank a part of its own. "

@@ -168,7 +168,7 @@ def placed(whole, mesh, letters):
     """The terms of a Partial differ from rank to rank."""
     placements = [*map(placement_of, letters)]
     kept = [Replicate() if each.is_partial() else each for each in placements]
-    part = distribute_tensor(whole, mesh, kept, src_data_rank=None).to_local()
+    part = distribute_tensor(whole, mesh, kept, src_data_rank=None).to_local() if dist.is_initialized() else whole
     for dim, each in enumerate(placements if dist.is_initialized() else ()):
         if each.is_partial():
             count = mesh.size(dim)

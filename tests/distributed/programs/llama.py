@@ -40,7 +40,7 @@ RECIPES = {
     "sequence of dtensors": Recipe(sequence=True, local=False, sharded_loss=True),
     "checkpoints": Recipe(sequence=True, reentrant=False),
     "reentrant checkpoints": Recipe(reentrant=True, sharded_loss=True, foreach=True),
-    "from meta": Recipe(sequence=True, tied=True, meta=True),
+    "from meta": Recipe(sequence=True, local=False, tied=True, meta=True),
 }
 
 

@@ -14,6 +14,7 @@ from sharded_recipes import RECIPES, Setting, failure, held_through_a_step
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
 from clorch._runtime.execute import cache
@@ -79,6 +80,7 @@ def refusals():
     return [
         failure(lambda: init_device_mesh("cpu", (8,))),
         failure(mesh.get_group),
+        failure(distribute_tensor(torch.ones(4), mesh, [Shard(0)]).to_local),
         failure(lambda: fully_shard(nn.Linear(4, 4), offload_policy=CPUOffloadPolicy())),
     ]
 

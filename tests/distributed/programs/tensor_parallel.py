@@ -45,7 +45,7 @@ def memory(mesh):
 def parts(mesh):
     """On local devices: the shape of a device's part of a column's weight and of a row's."""
     mlp = llama.made(llama.RECIPES["from meta"], mesh).layers[0].mlp
-    return [each.weight.to_local().jax().addressable_shards[0].data.shape for each in (mlp.w1, mlp.w2)]
+    return [each.weight._own_part().jax().addressable_shards[0].data.shape for each in (mlp.w1, mlp.w2)]
 
 
 JOBS = {name: functools.partial(llama.trained, recipe) for name, recipe in llama.RECIPES.items()}
