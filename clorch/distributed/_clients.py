@@ -52,6 +52,24 @@ def _without_proxy(host: str) -> Iterator[None]:
         os.environ.update({} if previous is None else {"no_grpc_proxy": previous})
 
 
+@contextlib.contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that start in the block do not take a core from another when they wake.
+
+    Gloo's would take it from the thread whose lock it needs, and then spin on that lock for milliseconds.
+    """
+    is_possible = hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER
+    try:
+        with contextlib.suppress(OSError):
+            if is_possible:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            if is_possible:
+                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def has_nccl() -> bool:
     return "cuda" in backends.accelerators() and not backends.simulated_count() and devices.gpu_count() > 0
 
@@ -90,7 +108,8 @@ class Clients:
                 )
             _immortal(self._link).connect()
             where = {"interface": interface} if interface else {"hostname": own_address}
-            gloo = self._make_gloo(self._link, **where)
+            with _starting_patient_threads():
+                gloo = self._make_gloo(self._link, **where)
             place = {"node_id": self.rank, "num_nodes": self.size}
             self.cpu = _immortal(
                 factories.make_cpu_client(distributed_client=self._link, collectives=gloo, num_devices=1, **place)
