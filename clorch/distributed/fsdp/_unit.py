@@ -239,16 +239,16 @@ def as_floats(tensor: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return tensor.to(dtype) if dtype is not None and tensor.is_floating_point() else tensor
 
 
-def _tensors_in(tree: Any) -> Iterator[Tensor]:
+def tensors_in(tree: Any) -> Iterator[Tensor]:
     for leaf in trees.leaves(tree):
         if isinstance(leaf, Tensor):
             yield leaf
         elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
-            yield from _tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
+            yield from tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
 
 
 def _follow_outputs(result: Any, end: _tape.ShardsBackward) -> None:
-    for output in dict.fromkeys(_tensors_in(result)):
+    for output in dict.fromkeys(tensors_in(result)):
         # A write in place to a view takes its history through the base.
         for tensor in (output,) if output._base is None else (output, output._base):
             edge = edge_of(tensor)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from clorch._core.support.trees import trees
 from clorch._core.tape import engine
 from clorch._core.tensor.base import Tensor
 from clorch._operators.factories import empty, zeros_like
 from clorch.distributed.fsdp._first.parts import Part
 from clorch.distributed.fsdp._fully_shard import fully_shard
+from clorch.distributed.fsdp._unit import tensors_in
 from clorch.distributed.tensor import DTensor
 from clorch.nn import Module, ModuleList, Parameter
 
@@ -105,7 +104,7 @@ class Carrier(Module):
     def forward(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         self._mirror_all()
         result = module(*args, **kwargs)
-        for output in _tensors_in(result):
+        for output in tensors_in(result):
             # The history of a view that is written to goes through its base.
             for tensor in (output, output._base):
                 if tensor is not None and tensor.grad_fn is not None:
@@ -143,11 +142,3 @@ class Carrier(Module):
         for parameter in untouched.intersection(self.placeholders):
             parameter.grad = None
         self.witnesses, self.placeholders = [], []
-
-
-def _tensors_in(tree: Any) -> Iterator[Tensor]:
-    for leaf in trees.leaves(tree):
-        if isinstance(leaf, Tensor):
-            yield leaf
-        elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
-            yield from _tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
