@@ -1,12 +1,22 @@
 """A Llama that is sharded over the GPUs of one process. `./run h100 -- llama` compiles its steps for eight H100s."""
 
 import dataclasses
+import functools
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    PrepareModuleInput,
+    RowwiseParallel,
+    SequenceParallel,
+    loss_parallel,
+    parallelize_module,
+)
 from torch.utils.checkpoint import checkpoint
 
 
@@ -86,29 +96,22 @@ class Llama(nn.Module):
 
 
 def split_tensors(model, mesh):
-    from torch.distributed.tensor import Replicate, Shard
-    from torch.distributed.tensor.parallel import (
-        ColwiseParallel,
-        PrepareModuleInput,
-        RowwiseParallel,
-        SequenceParallel,
-        parallelize_module,
-    )
-
+    columns = functools.partial(ColwiseParallel, use_local_output=False)
+    rows = functools.partial(RowwiseParallel, output_layouts=Shard(1), use_local_output=False)
     for block in model.blocks:
         plan = {name: SequenceParallel() for name in ("attention_norm", "feed_forward_norm")}
         plan["attention"] = PrepareModuleInput(
             input_layouts=(Shard(1), None, None), desired_input_layouts=(Replicate(), None, None)
         )
         plan["feed_forward"] = PrepareModuleInput(input_layouts=Shard(1), desired_input_layouts=Replicate())
-        plan |= {f"attention.{name}": ColwiseParallel() for name in ("query", "key", "value")}
-        plan |= {f"feed_forward.{name}": ColwiseParallel() for name in ("gate", "up")}
-        plan |= {name: RowwiseParallel(output_layouts=Shard(1)) for name in ("attention.out", "feed_forward.down")}
+        plan |= {f"attention.{name}": columns() for name in ("query", "key", "value")}
+        plan |= {f"feed_forward.{name}": columns() for name in ("gate", "up")}
+        plan |= {name: rows() for name in ("attention.out", "feed_forward.down")}
         parallelize_module(block, mesh, plan)
     plan = {
-        "embedding": RowwiseParallel(input_layouts=Replicate(), output_layouts=Shard(1)),
+        "embedding": rows(input_layouts=Replicate()),
         "norm": SequenceParallel(),
-        "head": ColwiseParallel(input_layouts=Shard(1), output_layouts=Shard(-1), use_local_output=False),
+        "head": columns(input_layouts=Shard(1)),
     }
     parallelize_module(model, mesh, plan)
 
@@ -129,16 +132,12 @@ class Training:
         model.to_empty(device="cuda")
         for parameter in model.parameters():
             nn.init.normal_(parameter, std=0.02) if parameter.ndim > 1 else nn.init.ones_(parameter)
-        self.sizes, self.model, self.is_split = sizes, model, splits > 1
+        self.sizes, self.model = sizes, model
         self.optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 
     def step(self):
         tokens = torch.randint(self.sizes.vocabulary, (self.sizes.batch, self.sizes.length + 1))
         inputs, labels = tokens[:, :-1].cuda(), tokens[:, 1:].cuda()
-        if self.is_split:
-            from torch.distributed.tensor.parallel import loss_parallel
-        else:
-            from contextlib import nullcontext as loss_parallel
         with loss_parallel():
             loss = F.cross_entropy(self.model(inputs).flatten(0, 1).float(), labels.flatten())
             loss.backward()

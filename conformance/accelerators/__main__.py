@@ -20,6 +20,8 @@ def main() -> int:
     llama.add_argument("--checkpoints", action="store_true", help="compute each layer's activations again")
     llama.add_argument("--without-cudnn", action="store_true", help="attend in blocks of queries")
     given = parser.parse_args()
+    if given.layers < 1 or given.batch < 1 or given.batch % 8:
+        parser.error("--layers must be positive, and --batch a positive multiple of 8")
     with tempfile.TemporaryDirectory() as cache:
         gpus = "8" if given.part in ("divided", "llama") else "1"
         os.environ.update(

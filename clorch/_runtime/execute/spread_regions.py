@@ -28,7 +28,7 @@ def divided(program: Program) -> tuple[Program, list[Part]]:
         return program, []
     order = [*_with_constraints_early(program)]
     rearranged, scalars = _rearranged(program, order, fences)
-    kept = itertools.accumulate(index not in fences for index in order)
+    kept = itertools.accumulate(int(index not in fences) for index in order)
     starts = [place for index, place in zip(order, kept, strict=True) if index in fences]
     cuts = _past_constraints(rearranged.steps, starts)
     for start, stop in itertools.pairwise(cuts):
@@ -99,7 +99,8 @@ def _rearranged(program: Program, order: Sequence[int], fences: Collection[int])
     slots = _first_slots(program)
     first_scalars = [0, *itertools.accumulate(step.count(None) for step in program.steps)]
     renamed: dict[int | None, int | None] = {}
-    steps, scalars, unused_slots = [], [], itertools.count()
+    scalars: list[int] = []
+    steps, unused_slots = [], itertools.count()
     for index in order:
         kernel, *sources = program.steps[index]
         sources, own = [renamed.get(source, source) for source in sources], range(slots[index], slots[index + 1])

@@ -59,7 +59,7 @@ def _fence(specs: tuple[Spec, ...], count: int, place: device) -> Kernel:
         if on_numpy():
             return arrays[:count]
         if spreading.is_traced_for_several_accelerators():  # One element of a divided array would take a collective.
-            return jax.lax.optimization_barrier(arrays)[:count]  # type: ignore[no-any-return]
+            return jax.lax.optimization_barrier(arrays)[:count]
         # `lax.optimization_barrier` would do, but JAX 0.10's CPU backend removes it before it merges equal work.
         for earlier in arrays[count:]:
             always |= earlier[(0,) * earlier.ndim] != 0
