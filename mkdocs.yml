@@ -71,6 +71,7 @@ nav:
       - devices.md
       - distributed.md
       - launching.md
+      - large-models.md
       - dtensor.md
       - tensor-parallel.md
       - fsdp1.md

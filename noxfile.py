@@ -149,7 +149,7 @@ def conformance(session: nox.Session) -> None:
 
 @nox.session
 def h100(session: nox.Session) -> None:
-    """Compile the workloads and every op for an H100, and lower them for a TPU. It needs neither."""
+    """Compile the workloads, a 7B Llama and every op for H100s, and lower them for a TPU. It needs neither."""
     plugins = [f"jax-cuda12-{part}=={OLDEST_JAX.partition('==')[2]}" for part in ("pjrt", "plugin")]
     session.install("-e", ".[test]", OLDEST_JAX, *plugins, "nvidia-cuda-nvcc-cu12")
     session.run("python", "-m", "conformance.accelerators", *session.posargs)
