@@ -12,6 +12,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from clorch._runtime.ir import devices
 from clorch._runtime.system import backends, tuning
 from clorch._runtime.system.deferred import import_jax, jax
@@ -20,6 +22,7 @@ from clorch.distributed._relay import relay_to
 
 # When one of XLA's own limits passes, it aborts the process. So they are put out of reach, and the caller keeps time.
 NEVER = 20 * 24 * 3600
+_ALIGNMENT = 64
 
 
 @contextlib.contextmanager
@@ -126,6 +129,15 @@ class Clients:
         """Publish this rank's address, and return a function that waits for another's."""
         self._link.key_value_set(f"address/{self.rank}", own)
         return lambda rank: str(self._link.blocking_key_value_get(f"address/{rank}", NEVER * 1000))
+
+
+def lent_to(device: Any, array: Any) -> Any:
+    """A vector as an array of `device`. Where DLPack can lend NumPy's memory, that takes a tenth of the time."""
+    is_lendable = type(array) is np.ndarray and device.platform == "cpu" and array.dtype in (np.float32, np.uint8)
+    if is_lendable and array.flags.writeable and array.flags.c_contiguous and not array.ctypes.data % _ALIGNMENT:
+        with _jaxlib() as (native, _):
+            return native.dlpack_managed_tensor_to_buffer(array.__dlpack__(), device, None)
+    return jax.device_put(array, device, may_alias=True)
 
 
 def seen_from(device: Any, array: Any) -> Any:

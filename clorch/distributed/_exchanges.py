@@ -5,13 +5,16 @@ Parts are padded to one size on the way. Nothing here records a gradient.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached
-from clorch._operators.toolkit import Array, Promote, Scalar, op, xp
+from clorch._operators.toolkit import Array, Loops, Promote, Scalar, op, xp
 from clorch._runtime.ir.layout import Shape
 from clorch.distributed import _programs
 from clorch.distributed._groups import ProcessGroup
@@ -41,7 +44,24 @@ def _row_block(array: Any, shape: Shape, dim: int | None, count: int) -> Any:
     return array.reshape(count, math.prod(shape))
 
 
-@op(promote=Promote.COMMON, portable=True, differentiable=False)
+def _packed_in_one_pass(tensors: Sequence[Array], factor: float | None, shapes: Any, dims: Any, count: int) -> Any:
+    if factor is None and len(tensors) == 1:
+        return _row_block(tensors[0], shapes[0], dims[0], count).reshape(-1)
+    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+    rows = np.empty((count, ends[-1]), np.float32)
+    for tensor, shape, dim, (start, stop) in zip(tensors, shapes, dims, itertools.pairwise(ends), strict=True):
+        block = _row_block(tensor, shape, dim, count)
+        np.multiply(block, np.float32(1 if factor is None else factor), out=rows[:, start:stop])
+    return rows.reshape(-1)
+
+
+@op(
+    promote=Promote.COMMON,
+    portable=True,
+    differentiable=False,
+    shape=lambda shapes, count: (count * sum(map(math.prod, shapes)),),
+    loops=Loops(_packed_in_one_pass),
+)
 def _packed(tensors: Sequence[Array], factor: Scalar | None, shapes: Any, dims: Any, count: int) -> Array:
     """One kernel, since XLA's CPU backend takes three times as long over `cat` and a division."""
     blocks = [_row_block(*each, count) for each in zip(tensors, shapes, dims, strict=True)]
@@ -69,11 +89,12 @@ def _started(
     vector: Tensor,
     shapes: Sequence[Shape],
     *settings: Hashable,
+    pieces: tuple[Shape, ...] | None = None,
 ) -> list[Tensor]:
     if vector.is_meta or not len(vector):
         return [vector.new_zeros(shape) for shape in shapes]
     meeting = group._meet(f"{purpose}, {len(vector)} {vector.dtype}", vector.device, waits=False)
-    return meeting.start(body, vector, shapes, *settings)
+    return meeting.start(body, vector, shapes, *settings, pieces=pieces)
 
 
 def _unmoved(tensors: Sequence[Tensor], factor: float | None = None) -> list[Tensor]:
@@ -116,7 +137,7 @@ def reduced_parts(
         longest = tuple([_resized(shape, dim, _longest(shape[dim], count)) for shape, dim in pieces])
         own = [_resized(shape, dim, own_range(shape[dim], count, group.rank())[1]) for shape, dim in pieces]
         vector = _packed([wholes[i] for i in chosen], factor, longest, tuple([dims[i] for i in chosen]), count)
-        results = _started(group, purpose, _programs.reduce_scatter, vector, own, op, longest)
+        results = _started(group, purpose, _programs.reduce_scatter, vector, own, op, pieces=longest)
         parts.update(zip(chosen, results, strict=True))
     return [parts[index] for index in range(len(wholes))]
 
@@ -130,7 +151,7 @@ def reduced(group: ProcessGroup, purpose: str, tensors: Sequence[Tensor], op: st
         shapes = tuple([tensors[i]._layout.shape for i in chosen])
         vector = vector_of([tensors[i] for i in chosen])
         totals.update(
-            zip(chosen, _started(group, purpose, _programs.all_reduce, vector, shapes, op, shapes), strict=True)
+            zip(chosen, _started(group, purpose, _programs.all_reduce, vector, shapes, op, pieces=shapes), strict=True)
         )
     return [totals[index] for index in range(len(tensors))]
 

@@ -114,8 +114,18 @@ class Meeting:
         self.members = tuple(map(_gpu_numbered, gpus) if self.by_nccl else map(_host_of, self.ranks))
         self._details = list(details)
 
-    def start(self, body: _programs.Body, vector: Tensor, shapes: Sequence[Shape], *settings: Hashable) -> list[Tensor]:
-        """Launch a program of its own on `vector`, which is not empty. The first use of a result waits for it."""
+    def start(
+        self,
+        body: _programs.Body,
+        vector: Tensor,
+        shapes: Sequence[Shape],
+        *settings: Hashable,
+        pieces: tuple[Shape, ...] | None = None,
+    ) -> list[Tensor]:
+        """Launch a program of its own on `vector`, which is not empty. The first use of a result waits for it.
+
+        A reduction's result is cut into `pieces`: by its program on a GPU, and with no copy on the host.
+        """
         value, specs = value_of(vector), [spec_of(shape, vector.dtype, self.device) for shape in shapes]
         try:
             value.computed()
@@ -125,7 +135,11 @@ class Meeting:
             raise
 
         def run() -> list[Value]:
-            results = _programs.run(body, settings, self.members, self.own, self._outgoing(value))
+            is_cut_here = pieces is not None and self.members[0].platform == "cpu"
+            given = settings if pieces is None or is_cut_here else (*settings, pieces)
+            results = _programs.run(body, given, self.members, self.own, self._outgoing(value))
+            if is_cut_here:
+                results = _programs.in_pieces(np.asarray(results[0]), pieces)
             return [*map(self._incoming, results, specs)]
 
         if len(self.ranks) == 1:

@@ -150,7 +150,7 @@ class Averager:
             tuple([x._layout.shape for x in bucket]),
         )
         return _Launched(
-            meeting, meeting.start(_programs.all_reduce, vector, shapes, "SUM", shapes), _present_values(bucket)
+            meeting, meeting.start(_programs.all_reduce, vector, shapes, "SUM", pieces=shapes), _present_values(bucket)
         )
 
     def _bucket(self, index: int, parameters: list[Tensor], vector: Tensor) -> GradBucket:
@@ -164,6 +164,7 @@ class Averager:
         stale = [at for at, each in enumerate(launched) if each.values != _present_values(self.buckets[at])]
         if self.hook is None:
             launched += [self._launch(index, vector, [all(uses), stale]) for index, vector in vectors.items()]
+            value_of(launched[-1].means[0]).computed()  # One wait serves for the details too.
             details, means = launched[-1].meeting.details, [each.means for each in launched]
         else:
             details = self.group._meet(
