@@ -47,6 +47,7 @@ class Tensor(TensorBase):
     _unwritable_because: str | None
     _history_is_lost: _bool
     _take_over: Any
+    _placing: Any
     @property
     def H(self) -> Tensor: ...
     @property

@@ -69,13 +69,13 @@ def nested(items: Iterable[tuple[Steps, Any]]) -> dict[str, Any]:
     for steps, value in items:
         container: Any = root
         for step, following in zip(steps, (*steps[1:], None), strict=True):
-            if not isinstance(container, list if isinstance(step, int) else dict):
+            if type(container) is not (list if isinstance(step, int) else dict):
                 raise ValueError(f"The key {key_of(steps)!r} leads into a value of another kind")
             if isinstance(step, int) and step >= len(container):
                 gaps += step - len(container)
                 if gaps > _MOST_GAPS:
                     raise ValueError(f"The checkpoint's lists lack more than {_MOST_GAPS} items")
-                container.extend([None] * (step + 1 - len(container)))  # type: ignore[union-attr]
+                container.extend([None] * (step + 1 - len(container)))
             if following is None:
                 container[step] = value
             elif (container[step] if isinstance(step, int) else container.get(step)) is None:

@@ -129,7 +129,7 @@ class FullyShardedDataParallel(ModelState, OptimizerState):
             mp_policy=MixedPrecisionPolicy(precision.param_dtype, precision.reduce_dtype, cast_forward_inputs=False),
             offload_policy=CPUOffloadPolicy() if offloads else OffloadPolicy(),
         )
-        vars(self)["_carrier"] = carrier  # It stays out of `modules()`.
+        self.__dict__["_carrier"] = carrier  # It stays out of `modules()`.
         module.register_state_dict_pre_hook(functools.partial(warn_of_parts, carrier))
         for each in modules if precision.buffer_dtype is not None else ():
             floats = {name: buffer for name, buffer in each.named_buffers(recurse=False) if buffer.is_floating_point()}

@@ -102,7 +102,7 @@ class ModuleWrapPolicy(CustomPolicy):
     def __init__(self, module_classes: _Classes) -> None:
         self._module_classes = set(module_classes)
 
-    def _lambda_fn(self, module: Module) -> bool:  # type: ignore[override]
+    def _lambda_fn(self, module: Module) -> bool:
         return isinstance(module, tuple(self._module_classes))
 
     def __call__(self, module: Module, recurse: bool, *args: Any, **kwargs: Any) -> bool:

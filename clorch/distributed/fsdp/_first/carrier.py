@@ -53,7 +53,7 @@ class Carrier(Module):
             self.register_parameter(name, Parameter(blank, part.parameter.requires_grad))
         fully_shard(self, **options)
         self._follow_parameters()
-        vars(self)["_parameters"] = _Watched(self._parameters, self._mirror)
+        self.__dict__["_parameters"] = _Watched(self._parameters, self._mirror)
 
     def carriers(self) -> list[Carrier]:
         """This one, and all inside it."""

@@ -115,7 +115,7 @@ class ModelState(Wrapper):
             if is_kept:
                 state[prefix + key.removeprefix(prefix + PREFIX)] = value
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Takes whole tensors and DTensors, whatever the settings."""
         self._carrier.settle()
         parts = {place: part for part in self._carrier.parts.values() for place in part.places}

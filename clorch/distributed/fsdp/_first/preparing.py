@@ -38,7 +38,8 @@ def ignored_by(modules: Iterable[Any] | None, states: Iterable[Any] | None) -> t
 
 def managed_modules(root: Module, ignored: Collection[Module]) -> list[Module]:
     """Level by level, without those that are ignored or have a wrapper of their own."""
-    found, waiting = {}, [root]
+    found: dict[Any, Any] = {}
+    waiting = [root]
     for module in waiting:
         if module not in found and module not in ignored and not isinstance(module, Wrapper):
             found[module] = None

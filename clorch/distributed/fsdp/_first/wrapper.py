@@ -38,7 +38,7 @@ class Wrapper(Module):
             return getattr(super().__getattr__(WRAPPED), name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._fsdp_wrapped_module[key]  # type: ignore[index]
+        return self._fsdp_wrapped_module[key]
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TypeError("A sharded module cannot be copied or pickled. Use its state_dict()")
