@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import queue
@@ -15,8 +16,8 @@ from clorch.distributed._wires import RankLost
 
 _T = TypeVar("_T")
 
-# Each error, and whether a caller has been told of it. If none has, the next collective raises it.
-_raised: dict[Exception, bool] = {}
+# The errors that no caller has been told of. The next collective raises them.
+_unreported: list[Exception] = []
 
 
 class Launch(Generic[_T]):
@@ -51,8 +52,8 @@ class Launch(Generic[_T]):
             cause = error if isinstance(error, RankLost) else f"another rank may have died: {error}"
             self._error = DistBackendError(f"{self._purpose} failed: {cause}")
             _job.fail(str(self._error))
-        if self._error is not None:
-            _raised.setdefault(self._error, False)
+        if self._error is not None and (after is None or after._error is None):
+            _unreported.append(self._error)
         self._running.release()
 
     def has_ended(self) -> bool:
@@ -73,17 +74,16 @@ class Launch(Generic[_T]):
             raise DistBackendError(late)
         self._running.release()
         if self._error is not None:
-            _raised[self._error] = True
+            with contextlib.suppress(ValueError):
+                _unreported.remove(self._error)
             raise self._error
         return self._result
 
 
 def require_sound(purpose: str) -> None:
     """Raise what went wrong with an earlier collective, if that rules out this one or nobody has been told."""
-    for error, is_known in list(_raised.items()):
-        if not (is_known or _job.fault):
-            _raised[error] = True
-            raise error
+    if _unreported and not _job.fault:
+        raise _unreported.pop(0)
     _require_no_fault(purpose)
 
 

@@ -69,7 +69,8 @@ def nested(items: Iterable[tuple[Steps, Any]]) -> dict[str, Any]:
     for steps, value in items:
         container: Any = root
         for step, following in zip(steps, (*steps[1:], None), strict=True):
-            if type(container) is not (list if isinstance(step, int) else dict):
+            fits = isinstance(container, list if isinstance(step, int) else dict)
+            if not fits:
                 raise ValueError(f"The key {key_of(steps)!r} leads into a value of another kind")
             if isinstance(step, int) and step >= len(container):
                 gaps += step - len(container)

@@ -159,6 +159,11 @@ def _by_rows(call: Call, input: Any, dim: Any = None, *args: Any, **kwargs: Any)
     return _reduced(call, input, listed_dims(dim, input.ndim))
 
 
+@rule("mode")
+def _mode(call: Call, input: Any, dim: int = -1, keepdim: bool = False) -> Dims:
+    return _by_rows(call, input, dim)
+
+
 def shifted(input: Any, dims: Sequence[int]) -> tuple[Any, Any]:
     """The input less its maximum along `dims`, and that maximum, which is 0 where it is not finite."""
     highest = completed(input.detach().amax(dims, True))
