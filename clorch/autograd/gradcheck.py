@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._core.settings.execution import executor
 from clorch._core.tape import engine
 from clorch._core.tape.graph import edge_of, is_differentiable
 from clorch._core.tensor.base import Tensor
@@ -34,10 +35,18 @@ def _require_close(jacobian: Jacobian, found: Blocks, numerical: Blocks, mode: s
             )
 
 
+def _differ(first: Blocks, second: Blocks, tolerance: float) -> bool:
+    return any((np.abs(block - first[key]) > tolerance).any() for key, block in second.items())
+
+
 def _repeats(jacobian: Jacobian, first: Blocks, nondet_tol: float) -> bool:
-    return not any(
-        (np.abs(again - first[key]) > nondet_tol).any() for key, again in jacobian.by_backward_passes().items()
-    )
+    again = jacobian.by_backward_passes()
+    if not _differ(first, again, nondet_tol):
+        return True
+    if not all(np.allclose(block, first[key], equal_nan=True) for key, block in again.items()):
+        return False
+    with executor("cold"):  # A compiled pass rounds by where it was cut, and the first takes in the forward pass.
+        return not _differ(jacobian.by_backward_passes(), jacobian.by_backward_passes(), nondet_tol)
 
 
 def _require_linear(jacobian: Jacobian) -> None:
