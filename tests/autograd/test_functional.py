@@ -117,9 +117,14 @@ def test_gradcheck_tells_right_from_wrong(lib, fast_mode):
 @pytest.mark.long
 def test_gradcheck_does_not_take_another_cut_for_a_backward_that_varies():
     clorch.manual_seed(0)
-    lstm, x = clorch.nn.LSTM(4, 4).double(), clorch.rand(1, 3, 4, dtype=clorch.float64, requires_grad=True)
+    lstm, x = clorch.nn.LSTM(4, 4, bias=False).double(), clorch.rand(1, 3, 4, dtype=clorch.float64, requires_grad=True)
+
+    def outputs(x, *weights):
+        sequence, state = lstm(x)
+        return sequence, *state
+
     with clorch.executor("hot"):
-        assert clorch.autograd.gradgradcheck(lambda x, *weights: lstm(x)[0], (x, *lstm.parameters()))
+        assert clorch.autograd.gradgradcheck(outputs, (x, *lstm.parameters()))
 
 
 def test_gradcheck_failures():

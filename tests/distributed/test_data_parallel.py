@@ -135,3 +135,12 @@ def test_a_subclass_may_reset_what_its_replicas_must_not_share():
     (replica,) = clorch.nn.parallel.replicate(model, ["cpu"])
     assert (replica.cache, model.cache) == ({}, {"cpu": 1})
     assert replica.notes is model.notes and clorch.equal(replica(x), model(x))
+
+
+@pytest.mark.parametrize("lib", [torch, clorch])
+def test_a_bare_replica_takes_computed_tensors_for_its_parameters(lib):
+    layer = lib.nn.Linear(2, 2)
+    replica = layer._replicate_for_data_parallel()
+    replica.weight, replica.bias = layer.weight * 2, layer.bias * 2
+    replica(lib.ones(2)).sum().backward()
+    assert layer.weight.grad.tolist() == [[2, 2], [2, 2]]

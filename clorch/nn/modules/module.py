@@ -100,10 +100,10 @@ class Module(Calling, State, Conversion):
         self.__dict__.update(_blank_attributes() | self.__dict__ | state)
 
     def _replicate_for_data_parallel(self) -> Self:
-        """A shallow copy with tables of its own. A subclass extends this to reset what replicas must not share."""
+        """A shallow copy with tables of its own, and no parameters yet. A subclass resets what must not be shared."""
         replica = object.__new__(type(self))
-        tables = {name: vars(self)[name].copy() for name in ("_parameters", "_buffers", "_modules")}
-        vars(replica).update(Module.__getstate__(self) | tables)
+        tables = {name: vars(self)[name].copy() for name in ("_buffers", "_modules")}
+        vars(replica).update(Module.__getstate__(self) | tables, _parameters={})
         return replica
 
     def apply(self, fn: Callable[[Any], Any]) -> Self:
