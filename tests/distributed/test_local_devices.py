@@ -31,6 +31,10 @@ def test_a_step_never_has_all_layers_gathered(found):
     assert 0.25 < found["allocated"] < 0.75
 
 
+def test_extremes_over_devices_keep_nan(found):
+    assert str(found["extremes"]) == "[[3.0, nan], [-2.0, nan]]"
+
+
 def test_what_needs_ranks_is_refused(found):
     expected = ["JAX_NUM_CPU_DEVICES", "no process groups", "use_local_output=False", "CPUOffloadPolicy needs"]
     for message, words in zip(found["refusals"], expected, strict=True):

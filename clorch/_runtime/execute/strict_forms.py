@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from clorch._runtime.execute.spreading import is_traced_for_several
 from clorch._runtime.ir.arrays import is_for_xla_cpu
 from clorch._runtime.system.deferred import jnp, lax
 
@@ -151,7 +152,11 @@ def _clamped(low: Any, x: Any, high: Any) -> Any:
 
 
 def _extreme(choose: Primitive, start: float, plain: Any, zero: Any, x: Any) -> Any:
-    return lax.reduce(x, np.array(start, x.dtype), choose, plain.keywords["axes"]) if _is_real(x) else plain(x)
+    if not _is_real(x):
+        return plain(x)
+    if is_traced_for_several():  # Between devices XLA has only its own reductions, which may drop NaN.
+        return jnp.where(jnp.isnan(x).any(plain.keywords["axes"]), np.array(np.nan, x.dtype), plain(x))
+    return lax.reduce(x, np.array(start, x.dtype), choose, plain.keywords["axes"])
 
 
 FORMS: dict[str, Callable[..., Any]] = {

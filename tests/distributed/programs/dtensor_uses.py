@@ -46,7 +46,7 @@ def sending(*expected):
 
 
 def assert_gradient_as_whole(function):
-    ours, theirs = divided(), WHOLE.clone().requires_grad_()
+    ours, theirs = divided(whole=WHOLE.double()), WHOLE.double().requires_grad_()
     function(ours).square().sum().backward()
     function(theirs).square().sum().backward()
     assert_close(ours.grad.full_tensor(), theirs.grad)

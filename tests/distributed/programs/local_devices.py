@@ -75,6 +75,13 @@ def temporary_bytes():
     return executable.allocated_bytes / sum(parameter.nbytes for parameter in model.parameters())
 
 
+def extremes():
+    rows = distribute_tensor(
+        torch.tensor([[1, 1], [3, torch.nan], [-2, 0], [0, 5]]), init_device_mesh("cpu", (4,)), [Shard(0)]
+    )
+    return [rows.amax(0).full_tensor().tolist(), rows.amin(0).full_tensor().tolist()]
+
+
 def refusals():
     mesh = init_device_mesh("cpu", (4,))
     return [
@@ -167,7 +174,7 @@ def summary(model, y, losses, state):
 
 
 if __name__ == "__main__":
-    results = {"memory": memory(), "allocated": temporary_bytes(), "refusals": refusals()}
+    results = {"memory": memory(), "allocated": temporary_bytes(), "refusals": refusals(), "extremes": extremes()}
     results |= {name: RECIPES[name](Devices()) for name in CHOSEN}
     devices.gpus = functools.cache(jax.local_devices)
     results |= {name: data_parallel(name) for name in EXTRAS} | {"collected": collected()}
