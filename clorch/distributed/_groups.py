@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, ClassVar
 
+from clorch._core.support.renamed import names_that_left
 from clorch._runtime.ir import devices
 from clorch.distributed._meeting import Meeting
 
@@ -281,3 +282,6 @@ def get_node_local_rank(fallback_rank: int | None = None) -> int:
     if found is None:
         raise RuntimeError("LOCAL_RANK is not in the environment, and no fallback_rank was given")
     return int(found)
+
+
+__getattr__ = names_that_left(__name__, "clorch.distributed._joining", "init_process_group")

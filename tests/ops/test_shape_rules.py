@@ -18,6 +18,7 @@ from clorch._core.dispatch.remembering import Remembering
 from clorch._core.dispatch.signature import Role
 from clorch._operators.neural import recurrence
 from clorch.ao.nn.quantized import dynamic
+from clorch.distributed._exchanges import vector_of
 from clorch.nn.utils import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_
 from clorch.vision.ops import deform_conv2d
 
@@ -268,6 +269,7 @@ def optimizing(draw):
     yield lambda: clip_grad_norm_(parameters, 1.0, draw.choice([2, torch.inf]))
     yield lambda: clip_grads_with_norm_(parameters, 1.0, draw.like(draw.randint(1, 2)))
     yield lambda: clip_grad_value_(parameters, 1.0)
+    yield lambda: vector_of([each.grad for each in parameters], 0.5)
     yield optimizer.step
     yield step_with_other_state
 

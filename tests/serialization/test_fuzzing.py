@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 import clorch
-from clorch.checkpoint import Checkpointer, _arrays, _format
+from clorch._checkpointing import arrays
+from clorch.checkpoint import Checkpointer, _format
 from clorch.vision.datasets import CIFAR10, mnist
 from tests.checkpoint import test_checkpointer as checkpoints
 from tests.serialization.test_checkpoints import contents, saved
@@ -194,4 +195,4 @@ def test_deep_nesting_in_a_checkpoint_is_refused(kept):
 def test_arrays_that_claim_more_than_their_files_hold_are_refused():
     (folder,) = checkpoints.KEPT.glob("*/2/arrays")
     with pytest.raises(ValueError, match="claim 2496 bytes"):
-        _arrays.read(folder, 1, stored_bytes=100)
+        arrays.read(folder, 1, stored_bytes=100)

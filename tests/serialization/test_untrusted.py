@@ -57,10 +57,10 @@ def test_code_runs_only_when_asked(tmp_path, monkeypatch):
 
 
 def test_safe_globals_end_with_their_block():
-    options = argparse.Namespace(rate=0.1)
+    options, before = argparse.Namespace(rate=0.1), clorch.serialization.get_safe_globals()
     with clorch.serialization.safe_globals([argparse.Namespace]):
         assert clorch.load(saved(torch, options)) == options
-    assert clorch.serialization.get_safe_globals() == []
+    assert clorch.serialization.get_safe_globals() == before
     with pytest.raises(pickle.UnpicklingError, match=r"argparse\.Namespace.*add_safe_globals"):
         clorch.load(saved(torch, options))
 

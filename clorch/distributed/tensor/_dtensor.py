@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clorch._core.dispatch import overriding
+from clorch._core.support.renamed import names_that_left
 from clorch._core.tensor import formats
 from clorch._core.tensor.base import Tensor
 from clorch._core.tensor.making import detached, over
@@ -83,7 +84,7 @@ class DTensor(Tensor):
 
     def to_local(self, *, grad_placements: Sequence[Placement] | None = None) -> Tensor:
         """This rank's part, which shares its memory. `grad_placements` say what the part's gradient will be."""
-        if self._placing.mesh._is_local and self._placing != self._placing.whole:
+        if self.device_mesh._is_local and self.device_mesh.size() > 1 and self._placing != self._placing.whole:
             raise NotImplementedError(
                 f"This process drives all devices of the mesh, so no one part of a DTensor that is {self.placements} "
                 "is its own. Start ranks with torchrun, pass use_local_output=False, or call full_tensor()"
@@ -301,3 +302,4 @@ def _rebuild(part: Tensor, grid: Any, stored: dict[int, Any], shape: Sequence[in
 
 
 add_safe_globals([_rebuild])
+__getattr__ = names_that_left(__name__, "clorch.distributed.tensor._distributing", "distribute_tensor")

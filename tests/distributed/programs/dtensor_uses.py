@@ -342,9 +342,10 @@ def an_asynchronous_collective_does_not_wait_for_the_others():
     tensor, signal = torch.ones(3), Path(sys.argv[1], "launched")
     while rank == 1 and not signal.exists():
         time.sleep(0.01)
-    work = dist.all_reduce(tensor, async_op=True)
-    if rank == 0:
-        assert not work.is_completed()
+    try:
+        work = dist.all_reduce(tensor, async_op=True)
+        assert rank == 1 or not work.is_completed()
+    finally:
         signal.touch()
     assert work.wait() and work.is_completed() and tensor.tolist() == [2] * 3
 
