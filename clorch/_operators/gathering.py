@@ -76,6 +76,8 @@ def _selected_shape(input_spec: Spec, dim: int, index_spec: Spec) -> Shape | Non
 @op(portable=True, gradient=_returned_gradient, limits=index_limits, bounds=input_bounds, shape=_selected_shape)
 def _index_select(input: Array, dim: int, index: Raw, addressing: Addressing) -> Array:
     selected = xp.take(xp.atleast_1d(input), addressing.wrapped(input.shape, dim, index), dim, mode="clip")
+    if input.ndim and not input.shape[dim]:  # From an empty axis, JAX's result lacks the indices' shape.
+        return selected.reshape(resized(input.shape, dim, *index.shape or (1,)))
     return selected if input.ndim else selected.reshape(())
 
 

@@ -176,6 +176,15 @@ def test_refusals(call):
     fail_alike(lambda t: call(t.ones(3, 4), t.tensor([1])))
 
 
+def test_nothing_taken_from_nothing_has_the_shape_of_the_indices():
+    def body(lib):
+        indices = lib.zeros(0, 1, 2, dtype=lib.int64)
+        taken = lib.take(lib.zeros(0), indices), lib.nn.functional.embedding(indices, lib.zeros(0, 3))
+        return [(each.tolist(), each.numpy().shape, each.double()) for each in (*taken, lib.zeros(2, 0)[:, indices])]
+
+    agree(body)
+
+
 def test_take_along_dim_far_out_of_range():
     agree(lambda t: sample(t, 4).take_along_dim(t.tensor([7]), 0))
 
