@@ -197,7 +197,7 @@ def _cut_to(shape: Shape, array: Any) -> Any:
     """All ranks run one program, so its results have the size of the largest part, and at least one dimension."""
     if array.shape == shape:
         return array
-    return array.reshape(shape) if array.size == math.prod(shape) else array[tuple(map(slice, shape))].copy()
+    return array.reshape(shape) if array.size == math.prod(shape) else array[tuple(map(slice, shape))]
 
 
 class Arrival:

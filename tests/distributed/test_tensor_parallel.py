@@ -81,9 +81,9 @@ def test_local_devices_match_one_device(dimensions, replicas, tmp_path):
     assert found["parts"] == [(HIDDEN // 2 // replicas, WIDTH), (WIDTH // replicas, HIDDEN // 2)]
 
 
-def assert_holds(rank, elements, flags=0):
+def assert_holds(rank, elements, extra=0):
     """The parameters, their gradients and Adam's two means. Its count of steps takes a few bytes more."""
-    assert rank["memory"] == pytest.approx(((4 * elements + flags) * FLOAT, 3 * elements * FLOAT), abs=8)
+    assert rank["memory"] == pytest.approx(((4 * elements + extra) * FLOAT, 3 * elements * FLOAT), abs=8)
 
 
 def test_each_of_two_ranks_holds_half_of_each_weight(pair):
@@ -94,8 +94,9 @@ def test_each_of_two_ranks_holds_half_of_each_weight(pair):
 @pytest.mark.long
 def test_with_fully_shard_each_rank_holds_a_quarter(grid):
     for rank, words in zip(grid, [3, 3, 3, 2], strict=True):
-        # The gradients arrive in one buffer with a flag for each parameter, of which a layer has 11.
-        assert_holds(rank, (LAYERS * LAYER + WIDTH) // 2 + 2 * words * WIDTH, flags=11 * LAYERS + 3)
+        # The gradients arrive in a buffer with room for the longest part, and a flag for each parameter.
+        extra = 2 * (3 - words) * WIDTH + 11 * LAYERS + 3
+        assert_holds(rank, (LAYERS * LAYER + WIDTH) // 2 + 2 * words * WIDTH, extra)
 
 
 def test_columns_and_rows_sum_activations_and_gather_only_the_logits(pair):
