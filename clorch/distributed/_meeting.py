@@ -89,12 +89,15 @@ class Meeting:
         note = [f"{purpose} on {device.type}", _number_of(device) if offers_gpu else None, detail, group]
         self._agreement = Launch(lambda: self._agree(note), purpose, ranks, seconds)
         if waits:
+            self._await_agreement()
+
+    def _await_agreement(self) -> None:
+        if self._agreement is not None:
             self._agreement.wait()
 
     @property
     def details(self) -> list[Any]:
-        if self._agreement is not None:
-            self._agreement.wait()
+        self._await_agreement()
         return self._details
 
     def _agree(self, note: list[Any]) -> None:
@@ -151,7 +154,7 @@ class Meeting:
         """`start` for one result with the shape of `target`, which may be empty."""
         if target.numel():
             return self.start(body, vector, [target._layout.shape], *settings)[0]
-        self.details  # noqa: B018 - no later step will report a disagreement
+        self._await_agreement()  # No later step will report a disagreement.
         return target
 
     def run(self, body: _programs.Body, vector: Tensor, length: int, *settings: Hashable) -> Tensor:

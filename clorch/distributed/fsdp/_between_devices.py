@@ -16,7 +16,7 @@ from clorch._runtime.record.recomputation import fenced
 from clorch.distributed.device_mesh import DeviceMesh
 from clorch.distributed.fsdp._placings import gathered_placing, is_sharded_over, sharded_placing
 from clorch.distributed.fsdp._unit import as_floats
-from clorch.distributed.tensor._on_devices import is_even, keep_divided, sharding_of
+from clorch.distributed.tensor._on_devices import keep_divided, sharding_of
 from clorch.distributed.tensor._placing import Placing, placing_of, replicated_on
 from clorch.distributed.tensor.placement_types import Shard
 from clorch.nn.parameter import Parameter
@@ -49,7 +49,7 @@ class BetweenDevices:
         placings = [
             sharded_placing(self.mesh, parameter, dim) for dim in (self.choose_dim(parameter), *range(parameter.ndim))
         ]
-        return next(filter(is_even, placings), placings[0])
+        return next(filter(Placing.is_even, placings), placings[0])
 
     def gathered(self, shards: Sequence[Tensor], dtype: dtypes.dtype | None) -> list[Tensor]:
         # Without the fence, XLA would gather everything at the start of the step, and keep it to the end.

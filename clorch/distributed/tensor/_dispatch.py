@@ -17,13 +17,12 @@ from clorch.distributed.tensor._direct import DIRECT
 from clorch.distributed.tensor._parts import Passage, follow, from_part, part_of
 from clorch.distributed.tensor._placing import Placing, remember, replicated_on
 from clorch.distributed.tensor._planning import Plan, described, planned, with_tensors
-from clorch.distributed.tensor._rules import is_elementwise
+from clorch.distributed.tensor._rules.elementwise import OPERATORS, is_elementwise
 from clorch.distributed.tensor._rules.registry import Function
 from clorch.distributed.tensor._rules.views import assign_to_window
 from clorch.distributed.tensor._training import RULES
 
-_AUGMENTED = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
-_WRITING = frozenset([*(f"__i{name}__" for name in _AUGMENTED), "__setitem__"])
+_WRITING = frozenset([*(f"__i{name}__" for name in OPERATORS), "__setitem__"])
 # These take a plain tensor as a whole that all ranks have.
 _TAKING_PLAIN = frozenset(("copy_", "__getitem__", "__setitem__", "cross_entropy", "nll_loss"))
 _SPECIAL = DIRECT | RULES | {"__setitem__": assign_to_window}

@@ -27,13 +27,6 @@ def _grid_of(root: DeviceMesh) -> jax.sharding.Mesh:
     return jax.sharding.Mesh(present[root._members], tuple(map(_axis, range(root.ndim))))
 
 
-def is_even(placing: Placing) -> bool:
-    pieces = [1] * len(placing.shape)
-    for mesh_dim, dim in placing.splits:
-        pieces[dim] *= placing.mesh.size(mesh_dim)
-    return not any(size % count for size, count in zip(placing.shape, pieces, strict=True))
-
-
 def sharding_of(placing: Placing, leaves_room: bool = False) -> jax.sharding.NamedSharding:
     """JAX divides only evenly, so any other split is left out.
 

@@ -62,6 +62,13 @@ class Placing:
     def divides(self, dim: int) -> bool:
         return any(dim == divided for _, divided in self.splits)
 
+    def is_even(self, dims: Sequence[int] | None = None) -> bool:
+        """Whether all parts have one size along `dims`, or along every dimension."""
+        pieces = [1] * len(self.shape)
+        for mesh_dim, dim in self.splits:
+            pieces[dim] *= self.mesh.size(mesh_dim)
+        return not any(self.shape[dim] % pieces[dim] for dim in (range(len(pieces)) if dims is None else dims))
+
     def with_placements(self, placements: Sequence[Placement]) -> Placing:
         return placing_of(self.mesh, tuple(placements), self.shape)
 

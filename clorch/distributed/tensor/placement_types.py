@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from clorch._core.support.missing import missing_names
+from clorch.distributed._exchanges import own_range
 
 __all__ = ["Partial", "Placement", "Replicate", "Shard"]
 __getattr__ = missing_names(__name__)
@@ -32,9 +33,8 @@ class Shard(Placement):
 
     @staticmethod
     def local_shard_size_and_offset(curr_local_size: int, num_chunks: int, rank: int) -> tuple[int, int]:
-        full = -(-curr_local_size // num_chunks)
-        start = min(full * rank, curr_local_size)
-        return min(full, curr_local_size - start), start
+        start, length = own_range(curr_local_size, num_chunks, rank)
+        return length, start
 
     _local_shard_size_and_offset = local_shard_size_and_offset
 

@@ -10,7 +10,6 @@ from clorch.distributed.tensor._rules.registry import RULES, Function, Rule
 __all__ = [
     "elementwise",
     "indexing",
-    "is_elementwise",
     "losses",
     "neural",
     "products",

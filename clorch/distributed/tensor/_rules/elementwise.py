@@ -9,7 +9,7 @@ from clorch._core.dispatch.define import entry_of
 from clorch.distributed.tensor._choosing import Dims
 from clorch.distributed.tensor._rules.registry import Call, Function, broadcast_labels
 
-_OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
+OPERATORS = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
 # Those that are composed of other ops. The rest declare it.
 _COMPOSED = frozenset(
     """
@@ -17,7 +17,7 @@ _COMPOSED = frozenset(
     hardsigmoid hardswish hardtanh invert isclose ldexp le leaky_relu lerp logit lt masked_fill mish ne neg polar
     polygamma pos positive relu relu6 round selu silu softshrink softsign square tanhshrink threshold where zero
     """.split()  # noqa: SIM905
-    + [prefix + name for name in _OPERATORS.split() for prefix in ("", "r", "i")]
+    + [prefix + name for name in OPERATORS for prefix in ("", "r", "i")]
 )
 
 

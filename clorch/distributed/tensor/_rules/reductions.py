@@ -61,12 +61,11 @@ def averaged(total: Any, count: Any) -> Any:
 
 @rule("mean")
 def _mean(call: Call, input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Dims | Function:
-    dims, placing = listed_dims(dim, input.ndim), input.placing
+    dims = listed_dims(dim, input.ndim)
     if not is_divided(input, dims):
         return _reduced(call, input, dims)
     count = math.prod(input.size(each) for each in dims)
-    pieces = [math.prod(placing.mesh.size(at) for at, split in placing.splits if split == each) for each in dims]
-    is_even = not any(input.size(each) % number for each, number in zip(dims, pieces, strict=True))
+    is_even = input.placing.is_even(dims)
 
     def mean(input: Any, *args: Any, **kwargs: Any) -> Any:
         terms = completed(input if dtype is None else input.to(dtype))
